@@ -1,0 +1,180 @@
+"""The requests and responses of the wire contract, which the Python API uses too."""
+
+from typing import Annotated, Any, Literal, TypeAlias, TypedDict
+
+from msgspec import Meta, Struct, field
+
+MAX_QUESTIONS = 64
+MAX_OPTIONS = 255
+MAX_LEVELS = 16
+MAX_DEPTH = 32
+
+Text: TypeAlias = str | dict[str, Any] | list[Any]
+Probability: TypeAlias = Annotated[float, Meta(ge=0, le=1)]
+
+
+class NoulCriteria(TypedDict, total=False):
+    """What counts as true and as false. A missing side reads Yes or No."""
+
+    true: Text | None
+    false: Text | None
+
+
+class Noul(Struct, tag="noul", kw_only=True, omit_defaults=True):
+    """A question with two answers, true and false."""
+
+    instructions: Text | None = None
+    criteria: NoulCriteria | None = None
+
+
+class Choice(Struct, tag="choice", kw_only=True, omit_defaults=True):
+    """A choice among named options, each with a description or null."""
+
+    instructions: Text | None = None
+    criteria: Annotated[dict[str, Text | None], Meta(min_length=1, max_length=MAX_OPTIONS)]
+
+
+class Score(Struct, tag="score", kw_only=True, omit_defaults=True):
+    """A place on a scale of ordered levels, the lowest first."""
+
+    instructions: Text | None = None
+    criteria: Annotated[list[Text | None], Meta(min_length=2, max_length=MAX_LEVELS)]
+
+
+Question: TypeAlias = Noul | Choice | Score
+
+
+class InlineImage(Struct, omit_defaults=True):
+    """An image file in base64. Its bytes decide its format, whatever type is declared."""
+
+    base64: str
+    media_type: str | None = field(default=None, name="mediaType")
+    content_type: str | None = None
+
+
+class Request(Struct, kw_only=True, omit_defaults=True):
+    """A state and the questions to ask about it."""
+
+    state: Text
+    questions: Annotated[dict[str, Question], Meta(min_length=1, max_length=MAX_QUESTIONS)]
+    model: Annotated[str, Meta(max_length=128)] | None = None
+    images: list[str | InlineImage] | None = None
+    temperature: Annotated[float, Meta(gt=0)] | None = None
+    priority: Annotated[int, Meta(ge=-100, le=100)] | None = None
+    keep_alive: Any = None
+
+
+class NoulAnswer(Struct, tag="noul"):
+    """`noul` is the probability of true."""
+
+    noul: Probability
+
+
+class ChoiceAnswer(Struct, tag="choice"):
+    """`choice` is the likeliest option."""
+
+    choice: str
+    confidence: Probability
+    probabilities: dict[str, Probability]
+
+
+class ScoreAnswer(Struct, tag="score"):
+    """`score` is the mean index of the levels."""
+
+    score: float
+    confidence: Probability
+    legend: dict[str, Text]
+    probabilities: dict[str, Probability]
+
+
+Answer: TypeAlias = NoulAnswer | ChoiceAnswer | ScoreAnswer
+
+
+class Usage(Struct):
+    input_tokens: int
+    output_tokens: int
+
+
+class QuestionDiagnostics(Struct, omit_defaults=True):
+    latency_ms: float
+    truncated: bool
+    backend: str
+    label_mass: Probability
+
+
+class Diagnostics(Struct):
+    backend: str
+    model: str
+    total_latency_ms: float
+    cached_tokens: int
+    fingerprint: str
+    base_fingerprint: str
+    questions: dict[str, QuestionDiagnostics]
+
+
+class Response(Struct):
+    """The answers, under the request's ids and in its order."""
+
+    model: str
+    answers: dict[str, Answer]
+    usage: Usage
+    # Always there from this server; the client also talks to servers that have none.
+    diagnostics: Diagnostics | None = None
+
+
+class Pricing(Struct, rename="camel"):
+    credits_per_block: int
+    bytes_per_block: int
+
+
+class Capabilities(Struct):
+    inputs: list[str]
+    questions: list[str]
+
+
+class ModelLimits(Struct, rename="camel"):
+    """`contextTokens` is null until the model has loaded."""
+
+    bytes: int
+    questions: int
+    choice_options: int
+    score_levels: int
+    images: int
+    context_tokens: int | None
+
+
+class ModelCard(Struct):
+    name: str
+    display_name: str = field(name="displayName")
+    description: str
+    release_date: str
+    pricing: Pricing
+    capabilities: Capabilities
+    limits: ModelLimits
+
+
+class OpenAIModel(Struct):
+    id: str
+    object: Literal["model"]
+    created: int
+    owned_by: str
+
+
+class ModelList(Struct):
+    """The loaded models, in OpenAI's shape under `data` and in System One's under `models`."""
+
+    object: Literal["list"]
+    data: list[OpenAIModel]
+    models: list[ModelCard]
+
+
+class ErrorBody(Struct):
+    code: str
+    message: str
+    detail: dict[str, Any] | None
+    request_id: str
+
+
+class ErrorEnvelope(Struct):
+    error: ErrorBody
+    request_id: str
