@@ -1,0 +1,58 @@
+"""Chooses the engine that suits the machine, and loads a model on it."""
+
+import logging
+import os
+
+from systemone.catalog import Entry
+from systemone.engines.base import Engine
+from systemone.engines.checkpoint import open_checkpoint
+from systemone.engines.hardware import has_cuda_gpu, vllm_device
+from systemone.engines.threads import in_daemon_thread
+from systemone.errors import SetupError
+from systemone.settings import Settings
+
+log = logging.getLogger(__name__)
+
+INSTALL_VLLM = "run `scripts/install`, or `pip install '.[cuda]'`, in a clone of systemone"
+
+
+def choose_engine(wanted: str) -> str:
+    device = vllm_device()
+    if wanted == "vllm" and (device is None or (device == "cuda" and not has_cuda_gpu())):
+        if has_cuda_gpu():
+            raise SetupError(f"vLLM is not installed; {INSTALL_VLLM}")
+        raise SetupError(
+            "vLLM needs a CUDA GPU and none was found; use `--engine transformers`, "
+            "or get vLLM's CPU build with `scripts/install --dev`"
+        )
+    if wanted != "auto":
+        return wanted
+    if has_cuda_gpu() and device != "cuda":
+        log.warning("There is a GPU but no vLLM for it, which is much faster; %s", INSTALL_VLLM)
+    return "vllm" if has_cuda_gpu() and device == "cuda" else "transformers"
+
+
+async def load_engine(entry: Entry, settings: Settings) -> Engine:
+    backend = choose_engine(settings.backend.engine)
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+    def load() -> Engine:
+        if backend == "vllm":
+            from systemone.engines import vllm_setup
+
+            vllm_setup.prepare_environment(settings.backend)  # vLLM and torch read it on import
+            from systemone.engines.vllm import VllmEngine
+
+            return VllmEngine(open_checkpoint(entry), entry, settings)
+        from systemone.engines.transformers import TransformersEngine
+
+        return TransformersEngine(open_checkpoint(entry), entry, settings)
+
+    try:
+        return await in_daemon_thread(load)
+    except SetupError:
+        raise
+    except Exception as error:
+        log.debug("Loading %s failed", entry.name, exc_info=True)
+        cause = f"{type(error).__name__}: {error}"
+        raise SetupError(f"{entry.name} could not be loaded on {backend}: {cause}") from error

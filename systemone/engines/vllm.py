@@ -1,0 +1,214 @@
+"""The vLLM engine: `AsyncLLM` in this process, one single-token generation for each read."""
+
+import asyncio
+import dataclasses
+import itertools
+import os
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.machinery import ModuleSpec
+from typing import Any
+
+from PIL.Image import Image
+from vllm import AsyncEngineArgs, SamplingParams
+from vllm.sampling_params import MAX_LOGPROB_TOKEN_IDS, RequestOutputKind
+from vllm.v1.engine.async_llm import AsyncLLM
+from vllm.v1.engine.exceptions import EngineDeadError
+
+from systemone.catalog import Entry
+from systemone.engines import vllm_core, vllm_setup
+from systemone.engines.base import Capacity, EngineInfo, Prefix, Read, Reading
+from systemone.engines.checkpoint import Checkpoint
+from systemone.engines.hardware import vllm_device
+from systemone.errors import SetupError, SystemOneError, invalid
+from systemone.settings import Settings
+from systemone.wording import suggest
+
+QUEUED_TOKENS = {"cuda": 500_000, "cpu": 24_000}
+_starting = threading.Lock()
+
+
+class VllmEngine:
+    def __init__(self, checkpoint: Checkpoint, entry: Entry, settings: Settings) -> None:
+        arguments = vllm_setup.engine_arguments(checkpoint, entry, settings)
+        self._llm = _start(arguments)
+        config = self._llm.vllm_config
+        model, scheduler = config.model_config, config.scheduler_config
+        self._replicas = Counter(dict.fromkeys(range(config.parallel_config.data_parallel_size), 0))
+        # These models keep a prefix only once a request has ended on it.
+        self._needs_priming = bool(model.is_hybrid or model.get_sliding_window())
+        self._ids = itertools.count()
+        device, replicas = str(vllm_device()), len(self._replicas)
+        precision = str(model.dtype).removeprefix("torch.")
+        altering = {
+            name: arguments[name] for name in vllm_setup.ARGUMENTS_OF_PRECISION if name in arguments
+        }
+        self.chat = checkpoint.chat
+        self.info = EngineInfo(
+            backend="vllm",
+            device=device,
+            precision=f"{precision}+{model.quantization}" if model.quantization else precision,
+            digest=checkpoint.digest + (repr(altering) if altering else ""),
+            context_tokens=min(checkpoint.context_tokens, model.max_model_len - 1),
+            sees_images=checkpoint.sees_images,
+            # A step's worth running, and the next step's ready.
+            capacity=Capacity(
+                places=2 * scheduler.max_num_seqs * replicas,
+                running_tokens=2 * scheduler.max_num_batched_tokens * replicas,
+                queued_tokens=QUEUED_TOKENS[device] * replicas,
+            ),
+        )
+
+    async def see(self, tokens: list[int], images: Sequence[Image]) -> Prefix:
+        head = self.chat.frame(len(images)).head
+        prompt = {"prompt_token_ids": head, "multi_modal_data": {"image": list(images)}}
+        try:
+            (rendered,) = await self._llm.renderer.render_cmpl_async([prompt])
+        except Exception as error:
+            raise invalid("images", f"the model cannot take these: {error}") from error
+        return Prefix([*rendered["prompt_token_ids"], *tokens[len(head) :]], rendered)
+
+    async def read(
+        self, prefix: Prefix, reads: Sequence[Read], *, priority: int, cache_salt: str | None
+    ) -> list[Reading]:
+        # Values over the whole vocabulary join exactly, so many targets can take several reads.
+        pieces = [
+            (index, Read(read.suffix, read.targets[start : start + MAX_LOGPROB_TOKEN_IDS]))
+            for index, read in enumerate(reads)
+            for start in range(0, len(read.targets), MAX_LOGPROB_TOKEN_IDS)
+        ]
+        with self._replica(len(prefix.tokens)) as rank:
+            options = {"priority": priority, "data_parallel_rank": rank}
+            if self._needs_priming and len(pieces) > 1:
+                await self._run(prefix, [Read([], reads[0].targets[:1])], cache_salt, options)
+            results = await self._run(prefix, [piece for _, piece in pieces], cache_salt, options)
+        readings: list[Reading] = []
+        for (index, _), result in zip(pieces, results, strict=True):
+            if index == len(readings):
+                readings.append(result)
+            else:
+                readings[index].logprobs.extend(result.logprobs)
+        return readings
+
+    async def ping(self) -> None:
+        # The core answers this between two steps, however long its queue is.
+        reply = asyncio.ensure_future(self._llm.is_sleeping())
+        try:
+            while not reply.done():
+                await self._llm.check_health()
+                await asyncio.wait([reply], timeout=0.2)
+            reply.result()
+        finally:
+            reply.cancel()
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._llm.shutdown, timeout=2)
+
+    @contextmanager
+    def _replica(self, tokens: int) -> Iterator[int | None]:
+        """The least busy replica. All of a state's questions go to it, to share its cache."""
+        rank = min(self._replicas, key=self._replicas.__getitem__)
+        self._replicas[rank] += tokens
+        try:
+            yield rank if len(self._replicas) > 1 else None
+        finally:
+            self._replicas[rank] -= tokens
+
+    async def _run(
+        self, prefix: Prefix, reads: list[Read], cache_salt: str | None, options: dict[str, Any]
+    ) -> list[Reading]:
+        started = time.perf_counter()
+        family = str(next(self._ids))
+        ids = [f"{family}.{index}" for index in range(len(reads))]
+        extra = {vllm_core.FAMILY: (family, len(reads), len(prefix.tokens))}
+        prompts = [{"type": "token", "prompt_token_ids": read.suffix} for read in reads]
+        prompts[0] = {
+            **(prefix.images or prompts[0]),
+            "prompt_token_ids": prefix.tokens + reads[0].suffix,
+            "cache_salt": cache_salt,
+        }
+        readings: list[Reading] = []
+        try:
+            outputs = [
+                await self._llm.add_request(id, prompt, _one_token(read, extra), **options)
+                for id, prompt, read in zip(ids, prompts, reads, strict=True)
+            ]
+            for read, output in zip(reads, outputs, strict=True):
+                readings.append(_reading(await output.get(), prefix, read, started))
+        except EngineDeadError as error:
+            message = "the engine stopped during this request; retry once it has restarted"
+            raise SystemOneError("BACKEND_UNAVAILABLE", message) from error
+        except SystemOneError:
+            raise
+        except Exception as error:
+            raise SystemOneError("BACKEND_UNAVAILABLE", f"the engine failed: {error}") from error
+        finally:
+            if len(readings) < len(reads) and not self._llm.errored:
+                await self._llm.abort(ids)
+        return readings
+
+
+def _one_token(read: Read, extra: dict[str, Any]) -> SamplingParams:
+    return SamplingParams(
+        max_tokens=1,
+        temperature=0,
+        logprob_token_ids=read.targets,
+        detokenize=False,
+        output_kind=RequestOutputKind.FINAL_ONLY,
+        skip_clone=True,
+        extra_args=extra,
+    )
+
+
+def _reading(output: Any, prefix: Prefix, read: Read, started: float) -> Reading:
+    try:
+        by_token = output.outputs[0].logprobs[0]
+        logprobs = [by_token[target].logprob for target in read.targets]
+    except (LookupError, TypeError) as error:
+        message = "the engine ended a question without its labels' probabilities; retry"
+        raise SystemOneError("BACKEND_PROTOCOL_ERROR", message) from error
+    return Reading(
+        logprobs=logprobs,
+        prompt_tokens=len(prefix.tokens) + len(read.suffix),
+        cached_tokens=output.num_cached_tokens or 0,
+        seconds=time.perf_counter() - started,
+    )
+
+
+def _start(arguments: dict[str, Any]) -> AsyncLLM:
+    known = [field.name for field in dataclasses.fields(AsyncEngineArgs)]
+    for name in arguments.keys() - known:
+        raise SetupError(f"engine_args.{name}: is unknown to vLLM; {suggest(name, known)}")
+    config = AsyncEngineArgs(**arguments).create_engine_config()
+    scheduler = config.scheduler_config
+    scheduler.scheduler_cls = (
+        vllm_core.AsyncFamilyScheduler if scheduler.async_scheduling else vllm_core.FamilyScheduler
+    )
+    with _starting, _main_not_run_again(), tempfile.NamedTemporaryFile("r") as causes:
+        os.environ[vllm_setup.CAUSE_VARIABLE] = causes.name
+        try:
+            return AsyncLLM.from_vllm_config(
+                config, disable_log_stats=arguments.get("disable_log_stats", False)
+            )
+        except Exception as error:
+            cause = (
+                causes.readline().strip()
+                or f"{error} A core that is killed has often run out of memory."
+            )
+            raise SetupError(f"vLLM could not start: {cause}") from error
+
+
+@contextmanager
+def _main_not_run_again() -> Iterator[None]:
+    """A spawned child runs its parent's script again, unless that is a package's `__main__`."""
+    main = sys.modules["__main__"]
+    spec, main.__spec__ = getattr(main, "__spec__", None), ModuleSpec("__main__", None)
+    try:
+        yield
+    finally:
+        main.__spec__ = spec
