@@ -1,0 +1,93 @@
+"""Step 4: the labels' log-probabilities become a typed answer."""
+
+import math
+from collections.abc import Sequence
+
+import msgspec
+
+from systemone.errors import SystemOneError
+from systemone.schema import (
+    Answer,
+    Choice,
+    ChoiceAnswer,
+    Noul,
+    NoulAnswer,
+    Question,
+    ScoreAnswer,
+    Text,
+)
+
+
+def label_logprobs(logprobs: Sequence[float], spellings: Sequence[Sequence[int]]) -> list[float]:
+    """One value for each label, from one for each of its spellings (`A` and ` A`)."""
+    # NaN fails every comparison, so it cannot pass as small enough.
+    usable = all(value < 1 for value in logprobs) and max(logprobs, default=-math.inf) > -math.inf
+    if not usable or len(logprobs) != sum(map(len, spellings)):
+        message = "the engine returned unusable probabilities; try another --dtype"
+        raise SystemOneError("BACKEND_PROTOCOL_ERROR", message)
+    values = iter(logprobs)
+    return [
+        next(values) if len(tokens) == 1 else _add(next(values), next(values))
+        for tokens in spellings
+    ]
+
+
+def label_mass(logprobs: Sequence[float]) -> float:
+    return min(1.0, math.fsum(map(math.exp, logprobs)))
+
+
+def softmax(logprobs: Sequence[float], temperature: float) -> list[float]:
+    peak = max(logprobs)
+    weights = [math.exp((value - peak) / temperature) for value in logprobs]
+    total = math.fsum(weights)
+    return [weight / total for weight in weights]
+
+
+def answer(question: Question, probabilities: Sequence[float]) -> Answer:
+    if isinstance(question, Noul):
+        return NoulAnswer(noul=probabilities[0])
+    likeliest = probabilities.index(max(probabilities))
+    if isinstance(question, Choice):
+        names = list(question.criteria)
+        return ChoiceAnswer(
+            choice=names[likeliest],
+            confidence=_choice_confidence(probabilities[likeliest], len(names)),
+            probabilities=dict(zip(names, probabilities, strict=True)),
+        )
+    mean = math.fsum(level * p for level, p in enumerate(probabilities))
+    return ScoreAnswer(
+        score=min(mean, len(probabilities) - 1.0),
+        confidence=_score_confidence(probabilities, likeliest),
+        legend={str(level): _plain(text) for level, text in enumerate(question.criteria)},
+        probabilities={str(level): p for level, p in enumerate(probabilities)},
+    )
+
+
+def _add(first: float, second: float) -> float:
+    low, high = sorted((first, second))
+    return high if low == -math.inf else high + math.log1p(math.exp(low - high))
+
+
+def _choice_confidence(peak: float, options: int) -> float:
+    if options == 1:
+        return 1.0
+    return _clamp((peak - 1 / options) / (1 - 1 / options))
+
+
+def _score_confidence(probabilities: Sequence[float], likeliest: int) -> float:
+    count = len(probabilities)
+    spread = math.fsum(p * abs(level - likeliest) for level, p in enumerate(probabilities))
+    uniform_spread = sum(abs(level - (count - 1) / 2) for level in range(count)) / count
+    return _clamp(1 - spread / uniform_spread)
+
+
+def _clamp(value: float) -> float:
+    return min(1.0, max(0.0, value))
+
+
+def _plain(level: Text | None) -> Text:
+    if level is None or isinstance(level, str):
+        return level or ""
+    # Its numbers were kept as written for the prompt; the caller gets numbers back.
+    plain: Text = msgspec.json.decode(msgspec.json.encode(level))
+    return plain

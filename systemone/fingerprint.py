@@ -1,0 +1,29 @@
+"""Short hashes that change whenever the same request could mean another answer."""
+
+import hashlib
+
+import msgspec
+
+from systemone.engines.base import Engine
+from systemone.settings import Layout
+
+# Raise this with any change to the code that gives the same request other tokens.
+PROMPT_VERSION = 1
+
+
+def base_fingerprint(engine: Engine, layout: Layout, image_options: object) -> str:
+    """Covers all that shapes the logits. Both engines give the same for the same model."""
+    chat, info = engine.chat, engine.info
+    wording = msgspec.structs.replace(chat.wording, layout=layout)
+    return fingerprint(
+        PROMPT_VERSION,
+        info.digest,
+        info.precision,
+        msgspec.structs.astuple(wording),
+        chat.frame(),
+        image_options,
+    )
+
+
+def fingerprint(*parts: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(parts, order="deterministic")).hexdigest()[:12]

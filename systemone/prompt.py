@@ -1,0 +1,118 @@
+"""Step 2: the state is tokenised once, and each question gets its options under labels."""
+
+import functools
+from collections.abc import Iterator, Sequence
+
+import msgspec
+from msgspec import Struct
+
+from systemone.engines.base import Read
+from systemone.engines.chat import Chat
+from systemone.errors import invalid
+from systemone.schema import Choice, Noul, Question, Request, Text
+from systemone.settings import Layout
+
+DEFAULT_INSTRUCTIONS = "Which choice fits best?"
+DEFAULT_NOUL_INSTRUCTIONS = "Is this true?"
+# Below this, computing the options again costs less than one pass over the weights.
+QUESTION_FIRST_OPTIONS = 20
+# Programs ask the same questions again and again, so their tokens are kept.
+CACHED_TEXTS = 512
+LONGEST_CACHED_TEXT = 16_000
+
+
+class Prompt(Struct, frozen=True):
+    """One question's tokens. Prompts that share a prefix hold the same list."""
+
+    place: str
+    prefix: list[int]
+    read: Read
+    # For each option, the tokens that spell its label. Joined, they are `read.targets`.
+    spellings: Sequence[tuple[int, ...]]
+
+
+class Prompter:
+    def __init__(self, chat: Chat, layout: Layout) -> None:
+        self._chat = chat
+        self._layout = layout
+        self._spellings = [label.tokens for label in chat.labels]
+        self._encode_cached = functools.lru_cache(CACHED_TEXTS)(self._encode)
+
+    def build(self, request: Request) -> list[Prompt]:
+        wording, images = self._chat.wording, len(request.images or ())
+        frame = self._chat.frame(images)
+        state = wording.state.format(state=render(request.state)) if request.state != "" else ""
+        state_first: list[int] | None = None
+        state_last: list[int] | None = None
+        prompts = []
+        for name, question in request.questions.items():
+            place = f"questions.{name}"
+            asked = self._word(question, place)
+            spellings = self._spellings[: count_options(question)]
+            if not images and self._goes_first(len(spellings), asked, state):
+                prefix = frame.head + self._encode_repeated(f"{frame.opening}{asked}\n")
+                suffix = state_last = state_last or (
+                    self._encode(state + wording.closing + frame.closing) + frame.tail
+                )
+            else:
+                prefix = state_first = state_first or (
+                    frame.head + self._encode(frame.opening + state)
+                )
+                suffix = self._encode_repeated(asked + wording.closing + frame.closing) + frame.tail
+            targets = [token for tokens in spellings for token in tokens]
+            prompts.append(Prompt(place, prefix, Read(suffix, targets), spellings))
+        return prompts
+
+    def _goes_first(self, options: int, question: str, state: str) -> bool:
+        """Whether requests gain more by sharing this question than questions by sharing the state.
+
+        It looks at no other question, so that none can change this one's answer.
+        """
+        long = options >= QUESTION_FIRST_OPTIONS and len(question) > len(state)
+        return self._layout == "auto" and long
+
+    def _word(self, question: Question, place: str) -> str:
+        wording, labels = self._chat.wording, self._chat.labels
+        if count_options(question) > len(labels):
+            problem = f"this model has labels for {len(labels)} options; send at most that many"
+            raise invalid(f"{place}.criteria", problem, limit=len(labels))
+        # An option's further lines are indented, so that none can pass for another option.
+        options = "\n".join(
+            wording.option.format(label=label.text, text=text.replace("\n", "\n   "))
+            for label, text in zip(labels, _options(question), strict=False)
+        )
+        default = DEFAULT_NOUL_INSTRUCTIONS if isinstance(question, Noul) else DEFAULT_INSTRUCTIONS
+        instructions = wording.question.format(
+            instructions=render(question.instructions) or default
+        )
+        return instructions + wording.options.format(options=options)
+
+    def _encode(self, text: str) -> list[int]:
+        return self._chat.encode([text])[0]
+
+    def _encode_repeated(self, text: str) -> list[int]:
+        return self._encode_cached(text) if len(text) <= LONGEST_CACHED_TEXT else self._encode(text)
+
+
+def render(text: Text | None) -> str:
+    """A caller's text as the model sees it; JSON keeps its key order, numbers and characters."""
+    if text is None or isinstance(text, str):
+        return text or ""
+    return msgspec.json.format(msgspec.json.encode(text), indent=0).decode()
+
+
+def count_options(question: Question) -> int:
+    return 2 if isinstance(question, Noul) else len(question.criteria)
+
+
+def _options(question: Question) -> Iterator[str]:
+    if isinstance(question, Noul):
+        sides = question.criteria or {}
+        yield render(sides.get("true")) or "Yes"
+        yield render(sides.get("false")) or "No"
+    elif isinstance(question, Choice):
+        for name, description in question.criteria.items():
+            yield f"{name}: {shown}" if (shown := render(description)) else name
+    else:
+        for index, level in enumerate(question.criteria):
+            yield render(level) or f"Level {index}"
