@@ -1,0 +1,30 @@
+"""Puts the routes and the middleware together."""
+
+from starlette.applications import Starlette
+from starlette.types import ASGIApp
+
+from systemone.server.answering import Answering
+from systemone.server.bodies import Bodies
+from systemone.server.cors import with_cors
+from systemone.server.exchange import Exchanges
+from systemone.server.faults import Faults
+from systemone.server.metrics import Metrics
+from systemone.server.origins import OriginCheck
+from systemone.server.routes import api_routes
+from systemone.service import Service
+
+
+class App(Starlette):
+    """Starlette with our middleware in place of its own, whose errors are not in the envelope."""
+
+    def __init__(self, service: Service) -> None:
+        self._settings = service.settings
+        self._metrics = Metrics(service)
+        bodies = Bodies(service)
+        answering = Answering(service, bodies, self._metrics)
+        super().__init__(routes=api_routes(service, bodies, answering, self._metrics))
+        self.router.redirect_slashes = False
+
+    def build_middleware_stack(self) -> ASGIApp:
+        app = with_cors(Faults(self.router), self._settings.server)
+        return Exchanges(OriginCheck(app, self._settings.server), self._settings, self._metrics)

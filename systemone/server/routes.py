@@ -1,0 +1,42 @@
+"""The routes of the wire contract."""
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from systemone.server.answering import Answering, Job
+from systemone.server.bodies import Bodies
+from systemone.server.metrics import CONTENT_TYPE, Metrics
+from systemone.server.replies import json_reply
+from systemone.service import Service
+from systemone.version import VERSION
+
+
+def api_routes(
+    service: Service, bodies: Bodies, answering: Answering, metrics: Metrics
+) -> list[Route]:
+    async def system_one(request: Request, body: bytes) -> Job:
+        return Job(await bodies.decode(request, body))
+
+    async def models(request: Request) -> Response:
+        return json_reply(service.list_models())
+
+    async def healthz(request: Request) -> Response:
+        return json_reply({"status": "ok", "version": VERSION})
+
+    async def readyz(request: Request) -> Response:
+        if service.ready:
+            return json_reply({"status": "ready"})
+        request.scope["exchange"].code = "BACKEND_NOT_READY"
+        return json_reply({"status": "not_ready"}, 503)
+
+    async def prometheus(request: Request) -> Response:
+        return Response(metrics.render(), media_type=CONTENT_TYPE)
+
+    return [
+        Route("/v1/systemone", answering.endpoint(system_one), methods=["POST"]),
+        Route("/v1/models", models),
+        Route("/healthz", healthz),
+        Route("/readyz", readyz),
+        Route("/metrics", prometheus),
+    ]
