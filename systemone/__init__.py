@@ -1,0 +1,45 @@
+"""Typed questions in, probabilities out. The names below are the package's whole public API."""
+
+from typing import TYPE_CHECKING
+
+from systemone.errors import SetupError, SystemOneError
+from systemone.schema import (
+    Choice,
+    ChoiceAnswer,
+    ModelCard,
+    Noul,
+    NoulAnswer,
+    Response,
+    Score,
+    ScoreAnswer,
+)
+from systemone.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from systemone.api import AsyncSystemOne, SystemOne
+else:
+
+    def __getattr__(name: str) -> type:
+        """These two load on first use, which keeps `systemone --help` instant."""
+        if name not in ("AsyncSystemOne", "SystemOne"):
+            raise AttributeError(f"module 'systemone' has no attribute {name!r}")
+        from systemone import api
+
+        return getattr(api, name)
+
+
+__all__ = [
+    "AsyncSystemOne",
+    "Choice",
+    "ChoiceAnswer",
+    "ModelCard",
+    "Noul",
+    "NoulAnswer",
+    "Response",
+    "Score",
+    "ScoreAnswer",
+    "SetupError",
+    "SystemOne",
+    "SystemOneError",
+    "__version__",
+]

@@ -1,0 +1,3 @@
+from systemone.cli import main
+
+main(prog_name="systemone")

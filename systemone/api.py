@@ -1,0 +1,146 @@
+"""The Python API: the same calls in this process or against a URL, blocking or async."""
+
+import asyncio
+import base64
+import io
+import json
+import os
+import threading
+import weakref
+from collections.abc import Coroutine, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self, TypeAlias, TypedDict, TypeVar, Unpack
+
+import msgspec
+from PIL import Image, ImageOps
+
+from systemone.backends import Backend, connect
+from systemone.errors import invalid
+from systemone.schema import ModelCard, Question, Response, Text
+from systemone.settings import Dtype, EngineName
+
+T = TypeVar("T")
+
+# A string is base64, a data URL or a URL; a file is given as a Path.
+Picture: TypeAlias = str | bytes | os.PathLike[str] | Image.Image
+Questions: TypeAlias = Mapping[str, Question | Mapping[str, Any]]
+
+
+class Where(TypedDict, total=False):
+    """`engine`, `dtype` and `config` set up a local model; the rest, a server's client."""
+
+    engine: EngineName | None
+    dtype: Dtype | None
+    config: str | os.PathLike[str] | None
+    url: str | None
+    api_key: str | None
+    timeout: float | None
+
+
+class Options(TypedDict, total=False):
+    images: Sequence[Picture]
+    model: str | None
+    temperature: float | None
+    priority: int | None
+
+
+class AsyncSystemOne:
+    """Answers questions in this process or, given `url`, through a server.
+
+    The model loads on entering `async with`, or else with the first question.
+    """
+
+    def __init__(self, model: str | None = None, **where: Unpack[Where]) -> None:
+        self._backend: Backend = connect(model, **where)
+        self._model = model if where.get("url") else None
+
+    async def decide(
+        self, state: Text, questions: Questions, **options: Unpack[Options]
+    ) -> Response:
+        """Raises `SystemOneError` for a request that is refused or that fails."""
+        request = {"state": state, "questions": dict(questions), "model": self._model, **options}
+        return await self._backend.answer(await _encode(request))
+
+    async def models(self) -> list[ModelCard]:
+        return await self._backend.models()
+
+    async def close(self) -> None:
+        await self._backend.close()
+
+    async def __aenter__(self) -> Self:
+        await self._backend.open()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+class SystemOne:
+    """`AsyncSystemOne` for code that blocks. Threads may share one, and notebooks may use it."""
+
+    def __init__(self, model: str | None = None, **where: Unpack[Where]) -> None:
+        self._inner = AsyncSystemOne(model, **where)
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        self._finalizer = weakref.finalize(self, _shut_down, self._inner, self._loop)
+
+    def decide(self, state: Text, questions: Questions, **options: Unpack[Options]) -> Response:
+        """Raises `SystemOneError` for a request that is refused or that fails."""
+        return self._wait(self._inner.decide(state, questions, **options))
+
+    def models(self) -> list[ModelCard]:
+        return self._wait(self._inner.models())
+
+    def close(self) -> None:
+        if self._finalizer.alive:
+            self._wait(self._inner.close())
+            self._finalizer()
+
+    def __enter__(self) -> Self:
+        self._wait(self._inner.__aenter__())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _wait(self, call: Coroutine[Any, Any, T]) -> T:
+        if not self._finalizer.alive:
+            call.close()
+            raise RuntimeError("this SystemOne is closed; make a new one")
+        future = asyncio.run_coroutine_threadsafe(call, self._loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # after Ctrl-C, the work is dropped
+
+
+def _shut_down(inner: AsyncSystemOne, loop: asyncio.AbstractEventLoop) -> None:
+    closing = asyncio.run_coroutine_threadsafe(inner.close(), loop)
+    closing.add_done_callback(lambda _: loop.call_soon_threadsafe(loop.stop))
+
+
+async def _encode(request: dict[str, Any]) -> bytes:
+    """The body that a server would get, so that both ways are checked and answered alike."""
+    if pictures := request.get("images"):
+        request["images"] = await asyncio.to_thread(lambda: [_inline(p) for p in pictures])
+    given = {name: value for name, value in request.items() if value is not None}
+    try:
+        # Not msgspec, which would turn a NaN into null where the decoder should refuse it.
+        text = json.dumps(given, ensure_ascii=False, default=msgspec.to_builtins)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise invalid("body", f"cannot be written as JSON: {error}") from error
+    return text.encode(errors="backslashreplace")
+
+
+def _inline(picture: Picture) -> Any:
+    if isinstance(picture, Image.Image):
+        file = io.BytesIO()
+        upright = ImageOps.exif_transpose(picture)
+        # PNG holds neither these colour spaces nor floats.
+        if upright.mode in ("CMYK", "YCbCr", "HSV"):
+            upright = upright.convert("RGB")
+        upright.save(file, "TIFF" if upright.mode in ("F", "I") else "PNG")
+        picture = file.getvalue()
+    elif isinstance(picture, os.PathLike):
+        picture = Path(picture).read_bytes()
+    return base64.b64encode(picture).decode() if isinstance(picture, bytes) else picture

@@ -1,0 +1,34 @@
+import click
+
+from systemone.cli.options import MODEL_HELP, engine_options
+
+
+@click.command()
+@click.option("--model", multiple=True, help=f"Repeat it to serve several. {MODEL_HELP}")
+@engine_options
+@click.option("--host", help="The address to listen on.  [default: 127.0.0.1]")
+@click.option("--port", type=int, help="0 takes any free one.  [default: 8000]")
+def serve(
+    model: tuple[str, ...],
+    engine: str | None,
+    dtype: str | None,
+    config: str | None,
+    host: str | None,
+    port: int | None,
+) -> None:
+    """Answer decisions over HTTP."""
+    from systemone.configuration import load_settings
+    from systemone.logs import configure_logging
+    from systemone.server.lifecycle import run
+    from systemone.service import Service
+
+    flags = {
+        "model": list(model) or None,
+        "backend.engine": engine,
+        "backend.dtype": dtype,
+        "server.host": host,
+        "server.port": port,
+    }
+    settings = load_settings(config, flags)
+    configure_logging(settings.log)
+    run(Service(settings))

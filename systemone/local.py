@@ -1,0 +1,60 @@
+"""A service in this process, behind the same calls as `client.Client`."""
+
+import asyncio
+
+from systemone.errors import SystemOneError
+from systemone.schema import ModelCard, Response
+from systemone.service import Service
+
+# A script that asks a million questions at once wants them queued, not refused or timed out.
+MOST_IN_FLIGHT = {"vllm": 256, "transformers": 2}
+RETRY_SECONDS = 0.1
+
+
+class Local:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._watch: asyncio.Task[None] | None = None
+        self._in_flight = asyncio.Semaphore()
+        self._opening = asyncio.Lock()
+
+    async def open(self) -> None:
+        async with self._opening:
+            if self._watch is None:
+                await self._start()
+        if self._watch is not None and self._watch.done():
+            self._watch.result()  # raises why the engine was given up
+
+    async def answer(self, body: bytes) -> Response:
+        decoded = await self._service.decode(body)  # a mistake shows before a model loads
+        await self.open()
+        async with self._in_flight:
+            while True:
+                try:
+                    return await self._service.answer(decoded)
+                except SystemOneError as error:
+                    if error.retry_after is None:
+                        raise
+                await asyncio.sleep(RETRY_SECONDS)
+                await self.open()
+
+    async def models(self) -> list[ModelCard]:
+        await self.open()
+        return self._service.list_models().models
+
+    async def close(self) -> None:
+        if self._watch is not None:
+            self._watch.cancel()
+            self._watch = None
+        await self._service.stop()
+
+    async def _start(self) -> None:
+        try:
+            await self._service.start()
+        except BaseException:
+            await self._service.stop()
+            raise
+        decider = self._service.models[0].decider
+        assert decider is not None
+        self._in_flight = asyncio.Semaphore(MOST_IN_FLIGHT.get(decider.info.backend, 256))
+        self._watch = asyncio.create_task(self._service.watch())
