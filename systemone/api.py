@@ -9,7 +9,7 @@ import threading
 import weakref
 from collections.abc import Coroutine, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self, TypeAlias, TypedDict, TypeVar, Unpack
+from typing import Any, Self, TypeAlias, TypedDict, TypeVar, Unpack, cast
 
 import msgspec
 from PIL import Image, ImageOps
@@ -27,11 +27,12 @@ Questions: TypeAlias = Mapping[str, Question | Mapping[str, Any]]
 
 
 class Where(TypedDict, total=False):
-    """`engine`, `dtype` and `config` set up a local model; the rest, a server's client."""
+    """`url` and `api_key` are for a server; the rest but `timeout`, for a model in process."""
 
     engine: EngineName | None
     dtype: Dtype | None
     config: str | os.PathLike[str] | None
+    calibration: Sequence[str | os.PathLike[str]]
     url: str | None
     api_key: str | None
     timeout: float | None
@@ -59,7 +60,7 @@ class AsyncSystemOne:
     ) -> Response:
         """Raises `SystemOneError` for a request that is refused or that fails."""
         request = {"state": state, "questions": dict(questions), "model": self._model, **options}
-        return await self._backend.answer(await _encode(request))
+        return cast(Response, await self._backend.answer(await _encode(request)))
 
     async def models(self) -> list[ModelCard]:
         return await self._backend.models()

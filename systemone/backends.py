@@ -1,11 +1,13 @@
 """Where a program's questions go: to a model in this process, or to a server."""
 
 import os
+from collections.abc import Sequence
 from typing import Protocol
 
 from systemone.client import Client
 from systemone.configuration import load_settings
 from systemone.errors import SetupError
+from systemone.fields import Extraction
 from systemone.local import Local
 from systemone.schema import ModelCard, Response
 from systemone.service import Service
@@ -14,7 +16,7 @@ from systemone.service import Service
 class Backend(Protocol):
     async def open(self) -> None: ...
 
-    async def answer(self, body: bytes) -> Response: ...
+    async def answer(self, body: bytes) -> Response | Extraction: ...
 
     async def models(self) -> list[ModelCard]: ...
 
@@ -27,6 +29,7 @@ def connect(
     engine: str | None = None,
     dtype: str | None = None,
     config: str | os.PathLike[str] | None = None,
+    calibration: Sequence[str | os.PathLike[str]] = (),
     url: str | None = None,
     api_key: str | None = None,
     timeout: float | None = None,
@@ -34,11 +37,14 @@ def connect(
     if url is None:
         flags = {
             "model": [model] if model else None,
+            "calibration": [os.fspath(file) for file in calibration] or None,
             "backend.engine": engine,
             "backend.dtype": dtype,
             "request.total_timeout_seconds": timeout,
         }
         return Local(Service(load_settings(config, flags)))
-    if engine or dtype or config:
-        raise SetupError("a server has its own engine, dtype and config; give those or a URL")
+    if engine or dtype or config or calibration:
+        raise SetupError(
+            "a server has its own engine, dtype, config and calibrations; give those or a URL"
+        )
     return Client(url, api_key=api_key or os.environ.get("SYSTEMONE_API_KEY"), timeout=timeout)

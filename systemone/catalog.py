@@ -6,7 +6,7 @@ from pathlib import Path
 from string import Formatter
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct, structs
+from msgspec import Meta, Struct, field, structs
 
 from systemone.documents import convert, read_yaml
 from systemone.errors import SetupError
@@ -85,10 +85,15 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     release_date: datetime.date = datetime.date(1970, 1, 1)
     # None: whatever the checkpoint can take.
     inputs: list[Literal["text", "image"]] | None = None
+    tasks: Annotated[list[Literal["decide", "extract"]], Meta(min_length=1)] = field(
+        default_factory=lambda: ["decide", "extract"]
+    )
     limits: OwnLimits = OwnLimits()
     pricing: Price = Price()
     prompt: PromptFormat = PromptFormat()
     temperature: Annotated[float, Meta(gt=0, le=1000)] = 1.0
+    # Files; in a catalog, relative to it.
+    calibration: list[str] = []
     image_options: dict[str, Any] = {}
     engine_args: dict[str, Any] = {}
 
@@ -157,7 +162,8 @@ def _read(path: Path) -> Catalog:
 
 
 def _beside(catalog: Path, entry: Entry) -> Entry:
-    if entry.source.folder is None:
-        return entry
-    folder = catalog.absolute().parent / Path(entry.source.folder).expanduser()
-    return structs.replace(entry, source=Source(folder=str(folder)))
+    def whole(path: str) -> str:
+        return str(catalog.absolute().parent / Path(path).expanduser())
+
+    source = Source(folder=whole(entry.source.folder)) if entry.source.folder else entry.source
+    return structs.replace(entry, source=source, calibration=list(map(whole, entry.calibration)))

@@ -18,7 +18,14 @@ PREFIX = "SYSTEMONE_"
 # The file itself, the client's key, and what Kubernetes sets for a Service named systemone.
 NOT_SETTINGS = re.compile(r"CONFIG|API_KEY|(.*_)?(SERVICE_(HOST|PORT.*)|PORT_\d+_.*)")
 # In a file, these are relative to the file.
-PATHS = ["catalog", "server.ssl_certfile", "server.ssl_keyfile"]
+PATHS = [
+    "catalog",
+    "bundle",
+    "calibration",
+    "data_dir",
+    "server.ssl_certfile",
+    "server.ssl_keyfile",
+]
 
 
 def leaves(

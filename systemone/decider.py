@@ -5,14 +5,13 @@ import time
 
 from systemone import answers, images
 from systemone.catalog import Entry
-from systemone.decode import Decoded
 from systemone.engines.base import Engine
 from systemone.errors import SystemOneError
 from systemone.fingerprint import base_fingerprint, fingerprint
 from systemone.limits import Limits
 from systemone.prompt import Prompter
 from systemone.reader import Reader
-from systemone.schema import Diagnostics, QuestionDiagnostics, Response, Usage
+from systemone.schema import Diagnostics, QuestionDiagnostics, Request, Response, Usage
 from systemone.settings import Settings
 
 # Tokenising more than this would hold up other requests for longer than a thread takes to wake.
@@ -31,9 +30,10 @@ class Decider:
         self._limits = Limits.of(entry.limits, settings)
         self._multimodal = settings.multimodal
 
-    async def decide(self, decoded: Decoded, cache_salt: str | None = None) -> Response:
+    async def decide(
+        self, request: Request, text_bytes: int = 0, cache_salt: str | None = None
+    ) -> Response:
         started = time.perf_counter()
-        request = decoded.request
 
         # 1. Decode: the body is done; what is left is its images.
         if request.images and not self.info.sees_images:
@@ -42,7 +42,7 @@ class Decider:
         files = await images.collect(request.images or (), self._limits, self._multimodal)
 
         # 2. Prompt
-        if decoded.text_bytes > LONG_TEXT_BYTES:
+        if text_bytes > LONG_TEXT_BYTES:
             prompts = await asyncio.to_thread(self._prompter.build, request)
         else:
             prompts = self._prompter.build(request)

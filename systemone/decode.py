@@ -6,7 +6,9 @@ from typing import Any
 import msgspec
 
 from systemone import strict_json
+from systemone.decode_fields import decode_fields
 from systemone.errors import SystemOneError, invalid, shorten
+from systemone.fields import ExtractRequest
 from systemone.limits import Limits
 from systemone.schema import (
     MAX_LEVELS,
@@ -44,7 +46,7 @@ _requests = msgspec.json.Decoder(Request, float_hook=msgspec.Raw)
 
 
 class Decoded(msgspec.Struct):
-    request: Request
+    request: Request | ExtractRequest
     body_bytes: int
     text_bytes: int
 
@@ -55,6 +57,9 @@ def decode(body: bytes, limits: Limits, *, refuse_unknown_keys: bool = True) -> 
     text_bytes = _text_bytes(body)
     _check_size(body_bytes, text_bytes, limits)
     tree = dict(strict_json.audit(body))
+    if "fields" in tree:
+        request = decode_fields(body, tree, refuse_unknown_keys=refuse_unknown_keys)
+        return Decoded(request, body_bytes, text_bytes)
     if refuse_unknown_keys:
         _check_keys(tree)
     try:
@@ -67,8 +72,11 @@ def check_limits(decoded: Decoded, limits: Limits) -> None:
     """Hold a request to the limits of the model that will answer it."""
     _check_size(decoded.body_bytes, decoded.text_bytes, limits)
     request = decoded.request
-    _check_count("questions", len(request.questions), limits.questions, "questions")
     _check_count("images", len(request.images or ()), limits.images, "images")
+    if isinstance(request, ExtractRequest):
+        _check_count("fields", len(request.fields), limits.questions, "fields")
+        return
+    _check_count("questions", len(request.questions), limits.questions, "questions")
     for name, question in request.questions.items():
         if not name:
             raise invalid("questions", "an id is empty; give every question a name")

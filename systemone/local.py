@@ -3,6 +3,7 @@
 import asyncio
 
 from systemone.errors import SystemOneError
+from systemone.fields import Extraction
 from systemone.schema import ModelCard, Response
 from systemone.service import Service
 
@@ -25,7 +26,7 @@ class Local:
         if self._watch is not None and self._watch.done():
             self._watch.result()  # raises why the engine was given up
 
-    async def answer(self, body: bytes) -> Response:
+    async def answer(self, body: bytes) -> Response | Extraction:
         decoded = await self._service.decode(body)  # a mistake shows before a model loads
         await self.open()
         async with self._in_flight:

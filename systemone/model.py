@@ -14,6 +14,7 @@ from systemone.decode import Decoded
 from systemone.engines.base import Engine
 from systemone.engines.supervisor import Supervisor
 from systemone.errors import SetupError, SystemOneError
+from systemone.fields import Extraction, ExtractRequest
 from systemone.limits import Limits
 from systemone.settings import Settings
 
@@ -46,12 +47,15 @@ class Model:
         self._settings = settings
         self._load_engine = load_engine
 
-    async def decide(
+    async def answer(
         self, decoded: Decoded, seconds: float, cache_salt: str | None
-    ) -> schema.Response:
+    ) -> schema.Response | Extraction:
         async with self.supervisor.guard(seconds):
             assert self.decider is not None  # the guard lets nothing in before the first start
-            return await self.decider.decide(decoded, cache_salt)
+            if isinstance(decoded.request, ExtractRequest):
+                message = f"fields: {self.entry.name} does not extract; send `questions`"
+                raise SystemOneError("BACKEND_CAPABILITY_UNSUPPORTED", message)
+            return await self.decider.decide(decoded.request, decoded.text_bytes, cache_salt)
 
     def card(self) -> schema.ModelCard:
         entry, limits = self.entry, self.limits
@@ -98,7 +102,7 @@ class Model:
         patient = structs.replace(self._settings.backend, timeout_seconds=WARM_UP_SECONDS)
         decider = Decider(self.entry, engine, structs.replace(self._settings, backend=patient))
         try:
-            response = await decider.decide(Decoded(KNOWN_REQUEST, 0, 0))
+            response = await decider.decide(KNOWN_REQUEST)
         except SystemOneError as error:
             raise SetupError(f"{self.entry.name} failed its first question: {error}") from error
         assert response.diagnostics is not None

@@ -52,16 +52,21 @@ class InlineImage(Struct, omit_defaults=True):
     content_type: str | None = None
 
 
-class Request(Struct, kw_only=True, omit_defaults=True):
+class Common(Struct, kw_only=True, omit_defaults=True):
+    """What a decision and an extraction both take."""
+
+    model: Annotated[str, Meta(max_length=128)] | None = None
+    images: list[str | InlineImage] | None = None
+    priority: Annotated[int, Meta(ge=-100, le=100)] | None = None
+    keep_alive: Any = None
+
+
+class Request(Common, kw_only=True):
     """A state and the questions to ask about it."""
 
     state: Text
     questions: Annotated[dict[str, Question], Meta(min_length=1, max_length=MAX_QUESTIONS)]
-    model: Annotated[str, Meta(max_length=128)] | None = None
-    images: list[str | InlineImage] | None = None
     temperature: Annotated[float, Meta(gt=0)] | None = None
-    priority: Annotated[int, Meta(ge=-100, le=100)] | None = None
-    keep_alive: Any = None
 
 
 class NoulAnswer(Struct, tag="noul"):
@@ -100,6 +105,9 @@ class QuestionDiagnostics(Struct, omit_defaults=True):
     truncated: bool
     backend: str
     label_mass: Probability
+    # Present where a calibration applied, and `accept` where that has a threshold.
+    calibrated: bool | None = None
+    accept: bool | None = None
 
 
 class Diagnostics(Struct):

@@ -8,6 +8,7 @@ from systemone.decode import Decoded, check_limits, decode
 from systemone.engines.hardware import has_cuda_gpu
 from systemone.engines.loading import load_engine
 from systemone.errors import SetupError, SystemOneError, invalid
+from systemone.fields import Extraction
 from systemone.limits import Limits
 from systemone.model import EngineLoader, Model
 from systemone.reader import together
@@ -67,7 +68,7 @@ class Service:
 
     async def answer(
         self, decoded: Decoded, *, seconds: float | None = None, cache_salt: str | None = None
-    ) -> Response:
+    ) -> Response | Extraction:
         """`seconds` can only lower the request's time limit."""
         if self._draining:
             message = "the server is shutting down; retry on another, or once it is back"
@@ -76,7 +77,7 @@ class Service:
         self._in_flight += 1
         try:
             model = self.select(decoded.request.model)
-            return await model.decide(decoded, min(seconds or limit, limit), cache_salt)
+            return await model.answer(decoded, min(seconds or limit, limit), cache_salt)
         finally:
             self._in_flight -= 1
 

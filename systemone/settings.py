@@ -60,6 +60,7 @@ class BackendSettings(Struct, frozen=True):
     deterministic: bool = False
     # None: the catalog entry's.
     layout: Layout | None = None
+    orders: Annotated[int, Meta(ge=1, le=16)] = 1
     engine_args: dict[str, Any] = {}
 
 
@@ -72,6 +73,10 @@ class LogSettings(Struct, frozen=True):
 class Settings(Struct, frozen=True):
     model: list[str] = []
     catalog: str | None = None
+    bundle: str | None = None
+    calibration: list[str] = []
+    # None: under the XDG data folder.
+    data_dir: str | None = None
     server: ServerSettings = ServerSettings()
     request: RequestSettings = RequestSettings()
     multimodal: MultimodalSettings = MultimodalSettings()

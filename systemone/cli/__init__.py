@@ -8,7 +8,21 @@ import click
 from systemone.errors import SetupError, SystemOneError
 from systemone.version import VERSION
 
-COMMANDS = ["serve", "ask", "models", "bench"]
+COMMANDS = [
+    "serve",
+    "ask",
+    "batch",
+    "eval",
+    "calibrate",
+    "models",
+    "bundle",
+    "doctor",
+    "bench",
+    "keys",
+    "accounts",
+    "usage",
+    "backup",
+]
 
 
 class Commands(click.Group):

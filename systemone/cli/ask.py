@@ -6,13 +6,14 @@ import click
 import msgspec
 
 from systemone.cli.bars import draw
-from systemone.cli.options import backend_options, log_plainly
+from systemone.cli.options import backend_options, calibration_option, log_plainly
 from systemone.schema import Response
 
 
 @click.command()
 @click.argument("request", type=click.File("rb"))
 @backend_options
+@calibration_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in a terminal too.")
 def ask(request: BinaryIO, as_json: bool, **where: Any) -> None:
     """Answer one request, from a JSON file or - for standard input.

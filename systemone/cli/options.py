@@ -13,6 +13,16 @@ MODEL_HELP = "A catalog name, a hub id or a folder.  [default: by the hardware]"
 
 config_option = click.option("--config", metavar="FILE", help="A YAML file of settings.")
 
+calibration_option = click.option(
+    "--calibration",
+    metavar="FILE",
+    multiple=True,
+    help="Made by `calibrate`. Repeat it for several.",
+)
+data_dir_option = click.option(
+    "--data-dir", metavar="DIR", help="Where the database is.  [default: $XDG_DATA_HOME/systemone]"
+)
+
 
 def engine_options(command: Command) -> Command:
     """`--engine`, `--dtype` and `--config`."""

@@ -1,15 +1,21 @@
 import click
 
-from systemone.cli.options import MODEL_HELP, engine_options
+from systemone.cli.options import MODEL_HELP, calibration_option, data_dir_option, engine_options
 
 
 @click.command()
 @click.option("--model", multiple=True, help=f"Repeat it to serve several. {MODEL_HELP}")
+@click.option("--bundle", metavar="DIR", help="Serve this bundle instead of a --model.")
 @engine_options
+@calibration_option
+@data_dir_option
 @click.option("--host", help="The address to listen on.  [default: 127.0.0.1]")
 @click.option("--port", type=int, help="0 takes any free one.  [default: 8000]")
 def serve(
     model: tuple[str, ...],
+    bundle: str | None,
+    calibration: tuple[str, ...],
+    data_dir: str | None,
     engine: str | None,
     dtype: str | None,
     config: str | None,
@@ -24,6 +30,9 @@ def serve(
 
     flags = {
         "model": list(model) or None,
+        "bundle": bundle,
+        "calibration": list(calibration) or None,
+        "data_dir": data_dir,
         "backend.engine": engine,
         "backend.dtype": dtype,
         "server.host": host,

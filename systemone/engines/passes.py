@@ -65,7 +65,8 @@ class Passes:
 
     @torch.inference_mode()
     def read(self, prefix: Computed, reads: Sequence[Read]) -> Iterator[list[float]]:
-        plain = prefix.length and all(type(layer) is DynamicLayer for layer in prefix.cache.layers)
+        layers = prefix.cache.layers if prefix.length else []
+        plain = {type(layer) for layer in layers} == {DynamicLayer}
         for group in _groups(reads, TOKENS_PER_PASS if plain and self._pack else 0):
             branch = Computed(_fork(prefix.cache, plain), prefix.length, prefix.next_position)
             if len(group) > 1:

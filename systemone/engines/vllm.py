@@ -126,7 +126,9 @@ class VllmEngine:
         family = str(next(self._ids))
         ids = [f"{family}.{index}" for index in range(len(reads))]
         extra = {vllm_core.FAMILY: (family, len(reads), len(prefix.tokens))}
-        prompts = [{"type": "token", "prompt_token_ids": read.suffix} for read in reads]
+        prompts: list[dict[str, Any]] = [
+            {"type": "token", "prompt_token_ids": read.suffix} for read in reads
+        ]
         prompts[0] = {
             **(prefix.images or prompts[0]),
             "prompt_token_ids": prefix.tokens + reads[0].suffix,

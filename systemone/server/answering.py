@@ -2,13 +2,12 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from msgspec import Struct
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from systemone import schema
 from systemone.decode import Decoded
 from systemone.errors import invalid
 from systemone.server.bodies import Bodies
@@ -23,7 +22,7 @@ class Job(Struct):
     """A request in our own terms, and how to put its response in the caller's."""
 
     decoded: Decoded
-    present: Callable[[schema.Response], object] = lambda response: response
+    present: Callable[[Any], object] = lambda response: response
 
 
 Dialect: TypeAlias = Callable[[Request, bytes], Awaitable[Job]]

@@ -8,6 +8,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from systemone.fields import Extraction
 from systemone.schema import Response
 from systemone.service import Service
 
@@ -54,10 +55,10 @@ class Metrics:
         if code == "OK":
             self._latency(route).observe(seconds)
 
-    def count_answers(self, response: Response) -> None:
+    def count_answers(self, response: Response | Extraction) -> None:
         self._tokens(response.model, "input").inc(response.usage.input_tokens)
         self._tokens(response.model, "output").inc(response.usage.output_tokens)
-        if diagnostics := response.diagnostics:
+        if isinstance(response, Response) and (diagnostics := response.diagnostics):
             self._tokens(response.model, "cached").inc(diagnostics.cached_tokens)
             for question in diagnostics.questions.values():
                 self._label_mass(response.model).observe(question.label_mass)
