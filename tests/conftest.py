@@ -1,0 +1,86 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from systemone.engines.hardware import vllm_device
+from tests.servers import ROOT, FakeServer, ProcessServer
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _no_settings_from_outside(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("SYSTEMONE_")]:
+            patch.delenv(name)
+        patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
+        yield
+
+
+@pytest.fixture
+def start_fake(tmp_path):
+    """Starts servers on the fake engine: `start_fake({"request.max_questions": 2})`."""
+    started = []
+
+    def start(settings=None, **options):
+        settings = {"data_dir": str(tmp_path / "data"), **(settings or {})}
+        started.append(FakeServer(settings, **options))
+        return started[-1]
+
+    yield start
+    for server in started:
+        server.close()
+
+
+@pytest.fixture
+def server(start_fake):
+    return start_fake()
+
+
+@pytest.fixture
+def start_process(tmp_path):
+    """Starts `systemone serve` with the given flags, for a test that ends or harms it."""
+    started = []
+
+    def start(*flags, **options):
+        started.append(ProcessServer(tmp_path, *flags, **options))
+        return started[-1]
+
+    yield start
+    for server in started:
+        server.close()
+
+
+@pytest.fixture(scope="session")
+def real_server(tmp_path_factory):
+    """The one server of an engine that all tests share, in float32.
+
+    It serves SmolVLM-256M-Instruct, its default, and SmolLM2-135M-Instruct.
+    """
+    started = {}
+
+    def get(engine="transformers"):
+        if engine == "vllm" and vllm_device() is None:
+            pytest.skip("vLLM is not installed; run scripts/install --dev")
+        if engine not in started:
+            started[engine] = ProcessServer(
+                tmp_path_factory.mktemp(engine),
+                *("--model", "smolvlm-256m", "--model", "smollm2-135m"),
+                *("--engine", engine, "--dtype", "float32"),
+                *("--config", ROOT / "tests/patient.yaml"),
+            )
+        return started[engine]
+
+    yield get
+    for server in started.values():
+        server.close()
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = ROOT.parent / "shared/data"
+    if not folder.is_dir():
+        pytest.skip("the labelled data is not in ../shared/data")
+    return folder

@@ -1,0 +1,152 @@
+"""Servers on loopback for the tests: in a thread with the fake engine, or as real processes."""
+
+import asyncio
+import re
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import httpx2
+import psutil
+import uvloop
+
+from systemone.configuration import load_settings
+from systemone.server.app import App
+from systemone.server.lifecycle import serve
+from systemone.server.listening import Listener
+from systemone.service import Service
+from tests.fakes import FakeEngine, byte_chat
+
+ROOT = Path(__file__).parent.parent
+TICKET = {
+    "state": "I was charged twice for my order. Please refund one of the payments.",
+    "questions": {
+        "refund": {"type": "noul", "instructions": "Does the customer want money back?"},
+        "team": {
+            "type": "choice",
+            "instructions": "Which team should handle this message?",
+            "criteria": {
+                "billing": "payments, charges and refunds",
+                "shipping": "deliveries and lost parcels",
+                "technical": "bugs, crashes and login problems",
+            },
+        },
+        "urgency": {
+            "type": "score",
+            "instructions": "How urgent is it?",
+            "criteria": ["can wait", "today", "right now"],
+        },
+    },
+}
+
+
+def wait_until(condition, seconds=60):
+    """The limit only ends a test that would hang; it is no claim about speed."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "what the test waits for did not happen"
+        time.sleep(0.01)
+    return result
+
+
+class Server:
+    def _connect(self, url):
+        self.url = url
+        # Loading the system's certificates for each of many plain-HTTP clients is slow.
+        self.http = httpx2.Client(base_url=url, timeout=300, trust_env=False, verify=False)
+
+    def post(self, body=TICKET, **headers):
+        """A decision. A header is written as `x_request_id="a"`."""
+        content = {"content": body} if isinstance(body, bytes | str) else {"json": body}
+        named = {name.replace("_", "-"): value for name, value in headers.items()}
+        return self.http.post("/v1/systemone", headers=named, **content)
+
+    def ready(self):
+        return self.http.get("/readyz").status_code == 200
+
+
+class FakeServer(Server):
+    """`settings` has dotted names. `engine` is the latest that was loaded."""
+
+    def __init__(self, settings, make_engine=FakeEngine, wait=True):
+        async def load(entry, _):
+            self.engine = await asyncio.to_thread(make_engine, byte_chat(entry.prompt))
+            return self.engine
+
+        flags = {"model": ["fake/fake"], "server.port": 0, **settings}
+        self.service = Service(load_settings(None, flags), load)
+        listener = Listener(App(self.service), self.service.settings.server)
+        self._connect(listener.url)
+        self.failure = None
+        self.loop, self._stop = uvloop.new_event_loop(), asyncio.Event()
+        self.thread = threading.Thread(target=self._run, args=[listener], daemon=True)
+        self.thread.start()
+        if wait:
+            wait_until(lambda: self.service.ready or not self.thread.is_alive())
+            if self.failure:
+                raise self.failure
+            self.engine.forget()
+
+    def signal_stop(self):
+        if self.thread.is_alive():
+            self.loop.call_soon_threadsafe(self._stop.set)
+
+    def close(self):
+        self.http.close()
+        self.signal_stop()
+        self.thread.join(60)
+
+    def _run(self, listener):
+        try:
+            self.loop.run_until_complete(serve(self.service, listener, self._stop))
+        except Exception as error:
+            self.failure = error
+
+
+class ProcessServer(Server):
+    """`systemone serve FLAGS`, or with `instant=True` the same on an engine with no model."""
+
+    def __init__(self, folder, *flags, instant=False, wait=True, env=None):
+        program = ["tests.instant", "--model", "fake/bytes"] if instant else ["systemone", "serve"]
+        self._log = Path(folder) / f"server-{time.monotonic_ns()}.log"
+        with self._log.open("wb") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", *program, "--port", "0", *map(str, flags)],
+                cwd=ROOT,
+                stdout=log,
+                stderr=log,
+                env=env,
+            )
+        try:
+            self._connect(self.wait_for_log(r"Listening on (https?://[\w.:]+)")[1])
+            if wait:
+                self.wait_for_log("Ready on")
+        except BaseException:
+            self.process.kill()
+            raise
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def wait_for_log(self, pattern):
+        def found():
+            alive = self.process.poll() is None
+            match = re.search(pattern, self.log)
+            assert match or alive, self.log
+            return match
+
+        return wait_until(found, 900)
+
+    def children(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def close(self):
+        self.http.close()
+        self.process.terminate()
+        try:
+            self.process.wait(60)
+        finally:
+            self.process.kill()
