@@ -1,0 +1,1 @@
+"""Measuring a server: how well it answers, and how fast."""
