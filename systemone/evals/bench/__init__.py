@@ -1,0 +1,1 @@
+"""The load generator behind `systemone bench`. `run.py` shows a whole run on one screen."""
