@@ -1,0 +1,165 @@
+"""Start systemone and vLLM's own /v1/systemone on the same weights, and measure both."""
+
+import json
+import signal
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+import yaml
+from bench_comparison import comparison
+from bench_floor import BYTES_PER_WEIGHT, Floor, measure_rates
+from bench_launches import HOST, OURS, PEER, ours, peer
+from bench_models import has_weights, write_shape
+from bench_processes import running
+
+from systemone.cli.bench import bench
+from systemone.documents import read_yaml
+from systemone.errors import SetupError
+from systemone.evals.bench.machine import nvidia_gpus
+from systemone.evals.bench.outputs import Outputs
+from systemone.evals.bench.workloads import SHAPES, named_shapes, synthetic
+from systemone.settings import Settings
+
+TEXT_WORKLOADS = [name for name, shape in SHAPES.items() if shape.kind == "text"]
+CONCURRENCY = {"gpu": [1, 4, 16, 64], "cpu": [1, 4]}
+
+ENVIRONMENT = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": HOST, "GLOO_SOCKET_IFNAME": "lo"}
+CPU_ENVIRONMENT = {"TORCHDYNAMO_DISABLE": "1", "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
+
+# Both servers share the machine, so each cache has a fixed size and neither claims all memory.
+ENGINE_ARGS: dict[str, dict[str, Any]] = {
+    "gpu": {"kv_cache_memory_bytes": 5 << 30, "gpu_memory_utilization": 0.15},
+    "cpu": {
+        "kv_cache_memory_bytes": 512 << 20,
+        "gpu_memory_utilization": 0.1,
+        "enforce_eager": True,
+        "block_size": 32,
+    },
+}
+DTYPES = {"gpu": "bfloat16", "cpu": "float32"}
+FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+
+
+@click.command(context_settings={"ignore_unknown_options": True, "show_default": True})
+@click.option("--device", type=click.Choice(list(DTYPES)), help="[default: gpu if there is one]")
+@click.option("--model", type=FOLDER, help="A model's folder; without weights it gets random ones.")
+@click.option("--tokenizer", type=FOLDER, help="The made-up model's tokenizer, on an offline host.")
+@click.option(
+    "--dtype",
+    type=click.Choice(list(BYTES_PER_WEIGHT)),
+    help="[default: bfloat16 on a GPU, float32 on a CPU]",
+)
+@click.option("--context", type=click.IntRange(min=1), default=16_384, help="In tokens.")
+@click.option(
+    "--engine-arg",
+    "overrides",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="A vLLM engine argument for both servers, with a YAML value.",
+)
+@click.option("--config", type=click.Path(path_type=Path), help="Settings for systemone.")
+@click.option("--only", type=click.Choice([OURS, PEER]), help="Start just this server.")
+@click.option("--floor/--no-floor", default=None, help="Report the floor.  [default: on a GPU]")
+@click.option("--logs", type=click.Path(file_okay=False, path_type=Path), help="Keep logs here.")
+@click.option("--start-timeout", type=click.IntRange(min=1), default=900, help="In seconds.")
+@click.argument("bench_flags", nargs=-1, type=click.UNPROCESSED)
+def against_peer(
+    device: str | None,
+    model: Path | None,
+    tokenizer: Path | None,
+    dtype: str | None,
+    context: int,
+    overrides: tuple[str, ...],
+    config: Path | None,
+    only: str | None,
+    floor: bool | None,
+    logs: Path | None,
+    start_timeout: int,
+    bench_flags: tuple[str, ...],
+) -> None:
+    """Start systemone and vLLM's own server, measure both, and stop them.
+
+    Any other flag goes to `systemone bench`.
+    """
+    settings = read_yaml(config, Settings) if config else {}
+    device = device or ("gpu" if nvidia_gpus() else "cpu")
+    dtype = dtype or DTYPES[device]
+    flags, given = complete_flags(bench_flags, device)
+
+    with tempfile.TemporaryDirectory(prefix="systemone-bench-") as scratch_name:
+        scratch = Path(scratch_name)
+        model = model or write_shape(device, tokenizer, scratch)
+        wants_floor = device == "gpu" if floor is None else floor
+        model_floor = Floor(model, dtype) if wants_floor else None
+        engine_args = ENGINE_ARGS[device] | {"max_model_len": context}
+        if not has_weights(model):
+            engine_args["load_format"] = "dummy"
+        engine_args |= dict(map(parse_override, overrides))
+        launches = [
+            ours(model, dtype, engine_args, settings, scratch),
+            peer(model, dtype, engine_args, device),
+        ]
+        launches = [launch for launch in launches if only in (None, launch.name)]
+        environment = ENVIRONMENT | (CPU_ENVIRONMENT if device == "cpu" else {})
+        note = {"model": model.name, "dtype": dtype, "engine_args": engine_args, "config": settings}
+        flags += ["--note", json.dumps(note | {"note": given["note"]})]
+        with running(launches, environment, logs or scratch, start_timeout):
+            urls = [f"--url={launch.name}={launch.url}" for launch in launches]
+            report = bench.main([*urls, *flags], standalone_mode=False)
+
+    floors = find_floors(model_floor, given, device, dtype) if model_floor else {}
+    click.echo("\n".join(["", "systemone against the peer", *comparison(report, floors)]))
+
+
+def complete_flags(given: Sequence[str], device: str) -> tuple[list[str], dict[str, Any]]:
+    """The flags for `systemone bench` with this script's defaults, and their values.
+
+    Parsing them here finds a mistyped one before the minutes of loading.
+    """
+
+    def parse(flags: Sequence[str]) -> dict[str, Any]:
+        with bench.make_context("systemone bench", ["--url", HOST, *flags]) as context:
+            return context.params
+
+    flags, values = list(given), parse(given)
+    Outputs(values["json_path"], values["plot"], inputs=values["files"])
+    if not values["names"] and not values["files"]:
+        flags += ["--workload", ",".join(TEXT_WORKLOADS)]
+    if not values["concurrency"] and not values["rates"]:
+        levels = [level for level in CONCURRENCY[device] if level <= (values["count"] or level)]
+        flags += ["--concurrency", ",".join(map(str, levels))]
+    return flags, parse(flags)
+
+
+def find_floors(floor: Floor, flags: dict[str, Any], device: str, dtype: str) -> dict[str, float]:
+    rates = measure_rates("cuda" if device == "gpu" else "cpu", dtype)
+    click.echo(f"\nThe floor rests on {rates}, as measured just now.")
+    shapes = named_shapes(
+        flags["names"], flags["state_tokens"], flags["questions"], flags["options"]
+    )
+    return {
+        label: floor.milliseconds(next(synthetic(label, shape).requests).body, rates)
+        for label, shape in shapes.items()
+        if shape.kind == "text"
+    }
+
+
+def parse_override(argument: str) -> tuple[str, Any]:
+    name, _, value = argument.partition("=")
+    if not value:
+        raise SetupError(f"--engine-arg {argument} has no value. Write it like max_num_seqs=64.")
+    return name.replace("-", "_"), yaml.safe_load(value)
+
+
+if __name__ == "__main__":
+    # Unwind as for Ctrl-C, so that the servers are stopped.
+    for stop_signal in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(stop_signal, signal.default_int_handler)
+    try:
+        against_peer(prog_name="scripts/bench")
+    except (SetupError, yaml.YAMLError) as error:
+        sys.exit(f"Error: {error}")

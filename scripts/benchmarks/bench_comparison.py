@@ -1,0 +1,48 @@
+"""The run in one table: latency and peak throughput against the peer, and against the floor."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from bench_launches import OURS, PEER
+
+from systemone.evals.bench.load import ClosedLoop
+from systemone.evals.bench.report import Report, align, figure
+from systemone.evals.bench.summary import Result
+
+
+def comparison(report: Report, floors: Mapping[str, float]) -> Iterator[str]:
+    """`floors` has milliseconds by workload."""
+    rows = []
+    for workload, results in report.by_workload().items():
+        ours, peer = (_p50_alone(results, server) for server in (OURS, PEER))
+        our_peak, peer_peak = (_peak(results, server) for server in (OURS, PEER))
+        row = {
+            "workload": workload,
+            "p50 ms": figure(ours),
+            "peer's": figure(peer),
+            "lower by": _ratio(peer, ours),
+            "peak req/s": figure(our_peak),
+            "peer's peak": figure(peer_peak),
+            "higher by": _ratio(our_peak, peer_peak),
+        }
+        if floors:
+            floor = floors.get(workload)
+            row |= {"floor ms": figure(floor), "p50 / floor": _ratio(ours, floor)}
+        rows.append(row)
+    return align(rows)
+
+
+def _p50_alone(results: Sequence[Result], server: str) -> float | None:
+    for result in results:
+        if result.server == server and result.load == ClosedLoop(1) and result.latency_ms:
+            return result.latency_ms.p50
+    return None
+
+
+def _peak(results: Sequence[Result], server: str) -> float | None:
+    # An open loop's throughput is only the rate that it was set to.
+    closed = [one for one in results if one.server == server and isinstance(one.load, ClosedLoop)]
+    return max((one.requests_per_second for one in closed if one.answered), default=None)
+
+
+def _ratio(above: float | None, below: float | None) -> str:
+    return f"{above / below:.2f}x" if above and below else "-"
