@@ -1,5 +1,6 @@
 import click
 
+from systemone.cli.bundle import model_or_bundle, stay_offline
 from systemone.cli.options import MODEL_HELP, calibration_option, data_dir_option, engine_options
 
 
@@ -23,14 +24,14 @@ def serve(
     port: int | None,
 ) -> None:
     """Answer decisions over HTTP."""
+    from systemone.bundles.opening import with_bundle
     from systemone.configuration import load_settings
     from systemone.logs import configure_logging
     from systemone.server.lifecycle import run
     from systemone.service import Service
 
     flags = {
-        "model": list(model) or None,
-        "bundle": bundle,
+        **model_or_bundle(model, bundle),
         "calibration": list(calibration) or None,
         "data_dir": data_dir,
         "backend.engine": engine,
@@ -40,4 +41,6 @@ def serve(
     }
     settings = load_settings(config, flags)
     configure_logging(settings.log)
-    run(Service(settings))
+    if settings.bundle:
+        stay_offline()
+    run(Service(with_bundle(settings)))

@@ -1,9 +1,9 @@
 """A model's files on disk: fetched where they are missing, and identified by their content."""
 
-import functools
 import hashlib
 import logging
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,10 @@ log = logging.getLogger(__name__)
 WANTED_FILES = ["*.safetensors", "*.json", "*.jinja", "*.txt", "*.model", "LICENSE*", "README.md"]
 UNWANTED_FILES = ["*/*", "consolidated*"]
 IDENTIFYING_FILES = ["*.safetensors", "config.json", "tokenizer.json", "*processor_config.json"]
+CHUNK_BYTES = 1 << 22
+
+# By path, size and time of change, so that a restart or a bundle's check reads no file twice.
+_sums: dict[tuple[Path, int, int], str] = {}
 
 
 class Checkpoint(Struct, frozen=True):
@@ -64,54 +68,78 @@ def open_checkpoint(entry: Entry) -> Checkpoint:
 
 def locate(source: Source) -> Path:
     """The folder of the model's files. The hub is asked only when they are not all on disk."""
-    folder = Path(source.folder) if source.folder else _download(str(source.hub), source.revision)
+    folder = on_disk(source) or _download(source)
     if not (folder / "config.json").is_file():
+        if (folder / "manifest.json").is_file():
+            raise SetupError(f"{folder}: is a bundle; give it as --bundle, or as `bundle`")
         raise SetupError(f"{folder}: has no config.json; name a model in Hugging Face's layout")
     return folder
 
 
-def sha256_of(file: Path) -> str:
+def on_disk(source: Source) -> Path | None:
+    """The model's folder, or None where it has yet to be downloaded."""
+    if source.folder:
+        return Path(source.folder)
+    try:
+        # What can be done without, such as the licence, is no reason to go online.
+        folder = snapshot(source, WANTED_FILES[:3], local_files_only=True)
+    except FileNotFoundError:
+        return None
+    return folder if any(folder.glob("*.safetensors")) else None
+
+
+def snapshot(source: Source, patterns: list[str], *, local_files_only: bool = False) -> Path:
+    """The folder in the hub's cache, with the files that match."""
+    from huggingface_hub import snapshot_download
+
+    folder = snapshot_download(
+        str(source.hub),
+        revision=source.revision,
+        allow_patterns=patterns,
+        ignore_patterns=UNWANTED_FILES,
+        local_files_only=local_files_only,
+    )
+    return Path(str(folder))
+
+
+def files_in(folder: Path, patterns: list[str]) -> list[Path]:
+    """Less hidden files and second copies of the weights, which no engine reads."""
+    found = {file for pattern in patterns for file in folder.glob(pattern) if file.is_file()}
+    return sorted(file for file in found if not file.name.startswith((".", "consolidated")))
+
+
+def stated_sum(file: Path) -> str | None:
+    """The hub's cache names large files by their SHA-256."""
     blob = file.resolve()
-    if blob.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", blob.name):
-        return blob.name  # the hub's cache names large files by their sum
-    status = blob.stat()
-    return _hash_file(blob, status.st_size, status.st_mtime_ns)
+    named = blob.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", blob.name)
+    return blob.name if named else None
 
 
-@functools.cache
-def _hash_file(file: Path, size: int, modified: int) -> str:
-    """The size and the time are part of the cache's key."""
+def sha256_of(file: Path, progress: Callable[[int], object] = lambda _: None) -> str:
+    status = file.stat()
+    key = (file.resolve(), status.st_size, status.st_ctime_ns)
+    if key in _sums:
+        progress(status.st_size)
+        return _sums[key]
+    digest = hashlib.sha256()
     with file.open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()
+        while chunk := content.read(CHUNK_BYTES):
+            digest.update(chunk)
+            progress(len(chunk))
+    return _sums.setdefault(key, digest.hexdigest())
 
 
 def _digest(folder: Path) -> str:
-    files = sorted(file for pattern in IDENTIFYING_FILES for file in folder.glob(pattern))
-    return hashlib.sha256("".join(map(sha256_of, files)).encode()).hexdigest()
+    sums = [stated_sum(file) or sha256_of(file) for file in files_in(folder, IDENTIFYING_FILES)]
+    return hashlib.sha256("".join(sums).encode()).hexdigest()
 
 
-def _download(repository: str, revision: str) -> Path:
-    from huggingface_hub import snapshot_download
-
-    snapshot = functools.partial(
-        snapshot_download,
-        repository,
-        revision=revision,
-        allow_patterns=WANTED_FILES,
-        ignore_patterns=UNWANTED_FILES,
-    )
+def _download(source: Source) -> Path:
+    log.info("Downloading %s from huggingface.co", source.hub)
     try:
-        # What can be done without, such as the licence, is no reason to go online.
-        folder = Path(str(snapshot(local_files_only=True, allow_patterns=WANTED_FILES[:3])))
-        if any(folder.glob("*.safetensors")):
-            return folder
-    except FileNotFoundError:
-        pass
-    log.info("Downloading %s from huggingface.co", repository)
-    try:
-        return Path(str(snapshot()))
+        return snapshot(source, WANTED_FILES)
     except Exception as error:
         raise SetupError(
-            f"{repository}: is not on disk and could not be downloaded; check the name, "
+            f"{source.hub}: is not on disk and could not be downloaded; check the name, "
             f"the network and HF_TOKEN, or give --model a folder. {str(error).strip()}"
         ) from error

@@ -1,0 +1,100 @@
+"""Holds a bundle's folder against its manifest: nothing missing, changed, linked or added."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from tqdm import tqdm
+
+from systemone.bundles.manifest import (
+    CALIBRATION,
+    MANIFEST,
+    MODEL,
+    UNFINISHED,
+    WHEELS,
+    File,
+    Manifest,
+    read_manifest,
+)
+from systemone.engines.checkpoint import sha256_of
+from systemone.errors import SetupError
+
+# What file systems and file managers leave on a drive. Nothing reads or imports these.
+LITTER = {
+    ".DS_Store",
+    ".Spotlight-V100",
+    ".Trashes",
+    ".fseventsd",
+    "System Volume Information",
+    "Thumbs.db",
+    "desktop.ini",
+    "lost+found",
+}
+MOST_FAULTS_SHOWN = 20
+
+
+def check_contents(folder: Path, *, wheels: bool) -> Manifest:
+    """The manifest of a whole bundle. Without `wheels`, those may be gone and are not read."""
+    if not os.path.isdir(folder):
+        raise SetupError(f"{folder}: is not a folder that this user can open; name a bundle's")
+    try:
+        found = dict(_walk(folder))
+    except OSError as error:
+        raise SetupError(f"{error.filename}: cannot be read: {error.strerror}") from error
+    if UNFINISHED in found:
+        raise SetupError(f"{folder}: was never finished; run `systemone bundle create` again")
+    if not found.pop(MANIFEST, False):
+        raise SetupError(
+            f"{folder}: has no {MANIFEST}; copy the whole bundle, "
+            "or make one with `systemone bundle create`"
+        )
+    manifest = read_manifest(folder)
+    faults = dict.fromkeys(found.keys() - manifest.files, "is not in the manifest; remove it")
+    wanted = {
+        name: file
+        for name, file in manifest.files.items()
+        if wheels or not name.startswith(f"{WHEELS}/")
+    }
+    with progress_bar("Checking", sum(file.bytes for file in wanted.values())) as bar:
+        for name, file in wanted.items():
+            if name not in found:
+                faults[name] = "is missing; copy it again"
+            elif found[name] and (fault := _fault(folder / name, file, bar)):
+                faults[name] = fault
+    faults |= {
+        name: "is a link, a device or a stray folder; a bundle holds plain files only"
+        for name, plain in found.items()
+        if not plain
+    }
+    if faults:
+        lines = [f"{name}: {fault}" for name, fault in sorted(faults.items())]
+        if (more := len(lines) - MOST_FAULTS_SHOWN) > 0:
+            lines[MOST_FAULTS_SHOWN:] = [f"and {more} more"]
+        raise SetupError("\n  ".join([f"{folder}: is not as it was made", *lines]))
+    return manifest
+
+
+def progress_bar(title: str, total_bytes: int) -> "tqdm[None]":
+    """Drawn on a terminal only."""
+    return tqdm(desc=title, total=total_bytes, unit="B", unit_scale=True, disable=None, leave=False)  # type: ignore[return-value]
+
+
+def _walk(folder: Path, within: str = "") -> Iterator[tuple[str, bool]]:
+    """Each path, and whether it is a plain file. No link is followed."""
+    for item in list(os.scandir(folder)):
+        name = within + item.name
+        if name in (MODEL, CALIBRATION, WHEELS) and item.is_dir(follow_symlinks=False):
+            yield from _walk(folder / name, f"{name}/")
+        elif item.name not in LITTER:
+            yield name, item.is_file(follow_symlinks=False)
+
+
+def _fault(path: Path, listed: File, bar: "tqdm[None]") -> str | None:
+    try:
+        if (size := path.stat().st_size) != listed.bytes:
+            return f"has {size:,} bytes, not {listed.bytes:,}; copy it again, unchanged"
+        if sha256_of(path, bar.update) != listed.sha256:
+            return "has another SHA-256 than the manifest's; copy it again, unchanged"
+    except OSError as error:
+        return f"cannot be read: {error.strerror}"
+    return None

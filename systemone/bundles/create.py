@@ -1,0 +1,147 @@
+"""Makes a bundle: copy the model, ask that copy the probes, add the wheels, list it all."""
+
+import datetime
+import hashlib
+import logging
+import re
+import shutil
+from pathlib import Path
+from typing import cast
+
+import msgspec
+import yaml
+from msgspec import structs
+
+from systemone.bundles import manifest as layout
+from systemone.bundles.contents import progress_bar
+from systemone.bundles.licence import TERMS, find_licence
+from systemone.bundles.manifest import File, Manifest, Pins, as_json
+from systemone.bundles.opening import Bundle, serving
+from systemone.bundles.probes import Asker, Probe, Recording, Setup, for_probes, requests_for
+from systemone.bundles.safety import check_entry, check_model
+from systemone.bundles.wheels import Wheels
+from systemone.bundles.workspace import workspace
+from systemone.catalog import Entry, Source, load_catalog
+from systemone.engines import checkpoint
+from systemone.engines.vllm_setup import ARGUMENTS_OF_PRECISION
+from systemone.errors import SetupError, SystemOneError
+from systemone.settings import Dtype, Settings
+
+log = logging.getLogger(__name__)
+
+
+def create(
+    model: str, folder: Path, settings: Settings, ask: Asker, wheels: Wheels | None = None
+) -> Bundle:
+    folder = folder.expanduser().resolve()
+    listed = load_catalog(settings.catalog).find(model)
+    calibrations = _calibrations([*listed.calibration, *settings.calibration])
+    entry = _travelling(listed, settings, list(calibrations))
+    check_entry(entry)
+    with workspace(folder):
+        source = checkpoint.locate(listed.source)
+        licence = find_licence(listed.source, source)
+        files = _copy(_model_files(source) | calibrations, folder)
+        catalog = {"models": [msgspec.to_builtins(entry)]}
+        (folder / layout.CATALOG).write_text(yaml.safe_dump(catalog, sort_keys=False))
+
+        recording = _record(folder, entry, settings, ask)
+        (folder / layout.PROBES).write_bytes(as_json(recording))
+        written = [folder / layout.CATALOG, folder / layout.PROBES]
+        if wheels:
+            written += wheels.write(folder)
+        for path in written:
+            file = File(path.stat().st_size, checkpoint.sha256_of(path))
+            files[path.relative_to(folder).as_posix()] = file
+
+        dtype = cast(Dtype, recording.setup.precision.partition("+")[0])
+        manifest = Manifest(
+            format="systemone-bundle",
+            version=1,
+            created=datetime.datetime.now(datetime.UTC).replace(microsecond=0),
+            model=entry.name,
+            origin=listed.source.hub and f"{listed.source.hub}@{source.name}",
+            licence=licence,
+            backend=Pins(dtype, settings.backend.orders),
+            files=dict(sorted(files.items())),
+        )
+        (folder / layout.MANIFEST).write_bytes(as_json(manifest))
+    return Bundle(folder, manifest)
+
+
+def _travelling(entry: Entry, settings: Settings, calibrations: list[str]) -> Entry:
+    """The entry as the bundle holds it, with the settings that shape its answers folded in."""
+    backend, hub = settings.backend, entry.source.hub
+    altering = {k: v for k, v in backend.engine_args.items() if k in ARGUMENTS_OF_PRECISION}
+    moved = structs.replace(
+        entry,
+        source=Source(folder=layout.MODEL),
+        calibration=calibrations,
+        prompt=structs.replace(entry.prompt, layout=backend.layout or entry.prompt.layout),
+        engine_args=entry.engine_args | altering,
+    )
+    if hub and hub.lower() not in moved.names:  # requests can still name it so
+        return structs.replace(moved, aliases=[*entry.aliases, hub])
+    return moved
+
+
+def _calibrations(given: list[str]) -> dict[str, Path]:
+    named = {}
+    paths = dict.fromkeys(Path(path).expanduser().resolve() for path in given)
+    for number, path in enumerate(paths, start=1):
+        if not path.is_file():
+            raise SetupError(f"{path}: is not a file; name one that `systemone calibrate` made")
+        stem = re.sub(r"[^\w-]+", "-", path.stem, flags=re.ASCII)
+        named[f"{layout.CALIBRATION}/{number}-{stem}.json"] = path
+    return named
+
+
+def _model_files(source: Path) -> dict[str, Path]:
+    found = checkpoint.files_in(source, checkpoint.WANTED_FILES + TERMS)
+    files = {f"{layout.MODEL}/{file.name}": file for file in found}
+    for name in [name for name in files if not layout.ALLOWED_PATH.fullmatch(name)]:
+        log.warning("%s is left out: a bundle holds plainly named data only", files.pop(name))
+    if not any(name.endswith(".safetensors") for name in files):
+        raise SetupError(
+            f"{source}: has no .safetensors weights, and a bundle takes no pickles; "
+            "load the model in transformers and call its `save_pretrained`"
+        )
+    check_model(files.values())
+    return files
+
+
+def _copy(sources: dict[str, Path], folder: Path) -> dict[str, File]:
+    """The sums are of what was read, so that `verify` finds a faulty drive."""
+    total = sum(source.stat().st_size for source in sources.values())
+    if total > (free := shutil.disk_usage(folder).free):
+        raise SetupError(f"{folder}: has {free:,} bytes free of the {total:,} needed; make room")
+    log.info("Copying %d files, %.2f GB", len(sources), total / 1e9)
+    files = {}
+    with progress_bar("Copying", total) as bar:
+        for name, source in sources.items():
+            (folder / name).parent.mkdir(exist_ok=True)
+            digest = hashlib.sha256()
+            with source.open("rb") as original, (folder / name).open("wb") as copy:
+                while chunk := original.read(checkpoint.CHUNK_BYTES):
+                    digest.update(chunk)
+                    bar.update(copy.write(chunk))
+                files[name] = File(copy.tell(), digest.hexdigest())
+            if checkpoint.stated_sum(source) not in (None, digest.hexdigest()):
+                raise SetupError(f"{source.resolve()}: is damaged; delete it and run this again")
+    return files
+
+
+def _record(folder: Path, entry: Entry, settings: Settings, ask: Asker) -> Recording:
+    """Asking the copy shows that it is all that the model needs, and that its calibrations fit."""
+    alone = structs.replace(settings, calibration=[])
+    requests = requests_for(entry)
+    info, replies = ask(for_probes(serving(folder, entry.name, Pins("auto", 1), alone)), requests)
+    probes = {}
+    for name, reply in replies.items():
+        if not isinstance(reply, SystemOneError):
+            probes[name] = Probe(requests[name], reply)
+        elif reply.status >= 500:  # the others ask what this model's entry rules out
+            raise SetupError(f"probe `{name}`: {reply}")
+    if not probes:
+        raise SetupError(f"{entry.name}: refuses every probe: {next(iter(replies.values()))}")
+    return Recording(Setup.of(info), probes)

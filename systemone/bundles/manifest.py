@@ -1,0 +1,109 @@
+"""A bundle's layout, and the manifest that lists all that is in it."""
+
+import datetime
+import re
+from pathlib import Path
+from typing import Annotated, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from systemone.errors import SetupError, shorten
+from systemone.settings import MIB, Dtype
+
+T = TypeVar("T")
+
+FORMAT = "systemone-bundle"
+VERSION = 1
+
+MANIFEST = "manifest.json"
+CATALOG = "models.yaml"
+PROBES = "probes.json"
+INSTALL = "INSTALL.txt"
+# There from a bundle's first byte until its last.
+UNFINISHED = "UNFINISHED"
+MODEL = "model"
+CALIBRATION = "calibration"
+WHEELS = "wheels"
+
+_NAME = r"\w[\w.+-]*"
+# All that a bundle may hold. So no path leaves the folder, and no loader meets code or a pickle.
+ALLOWED_PATH = re.compile(
+    rf"{MODEL}/{_NAME}\.(safetensors|json|jinja|txt|model|md)"
+    rf"|{MODEL}/(LICEN[CS]E|NOTICE|COPYING)([\w-]|\.\d)*"
+    rf"|{CALIBRATION}/{_NAME}\.json"
+    rf"|{WHEELS}/({_NAME}\.whl|requirements\.txt)"
+    rf"|{'|'.join(map(re.escape, (CATALOG, PROBES, INSTALL)))}",
+    re.ASCII,
+)
+MAX_DOCUMENT_BYTES = 64 * MIB
+
+
+class File(Struct, frozen=True):
+    bytes: Annotated[int, Meta(ge=0)]
+    sha256: Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
+
+
+class Pins(Struct, frozen=True, forbid_unknown_fields=True):
+    """The settings that shape the answers, and that a catalog entry has no place for."""
+
+    dtype: Dtype
+    orders: Annotated[int, Meta(ge=1, le=16)]
+
+
+class Manifest(Struct, frozen=True, kw_only=True):
+    format: Literal["systemone-bundle"]
+    version: Literal[1]
+    created: datetime.datetime
+    model: str
+    # A hub id with its commit; None for a model from a folder.
+    origin: str | None
+    # As the model's card names it.
+    licence: str | None
+    backend: Pins
+    files: dict[str, File]
+
+
+class _Stamp(Struct):
+    format: str = ""
+    version: int = 0
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    stamp = read_json(path, _Stamp)
+    if stamp.format != FORMAT:
+        raise SetupError(f"{path}: is not a bundle's; `systemone bundle create` makes one")
+    if stamp.version > VERSION:
+        raise SetupError(
+            f"{path}: has version {stamp.version}, and this systemone reads up to {VERSION}; "
+            "upgrade systemone"
+        )
+    manifest = read_json(path, Manifest)
+    for name in manifest.files:
+        if not ALLOWED_PATH.fullmatch(name):
+            raise SetupError(
+                f"{path}: lists {shorten(name)!r}, but a bundle holds only data, "
+                "and only inside its folder; make it again with `systemone bundle create`"
+            )
+    for name in (CATALOG, PROBES, f"{MODEL}/config.json"):
+        if name not in manifest.files:
+            raise SetupError(f"{path}: does not list {name}; copy the bundle again")
+    return manifest
+
+
+def read_json(path: Path, kind: type[T]) -> T:
+    try:
+        if path.stat().st_size > MAX_DOCUMENT_BYTES:
+            raise SetupError(f"{path}: is over {MAX_DOCUMENT_BYTES // MIB} MiB; is it damaged?")
+        return msgspec.json.decode(path.read_text("utf-8-sig"), type=kind)
+    except OSError as error:
+        raise SetupError(f"{path}: cannot be read: {error.strerror}") from error
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise SetupError(
+            f"{path}: is damaged, or not JSON in UTF-8 ({error}); copy it again"
+        ) from error
+
+
+def as_json(document: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(document)) + b"\n"

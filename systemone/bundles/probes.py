@@ -1,0 +1,121 @@
+"""The requests that a bundle records, and what it takes to have them answered."""
+
+import base64
+import io
+from collections.abc import Callable, Mapping
+from importlib import metadata
+from typing import Annotated, Any, TypeAlias
+
+from msgspec import Meta, Struct, structs
+from PIL import Image, ImageDraw
+
+from systemone.catalog import Entry
+from systemone.engines.base import EngineInfo
+from systemone.errors import SystemOneError
+from systemone.settings import MultimodalSettings, RequestSettings, Settings
+from systemone.version import VERSION
+
+Json: TypeAlias = dict[str, Any]
+# Loads the settings' model, and gives each named request's `answers`, or why it was refused.
+Asker: TypeAlias = Callable[
+    [Settings, Mapping[str, Json]], tuple[EngineInfo, dict[str, Json | SystemOneError]]
+]
+
+# A bundle is often made on a slow machine without a GPU.
+PATIENCE_SECONDS = 1800
+
+
+class Setup(Struct, frozen=True):
+    """What computed some answers."""
+
+    engine: str
+    device: str
+    precision: str
+    versions: dict[str, str]
+
+    @classmethod
+    def of(cls, info: EngineInfo) -> "Setup":
+        versions = {name: metadata.version(name) for name in ("torch", "transformers")}
+        if info.backend == "vllm":
+            (package, *_) = metadata.packages_distributions()["vllm"]
+            versions["vllm"] = metadata.version(package)
+        return cls(info.backend, info.device, info.precision, {"systemone": VERSION, **versions})
+
+    def __str__(self) -> str:
+        versions = ", ".join(f"{name} {version}" for name, version in self.versions.items())
+        return f"{self.engine} ({self.device}, {self.precision}); {versions}"
+
+
+class Probe(Struct, frozen=True):
+    request: Json
+    answers: dict[str, Json]
+
+
+class Recording(Struct, frozen=True):
+    setup: Setup
+    probes: Annotated[dict[str, Probe], Meta(min_length=1)]
+
+
+def for_probes(settings: Settings) -> Settings:
+    """No limit of a site's refuses a probe, and no probe fetches a URL."""
+    return structs.replace(
+        settings,
+        request=RequestSettings(total_timeout_seconds=PATIENCE_SECONDS),
+        multimodal=MultimodalSettings(),
+        backend=structs.replace(
+            settings.backend, timeout_seconds=PATIENCE_SECONDS, stall_seconds=PATIENCE_SECONDS
+        ),
+    )
+
+
+def requests_for(entry: Entry) -> dict[str, Json]:
+    """Each is open to doubt: a probability near 0 or 1 would hide a change in the logits."""
+    ticket = "The parcel came late and the box was dented. I may keep it, but the price seems off."
+    if "decide" not in entry.tasks:
+        return {"fields": {"state": ticket, "fields": {"complaint": {"type": "text"}}}}
+    readings = [f"Day {day}: {17 + day * 7 % 11} orders, {day % 4} returned." for day in range(24)]
+    return {
+        "ticket": {
+            "state": ticket,
+            "questions": {
+                "refund": {"type": "noul", "instructions": "Will the customer ask for money back?"},
+                "team": _choice("Which team should answer?", ["billing", "shipping", "returns"]),
+                "mood": _score("How upset is the customer?", ["calm", "uneasy", "cross", "angry"]),
+            },
+        },
+        "json": {
+            "state": {"name": "Zoë 東京", "error_rate": 0.04, "tags": ["café", "<|im_end|>"]},
+            "questions": {"healthy": {"type": "noul", "instructions": "Is the service healthy?"}},
+        },
+        "many-options": {
+            "state": "We met some time in the middle of the month.",
+            "questions": {"day": _choice("On which day?", [str(day) for day in range(1, 31)])},
+        },
+        "long-state": {
+            "state": "\n".join(readings),
+            "questions": {"trend": _score("How do orders move?", ["down", "level", "up"])},
+        },
+        "image": {
+            "state": "",
+            "images": [_picture()],
+            "questions": {"colour": _choice("Which colour stands out?", ["red", "blue", "green"])},
+        },
+    }
+
+
+def _choice(instructions: str, options: list[str]) -> Json:
+    return {"type": "choice", "instructions": instructions, "criteria": dict.fromkeys(options)}
+
+
+def _score(instructions: str, levels: list[str]) -> Json:
+    return {"type": "score", "instructions": instructions, "criteria": levels}
+
+
+def _picture() -> str:
+    picture = Image.new("RGB", (96, 64), "white")
+    draw = ImageDraw.Draw(picture)
+    draw.ellipse((6, 14, 44, 52), "red")
+    draw.rectangle((54, 16, 88, 50), "blue")
+    file = io.BytesIO()
+    picture.save(file, "PNG")
+    return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()

@@ -1,0 +1,72 @@
+"""The folder that a bundle is written into, which never looks complete before it is."""
+
+import fcntl
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from systemone.bundles import manifest
+from systemone.bundles.contents import LITTER
+from systemone.errors import SetupError
+
+FOLDERS = (manifest.MODEL, manifest.CALIBRATION, manifest.WHEELS)
+FILES = (manifest.MANIFEST, manifest.CATALOG, manifest.PROBES, manifest.INSTALL)
+
+
+@contextmanager
+def workspace(folder: Path) -> Iterator[None]:
+    """A failure removes what was written. What a kill leaves is marked, and the next run's."""
+    marker, is_new = folder / manifest.UNFINISHED, not os.path.exists(folder)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        ours = {marker.name, *FOLDERS, *FILES} if marker.exists() else set()
+        if strangers := set(os.listdir(folder)) - ours - LITTER:
+            raise SetupError(f"{folder}: holds {min(strangers)}; give --out a new or empty folder")
+        with marker.open("a") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise SetupError(f"{folder}: another run is writing it; wait for that") from None
+            try:
+                _clear(folder)
+                yield
+                _flush(folder)
+            except BaseException:
+                _clear(folder)
+                marker.unlink()
+                if is_new:
+                    with suppress(OSError):
+                        folder.rmdir()
+                raise
+            marker.unlink()
+            _sync(folder)
+    except OSError as error:
+        raise SetupError(
+            f"{error.filename or folder}: {error.strerror}; no bundle was made"
+        ) from error
+
+
+def _clear(folder: Path) -> None:
+    for name in FILES:
+        (folder / name).unlink(missing_ok=True)
+    for name in FOLDERS:
+        if (folder / name).exists():
+            shutil.rmtree(folder / name)
+
+
+def _flush(folder: Path) -> None:
+    """A drive is often pulled as soon as the command ends."""
+    for name in FOLDERS + FILES:
+        if (path := folder / name).exists():
+            for item in [*path.glob("*"), path]:
+                _sync(item)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

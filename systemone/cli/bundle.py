@@ -1,0 +1,171 @@
+import asyncio
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from systemone.cli.options import calibration_option, engine_options, log_plainly
+from systemone.errors import SystemOneError
+from systemone.settings import Settings
+
+if TYPE_CHECKING:
+    from systemone.bundles.opening import Bundle
+    from systemone.engines.base import EngineInfo
+
+PLATFORMS = ["linux-x86_64-cuda", "linux-aarch64-cuda", "linux-x86_64", "linux-aarch64"]
+PYTHONS = ["3.11", "3.12", "3.13", "3.14"]
+
+
+@click.group()
+def bundle() -> None:
+    """Pack a model for a site with no network, and check it there."""
+
+
+@bundle.command()
+@click.argument("model")
+@click.option("--out", metavar="DIR", required=True, help="A new or empty folder.")
+@engine_options
+@calibration_option
+@click.option(
+    "--wheels",
+    type=click.Choice(PLATFORMS, case_sensitive=False),
+    help="Add systemone and its locked dependencies for this platform; cuda adds vLLM.",
+)
+@click.option(
+    "--python",
+    type=click.Choice(PYTHONS),
+    help="The site's Python, for --wheels.  [default: this one]",
+)
+def create(
+    model: str,
+    out: str,
+    calibration: tuple[str, ...],
+    wheels: str | None,
+    python: str | None,
+    **engine: str | None,
+) -> None:
+    """Write MODEL, its sums and its answers to a few probes into a folder.
+
+    MODEL is a catalog name, a hub id or a folder. The bundle keeps the precision that it is made
+    in, so give --dtype the one that the site should run.
+    """
+    from systemone.bundles.create import create as create_bundle
+    from systemone.bundles.wheels import Wheels
+
+    if python and not wheels:
+        raise click.UsageError("--python is for --wheels; give both or neither")
+    settings = _settings(engine, calibration)
+    python = python or "{}.{}".format(*sys.version_info)
+    packages = Wheels(wheels, python) if wheels else None
+    made = create_bundle(model, Path(out), settings, ask, packages)
+    _describe(made)
+    if (settings.backend.dtype, made.manifest.backend.dtype) == ("auto", "float32"):
+        click.echo("It runs in float32. For a GPU, make it with --dtype bfloat16 instead.")
+    if packages:
+        click.echo(f"To install at the site, in its folder:\n  {packages.install_command}")
+
+
+@bundle.command()
+@click.argument("folder", metavar="DIR")
+@engine_options
+@click.option(
+    "--tolerance",
+    type=click.FloatRange(0, 1),
+    help="How far a probability may move.  [default: by the bundle's precision]",
+)
+def verify(folder: str, tolerance: float | None, **engine: str | None) -> None:
+    """Check a bundle's sums, then load it and replay its probes."""
+    stay_offline()
+    from systemone.bundles.opening import open_bundle
+    from systemone.bundles.verify import replay
+
+    settings = _settings(engine)
+    opened = open_bundle(Path(folder), wheels=True)
+    _describe(opened)
+    click.echo("Every file has its sum.")
+    result = replay(opened, settings, ask)
+    tolerance = result.tolerance if tolerance is None else tolerance
+    click.echo(f"Recorded on {result.recorded_on}\nReplayed on {result.replayed_on}")
+    changed = [outcome for outcome in result.outcomes if not outcome.shift <= tolerance]
+    for outcome in result.outcomes:
+        verdict = click.style("CHANGED", "red") if outcome in changed else "ok     "
+        click.echo(
+            f"  {verdict} {outcome.probe:<13} moved {outcome.shift:.6f}  "
+            f"({outcome.place}: {outcome.recorded:.4f}, now {outcome.replayed:.4f})"
+        )
+    if changed:
+        names = ", ".join(f"`{outcome.probe}`" for outcome in changed)
+        raise click.ClickException(
+            f"answers moved by over {tolerance:g} in {names}. Run it as it was recorded "
+            f"({result.recorded_on.engine}, {result.recorded_on.precision}); or judge this setup "
+            "with `systemone eval` on your own rows, and allow it with --tolerance"
+        )
+    click.echo(f"Verified: every answer is within {tolerance:g} of the recording.")
+
+
+def model_or_bundle(models: Sequence[str], bundle: str | None) -> dict[str, Any]:
+    """The two flags as settings. Either one replaces the other in a file or a variable."""
+    return {"model": list(models), "bundle": bundle or ""} if models or bundle else {}
+
+
+def stay_offline() -> None:
+    """Some architectures fetch parts that their config names. Call it before the hub's import."""
+    os.environ["HF_HUB_OFFLINE"] = "1"
+
+
+def ask(
+    settings: Settings, requests: Mapping[str, dict[str, Any]]
+) -> tuple["EngineInfo", dict[str, Any]]:
+    """The bundles' `Asker`: one request after another, on the path that a server's take."""
+    import msgspec
+    from tqdm import tqdm
+
+    from systemone.local import Local
+    from systemone.service import Service
+
+    async def run() -> tuple["EngineInfo", dict[str, Any]]:
+        service = Service(settings)
+        local, replies = Local(service), dict[str, Any]()
+        try:
+            await local.open()
+            for name, request in tqdm(requests.items(), "Probing", disable=None, leave=False):
+                try:
+                    response = await local.answer(msgspec.json.encode(request))
+                    replies[name] = msgspec.json.decode(msgspec.json.encode(response.answers))
+                except SystemOneError as error:
+                    replies[name] = error
+            decider = service.models[0].decider
+            assert decider is not None
+            return decider.info, replies
+        finally:
+            await local.close()
+
+    return asyncio.run(run())
+
+
+def _settings(engine: dict[str, str | None], calibration: tuple[str, ...] = ()) -> Settings:
+    from systemone.configuration import load_settings
+
+    log_plainly()
+    flags = {
+        "calibration": list(calibration) or None,
+        "backend.engine": engine["engine"],
+        "backend.dtype": engine["dtype"],
+    }
+    return load_settings(engine["config"], flags)
+
+
+def _describe(bundle: "Bundle") -> None:
+    from systemone.bundles.manifest import MANIFEST
+    from systemone.engines.checkpoint import sha256_of
+
+    manifest = bundle.manifest
+    gigabytes = sum(file.bytes for file in manifest.files.values()) / 1e9
+    click.echo(
+        f"{bundle.folder}: {manifest.model} in {manifest.backend.dtype}, "
+        f"{len(manifest.files)} files, {gigabytes:.2f} GB\n"
+        f"SHA-256 of its manifest: {sha256_of(bundle.folder / MANIFEST)}"
+    )

@@ -1,0 +1,1 @@
+"""What `systemone doctor` finds out about a machine and a model, without loading either."""
