@@ -64,6 +64,11 @@ class BackendSettings(Struct, frozen=True):
     engine_args: dict[str, Any] = {}
 
 
+class AccountSettings(Struct, frozen=True):
+    max_replay_bytes: Count = 256 * MIB
+    history_days: Annotated[int, Meta(ge=1, le=36_500)] = 90
+
+
 class LogSettings(Struct, frozen=True):
     format: Literal["auto", "text", "json"] = "auto"
     level: Literal["debug", "info", "warning", "error"] = "info"
@@ -81,4 +86,5 @@ class Settings(Struct, frozen=True):
     request: RequestSettings = RequestSettings()
     multimodal: MultimodalSettings = MultimodalSettings()
     backend: BackendSettings = BackendSettings()
+    accounts: AccountSettings = AccountSettings()
     log: LogSettings = LogSettings()

@@ -1,21 +1,24 @@
 """What every route that runs a model does, whichever dialect it speaks."""
 
-import asyncio
+import functools
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
+import msgspec
 from msgspec import Struct
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response
 
+from systemone.accounts.keyring import Caller
 from systemone.decode import Decoded
-from systemone.errors import invalid
 from systemone.server.bodies import Bodies
+from systemone.server.gate import Gate
+from systemone.server.metering import Meter, idempotency_key
 from systemone.server.metrics import Metrics
-from systemone.server.replies import json_reply
+from systemone.server.patience import time_limit, while_connected
 from systemone.service import Service
 
-T = TypeVar("T")
+CREDITS = "X-System-One-Credits"
 
 
 class Job(Struct):
@@ -26,51 +29,63 @@ class Job(Struct):
 
 
 Dialect: TypeAlias = Callable[[Request, bytes], Awaitable[Job]]
+Identify: TypeAlias = Callable[[Request], Awaitable[Caller | None]]
 
 
 class Answering:
-    def __init__(self, service: Service, bodies: Bodies, metrics: Metrics) -> None:
+    def __init__(
+        self, service: Service, bodies: Bodies, metrics: Metrics, gate: Gate, meter: Meter
+    ) -> None:
         self._service = service
         self._bodies = bodies
         self._metrics = metrics
+        self._gate = gate
+        self._meter = meter
 
-    def endpoint(self, dialect: Dialect) -> Callable[[Request], Awaitable[Response]]:
+    def endpoint(
+        self, dialect: Dialect, identify: Identify | None = None
+    ) -> Callable[[Request], Awaitable[Response]]:
+        """Callers are known by their Bearer header, unless `identify` knows them otherwise."""
+
         async def respond(request: Request) -> Response:
-            seconds = _time_limit(request)
-            async with self._bodies.received(request) as body:
-                job = await dialect(request, body)
-                work = self._service.answer(job.decoded, seconds=seconds)
-                response = await while_connected(request, work)
-            self._metrics.count_answers(response)
-            return json_reply(job.present(response))
+            caller = await (identify or self._gate.identify)(request)
+            if caller is not None:
+                request.scope["exchange"].headers[CREDITS] = "0"
+                if caller.rate is not None:
+                    self._gate.count(request.scope, caller.account, caller.rate)
+            return Response(
+                await self._reply(request, dialect, caller), media_type="application/json"
+            )
 
         return respond
 
+    async def _reply(self, request: Request, dialect: Dialect, caller: Caller | None) -> bytes:
+        seconds = time_limit(request, self._service.settings.request.total_timeout_seconds)
+        key = idempotency_key(request)
+        async with self._bodies.received(request) as body:
+            job = await dialect(request, body)
+            # With a key, the work goes on after a hang-up: the retry will collect it.
+            work = functools.partial(self._work, job, caller, request if key is None else None)
+            if caller is None and key is None:
+                return (await work(seconds))[0]
+            ticket = await self._meter.ticket(request, caller, job.decoded, key)
+            metered = caller is not None and caller.metered
+            reply = await self._meter.run(request, ticket, work, seconds, metered=metered)
+        exchange = request.scope["exchange"]
+        exchange.request_id = reply.request_id
+        exchange.headers[CREDITS] = str(reply.charge)
+        if reply.replayed:
+            exchange.headers["X-Idempotency-Replayed"] = "true"
+        return reply.body
 
-async def while_connected(request: Request, work: Awaitable[T]) -> T:
-    """Starlette lets a handler run on after its client has hung up. This cancels it."""
-    try:
-        async with asyncio.timeout(None) as patience:
-
-            async def watch() -> None:
-                await request.receive()  # after the body, the only message left is a disconnect
-                patience.reschedule(0)
-
-            watcher = asyncio.create_task(watch())
-            try:
-                return await work
-            finally:
-                watcher.cancel()
-    except TimeoutError as error:
-        raise ClientDisconnect from error
-
-
-def _time_limit(request: Request) -> float | None:
-    if (header := request.scope["exchange"].received.get(b"x-timeout-ms")) is None:
-        return None
-    try:
-        if (milliseconds := float(header)) > 0:
-            return milliseconds / 1000
-    except ValueError:
-        pass
-    raise invalid("X-Timeout-Ms", "must be a number of milliseconds above 0")
+    async def _work(
+        self, job: Job, caller: Caller | None, watched: Request | None, seconds: float
+    ) -> tuple[bytes, int]:
+        asked = job.decoded.request
+        if caller is not None and asked.priority is not None:
+            asked.priority = max(0, asked.priority)  # an account may yield, but not push in
+        cache_salt = caller.cache_salt if caller else None
+        answer = self._service.answer(job.decoded, seconds=seconds, cache_salt=cache_salt)
+        response = await (answer if watched is None else while_connected(watched, answer))
+        self._metrics.count_answers(response)
+        return msgspec.json.encode(job.present(response)), response.usage.input_tokens

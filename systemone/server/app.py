@@ -3,11 +3,16 @@
 from starlette.applications import Starlette
 from starlette.types import ASGIApp
 
+from systemone.accounts.office import Office
 from systemone.server.answering import Answering
 from systemone.server.bodies import Bodies
+from systemone.server.console.endpoints import Console
+from systemone.server.console.pages import page_routes
 from systemone.server.cors import with_cors
 from systemone.server.exchange import Exchanges
 from systemone.server.faults import Faults
+from systemone.server.gate import Gate
+from systemone.server.metering import Meter
 from systemone.server.metrics import Metrics
 from systemone.server.origins import OriginCheck
 from systemone.server.routes import api_routes
@@ -21,8 +26,15 @@ class App(Starlette):
         self._settings = service.settings
         self._metrics = Metrics(service)
         bodies = Bodies(service)
-        answering = Answering(service, bodies, self._metrics)
-        super().__init__(routes=api_routes(service, bodies, answering, self._metrics))
+        self.office = Office(service.settings)
+        gate = Gate(self.office.keyring)
+        answering = Answering(service, bodies, self._metrics, gate, Meter(service, self.office))
+        api = api_routes(service, bodies, answering, self._metrics)
+        for route in api:
+            if route.path == "/v1/models":
+                route.app = gate.by_address(route.app)
+        console = Console(service, bodies, self.office, gate).routes(answering)
+        super().__init__(routes=[*api, *console, *page_routes()])
         self.router.redirect_slashes = False
 
     def build_middleware_stack(self) -> ASGIApp:

@@ -4,7 +4,9 @@ import asyncio
 import contextlib
 import gc
 import logging
+import re
 import signal
+from typing import cast
 
 import uvloop
 
@@ -29,10 +31,22 @@ def run(service: Service) -> None:
 
 
 async def serve(service: Service, listener: Listener, stop: asyncio.Event) -> None:
-    settings = service.settings.server
+    office = cast(App, listener.config.app).office
     log.info("Listening on %s", listener.url)
-    if not is_loopback(settings.host):
-        log.warning("Without keys, anyone who can reach %s can use this server", listener.url)
+    if office.keyring.keys_on:
+        log.info("Keys are on; accounts are in %s", office.database.path)
+    elif not is_loopback(service.settings.server.host):
+        log.warning(
+            "Without keys, anyone who can reach %s can use this server; "
+            "make one with `systemone keys create --account NAME`",
+            listener.url,
+        )
+    async with office.running():
+        await _serve_until(service, listener, stop)
+
+
+async def _serve_until(service: Service, listener: Listener, stop: asyncio.Event) -> None:
+    settings = service.settings.server
     http = asyncio.create_task(listener.serve([listener.socket]))
     engines = asyncio.create_task(_run_engines(service, listener.url))
     stopped = asyncio.create_task(stop.wait())
@@ -56,5 +70,11 @@ async def _run_engines(service: Service, url: str) -> None:
     # What the imports and the models left stays for good; a collection over it stalls requests.
     gc.collect()
     gc.freeze()
-    log.info("Ready on %s", url)
+    log.info("Ready on %s - try the playground at %s", url, _playground(url, service))
     await service.watch()
+
+
+def _playground(url: str, service: Service) -> str:
+    """An address that a browser can open, which "every interface" is not."""
+    url = re.sub(r"//(0\.0\.0\.0|\[::\]):", "//localhost:", url)
+    return f"{url}/{service.settings.server.root_path.strip('/')}".rstrip("/") + "/"

@@ -1,0 +1,1 @@
+"""Accounts, their keys and credits, and stored replies, in one SQLite file."""

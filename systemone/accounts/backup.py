@@ -1,0 +1,33 @@
+"""A consistent copy of the database, taken while servers use it."""
+
+import contextlib
+import os
+import sqlite3
+import tempfile
+from pathlib import Path
+
+from systemone.accounts.database import Database, explained
+from systemone.errors import SetupError
+
+
+def back_up(database: Database, target: Path, *, replace: bool = False) -> Path:
+    """`target` may be a folder. The copy appears whole or not at all."""
+    if not database.exists():
+        raise SetupError(f"{database.path}: there is no database yet; check --data-dir")
+    if os.path.isdir(target):
+        target /= database.path.name
+    live = os.path.realpath(database.path)
+    if os.path.realpath(target) in (live, f"{live}-wal", f"{live}-shm"):
+        raise SetupError(f"{target}: is the database itself; choose another file")
+    if os.path.exists(target) and not replace:
+        raise SetupError(f"{target}: exists; choose another file, or pass --force to replace it")
+    with database.opened() as source, explained(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".backup-") as folder:
+            draft = Path(folder, target.name)
+            draft.touch(0o600)
+            with contextlib.closing(sqlite3.connect(draft)) as copy:
+                source.backup(copy)
+                copy.execute("PRAGMA journal_mode = DELETE")  # one file, readable anywhere
+            draft.replace(target)
+    return target

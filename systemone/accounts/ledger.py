@@ -1,0 +1,192 @@
+"""The rules of credits and replays: reserve, then settle or release.
+
+A reservation lives in this process's memory and nowhere else. So a server that dies leaves none
+behind, and one that starts has nothing to clean up. The database alone decides what is spent: a
+charge that the balance cannot bear fails, whichever server it comes from.
+"""
+
+import sqlite3
+from collections import Counter
+
+from msgspec import Struct
+
+from systemone.errors import SystemOneError
+from systemone.settings import AccountSettings
+
+DAY = 86_400
+REPLAY_SECONDS = DAY
+# Roughly what a stored reply takes besides its body.
+REPLY_OVERHEAD = 400
+PRUNED_AT_ONCE = 5_000
+# The account of every request while keys are off.
+NOBODY = 0
+
+
+class Ticket(Struct, kw_only=True):
+    """One attempt at a request."""
+
+    account: int
+    key: str
+    request_id: str
+    route: str
+    model: str
+    questions: int
+    price: int
+    idempotency_key: str | None = None
+    # Of the route and the decoded request.
+    digest: bytes = b""
+    held: int = 0
+
+
+class Reply(Struct):
+    request_id: str
+    body: bytes
+    charge: int = 0
+    replayed: bool = False
+
+
+class _Receipt(Struct):
+    id: int
+    # None: evicted.
+    reply: Reply | None
+
+
+def conflict() -> SystemOneError:
+    message = "Idempotency-Key: was used for another request; give each request a key of its own"
+    return SystemOneError("IDEMPOTENCY_CONFLICT", message)
+
+
+class Ledger:
+    """For one thread. Nothing that it writes counts until `commit`."""
+
+    def __init__(self, connection: sqlite3.Connection, settings: AccountSettings) -> None:
+        self._connection = connection
+        self._sql = connection.execute
+        self._settings = settings
+        self._held: Counter[int] = Counter()
+
+    def reserve(self, ticket: Ticket, now: float) -> Reply | None:
+        """Hold the price, or return the reply that this request has had already."""
+        if receipt := self._receipt(ticket, now):
+            return receipt.reply
+        if (free := self._free(ticket.account)) is not None:
+            if ticket.price > free:
+                raise _insufficient(ticket.price, free)
+            ticket.held = ticket.price
+            self._held[ticket.account] += ticket.price
+        return None
+
+    def release(self, ticket: Ticket) -> None:
+        self._held[ticket.account] -= ticket.held
+        ticket.held = 0
+
+    def settle(self, ticket: Ticket, body: bytes, tokens: int, ms: float, now: float) -> Reply:
+        """Charge for an answer, and store it if it may be asked for again."""
+        self.release(ticket)
+        self._begin()
+        receipt = self._receipt(ticket, now)
+        if receipt and receipt.reply:  # another server was first
+            return receipt.reply
+        charge = 0 if receipt else ticket.price
+        try:
+            self._record(ticket, "OK", tokens, charge, ms, now)
+        except sqlite3.IntegrityError as error:
+            # Another server has spent the balance meanwhile, or the owner has lowered it.
+            raise _insufficient(charge, self._free(ticket.account) or 0) from error
+        if ticket.idempotency_key is not None:
+            self._store(ticket, receipt, body, now)
+        return Reply(ticket.request_id, body, charge)
+
+    def fail(self, ticket: Ticket, code: str, ms: float, now: float) -> None:
+        self.release(ticket)
+        self._begin()
+        self._record(ticket, code, 0, 0, ms, now)
+
+    def prune(self, now: float) -> None:
+        """Forget some of what is too old; never so much at once that requests would wait long."""
+        ages = {"receipts": REPLAY_SECONDS, "requests": self._settings.history_days * DAY}
+        for table, age in ages.items():
+            oldest = self._sql(f"SELECT id, time FROM {table} ORDER BY id LIMIT 1").fetchone()
+            if oldest and oldest[1] <= now - age:
+                self._begin()
+                self._sql(
+                    f"DELETE FROM {table} WHERE id < ? AND time <= ?",
+                    [oldest[0] + PRUNED_AT_ONCE, now - age],
+                )
+
+    def commit(self) -> None:
+        self._connection.commit()
+
+    def rollback(self) -> None:
+        self._connection.rollback()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _begin(self) -> None:
+        if not self._connection.in_transaction:
+            self._sql("BEGIN IMMEDIATE")
+
+    def _free(self, account: int) -> int | None:
+        rows = self._sql("SELECT credits FROM accounts WHERE id = ?", [account]).fetchall()
+        return None if not rows or rows[0][0] is None else max(0, rows[0][0] - self._held[account])
+
+    def _receipt(self, ticket: Ticket, now: float) -> _Receipt | None:
+        if ticket.idempotency_key is None:
+            return None
+        rows = self._sql(
+            """SELECT receipts.id, digest, request_id, body
+            FROM receipts LEFT JOIN replies ON receipt = receipts.id
+            WHERE account = ? AND idempotency_key = ? AND time > ?""",
+            [ticket.account, ticket.idempotency_key, now - REPLAY_SECONDS],
+        ).fetchall()
+        if not rows:
+            return None
+        [(row, digest, request_id, body)] = rows
+        if digest != ticket.digest:
+            raise conflict()
+        return _Receipt(row, None if body is None else Reply(request_id, body, replayed=True))
+
+    def _record(
+        self, ticket: Ticket, code: str, tokens: int, charge: int, ms: float, now: float
+    ) -> None:
+        """The `charge` trigger takes the credits and adds to the day's totals."""
+        if ticket.account != NOBODY:
+            who = (ticket.account, now, ticket.request_id, ticket.key, ticket.route, ticket.model)
+            self._sql(
+                """INSERT INTO requests (account, time, request_id, key, route, model, code,
+                questions, input_tokens, credits, latency_ms) VALUES (?,?,?,?,?,?,?,?,?,?,?)""",
+                (*who, code, ticket.questions, tokens, charge, round(ms, 1)),
+            )
+
+    def _store(self, ticket: Ticket, receipt: _Receipt | None, body: bytes, now: float) -> None:
+        row = receipt.id if receipt else self._issue_receipt(ticket, now)
+        self._sql(
+            "INSERT INTO replies (receipt, request_id, size, body) VALUES (?, ?, ?, ?)",
+            [row, ticket.request_id, len(body) + REPLY_OVERHEAD, body],
+        )
+        # An account's receipt stays, so that its retry runs again but is not charged again.
+        evict = (
+            "DELETE FROM receipts WHERE id = (SELECT receipt FROM replies ORDER BY id LIMIT 1)"
+            if ticket.account == NOBODY
+            else "DELETE FROM replies WHERE id = (SELECT min(id) FROM replies)"
+        )
+        over = "(SELECT reply_bytes FROM counters) > ?"
+        while self._sql(f"{evict} AND {over}", [self._settings.max_replay_bytes]).rowcount:
+            pass
+
+    def _issue_receipt(self, ticket: Ticket, now: float) -> int | None:
+        """In place of an expired one, if that has not been pruned yet."""
+        return self._sql(
+            "REPLACE INTO receipts (account, idempotency_key, digest, time) VALUES (?, ?, ?, ?)",
+            [ticket.account, ticket.idempotency_key, ticket.digest, now],
+        ).lastrowid
+
+
+def _insufficient(price: int, free: int) -> SystemOneError:
+    return SystemOneError(
+        "INSUFFICIENT_CREDITS",
+        f"credits: this request costs {price:,} and the account has {free:,} to spend; "
+        "ask the server's owner for more",
+        detail={"required": price, "available": free},
+    )

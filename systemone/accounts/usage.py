@@ -1,0 +1,96 @@
+"""What accounts have used: totals by day, and single requests."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator
+from datetime import UTC, date, datetime, timedelta
+from sqlite3 import Connection
+
+from msgspec import Struct, structs
+
+from systemone.accounts.database import Database
+from systemone.accounts.registry import moment
+
+LAST_ROW = 2**63 - 1
+EXPORT_ROWS = 500
+
+
+class Day(Struct):
+    """One account's answered requests on one day, in UTC."""
+
+    day: str
+    account: str
+    requests: int
+    questions: int
+    input_tokens: int
+    credits: int
+
+
+class Call(Struct):
+    """A request that reached a model. `code` is OK or its error's."""
+
+    time: datetime
+    request_id: str
+    key: str
+    route: str
+    model: str
+    code: str
+    questions: int
+    input_tokens: int
+    credits: int
+    latency_ms: float
+
+
+def first_day(days: int) -> date:
+    """Of a period that ends today."""
+    return datetime.now(UTC).date() - timedelta(days - 1)
+
+
+def by_day(connection: Connection, since: date, account: int | None = None) -> list[Day]:
+    rows = connection.execute(
+        """SELECT day, name, requests, questions, input_tokens, days.credits
+        FROM days JOIN accounts ON accounts.id = account
+        WHERE day >= :since AND (:account IS NULL OR account = :account) ORDER BY day, name""",
+        {"since": since.isoformat(), "account": account},
+    )
+    return [Day(*row) for row in rows]
+
+
+def latest_calls(
+    connection: Connection, account: int, count: int, *, id_prefix: str = "", before: int = LAST_ROW
+) -> dict[int, Call]:
+    """The newest first, each under its row's number, which is what `before` takes."""
+    rows = connection.execute(
+        f"""SELECT id, {", ".join(Call.__struct_fields__)} FROM requests
+        WHERE account = ? AND id < ? AND instr(request_id, ?) = 1 ORDER BY id DESC LIMIT ?""",
+        [account, before, id_prefix, count],
+    )
+    return {row: Call(moment(seconds), *rest) for row, seconds, *rest in rows}
+
+
+def export(database: Database, account: int, since: date) -> Iterator[str]:
+    """CSV, in pieces. No connection is held between them, however slowly they are taken."""
+    yield _as_csv([Call.__struct_fields__])
+    before = LAST_ROW
+    while True:
+        with database.opened() as connection:
+            calls = latest_calls(connection, account, EXPORT_ROWS, before=before)
+        wanted = [call for call in calls.values() if call.time.date() >= since]
+        yield _as_csv(map(structs.astuple, wanted))
+        if len(wanted) < EXPORT_ROWS:
+            return
+        before = min(calls)
+
+
+def _as_csv(rows: Iterable[Iterable[object]]) -> str:
+    text = io.StringIO()
+    # Quoted, so that a spreadsheet that splits at semicolons cannot begin a cell inside a text.
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_cell, row) for row in rows)
+    return text.getvalue()
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, datetime):
+        return f"{value:%Y-%m-%dT%H:%M:%SZ}"
+    # A caller chooses its request's id, and a spreadsheet would run it as a formula.
+    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@")) else value

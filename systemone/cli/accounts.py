@@ -1,0 +1,74 @@
+import re
+from typing import Any
+
+import click
+
+from systemone.cli.listings import database_options, find_database, json_option, print_rows
+
+UNLIMITED = "unlimited"
+# What a browser can still count exactly.
+LARGEST = 10**15
+
+
+class _Limit(click.ParamType):
+    """A whole number, or the word that lifts the limit."""
+
+    name = f"N|{UNLIMITED}"
+
+    def __init__(self, least: int) -> None:
+        self._least = least
+
+    def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
+        return self.name
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        text = str(value).strip().lower()
+        if text == UNLIMITED:
+            return text
+        # Listings print 10,000, so that is taken back. 1,5 and 10.000 could mean anything.
+        if re.fullmatch(r"\d{1,16}|[1-9]\d{0,2}([,_]\d{3}){1,5}", text):
+            number = int(text.replace(",", ""))
+            if self._least <= number <= LARGEST:
+                return number
+        remedy = f"give a whole number from {self._least} to {LARGEST:,}, or `{UNLIMITED}`"
+        self.fail(f"{value!r} will not do; {remedy}.", param, ctx)
+
+
+@click.group()
+def accounts() -> None:
+    """Set and list accounts' credits and rate limits."""
+
+
+@accounts.command("set")
+@click.argument("name")
+@click.option("--credits", type=_Limit(0), help="The new balance, in place of what is left.")
+@click.option("--rate", type=_Limit(1), help="Requests a minute.")
+@database_options
+def set_(name: str, data_dir: str | None, config: str | None, **limits: Any) -> None:
+    """Set an account's balance or rate limit, and make the account if need be."""
+    from systemone.accounts.registry import list_accounts, set_account
+
+    given = {
+        figure: None if value == UNLIMITED else value
+        for figure, value in limits.items()
+        if value is not None
+    }
+    with find_database(data_dir, config).opened(create=True) as connection:
+        account, made = set_account(connection, name, **given)
+        rows = list_accounts(connection, account)
+    if made:
+        click.echo("Made the account. Give it a key with `systemone keys create`.", err=True)
+    print_rows(rows, False, empty="", null=UNLIMITED)
+
+
+@accounts.command("list")
+@json_option
+@database_options
+def list_(as_json: bool, data_dir: str | None, config: str | None) -> None:
+    """List the accounts, with the credits that they have left."""
+    from systemone.accounts.registry import list_accounts
+
+    database = find_database(data_dir, config)
+    with database.opened() as connection:
+        rows = list_accounts(connection)
+    print_rows(rows, as_json, empty=f"No accounts in {database.path.parent}.", null=UNLIMITED)

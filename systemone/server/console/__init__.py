@@ -1,0 +1,1 @@
+"""The console: pages that need no build step, and the endpoints that they call."""

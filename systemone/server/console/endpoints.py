@@ -1,0 +1,168 @@
+"""The routes under /api/system-one/, which only the console's own page calls."""
+
+from collections.abc import Awaitable, Callable
+from typing import TypeAlias, TypeVar
+
+import msgspec
+from msgspec import Struct
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
+from starlette.routing import Route
+
+from systemone.accounts import keys, usage
+from systemone.accounts.office import Office
+from systemone.accounts.registry import list_accounts
+from systemone.decode import too_large
+from systemone.errors import invalid
+from systemone.model import Model
+from systemone.server.answering import Answering, Job
+from systemone.server.bodies import Bodies
+from systemone.server.console.pages import HEADERS
+from systemone.server.console.visitors import Visitors, refuse_other_sites
+from systemone.server.gate import Gate
+from systemone.server.replies import json_reply
+from systemone.service import Service
+from systemone.version import VERSION
+
+T = TypeVar("T")
+Endpoint: TypeAlias = Callable[[Request], Awaitable[Response]]
+
+PREFIX = "/api/system-one"
+MOST_FORM_BYTES = 4096
+MOST_KEYS = 100
+MOST_DAYS = 366
+RECENT_REQUESTS = 50
+
+
+class _SignIn(Struct):
+    key: str
+
+
+class _NewKey(Struct):
+    name: str = ""
+
+
+class Console:
+    def __init__(self, service: Service, bodies: Bodies, office: Office, gate: Gate) -> None:
+        self._service = service
+        self._bodies = bodies
+        self._office = office
+        self._gate = gate
+        self._visitors = Visitors(office, gate)
+
+    def routes(self, answering: Answering) -> list[Route]:
+        return [
+            _route("/session", GET=self._session, POST=self._sign_in, DELETE=self._sign_out),
+            _route("/status", GET=self._status),
+            _route("/playground", POST=answering.endpoint(self._job, self._visitors.identify)),
+            _route("/keys", GET=self._keys, POST=self._create_key),
+            _route("/keys/{id}", DELETE=self._revoke_key),
+            _route("/usage", GET=self._usage),
+            _route("/requests", GET=self._requests),
+            _route("/requests.csv", GET=self._export),
+        ]
+
+    async def _session(self, request: Request) -> Response:
+        session: dict[str, object] = {"keys_on": self._gate.keys_on(), "account": None}
+        if caller := await self._visitors.signed_in(request):
+            [account] = await self._office.query(lambda it: list_accounts(it, caller.account))
+            session |= {"account": account, "key": caller.key}
+        return json_reply(session)
+
+    async def _sign_in(self, request: Request) -> Response:
+        reply = Response(status_code=204)
+        await self._visitors.sign_in(request, (await self._form(request, _SignIn)).key, reply)
+        return reply
+
+    async def _sign_out(self, request: Request) -> Response:
+        reply = Response(status_code=204)
+        await self._visitors.sign_out(request, reply)
+        return reply
+
+    async def _status(self, request: Request) -> Response:
+        await self._visitors.identify(request)
+        models = [_describe(model) for model in self._service.models]
+        return json_reply({"version": VERSION, "ready": self._service.ready, "models": models})
+
+    async def _job(self, request: Request, body: bytes) -> Job:
+        return Job(await self._bodies.decode(request, body))
+
+    async def _keys(self, request: Request) -> Response:
+        account = await self._account(request)
+        return json_reply(await self._office.query(lambda it: keys.list_keys(it, account)))
+
+    async def _create_key(self, request: Request) -> Response:
+        account = await self._account(request)
+        name = (await self._form(request, _NewKey)).name
+        key = await self._office.query(
+            lambda it: keys.create_key(it, account, name, most=MOST_KEYS)
+        )
+        return json_reply({"key": key}, 201)
+
+    async def _revoke_key(self, request: Request) -> Response:
+        account = await self._account(request)
+        await self._office.query(lambda it: keys.revoke_key(it, request.path_params["id"], account))
+        await self._office.keyring.refresh()
+        return Response(status_code=204)
+
+    async def _usage(self, request: Request) -> Response:
+        account, since = await self._account(request), usage.first_day(_days(request))
+        days = await self._office.query(lambda it: usage.by_day(it, since, account))
+        return json_reply({"since": since, "days": days})
+
+    async def _requests(self, request: Request) -> Response:
+        account, prefix = await self._account(request), request.query_params.get("id", "").strip()
+        calls = await self._office.query(
+            lambda it: usage.latest_calls(it, account, RECENT_REQUESTS, id_prefix=prefix)
+        )
+        return json_reply(list(calls.values()))
+
+    async def _export(self, request: Request) -> Response:
+        account, since = await self._account(request), usage.first_day(_days(request))
+        # Starlette takes each piece on a thread.
+        pieces = usage.export(self._office.database, account, since)
+        return StreamingResponse(pieces, media_type="text/csv")
+
+    async def _account(self, request: Request) -> int:
+        return (await self._visitors.account_holder(request)).account
+
+    async def _form(self, request: Request, kind: type[T]) -> T:
+        if int(request.headers.get("content-length", 0)) > MOST_FORM_BYTES:
+            raise too_large("its size", MOST_FORM_BYTES)
+        async with self._bodies.received(request) as body:
+            if len(body) > MOST_FORM_BYTES:
+                raise too_large("its size", MOST_FORM_BYTES)
+            try:
+                return msgspec.json.decode(body, type=kind)
+            except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError) as error:
+                raise invalid("body", str(error)) from error
+
+
+def _route(path: str, **methods: Endpoint) -> Route:
+    async def guarded(request: Request) -> Response:
+        request.scope["exchange"].headers.update(HEADERS)
+        refuse_other_sites(request)
+        return await methods["GET" if request.method == "HEAD" else request.method](request)
+
+    return Route(PREFIX + path, guarded, methods=list(methods), include_in_schema=False)
+
+
+def _days(request: Request) -> int:
+    try:
+        if 1 <= (days := int(request.query_params.get("days", 30))) <= MOST_DAYS:
+            return days
+    except ValueError:
+        pass
+    raise invalid("days", f"give a whole number from 1 to {MOST_DAYS}")
+
+
+def _describe(model: Model) -> dict[str, object]:
+    described = {
+        "card": model.card(),
+        "ready": model.supervisor.ready,
+        "restarts": model.supervisor.restarts,
+    }
+    if model.decider is not None:
+        info = model.decider.info
+        described["engine"] = [info.backend, info.device, info.precision]
+    return described
