@@ -47,4 +47,5 @@ def connect(
         raise SetupError(
             "a server has its own engine, dtype, config and calibrations; give those or a URL"
         )
-    return Client(url, api_key=api_key or os.environ.get("SYSTEMONE_API_KEY"), timeout=timeout)
+    api_key = api_key or os.environ.get("SYSTEMONE_API_KEY")
+    return Client(url, model=model, api_key=api_key, timeout=timeout)

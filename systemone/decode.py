@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from systemone import strict_json
+from systemone import assets, strict_json
 from systemone.decode_fields import decode_fields
 from systemone.errors import SystemOneError, invalid, shorten
 from systemone.fields import ExtractRequest
@@ -13,6 +13,7 @@ from systemone.limits import Limits
 from systemone.schema import (
     MAX_LEVELS,
     MAX_OPTIONS,
+    Asset,
     Choice,
     InlineImage,
     Noul,
@@ -26,7 +27,8 @@ from systemone.wording import locate, suggest
 REQUEST_KEYS = Request.__struct_encode_fields__
 QUESTION_KEYS = ("type", *Noul.__struct_encode_fields__)
 IMAGE_KEYS = InlineImage.__struct_encode_fields__
-MEMBERS_WITH_IMAGES = ("images",)
+ASSET_KEYS = Asset.__struct_encode_fields__
+MEMBERS_WITH_IMAGES = ("images", "assets")
 SMALL_BODY = 1 << 20
 MOST_IMAGE_PUNCTUATION = 10_000
 
@@ -51,26 +53,42 @@ class Decoded(msgspec.Struct):
     text_bytes: int
 
 
-def decode(body: bytes, limits: Limits, *, refuse_unknown_keys: bool = True) -> Decoded:
+def decode(
+    body: bytes,
+    limits: Limits,
+    *,
+    refuse_unknown_keys: bool = True,
+    parts: assets.Parts | None = None,
+) -> Decoded:
+    """`parts` are the files that came beside the JSON in a multipart body."""
     body_bytes = len(body)
     body = body.removeprefix(strict_json.BOM)
     text_bytes = _text_bytes(body)
-    _check_size(body_bytes, text_bytes, limits)
+    check_size(body_bytes, text_bytes, limits)
     tree = dict(strict_json.audit(body))
+    if "assets" in tree:
+        _check_assets(_as_object(tree["assets"]), limits, refuse_unknown_keys)
+    request: Request | ExtractRequest
     if "fields" in tree:
         request = decode_fields(body, tree, refuse_unknown_keys=refuse_unknown_keys)
-        return Decoded(request, body_bytes, text_bytes)
-    if refuse_unknown_keys:
-        _check_keys(tree)
-    try:
-        return Decoded(_requests.decode(body), body_bytes, text_bytes)
-    except msgspec.ValidationError as error:
-        raise _explain(error, body, limits) from error
+    else:
+        if refuse_unknown_keys:
+            _check_keys(tree)
+        try:
+            request = _requests.decode(body)
+        except msgspec.ValidationError as error:
+            raise _explain(error, body, limits) from error
+    if request.assets is not None or parts:
+        assets.attach(request, parts or {})
+        # An image's name may be longer than the reference that it took the place of.
+        text = msgspec.json.encode(msgspec.structs.replace(request, images=None))
+        text_bytes = max(text_bytes, len(text))
+    return Decoded(request, body_bytes, text_bytes)
 
 
 def check_limits(decoded: Decoded, limits: Limits) -> None:
     """Hold a request to the limits of the model that will answer it."""
-    _check_size(decoded.body_bytes, decoded.text_bytes, limits)
+    check_size(decoded.body_bytes, decoded.text_bytes, limits)
     request = decoded.request
     _check_count("images", len(request.images or ()), limits.images, "images")
     if isinstance(request, ExtractRequest):
@@ -95,7 +113,7 @@ def too_large(what: str, limit: int) -> SystemOneError:
 
 def _text_bytes(body: bytes) -> int:
     """The size of a body less its images, found without building its values."""
-    if not any(f'"{member}"'.encode() in body for member in MEMBERS_WITH_IMAGES):
+    if b'"images"' not in body and b'"assets"' not in body:
         return len(body)
     try:
         members = strict_json.members(body)
@@ -112,7 +130,7 @@ def _text_bytes(body: bytes) -> int:
     return size
 
 
-def _check_size(body_bytes: int, text_bytes: int, limits: Limits) -> None:
+def check_size(body_bytes: int, text_bytes: int, limits: Limits) -> None:
     if body_bytes > limits.body_bytes:
         raise too_large("its size", limits.body_bytes)
     if text_bytes > limits.text_bytes:
@@ -125,26 +143,39 @@ def _check_count(place: str, count: int, limit: int, noun: str) -> None:
 
 
 def _check_keys(request: dict[str, Any]) -> None:
-    _refuse_unknown("", request, REQUEST_KEYS)
+    refuse_unknown("", request, REQUEST_KEYS)
     for name, pairs in _as_object(request.get("questions")).items():
         question = _as_object(pairs)
         kind = question.get("type")
         if isinstance(kind, str) and kind in OTHER_TYPES:
             continue  # the type is the better thing to be told about
-        _refuse_unknown(f"questions.{name}.", question, QUESTION_KEYS)
+        refuse_unknown(f"questions.{name}.", question, QUESTION_KEYS)
         if kind == "noul":
             sides = _as_object(question.get("criteria"))
-            _refuse_unknown(f"questions.{name}.criteria.", sides, ("true", "false"))
+            refuse_unknown(f"questions.{name}.criteria.", sides, ("true", "false"))
     if isinstance(images := request.get("images"), list):
         for index, image in enumerate(images):
-            _refuse_unknown(f"images[{index}].", _as_object(image), IMAGE_KEYS)
+            refuse_unknown(f"images[{index}].", _as_object(image), IMAGE_KEYS)
+
+
+def _check_assets(by_reference: dict[str, Any], limits: Limits, refuse_unknown_keys: bool) -> None:
+    _check_count("assets", len(by_reference), limits.images, "images")
+    for reference, pairs in by_reference.items():
+        if refuse_unknown_keys:
+            refuse_unknown(f"assets.{reference}.", _as_object(pairs), ASSET_KEYS)
+        try:
+            msgspec.convert(dict(pairs) if isinstance(pairs, Pairs) else pairs, Asset)
+        except msgspec.ValidationError as error:
+            place, problem = locate(error, f"assets.{reference}")
+            remedy = "give an object with `part`, or with `format` and `data_base64`"
+            raise invalid(place, f"{problem}; {remedy}") from error
 
 
 def _as_object(node: Any) -> dict[str, Any]:
     return dict(node) if isinstance(node, Pairs) else {}
 
 
-def _refuse_unknown(within: str, keys: Collection[str], known: Collection[str]) -> None:
+def refuse_unknown(within: str, keys: Collection[str], known: Collection[str]) -> None:
     for key in keys:
         if key not in known:
             raise invalid(within + key, f"is an unknown key; {suggest(key, known)}")

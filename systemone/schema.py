@@ -52,11 +52,22 @@ class InlineImage(Struct, omit_defaults=True):
     content_type: str | None = None
 
 
+class Asset(Struct, omit_defaults=True):
+    """An image as the SDKs send it: in the body's part named `part`, or else in `data_base64`."""
+
+    type: Literal["image"] | None = None
+    part: str | None = None
+    format: str | None = None
+    data_base64: str | None = None
+
+
 class Common(Struct, kw_only=True, omit_defaults=True):
     """What a decision and an extraction both take."""
 
     model: Annotated[str, Meta(max_length=128)] | None = None
     images: list[str | InlineImage] | None = None
+    # Only on the wire: decoding moves them to `images`.
+    assets: dict[str, Asset] | None = None
     priority: Annotated[int, Meta(ge=-100, le=100)] | None = None
     keep_alive: Any = None
 
@@ -156,9 +167,10 @@ class ModelCard(Struct):
     display_name: str = field(name="displayName")
     description: str
     release_date: str
-    pricing: Pricing
-    capabilities: Capabilities
-    limits: ModelLimits
+    # Always there from this server; the client also talks to servers that list only names.
+    pricing: Pricing | None = None
+    capabilities: Capabilities | None = None
+    limits: ModelLimits | None = None
 
 
 class OpenAIModel(Struct):
@@ -174,6 +186,15 @@ class ModelList(Struct):
     object: Literal["list"]
     data: list[OpenAIModel]
     models: list[ModelCard]
+
+
+class Health(Struct):
+    status: Literal["ok"]
+    version: str
+
+
+class Readiness(Struct):
+    status: Literal["ready", "not_ready"]
 
 
 class ErrorBody(Struct):

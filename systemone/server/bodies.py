@@ -1,15 +1,22 @@
 """Receives a request's body, bounded in size, in time, and across all uploads."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager
+from functools import partial
+from typing import TypeVar
 
 from starlette.requests import Request
 
 from systemone.admission import Room
-from systemone.decode import Decoded, too_large
-from systemone.errors import SystemOneError, invalid
-from systemone.service import Service
+from systemone.decode import Decoded, check_limits, too_large
+from systemone.errors import SystemOneError
+from systemone.limits import Limits
+from systemone.server.compression import inflate
+from systemone.server.multipart import decode_multipart
+from systemone.service import LARGE_BODY_BYTES, Service
+
+T = TypeVar("T")
 
 
 class Bodies:
@@ -22,24 +29,43 @@ class Bodies:
 
     @asynccontextmanager
     async def received(self, request: Request) -> AsyncIterator[bytes]:
-        """The body, which counts against the server's memory until the block ends."""
+        """The inflated body, which counts against the server's memory until the block ends."""
         headers = request.scope["exchange"].received
-        if headers.get(b"content-encoding", b"identity").lower() != b"identity":
-            raise invalid("Content-Encoding", "is not supported; send the body as it is")
         if int(headers.get(b"content-length", 0)) > self._limit:
             raise too_large("its size", self._limit)
+        chunks: AsyncIterator[bytes] = request.stream()
+        if encoding := headers.get(b"content-encoding"):
+            chunks = inflate(chunks, encoding, self._limit)
         with ExitStack() as held:
-            yield await self._receive(request, held)
+            yield await self._receive(request, chunks, held)
 
     async def decode(self, request: Request, body: bytes) -> Decoded:
         """A body in System One's own dialect."""
-        return await self._service.decode(body)
+        content_type = request.scope["exchange"].received.get(b"content-type", b"")
+        if not content_type.lower().startswith(b"multipart/form-data"):
+            return await self._service.decode(body)
+        decoded = await self.read(partial(decode_multipart, content_type), body)
+        self.check(decoded)
+        return decoded
 
-    async def _receive(self, request: Request, held: ExitStack) -> bytes:
+    async def read(self, decoder: Callable[[bytes, Limits, bool], T], body: bytes) -> T:
+        """Run a decoder, which is told the limits and whether to refuse unknown keys."""
+        refuse = self._service.settings.request.unknown_keys == "refuse"
+        if len(body) > LARGE_BODY_BYTES:
+            return await asyncio.to_thread(decoder, body, self._service.limits, refuse)
+        return decoder(body, self._service.limits, refuse)
+
+    def check(self, decoded: Decoded) -> None:
+        """Hold what `read` gave to the limits of the model that it asks for."""
+        check_limits(decoded, self._service.select(decoded.request.model).limits)
+
+    async def _receive(
+        self, request: Request, chunks: AsyncIterator[bytes], held: ExitStack
+    ) -> bytes:
         body, reserved = bytearray(), 0
         try:
             async with asyncio.timeout(self._seconds):
-                async for chunk in request.stream():
+                async for chunk in chunks:
                     body += chunk
                     if len(body) > self._limit:
                         raise too_large("its size", self._limit)

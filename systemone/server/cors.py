@@ -10,6 +10,14 @@ from systemone.settings import ServerSettings
 def with_cors(app: ASGIApp, settings: ServerSettings) -> ASGIApp:
     if not settings.allowed_origins:
         return app
+    # Never with credentials: a page sends a key, and cannot ride on the console's cookie.
     return CORSMiddleware(
-        app, allow_origins=allowed_origins(settings), allow_methods=["*"], allow_headers=["*"]
+        app,
+        allow_origins=allowed_origins(settings),
+        allow_methods=["*"],
+        allow_headers=["*"],
+        # The SDKs read Retry-After and the request id.
+        expose_headers=["*"],
+        # Chrome asks for this before a public page may call a private address.
+        allow_private_network=True,
     )

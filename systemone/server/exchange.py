@@ -6,10 +6,11 @@ import time
 from secrets import token_hex
 
 from msgspec import Struct
+from starlette.routing import Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from systemone.server.metrics import Metrics
-from systemone.settings import Settings
+from systemone.settings import ServerSettings, Settings
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ class Exchange(Struct):
 class Exchanges:
     def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics) -> None:
         self._app = app
-        self._root_path = f"/{settings.server.root_path.strip('/')}".rstrip("/")
+        self._prefix = path_prefix(settings.server)
         self._logs_requests = settings.log.requests
         self._metrics = metrics
 
@@ -46,8 +47,8 @@ class Exchanges:
         own_id = received.get(b"x-request-id", b"").strip()
         request_id = own_id.decode() if OWN_REQUEST_ID.fullmatch(own_id) else token_hex(16)
         exchange = scope["exchange"] = Exchange(request_id, received)
-        # Starlette routes a path with or without it, so a proxy may strip the prefix or not.
-        scope["root_path"] = self._root_path
+        if self._prefix:
+            _put_under_prefix(scope, self._prefix)
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -76,6 +77,25 @@ class Exchanges:
             }
             line = "%(method)s %(route)s %(status)d %(code)s %(ms).1f ms %(request_id)s"
             log.info(line, fields, extra=fields)
+
+
+def path_prefix(settings: ServerSettings) -> str:
+    """`server.root_path` as `/a/b`, or empty."""
+    return f"/{settings.root_path.strip('/')}".rstrip("/")
+
+
+def _put_under_prefix(scope: Scope, prefix: str) -> None:
+    """Starlette routes a path with or without the prefix, so a proxy may strip it or not."""
+    scope["root_path"] = prefix
+    # A stripped path may itself begin like the prefix, as the console's do under `/api`.
+    if scope["path"].startswith(prefix) and not _is_routed(scope):
+        whole = prefix + scope["path"]
+        if _is_routed({**scope, "path": whole}):
+            scope["path"] = whole
+
+
+def _is_routed(scope: Scope) -> bool:
+    return any(route.matches(scope)[0] is not Match.NONE for route in scope["app"].routes)
 
 
 def _common_headers(exchange: Exchange) -> list[tuple[bytes, bytes]]:

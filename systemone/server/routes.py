@@ -1,9 +1,13 @@
 """The routes of the wire contract."""
 
+from functools import cache, partial
+
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from systemone.schema import Health, Readiness
+from systemone.server import openai_replies, openai_requests, openai_schema, openapi
 from systemone.server.answering import Answering, Job
 from systemone.server.bodies import Bodies
 from systemone.server.metrics import CONTENT_TYPE, Metrics
@@ -18,25 +22,36 @@ def api_routes(
     async def system_one(request: Request, body: bytes) -> Job:
         return Job(await bodies.decode(request, body))
 
+    async def decisions(request: Request, body: bytes) -> Job:
+        decoded, questions = await bodies.read(openai_requests.translate, body)
+        bodies.check(decoded)
+        return Job(decoded, partial(openai_replies.present, questions))
+
     async def models(request: Request) -> Response:
         return json_reply(service.list_models())
 
     async def healthz(request: Request) -> Response:
-        return json_reply({"status": "ok", "version": VERSION})
+        return json_reply(Health("ok", VERSION))
 
     async def readyz(request: Request) -> Response:
         if service.ready:
-            return json_reply({"status": "ready"})
+            return json_reply(Readiness("ready"))
         request.scope["exchange"].code = "BACKEND_NOT_READY"
-        return json_reply({"status": "not_ready"}, 503)
+        return json_reply(Readiness("not_ready"), 503)
 
     async def prometheus(request: Request) -> Response:
         return Response(metrics.render(), media_type=CONTENT_TYPE)
 
+    async def described(request: Request) -> Response:
+        return json_reply(document())
+
+    document = cache(partial(openapi.document, service.settings))
     return [
         Route("/v1/systemone", answering.endpoint(system_one), methods=["POST"]),
+        Route(openai_schema.PATH, answering.endpoint(decisions), methods=["POST"]),
         Route("/v1/models", models),
         Route("/healthz", healthz),
         Route("/readyz", readyz),
         Route("/metrics", prometheus),
+        Route("/openapi.json", described),
     ]

@@ -1,0 +1,72 @@
+"""Inflates a zstd or gzip body as it arrives, in steps so small that a bomb is stopped in time."""
+
+import asyncio
+import sys
+import zlib
+from collections.abc import AsyncIterator, Callable
+from typing import Protocol
+
+from systemone.decode import too_large
+from systemone.errors import invalid, shorten
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+STEP_BYTES = 128 * 1024
+# Both formats allow one stream after another. Empty ones would cost time and never reach a limit.
+MOST_STREAMS = 1_000
+
+
+class Decompressor(Protocol):
+    @property
+    def eof(self) -> bool: ...
+
+    @property
+    def unused_data(self) -> bytes: ...
+
+    def decompress(self, data: bytes, max_length: int, /) -> bytes: ...
+
+
+DECOMPRESSORS: dict[str, Callable[[], Decompressor]] = {
+    "zstd": zstd.ZstdDecompressor,
+    "gzip": lambda: zlib.decompressobj(wbits=16 + zlib.MAX_WBITS),
+}
+
+
+def inflate(chunks: AsyncIterator[bytes], header: bytes, limit: int) -> AsyncIterator[bytes]:
+    """`header` is the Content-Encoding. `limit` bounds what goes in; the caller, what comes out."""
+    encoding = header.decode("latin-1").strip().lower()
+    if encoding == "identity":
+        return chunks
+    if encoding not in DECOMPRESSORS:
+        problem = f"`{shorten(encoding)}` is not supported; use zstd or gzip, or none"
+        raise invalid("Content-Encoding", problem)
+    return _inflate(chunks, encoding, limit)
+
+
+async def _inflate(chunks: AsyncIterator[bytes], encoding: str, limit: int) -> AsyncIterator[bytes]:
+    stream, streams, received = DECOMPRESSORS[encoding](), 1, 0
+    async for data in chunks:
+        if (received := received + len(data)) > limit:
+            raise too_large("its size", limit)
+        holds_more = False
+        while data or holds_more:
+            if stream.eof:
+                if (streams := streams + 1) > MOST_STREAMS:
+                    raise invalid("body", f"has over {MOST_STREAMS:,} {encoding} streams; send one")
+                stream = DECOMPRESSORS[encoding]()
+            try:
+                piece = stream.decompress(data, STEP_BYTES)
+            except (zlib.error, zstd.ZstdError) as error:
+                remedy = "compress it as Content-Encoding says, or leave that header out"
+                raise invalid("body", f"is not valid {encoding} ({error}); {remedy}") from error
+            yield piece
+            # zlib hands back the input that it has not reached; zstd keeps it.
+            data = stream.unused_data if stream.eof else getattr(stream, "unconsumed_tail", b"")
+            holds_more = len(piece) == STEP_BYTES and not stream.eof
+            if data or holds_more:
+                await asyncio.sleep(0)  # other requests have their turn
+    if not stream.eof:
+        raise invalid("body", f"its {encoding} stream is cut off; send the whole of it")

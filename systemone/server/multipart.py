@@ -1,0 +1,75 @@
+"""A `multipart/form-data` body: the JSON in a part named `request`, and a part for each asset."""
+
+from python_multipart.exceptions import FormParserError
+from python_multipart.multipart import MultipartParser, parse_options_header
+
+from systemone.decode import Decoded, decode
+from systemone.errors import invalid, shorten
+from systemone.limits import Limits
+
+
+def decode_multipart(
+    content_type: bytes, body: bytes, limits: Limits, refuse_unknown_keys: bool
+) -> Decoded:
+    if not (boundary := parse_options_header(content_type)[1].get(b"boundary")):
+        problem = "has no boundary; let the HTTP library write this header along with the body"
+        raise invalid("Content-Type", problem)
+    parts = _Splitter(limits.images).split(body, boundary)
+    if (request := parts.pop("request", None)) is None:
+        raise invalid("body", "has no part named `request`; send the JSON in one")
+    decoded = decode(request, limits, refuse_unknown_keys=refuse_unknown_keys, parts=parts)
+    decoded.body_bytes = len(body)
+    return decoded
+
+
+class _Splitter:
+    """Collects the parser's events, and stops it at the first part too many."""
+
+    def __init__(self, most_images: int) -> None:
+        self._most_images = most_images
+        self._parts: dict[str, bytearray] = {}
+        self._header, self._value, self._content = bytearray(), bytearray(), bytearray()
+        self._name: bytes | None = None
+        self._ended = False
+
+    def split(self, body: bytes, boundary: bytes) -> dict[str, bytes]:
+        try:
+            parser = MultipartParser(
+                boundary,
+                {
+                    "on_header_field": lambda data, a, b: self._header.extend(data[a:b]),
+                    "on_header_value": lambda data, a, b: self._value.extend(data[a:b]),
+                    "on_header_end": self._end_header,
+                    "on_headers_finished": self._begin_content,
+                    "on_part_data": lambda data, a, b: self._content.extend(data[a:b]),
+                    "on_end": self._end,
+                },
+            )
+            parser.write(body)
+            parser.finalize()
+        except FormParserError as error:
+            problem = f"is not valid multipart ({error}); check it against its Content-Type"
+            raise invalid("body", problem) from error
+        if not self._ended:
+            raise invalid("body", "is cut off before its closing boundary; send the whole of it")
+        return {name: bytes(content) for name, content in self._parts.items()}
+
+    def _end_header(self) -> None:
+        if self._header.lower() == b"content-disposition":
+            self._name = parse_options_header(bytes(self._value))[1].get(b"name")
+        self._header.clear()
+        self._value.clear()
+
+    def _begin_content(self) -> None:
+        if self._name is None:
+            raise invalid("body", "a part has no name; give it one in Content-Disposition")
+        name, self._name = self._name.decode(errors="replace"), None
+        if name in self._parts:
+            raise invalid("body", f"two parts are named `{shorten(name)}`; give each its own name")
+        if len(self._parts) > self._most_images:
+            problem = f"has too many parts; send `request` and at most {self._most_images} images"
+            raise invalid("body", problem, limit=self._most_images)
+        self._content = self._parts[name] = bytearray()
+
+    def _end(self) -> None:
+        self._ended = True
