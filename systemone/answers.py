@@ -17,6 +17,8 @@ from systemone.schema import (
     Text,
 )
 
+LOWEST_LOGPROB = -700.0
+
 
 def label_logprobs(logprobs: Sequence[float], spellings: Sequence[Sequence[int]]) -> list[float]:
     """One value for each label, from one for each of its spellings (`A` and ` A`)."""
@@ -34,6 +36,17 @@ def label_logprobs(logprobs: Sequence[float], spellings: Sequence[Sequence[int]]
 
 def label_mass(logprobs: Sequence[float]) -> float:
     return min(1.0, math.fsum(map(math.exp, logprobs)))
+
+
+def average(orders: Sequence[Sequence[float]]) -> Sequence[float]:
+    """The mean of the logits, which cancels what a position adds to them."""
+    if len(orders) == 1:
+        return orders[0]
+    # A floor, so that an option which one order rules out can still be the likeliest.
+    return [
+        math.fsum(max(value, LOWEST_LOGPROB) for value in values) / len(orders)
+        for values in zip(*orders, strict=True)
+    ]
 
 
 def softmax(logprobs: Sequence[float], temperature: float) -> list[float]:

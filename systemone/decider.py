@@ -1,17 +1,27 @@
 """One decision, from a decoded request to its response. It knows no HTTP."""
 
 import asyncio
+import itertools
 import time
 
 from systemone import answers, images
+from systemone.calibration.serving import Calibrator
 from systemone.catalog import Entry
-from systemone.engines.base import Engine
+from systemone.engines.base import Engine, Reading
 from systemone.errors import SystemOneError
 from systemone.fingerprint import base_fingerprint, fingerprint
 from systemone.limits import Limits
-from systemone.prompt import Prompter
+from systemone.prompt import Prompt, Prompter
 from systemone.reader import Reader
-from systemone.schema import Diagnostics, QuestionDiagnostics, Request, Response, Usage
+from systemone.schema import (
+    Answer,
+    Diagnostics,
+    Question,
+    QuestionDiagnostics,
+    Request,
+    Response,
+    Usage,
+)
 from systemone.settings import Settings
 
 # Tokenising more than this would hold up other requests for longer than a thread takes to wake.
@@ -20,13 +30,16 @@ LONG_TEXT_BYTES = 8_000
 
 class Decider:
     def __init__(self, entry: Entry, engine: Engine, settings: Settings) -> None:
-        layout = settings.backend.layout or entry.prompt.layout
+        layout, orders = settings.backend.layout or entry.prompt.layout, settings.backend.orders
         self.entry = entry
         self.info = engine.info
         self.reader = Reader(engine, settings)
-        self.base_fingerprint = base_fingerprint(engine, layout, entry.image_options)
-        self.fingerprint = fingerprint(self.base_fingerprint, entry.temperature)
-        self._prompter = Prompter(engine.chat, layout)
+        self.base_fingerprint = base_fingerprint(engine, layout, entry.image_options, orders)
+        self._calibrator = Calibrator.load(entry, settings, self.base_fingerprint)
+        self.fingerprint = fingerprint(
+            self.base_fingerprint, entry.temperature, *self._calibrator.digests
+        )
+        self._prompter = Prompter(engine.chat, layout, orders)
         self._limits = Limits.of(entry.limits, settings)
         self._multimodal = settings.multimodal
 
@@ -51,19 +64,10 @@ class Decider:
         readings = await self.reader.read(prompts, files, request.priority or 0, cache_salt)
 
         # 4. Answer
-        temperature = request.temperature or self.entry.temperature
         answered, details = {}, {}
-        for (name, question), prompt, reading in zip(
-            request.questions.items(), prompts, readings, strict=True
-        ):
-            labels = answers.label_logprobs(reading.logprobs, prompt.spellings)
-            answered[name] = answers.answer(question, answers.softmax(labels, temperature))
-            details[name] = QuestionDiagnostics(
-                latency_ms=round(reading.seconds * 1000, 3),
-                truncated=False,
-                backend=self.info.backend,
-                label_mass=answers.label_mass(labels),
-            )
+        read = itertools.groupby(zip(prompts, readings, strict=True), lambda pair: pair[0].place)
+        for (name, question), (_, orders) in zip(request.questions.items(), read, strict=True):
+            answered[name], details[name] = self._answer(question, [*orders], request.temperature)
         return Response(
             model=self.entry.name,
             answers=answered,
@@ -77,4 +81,20 @@ class Decider:
                 base_fingerprint=self.base_fingerprint,
                 questions=details,
             ),
+        )
+
+    def _answer(
+        self, question: Question, orders: list[tuple[Prompt, Reading]], temperature: float | None
+    ) -> tuple[Answer, QuestionDiagnostics]:
+        labels = [
+            answers.label_logprobs(reading.logprobs, prompt.spellings) for prompt, reading in orders
+        ]
+        verdict = self._calibrator.judge(question, answers.average(labels), temperature)
+        return answers.answer(question, verdict.probabilities), QuestionDiagnostics(
+            latency_ms=round(max(reading.seconds for _, reading in orders) * 1000, 3),
+            truncated=False,
+            backend=self.info.backend,
+            label_mass=min(map(answers.label_mass, labels)),
+            calibrated=verdict.calibrated,
+            accept=verdict.accept,
         )

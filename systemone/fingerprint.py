@@ -11,7 +11,7 @@ from systemone.settings import Layout
 PROMPT_VERSION = 1
 
 
-def base_fingerprint(engine: Engine, layout: Layout, image_options: object) -> str:
+def base_fingerprint(engine: Engine, layout: Layout, image_options: object, orders: int = 1) -> str:
     """Covers all that shapes the logits. Both engines give the same for the same model."""
     chat, info = engine.chat, engine.info
     wording = msgspec.structs.replace(chat.wording, layout=layout)
@@ -22,6 +22,7 @@ def base_fingerprint(engine: Engine, layout: Layout, image_options: object) -> s
         msgspec.structs.astuple(wording),
         chat.frame(),
         image_options,
+        orders,
     )
 
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 from systemone.engines.base import Read
 from systemone.engines.chat import Chat
 from systemone.errors import invalid
-from systemone.schema import Choice, Noul, Question, Request, Text
+from systemone.schema import Choice, Noul, Question, Request, Score, Text
 from systemone.settings import Layout
 
 DEFAULT_INSTRUCTIONS = "Which choice fits best?"
@@ -22,19 +22,21 @@ LONGEST_CACHED_TEXT = 16_000
 
 
 class Prompt(Struct, frozen=True):
-    """One question's tokens. Prompts that share a prefix hold the same list."""
+    """One question's tokens, in one order. Prompts that share a prefix hold the same list."""
 
     place: str
     prefix: list[int]
     read: Read
-    # For each option, the tokens that spell its label. Joined, they are `read.targets`.
+    # For each option, in the request's order, the tokens that spell its label.
+    # Joined, they are `read.targets`.
     spellings: Sequence[tuple[int, ...]]
 
 
 class Prompter:
-    def __init__(self, chat: Chat, layout: Layout) -> None:
+    def __init__(self, chat: Chat, layout: Layout, orders: int = 1) -> None:
         self._chat = chat
         self._layout = layout
+        self._orders = orders
         self._spellings = [label.tokens for label in chat.labels]
         self._encode_cached = functools.lru_cache(CACHED_TEXTS)(self._encode)
 
@@ -45,10 +47,7 @@ class Prompter:
         state_first: list[int] | None = None
         state_last: list[int] | None = None
         prompts = []
-        for name, question in request.questions.items():
-            place = f"questions.{name}"
-            asked = self._word(question, place)
-            spellings = self._spellings[: count_options(question)]
+        for place, asked, spellings in self._ask(request):
             if not images and self._goes_first(len(spellings), asked, state):
                 prefix = frame.head + self._encode_repeated(f"{frame.opening}{asked}\n")
                 suffix = state_last = state_last or (
@@ -63,6 +62,18 @@ class Prompter:
             prompts.append(Prompt(place, prefix, Read(suffix, targets), spellings))
         return prompts
 
+    def _ask(self, request: Request) -> Iterator[tuple[str, str, list[tuple[int, ...]]]]:
+        """Each question in each of its orders: its place, its text and its options' labels."""
+        for name, question in request.questions.items():
+            place, options = f"questions.{name}", list(option_texts(question))
+            if len(options) > (most := len(self._spellings)):
+                problem = f"this model has labels for {most} options; send at most that many"
+                raise invalid(f"{place}.criteria", problem, limit=most)
+            for order in option_orders(len(options), self._orders, isinstance(question, Score)):
+                asked = self._word(question, [options[option] for option in order])
+                positions = sorted(range(len(order)), key=order.__getitem__)
+                yield place, asked, [self._spellings[position] for position in positions]
+
     def _goes_first(self, options: int, question: str, state: str) -> bool:
         """Whether requests gain more by sharing this question than questions by sharing the state.
 
@@ -71,15 +82,12 @@ class Prompter:
         long = options >= QUESTION_FIRST_OPTIONS and len(question) > len(state)
         return self._layout == "auto" and long
 
-    def _word(self, question: Question, place: str) -> str:
+    def _word(self, question: Question, texts: list[str]) -> str:
         wording, labels = self._chat.wording, self._chat.labels
-        if count_options(question) > len(labels):
-            problem = f"this model has labels for {len(labels)} options; send at most that many"
-            raise invalid(f"{place}.criteria", problem, limit=len(labels))
         # An option's further lines are indented, so that none can pass for another option.
         options = "\n".join(
             wording.option.format(label=label.text, text=text.replace("\n", "\n   "))
-            for label, text in zip(labels, _options(question), strict=False)
+            for label, text in zip(labels, texts, strict=False)
         )
         default = DEFAULT_NOUL_INSTRUCTIONS if isinstance(question, Noul) else DEFAULT_INSTRUCTIONS
         instructions = wording.question.format(
@@ -105,7 +113,21 @@ def count_options(question: Question) -> int:
     return 2 if isinstance(question, Noul) else len(question.criteria)
 
 
-def _options(question: Question) -> Iterator[str]:
+@functools.cache
+def option_orders(options: int, orders: int, is_scale: bool) -> list[list[int]]:
+    """Up to `orders` arrangements that spread every option over the positions, the given first."""
+    given = list(range(options))
+    if is_scale:  # only its two directions read as a scale
+        return [given, given[::-1]][:orders]
+    if orders >= options:
+        return [given[start:] + given[:start] for start in given]
+    pairs = (orders + 1) // 2
+    starts = [pair * options // pairs for pair in range(pairs)]
+    turned = [given[start:] + given[:start] for start in starts]
+    return [order for rotation in turned for order in (rotation, rotation[::-1])][:orders]
+
+
+def option_texts(question: Question) -> Iterator[str]:
     if isinstance(question, Noul):
         sides = question.criteria or {}
         yield render(sides.get("true")) or "Yes"
