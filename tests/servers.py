@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import socket
 import subprocess
 import sys
 import threading
@@ -62,6 +63,17 @@ class Server:
         content = {"content": body} if isinstance(body, bytes | str) else {"json": body}
         named = {name.replace("_", "-"): value for name, value in headers.items()}
         return self.http.post("/v1/systemone", headers=named, **content)
+
+    @property
+    def address(self):
+        return self.http.base_url.host, self.http.base_url.port
+
+    def send_raw(self, body, length=None):
+        """A connection on which a decision has been posted, for the test to stall or to close."""
+        connection = socket.create_connection(self.address, timeout=60)
+        head = f"POST /v1/systemone HTTP/1.1\r\nContent-Length: {length or len(body)}\r\n\r\n"
+        connection.sendall(head.encode() + body)
+        return connection
 
     def ready(self):
         return self.http.get("/readyz").status_code == 200

@@ -1,0 +1,128 @@
+"""Overload, time limits, and clients that stall or vanish."""
+
+import json
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.pictures import drawing, inline
+from tests.servers import TICKET, wait_until
+
+
+@pytest.fixture
+def pool():
+    with ThreadPoolExecutor(8) as pool:
+        yield pool
+
+
+def code(reply):
+    return reply.json()["error"]["code"]
+
+
+def sized(tokens, **members):
+    return {"state": "x" * tokens, "questions": {"q": {"type": "noul"}}, **members}
+
+
+def reader(server):
+    return server.service.models[0].decider.reader
+
+
+def test_past_the_queued_tokens_the_excess_is_refused_while_the_engine_is_busy(start_fake, pool):
+    server = start_fake({"backend.max_queued_tokens": 3000})
+    server.engine.paused = True
+    huge = pool.submit(server.post, sized(2000))
+    wait_until(lambda: server.engine.running)
+    refused = server.post(sized(2000))
+    assert (refused.status_code, code(refused)) == (503, "OVERLOADED")
+    assert refused.headers["retry-after"] == "1"
+    small = pool.submit(server.post, sized(10))
+    wait_until(lambda: server.engine.running == 2)
+    server.engine.paused = False
+    assert huge.result().status_code == small.result().status_code == 200
+    assert reader(server).tokens.taken == 0
+
+
+def test_decoded_pixels_are_bounded_too(start_fake, pool):
+    server = start_fake({"multimodal.max_queued_pixels": 10_000})
+    server.engine.paused = True
+    request = TICKET | {"images": [inline(drawing())]}
+    first = pool.submit(server.post, request)
+    wait_until(lambda: server.engine.running)
+    assert "decoded pixels" in server.post(request).json()["error"]["message"]
+    server.engine.paused = False
+    assert first.result().status_code == 200
+    assert len(server.engine.images) == 1
+
+
+def test_priority_decides_who_goes_next(start_fake, pool):
+    server = start_fake({"backend.max_concurrency": 1})
+    server.engine.paused = True
+    replies = []
+    for priority in (0, 7, -3):
+        taken = reader(server).tokens.taken
+        replies.append(pool.submit(server.post, sized(10, priority=priority)))
+        wait_until(lambda before=taken: reader(server).tokens.taken > before)
+    server.engine.paused = False
+    assert [reply.result().status_code for reply in replies] == [200] * 3
+    assert [call["priority"] for call in server.engine.calls] == [0, -3, 7]
+
+
+def test_a_request_larger_than_the_concurrency_goes_in_groups(start_fake, server):
+    narrow = start_fake({"backend.max_concurrency": 2})
+    assert narrow.post().json()["answers"] == server.post().json()["answers"]
+    assert [call["reads"] for call in narrow.engine.calls] == [2, 1]
+
+
+@pytest.mark.parametrize(
+    ("settings", "headers", "expected"),
+    [
+        ({"backend.timeout_seconds": 0.2}, {}, "BACKEND_TIMEOUT"),
+        ({"request.total_timeout_seconds": 0.2}, {"x_timeout_ms": "9e9"}, "REQUEST_TIMEOUT"),
+        ({}, {"x_timeout_ms": "200"}, "REQUEST_TIMEOUT"),
+    ],
+)
+def test_a_time_limit_ends_the_request_and_its_work(start_fake, settings, headers, expected):
+    server = start_fake(settings)
+    server.engine.paused = True
+    reply = server.post(**headers)
+    assert (reply.status_code, code(reply)) == (504, expected)
+    assert server.engine.running == reader(server).tokens.taken == 0
+
+
+@pytest.mark.parametrize("value", ["soon", "0", "-1", "nan"])
+def test_a_wrong_timeout_header_is_named(server, value):
+    assert server.post(x_timeout_ms=value).json()["error"]["detail"]["place"] == "X-Timeout-Ms"
+
+
+def test_a_client_that_hangs_up_and_retries_does_not_stack_work(server):
+    server.engine.paused = True
+    for attempt in (1, 2, 3):
+        with server.send_raw(json.dumps(TICKET).encode()):
+            wait_until(lambda: server.engine.running == 1)
+        wait_until(lambda count=attempt: server.engine.aborted == count)
+    wait_until(lambda: reader(server).tokens.taken == 0)
+
+
+def test_a_stalled_upload_is_ended(start_fake):
+    server = start_fake({"server.upload_timeout_seconds": 0.5})
+    with server.send_raw(b'{"state"', length=1000) as connection:
+        reply = connection.makefile("rb").read()
+    assert reply.startswith(b"HTTP/1.1 504")
+    assert b"did not arrive within 0.5 seconds" in reply
+
+
+@pytest.mark.parametrize("sent", [b"", b"POST /v1/systemone HTTP/1.1\r\nHost: local"])
+def test_a_connection_that_never_finishes_its_headers_is_closed(start_fake, sent):
+    server = start_fake({"server.upload_timeout_seconds": 0.1})
+    with socket.create_connection(server.address, timeout=60) as connection:
+        connection.sendall(sent)
+        assert connection.recv(1) == b""
+
+
+def test_uploads_share_a_bound_on_memory(start_fake):
+    server = start_fake({"server.max_buffered_bytes": 100_000})
+    request = sized(10_000)
+    with server.send_raw(b" " * 80_000, length=90_000):
+        wait_until(lambda: server.post(request).status_code == 503)
+    wait_until(lambda: server.post(request).status_code == 200)
