@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import datetime
 import io
 import json
 import os
@@ -16,6 +17,7 @@ from PIL import Image, ImageOps
 
 from systemone.backends import Backend, connect
 from systemone.errors import invalid
+from systemone.fields import Extraction, ExtractOptions, Field
 from systemone.schema import ModelCard, Question, Response, Text
 from systemone.settings import Dtype, EngineName
 
@@ -24,6 +26,7 @@ T = TypeVar("T")
 # A string is base64, a data URL or a URL; a file is given as a Path.
 Picture: TypeAlias = str | bytes | os.PathLike[str] | Image.Image
 Questions: TypeAlias = Mapping[str, Question | Mapping[str, Any]]
+Fields: TypeAlias = Mapping[str, Field | Mapping[str, Any]]
 
 
 class Where(TypedDict, total=False):
@@ -38,11 +41,20 @@ class Where(TypedDict, total=False):
     timeout: float | None
 
 
-class Options(TypedDict, total=False):
+class _Common(TypedDict, total=False):
     images: Sequence[Picture]
     model: str | None
-    temperature: float | None
     priority: int | None
+
+
+class Options(_Common, total=False):
+    temperature: float | None
+
+
+class ExtractionOptions(_Common, total=False):
+    reference_date: datetime.date | str | None
+    include_quantiles: bool
+    return_state_text: bool
 
 
 class AsyncSystemOne:
@@ -61,6 +73,15 @@ class AsyncSystemOne:
         """Raises `SystemOneError` for a request that is refused or that fails."""
         request = {"state": state, "questions": dict(questions), "model": self._model, **options}
         return cast(Response, await self._backend.answer(await _encode(request)))
+
+    async def extract(
+        self, state: Text | None, fields: Fields, **options: Unpack[ExtractionOptions]
+    ) -> Extraction:
+        """Typed values from the state, which may be None with images. Raises as `decide` does."""
+        request = {"state": state, "fields": dict(fields), "model": self._model, **options}
+        inner = request.keys() & ExtractOptions.__struct_fields__
+        request["options"] = {name: request.pop(name) for name in sorted(inner)} or None
+        return cast(Extraction, await self._backend.answer(await _encode(request)))
 
     async def models(self) -> list[ModelCard]:
         return await self._backend.models()
@@ -88,6 +109,12 @@ class SystemOne:
     def decide(self, state: Text, questions: Questions, **options: Unpack[Options]) -> Response:
         """Raises `SystemOneError` for a request that is refused or that fails."""
         return self._wait(self._inner.decide(state, questions, **options))
+
+    def extract(
+        self, state: Text | None, fields: Fields, **options: Unpack[ExtractionOptions]
+    ) -> Extraction:
+        """Typed values from the state, which may be None with images. Raises as `decide` does."""
+        return self._wait(self._inner.extract(state, fields, **options))
 
     def models(self) -> list[ModelCard]:
         return self._wait(self._inner.models())

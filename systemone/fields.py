@@ -7,6 +7,9 @@ from msgspec import Meta, Struct
 
 from systemone.schema import MAX_QUESTIONS, Common, Probability, Text
 
+NAME_PATTERN = "^[A-Za-z_][A-Za-z0-9_.-]{0,63}$"
+
+Name: TypeAlias = Annotated[str, Meta(pattern=NAME_PATTERN)]
 Decimals: TypeAlias = Annotated[int, Meta(ge=0, le=6)]
 DurationUnit: TypeAlias = Literal["seconds", "minutes", "hours", "days", "weeks", "months", "years"]
 Interval: TypeAlias = Literal["step", "minute", "hour", "day", "week", "month", "quarter", "year"]
@@ -80,17 +83,16 @@ class ForecastField(EstimateField, tag="forecast", kw_only=True):
     interval: Interval = "step"
 
 
-Field: TypeAlias = (
-    TextField
-    | NumberField
-    | DateField
-    | TimeField
-    | DatetimeField
-    | DurationField
-    | ListField
-    | EstimateField
-    | ForecastField
+# The fields that have one value or none.
+Nullable: TypeAlias = (
+    TextField | NumberField | DateField | TimeField | DatetimeField | DurationField
 )
+Field: TypeAlias = Nullable | ListField | EstimateField | ForecastField
+
+
+def item_type(field: Nullable | ListField) -> str:
+    """A field's `type`, or for a list its `items`."""
+    return field.items if isinstance(field, ListField) else str(field.__struct_config__.tag)
 
 
 class ExtractOptions(Struct, omit_defaults=True):
@@ -102,7 +104,7 @@ class ExtractRequest(Common, kw_only=True):
     """A state and the fields to extract from it. With images, the state may be left out."""
 
     state: Text | None = None
-    fields: Annotated[dict[str, Field], Meta(min_length=1, max_length=MAX_QUESTIONS)]
+    fields: Annotated[dict[Name, Field], Meta(min_length=1, max_length=MAX_QUESTIONS)]
     reference_date: datetime.date | None = None
     options: ExtractOptions | None = None
 
@@ -155,7 +157,7 @@ class ListValue(Struct, tag="list", kw_only=True, omit_defaults=True):
 class EstimateValue(Struct, tag="estimate", kw_only=True, omit_defaults=True):
     """`value` is the mean, on the grid of `step`."""
 
-    value: Point | None
+    value: Point
     mean: Point
     median: Point
     p10: Point

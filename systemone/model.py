@@ -14,6 +14,7 @@ from systemone.decode import Decoded
 from systemone.engines.base import Engine
 from systemone.engines.supervisor import Supervisor
 from systemone.errors import SetupError, SystemOneError
+from systemone.extraction.extractor import Extractor
 from systemone.fields import Extraction, ExtractRequest
 from systemone.limits import Limits
 from systemone.settings import Settings
@@ -37,6 +38,10 @@ LOWEST_LABEL_MASS = 0.5
 WARM_UP_SECONDS = 600
 
 
+def task_of(request: schema.Request | ExtractRequest) -> str:
+    return "extract" if isinstance(request, ExtractRequest) else "decide"
+
+
 class Model:
     def __init__(self, entry: Entry, settings: Settings, load_engine: EngineLoader) -> None:
         self.entry = entry
@@ -44,6 +49,7 @@ class Model:
         self.limits = Limits.of(entry.limits, settings)
         self.supervisor = Supervisor(entry.name, self._start, settings.backend.stall_seconds)
         self.decider: Decider | None = None
+        self._extractor: Extractor | None = None
         self._settings = settings
         self._load_engine = load_engine
 
@@ -51,11 +57,21 @@ class Model:
         self, decoded: Decoded, seconds: float, cache_salt: str | None
     ) -> schema.Response | Extraction:
         async with self.supervisor.guard(seconds):
-            assert self.decider is not None  # the guard lets nothing in before the first start
+            # The guard lets nothing in before the first start.
+            assert self.decider is not None
+            assert self._extractor is not None
             if isinstance(decoded.request, ExtractRequest):
-                message = f"fields: {self.entry.name} does not extract; send `questions`"
-                raise SystemOneError("BACKEND_CAPABILITY_UNSUPPORTED", message)
+                return await self._extractor.extract(decoded.request, cache_salt)
             return await self.decider.decide(decoded.request, decoded.text_bytes, cache_salt)
+
+    def check_task(self, request: schema.Request | ExtractRequest) -> None:
+        task = task_of(request)
+        if task not in self.entry.tasks:
+            sent, other = ("fields", "questions") if task == "extract" else ("questions", "fields")
+            message = (
+                f"{sent}: {self.entry.name} does not {task}; send `{other}`, or change `model`"
+            )
+            raise SystemOneError("BACKEND_CAPABILITY_UNSUPPORTED", message)
 
     def card(self) -> schema.ModelCard:
         entry, limits = self.entry, self.limits
@@ -69,7 +85,7 @@ class Model:
             pricing=schema.Pricing(entry.pricing.credits_per_block, entry.pricing.bytes_per_block),
             capabilities=schema.Capabilities(
                 inputs=["text", "image"] if sees else ["text"],
-                questions=["noul", "choice", "score"],
+                questions=["noul", "choice", "score"] if "decide" in entry.tasks else [],
             ),
             limits=schema.ModelLimits(
                 bytes=limits.body_bytes,
@@ -88,6 +104,7 @@ class Model:
         try:
             await self._warm_up(engine)
             self.decider = Decider(self.entry, engine, self._settings)
+            self._extractor = Extractor(self.entry, engine, self.decider.reader, self._settings)
         except BaseException:
             await engine.close()
             raise

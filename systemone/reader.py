@@ -37,7 +37,9 @@ class Reader:
         cache_salt: str | None,
     ) -> list[Reading]:
         self._check_fit(prompts)
-        async with self._admitted(prompts, images, priority) as seen:
+        async with self.admitted(
+            prompts[0].prefix, _cost(prompts, images), images, priority
+        ) as seen:
             self._check_fit(prompts, seen)
             readings = []
             places = self.turnstile.places
@@ -48,30 +50,44 @@ class Reader:
             return readings
 
     @asynccontextmanager
-    async def _admitted(
-        self, prompts: Sequence[Prompt], images: Sequence[ImageFile], priority: int
+    async def admitted(
+        self, prefix: list[int], cost: int, images: Sequence[ImageFile], priority: int
     ) -> AsyncIterator[Prefix | None]:
         """Holds room for the request, and gives its prefix with the images processed, if any."""
-        with self.tokens.hold(_cost(prompts, images), priority):
+        with self.tokens.hold(cost, priority):
             if not images:
                 yield None
                 return
             with self.pixels.hold(sum(image.pixels for image in images)):
                 pictures = [await asyncio.to_thread(to_pixels, image) for image in images]
-                yield await self._engine.see(prompts[0].prefix, pictures)
+                yield await self._engine.see(prefix, pictures)
+
+    async def in_time(self, calls: Iterable[Awaitable[T]], noun: str) -> list[T]:
+        """Make calls of the engine together, within the time that one question or field has."""
+        try:
+            async with asyncio.timeout(self._timeout_seconds):
+                return await together(calls)
+        except TimeoutError as error:
+            raise SystemOneError(
+                "BACKEND_TIMEOUT",
+                f"a {noun} took over {self._timeout_seconds:g} seconds; "
+                "ask less, or raise backend.timeout_seconds",
+            ) from error
+
+    def check_length(self, prefix: int, rest: int, place: str) -> None:
+        if (length := prefix + rest) > (limit := self._engine.info.context_tokens):
+            raise invalid(
+                "state" if prefix > length / 2 else place,
+                f"the prompt has {length} tokens and the model takes {limit}; "
+                "shorten it, since nothing is ever cut",
+                prompt_tokens=length,
+                limit=limit,
+            )
 
     def _check_fit(self, prompts: Sequence[Prompt], seen: Prefix | None = None) -> None:
-        limit = self._engine.info.context_tokens
         for prompt in prompts:
             prefix = len(seen.tokens if seen else prompt.prefix)
-            if (length := prefix + len(prompt.read.suffix)) > limit:
-                raise invalid(
-                    "state" if prefix > length / 2 else prompt.place,
-                    f"the prompt has {length} tokens and the model takes {limit}; "
-                    "shorten it, since nothing is ever cut",
-                    prompt_tokens=length,
-                    limit=limit,
-                )
+            self.check_length(prefix, len(prompt.read.suffix), prompt.place)
 
     async def _read_group(
         self, group: Sequence[Prompt], seen: Prefix | None, priority: int, cache_salt: str | None
@@ -79,23 +95,16 @@ class Reader:
         families: dict[int, list[Prompt]] = {}
         for prompt in group:
             families.setdefault(id(prompt.prefix), []).append(prompt)
-        try:
-            async with asyncio.timeout(self._timeout_seconds):
-                results = await together(
-                    self._engine.read(
-                        seen or Prefix(family[0].prefix),
-                        [prompt.read for prompt in family],
-                        priority=priority,
-                        cache_salt=cache_salt,
-                    )
-                    for family in families.values()
-                )
-        except TimeoutError as error:
-            raise SystemOneError(
-                "BACKEND_TIMEOUT",
-                f"a question took over {self._timeout_seconds:g} seconds; "
-                "ask less, or raise backend.timeout_seconds",
-            ) from error
+        calls = (
+            self._engine.read(
+                seen or Prefix(family[0].prefix),
+                [prompt.read for prompt in family],
+                priority=priority,
+                cache_salt=cache_salt,
+            )
+            for family in families.values()
+        )
+        results = await self.in_time(calls, "question")
         readings = dict(zip(families, map(iter, results), strict=True))
         return [next(readings[id(prompt.prefix)]) for prompt in group]
 

@@ -10,7 +10,7 @@ from systemone.engines.loading import load_engine
 from systemone.errors import SetupError, SystemOneError, invalid
 from systemone.fields import Extraction
 from systemone.limits import Limits
-from systemone.model import EngineLoader, Model
+from systemone.model import EngineLoader, Model, task_of
 from systemone.reader import together
 from systemone.schema import ModelList, OpenAIModel, Response
 from systemone.settings import Settings
@@ -18,6 +18,8 @@ from systemone.wording import suggest
 
 # Decoding more than this would hold up other requests.
 LARGE_BODY_BYTES = 64_000
+# The name that the SDKs send for the hosted model that extracts.
+HOSTED_EXTRACTOR = "clairic"
 
 
 class Service:
@@ -63,7 +65,9 @@ class Service:
             decoded = await asyncio.to_thread(decode, body, self.limits, refuse_unknown_keys=refuse)
         else:
             decoded = decode(body, self.limits, refuse_unknown_keys=refuse)
-        check_limits(decoded, self.select(decoded.request.model).limits)
+        model = self.model_for(decoded)
+        model.check_task(decoded.request)
+        check_limits(decoded, model.limits)
         return decoded
 
     async def answer(
@@ -76,21 +80,26 @@ class Service:
         limit = self.settings.request.total_timeout_seconds
         self._in_flight += 1
         try:
-            model = self.select(decoded.request.model)
+            model = self.model_for(decoded)
             return await model.answer(decoded, min(seconds or limit, limit), cache_salt)
         finally:
             self._in_flight -= 1
 
-    def select(self, name: str | None) -> Model:
-        if name is None:
-            return self.models[0]
-        for model in self.models:
-            if name.lower() in model.names:
-                return model
-        if self.settings.request.unknown_model == "refuse":
-            loaded = [model.entry.name for model in self.models]
-            raise invalid("model", f"`{name}` is not loaded; {suggest(name, loaded)}")
-        return self.models[0]
+    def model_for(self, decoded: Decoded) -> Model:
+        return self.select(decoded.request.model, task_of(decoded.request))
+
+    def select(self, name: str | None, task: str = "decide") -> Model:
+        """The model of this name. The default is the first that does the task."""
+        if name is not None:
+            for model in self.models:
+                if name.lower() in model.names:
+                    return model
+            if name.lower() == HOSTED_EXTRACTOR:
+                task = "extract"
+            elif self.settings.request.unknown_model == "refuse":
+                loaded = [model.entry.name for model in self.models]
+                raise invalid("model", f"`{name}` is not loaded; {suggest(name, loaded)}")
+        return next((model for model in self.models if task in model.entry.tasks), self.models[0])
 
     def list_models(self) -> ModelList:
         return ModelList(

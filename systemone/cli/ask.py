@@ -7,6 +7,7 @@ import msgspec
 
 from systemone.cli.bars import draw
 from systemone.cli.options import backend_options, calibration_option, log_plainly
+from systemone.fields import Extraction
 from systemone.schema import Response
 
 
@@ -18,7 +19,7 @@ from systemone.schema import Response
 def ask(request: BinaryIO, as_json: bool, **where: Any) -> None:
     """Answer one request, from a JSON file or - for standard input.
 
-    Prints probability bars in a terminal, and the response's JSON when piped.
+    Prints probability bars or extracted values in a terminal, and the response's JSON when piped.
     """
     log_plainly()
     response = asyncio.run(_answer(request.read(), where))
@@ -28,7 +29,7 @@ def ask(request: BinaryIO, as_json: bool, **where: Any) -> None:
         click.echo(draw(response))
 
 
-async def _answer(body: bytes, where: dict[str, Any]) -> Response:
+async def _answer(body: bytes, where: dict[str, Any]) -> Response | Extraction:
     from systemone.backends import connect
 
     backend = connect(**where)

@@ -6,6 +6,7 @@ import click
 import msgspec
 
 from systemone.errors import shorten
+from systemone.fields import EstimateValue, Extraction, ForecastValue, ListValue, Point, Value
 from systemone.schema import Answer, ChoiceAnswer, NoulAnswer, Response
 
 BAR_WIDTH = 30
@@ -13,12 +14,16 @@ NAME_WIDTH = 32
 MOST_OPTIONS = 10
 
 
-def draw(response: Response) -> str:
-    blocks = ["\n".join(_block(name, answer)) for name, answer in response.answers.items()]
+def draw(response: Response | Extraction) -> str:
     footer = f"{printable(response.model)}, {response.usage.input_tokens} tokens"
-    if response.diagnostics:
-        footer += f", {response.diagnostics.total_latency_ms:.0f} ms"
-    return "\n\n".join([*blocks, click.style(footer, dim=True)])
+    if isinstance(response, Extraction):
+        blocks = [_value_block(name, value) for name, value in response.answers.items()]
+        footer += ", a value was cut at its limit" * response.truncated
+    else:
+        blocks = [_block(name, answer) for name, answer in response.answers.items()]
+        if response.diagnostics:
+            footer += f", {response.diagnostics.total_latency_ms:.0f} ms"
+    return "\n\n".join([*map("\n".join, blocks), click.style(footer, dim=True)])
 
 
 def printable(text: object) -> str:
@@ -44,10 +49,46 @@ def _block(name: str, answer: Answer) -> Iterator[str]:
     shown = rows[:MOST_OPTIONS] if isinstance(answer, ChoiceAnswer) else rows
     width = min(NAME_WIDTH, max(len(label) for label, _ in shown))
     for label, probability in shown:
-        filled = round(probability * BAR_WIDTH)
-        bar = click.style("█" * filled, fg="cyan") + click.style(
-            "░" * (BAR_WIDTH - filled), dim=True
-        )
-        yield f"  {shorten(printable(label), width):<{width}} {bar} {probability:6.1%}"
+        yield _bar(label, width, probability)
     if rest := rows[len(shown) :]:
         yield f"  and {len(rest)} more, with {sum(p for _, p in rest):.1%} in all"
+
+
+def _value_block(name: str, answer: Value) -> Iterator[str]:
+    title = click.style(printable(name), bold=True)
+    if isinstance(answer, EstimateValue):
+        yield f"{title}: {_estimate(answer)}"
+    elif isinstance(answer, ForecastValue):
+        yield f"{title}:"
+        yield from (f"  {ahead:+3} {_estimate(step)}" for ahead, step in enumerate(answer.steps, 1))
+    elif isinstance(answer, ListValue):
+        yield f"{title}: {', '.join(map(_literal, answer.value)) or 'none'}"
+        yield _bar("confidence", 10, answer.confidence)
+    else:
+        verdict = _literal(answer.value)
+        if answer.value is None and answer.guess is not None:
+            verdict += f" (guess {_literal(answer.guess)})"
+        elif span := getattr(answer, "span", None):
+            verdict += f" (characters {span[0]} to {span[1]})"
+        elif unit := getattr(answer, "unit", None):
+            verdict += f" {unit}"
+        yield f"{title}: {verdict}"
+        yield _bar("present", 10, 1 - answer.p_null)
+        yield _bar("confidence", 10, answer.confidence)
+
+
+def _estimate(answer: EstimateValue) -> str:
+    def short(point: Point) -> str:
+        return printable(point) if isinstance(point, str) else f"{point:.6g}"
+
+    return f"{short(answer.value)} (80% from {short(answer.p10)} to {short(answer.p90)})"
+
+
+def _literal(value: object) -> str:
+    return printable(msgspec.json.encode(value).decode())
+
+
+def _bar(label: str, width: int, probability: float) -> str:
+    filled = round(probability * BAR_WIDTH)
+    bar = click.style("█" * filled, fg="cyan") + click.style("░" * (BAR_WIDTH - filled), dim=True)
+    return f"  {shorten(printable(label), width):<{width}} {bar} {probability:6.1%}"

@@ -35,6 +35,8 @@ class Prefix(Struct, frozen=True):
     tokens: list[int]
     # Only the engine that made this knows what it is.
     images: Any = None
+    # What an engine keeps from one call with this prefix to the next, such as its replica.
+    notes: dict[str, Any] = {}
 
 
 class Read(Struct, frozen=True):
@@ -52,6 +54,23 @@ class Reading(Struct, frozen=True):
     seconds: float
 
 
+class Write(Struct, frozen=True):
+    """The rest of one prompt, and what may be written after it, as a Lark grammar of llguidance."""
+
+    suffix: list[int]
+    grammar: str
+    most_tokens: int
+
+
+class Writing(Struct, frozen=True):
+    """The likeliest allowed token at each step, up to the grammar's end or `most_tokens`."""
+
+    text: str
+    tokens: int
+    # Of the whole text, with each step normalised over the tokens that the grammar allowed.
+    logprob: float
+
+
 class Engine(Protocol):
     @property
     def info(self) -> EngineInfo: ...
@@ -66,6 +85,11 @@ class Engine(Protocol):
         self, prefix: Prefix, reads: Sequence[Read], *, priority: int, cache_salt: str | None
     ) -> list[Reading]:
         """Run the reads together. A failure or a cancellation drops all that are left."""
+
+    async def generate(
+        self, prefix: Prefix, writes: Sequence[Write], *, priority: int, cache_salt: str | None
+    ) -> list[Writing]:
+        """Run the writes together. A failure or a cancellation drops all that are left."""
 
     async def ping(self) -> None:
         """Return at the engine's next sign of life, however busy it is; raise if it is dead."""

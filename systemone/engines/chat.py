@@ -1,12 +1,14 @@
 """A model's own chat template, split around a caller's text, and the labels that it can answer."""
 
 import datetime
+import functools
 import json
 from collections.abc import Sequence
 from itertools import product
 from string import ascii_uppercase
 from typing import Any
 
+from llguidance import LLTokenizer
 from msgspec import Struct
 from tokenizers import Tokenizer
 
@@ -55,6 +57,7 @@ class Chat:
         self._plain, self._control = _without_control_tokens(definition)
         starts_with_bos = tokenizer.encode("a")[0] == tokenizer.bos_token_id
         self._bos: str = tokenizer.bos_token if starts_with_bos else ""
+        self._end: int | None = getattr(tokenizer, "eos_token_id", None)
         self._frames: dict[int, Frame] = {}
         self.labels = self._find_labels()
 
@@ -65,6 +68,11 @@ class Chat:
 
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self._whole.decode(tokens, skip_special_tokens=False))
+
+    @functools.cached_property
+    def vocabulary(self) -> LLTokenizer:
+        """The tokens as a grammar sees them. It takes up to a second to make."""
+        return LLTokenizer(self._whole.to_str(), eos_token=self._end)
 
     def frame(self, images: int = 0) -> Frame:
         if images not in self._frames:

@@ -4,13 +4,17 @@ import copy
 import hashlib
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import torch
+from llguidance import LLTokenizer
 from msgspec import Struct
 from transformers.cache_utils import DynamicLayer
 
-from systemone.engines.base import Prefix, Read
+from systemone.engines.base import Prefix, Read, Write, Writing
+from systemone.engines.pen import Pen
+
+Job = TypeVar("Job", Read, Write)
 
 # Bounds a pass's memory, and how long abandoned work goes on.
 TOKENS_PER_PASS = 1024
@@ -40,6 +44,15 @@ class Computed(Struct):
     next_position: int = 0
 
 
+class Branches(Struct):
+    """Continuations of one prefix, which lie in its cache in the order that they were computed."""
+
+    trunk: Computed
+    lengths: list[int]
+    # For each token after the prefix, its branch.
+    owners: list[int] = []
+
+
 class Passes:
     def __init__(self, model: Any, *, pack: bool) -> None:
         self._model = model
@@ -65,17 +78,41 @@ class Passes:
 
     @torch.inference_mode()
     def read(self, prefix: Computed, reads: Sequence[Read]) -> Iterator[list[float]]:
-        layers = prefix.cache.layers if prefix.length else []
-        plain = {type(layer) for layer in layers} == {DynamicLayer}
-        for group in _groups(reads, TOKENS_PER_PASS if plain and self._pack else 0):
-            branch = Computed(_fork(prefix.cache, plain), prefix.length, prefix.next_position)
-            if len(group) > 1:
-                logits = self._side_by_side(branch, [read.suffix for read in group])
-            else:
-                for start in range(0, len(group[0].suffix), TOKENS_PER_PASS):
-                    logits = self._extend(branch, group[0].suffix[start : start + TOKENS_PER_PASS])
+        for group, branches in self._branch(prefix, reads):
+            logits = self._grow(branches, dict(enumerate(read.suffix for read in group)))
             for read, logprobs in zip(group, logits.float().log_softmax(-1), strict=True):
                 yield logprobs[read.targets].tolist()
+
+    @torch.inference_mode()
+    def generate(
+        self, prefix: Computed, writes: Sequence[Write], vocabulary: LLTokenizer
+    ) -> Iterator[Writing]:
+        for group, branches in self._branch(prefix, writes):
+            pens = [Pen(write, vocabulary) for write in group]
+            fed = dict(enumerate(write.suffix for write in group))
+            while fed:
+                logits = self._grow(branches, fed).float().cpu().numpy()
+                chosen = {i: [pens[i].choose(row)] for i, row in zip(fed, logits, strict=True)}
+                fed = {i: token for i, token in chosen.items() if not pens[i].done}
+            yield from (pen.writing() for pen in pens)
+
+    def _branch(
+        self, prefix: Computed, jobs: Sequence[Job]
+    ) -> Iterator[tuple[list[Job], Branches]]:
+        """The jobs in groups that fit one pass, each with a cache of its own after the prefix."""
+        layers = prefix.cache.layers if prefix.length else []
+        plain = {type(layer) for layer in layers} == {DynamicLayer}
+        for group in _groups(jobs, TOKENS_PER_PASS if plain and self._pack else 0):
+            fork = Computed(_fork(prefix.cache, plain), prefix.length, prefix.next_position)
+            yield group, Branches(fork, [0] * len(group))
+
+    def _grow(self, branches: Branches, fed: dict[int, list[int]]) -> torch.Tensor:
+        """Add tokens to the numbered branches, and give the logits that follow each."""
+        if len(branches.lengths) > 1:
+            return self._side_by_side(branches, fed)
+        for start in range(0, len(fed[0]), TOKENS_PER_PASS):
+            logits = self._extend(branches.trunk, fed[0][start : start + TOKENS_PER_PASS])
+        return logits
 
     def _see(self, pictures: Pictures) -> Computed:
         inputs = {
@@ -99,19 +136,25 @@ class Passes:
         computed.next_position += len(tokens)
         return logits
 
-    def _side_by_side(self, prefix: Computed, suffixes: list[list[int]]) -> torch.Tensor:
-        """One pass for several suffixes, each of which sees the prefix and itself alone."""
-        lengths = torch.tensor([len(suffix) for suffix in suffixes], device=self._model.device)
-        owner = torch.repeat_interleave(lengths)
-        visible = (owner[:, None] == owner[None, :]).tril()
-        mask = torch.zeros(visible.shape, dtype=self._model.dtype, device=self._model.device)
+    def _side_by_side(self, branches: Branches, fed: dict[int, list[int]]) -> torch.Tensor:
+        """One pass for several branches, each of which sees the prefix and itself alone."""
+        trunk, device, earlier = branches.trunk, self._model.device, len(branches.owners)
+        positions: list[int] = []
+        for index, tokens in fed.items():
+            start = trunk.next_position + branches.lengths[index]
+            positions += range(start, start + len(tokens))
+            branches.lengths[index] += len(tokens)
+            branches.owners += [index] * len(tokens)
+        owners = torch.tensor(branches.owners, device=device)
+        visible = (owners[earlier:, None] == owners[None, :]).tril(earlier)
+        mask = torch.zeros(visible.shape, dtype=self._model.dtype, device=device)
         mask = mask.masked_fill(~visible, torch.finfo(mask.dtype).min)
         return self._forward(
-            prefix,
-            [token for suffix in suffixes for token in suffix],
-            [prefix.next_position + i for suffix in suffixes for i in range(len(suffix))],
-            attention_mask=torch.nn.functional.pad(mask, (prefix.length, 0))[None, None],
-            logits_to_keep=lengths.cumsum(0) - 1,
+            trunk,
+            [token for tokens in fed.values() for token in tokens],
+            positions,
+            attention_mask=torch.nn.functional.pad(mask, (trunk.length, 0))[None, None],
+            logits_to_keep=torch.tensor(list(map(len, fed.values())), device=device).cumsum(0) - 1,
         )
 
     def _forward(
@@ -137,11 +180,11 @@ def _fork(cache: Any, plain: bool) -> Any:
     return fork
 
 
-def _groups(reads: Sequence[Read], most_tokens: int) -> Iterator[list[Read]]:
-    group: list[Read] = []
-    for read in reads:
-        if group and sum(len(member.suffix) for member in (*group, read)) > most_tokens:
+def _groups(jobs: Sequence[Job], most_tokens: int) -> Iterator[list[Job]]:
+    group: list[Job] = []
+    for job in jobs:
+        if group and sum(len(member.suffix) for member in (*group, job)) > most_tokens:
             yield group
             group = []
-        group.append(read)
+        group.append(job)
     yield group

@@ -3,21 +3,23 @@
 import asyncio
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import transformers
 from PIL.Image import Image
 
 from systemone.catalog import Entry
-from systemone.engines.base import Capacity, EngineInfo, Prefix, Read, Reading
+from systemone.engines.base import Capacity, EngineInfo, Prefix, Read, Reading, Write, Writing
 from systemone.engines.checkpoint import Checkpoint
 from systemone.engines.passes import Passes, Pictures
 from systemone.errors import SystemOneError, invalid
 from systemone.schema import MAX_QUESTIONS
 from systemone.settings import Settings
+
+T = TypeVar("T")
 
 QUEUED_TOKENS = {"cuda": 100_000, "cpu": 24_000}
 
@@ -78,14 +80,16 @@ class TransformersEngine:
     async def read(
         self, prefix: Prefix, reads: Sequence[Read], *, priority: int, cache_salt: str | None
     ) -> list[Reading]:
-        abandoned = threading.Event()
-        try:
-            job = self._model_thread.submit(self._read, prefix, reads, cache_salt, abandoned)
-            return await asyncio.wrap_future(job)
-        except Exception as error:
-            raise SystemOneError("BACKEND_UNAVAILABLE", f"the engine failed: {error}") from error
-        finally:
-            abandoned.set()
+        return await self._on_model_thread(lambda: self._read(prefix, reads, cache_salt))
+
+    async def generate(
+        self, prefix: Prefix, writes: Sequence[Write], *, priority: int, cache_salt: str | None
+    ) -> list[Writing]:
+        def generate() -> list[Writing]:
+            computed, _ = self._passes.compute(prefix, cache_salt)
+            return list(self._passes.generate(computed, writes, self.chat.vocabulary))
+
+        return await self._on_model_thread(generate)
 
     async def ping(self) -> None:
         layers_run = self._layers_run
@@ -98,28 +102,35 @@ class TransformersEngine:
         for thread in (self._model_thread, self._image_thread):
             thread.shutdown(wait=False, cancel_futures=True)
 
-    def _read(
-        self,
-        prefix: Prefix,
-        reads: Sequence[Read],
-        cache_salt: str | None,
-        abandoned: threading.Event,
-    ) -> list[Reading]:
-        started = time.perf_counter()
-        self._abandoned = abandoned
+    async def _on_model_thread(self, work: Callable[[], T]) -> T:
+        abandoned = threading.Event()
+
+        def run() -> T:
+            self._abandoned = abandoned
+            try:
+                return work()
+            finally:
+                self._abandoned = None
+
         try:
-            computed, was_cached = self._passes.compute(prefix, cache_salt)
-            return [
-                Reading(
-                    logprobs=logprobs,
-                    prompt_tokens=computed.length + len(reads[index].suffix),
-                    cached_tokens=computed.length if was_cached or index else 0,
-                    seconds=time.perf_counter() - started,
-                )
-                for index, logprobs in enumerate(self._passes.read(computed, reads))
-            ]
+            return await asyncio.wrap_future(self._model_thread.submit(run))
+        except Exception as error:
+            raise SystemOneError("BACKEND_UNAVAILABLE", f"the engine failed: {error}") from error
         finally:
-            self._abandoned = None
+            abandoned.set()
+
+    def _read(self, prefix: Prefix, reads: Sequence[Read], cache_salt: str | None) -> list[Reading]:
+        started = time.perf_counter()
+        computed, was_cached = self._passes.compute(prefix, cache_salt)
+        return [
+            Reading(
+                logprobs=logprobs,
+                prompt_tokens=computed.length + len(reads[index].suffix),
+                cached_tokens=computed.length if was_cached or index else 0,
+                seconds=time.perf_counter() - started,
+            )
+            for index, logprobs in enumerate(self._passes.read(computed, reads))
+        ]
 
     def _before_layer(self, *_: Any) -> None:
         self._layers_run += 1

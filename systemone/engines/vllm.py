@@ -1,4 +1,4 @@
-"""The vLLM engine: `AsyncLLM` in this process, one single-token generation for each read."""
+"""The vLLM engine: `AsyncLLM` in this process, one generation for each read or write."""
 
 import asyncio
 import dataclasses
@@ -9,22 +9,23 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from importlib.machinery import ModuleSpec
 from typing import Any
 
 from PIL.Image import Image
-from vllm import AsyncEngineArgs, SamplingParams
-from vllm.sampling_params import MAX_LOGPROB_TOKEN_IDS, RequestOutputKind
+from vllm import AsyncEngineArgs
+from vllm.sampling_params import MAX_LOGPROB_TOKEN_IDS
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError
 
 from systemone.catalog import Entry
 from systemone.engines import vllm_core, vllm_setup
-from systemone.engines.base import Capacity, EngineInfo, Prefix, Read, Reading
+from systemone.engines.base import Capacity, EngineInfo, Prefix, Read, Reading, Write, Writing
 from systemone.engines.checkpoint import Checkpoint
 from systemone.engines.hardware import vllm_device
+from systemone.engines.vllm_requests import one_token, reading, under_grammar, writing
 from systemone.errors import SetupError, SystemOneError, invalid
 from systemone.settings import Settings
 from systemone.wording import suggest
@@ -82,7 +83,7 @@ class VllmEngine:
             for index, read in enumerate(reads)
             for start in range(0, len(read.targets), MAX_LOGPROB_TOKEN_IDS)
         ]
-        with self._replica(len(prefix.tokens)) as rank:
+        with self._replica(prefix) as rank:
             options = {"priority": priority, "data_parallel_rank": rank}
             if self._needs_priming and len(pieces) > 1:
                 await self._run(prefix, [Read([], reads[0].targets[:1])], cache_salt, options)
@@ -94,6 +95,25 @@ class VllmEngine:
             else:
                 readings[index].logprobs.extend(result.logprobs)
         return readings
+
+    async def generate(
+        self, prefix: Prefix, writes: Sequence[Write], *, priority: int, cache_salt: str | None
+    ) -> list[Writing]:
+        # No family: the core compiles a grammar before its scheduler sees the request.
+        batch = next(self._ids)
+        ids = [f"{batch}.{index}" for index in range(len(writes))]
+        with self._replica(prefix) as rank:
+            options = {"priority": priority, "data_parallel_rank": rank}
+            if self._needs_priming and len(writes) > 1:
+                await self._run(prefix, [Read([], writes[0].suffix[:1])], cache_salt, options)
+            async with self._submitting(ids):
+                outputs = [
+                    await self._llm.add_request(
+                        id, _whole(prefix, write, cache_salt), under_grammar(write), **options
+                    )
+                    for id, write in zip(ids, writes, strict=True)
+                ]
+                return [writing(await output.get(), self.chat.vocabulary) for output in outputs]
 
     async def ping(self) -> None:
         # The core answers this between two steps, however long its queue is.
@@ -110,9 +130,10 @@ class VllmEngine:
         await asyncio.to_thread(self._llm.shutdown, timeout=2)
 
     @contextmanager
-    def _replica(self, tokens: int) -> Iterator[int | None]:
-        """The least busy replica. All of a state's questions go to it, to share its cache."""
-        rank = min(self._replicas, key=self._replicas.__getitem__)
+    def _replica(self, prefix: Prefix) -> Iterator[int | None]:
+        """The least busy replica. All that follows this prefix goes to it, to share its cache."""
+        least_busy = min(self._replicas, key=self._replicas.__getitem__)
+        rank, tokens = prefix.notes.setdefault("replica", least_busy), len(prefix.tokens)
         self._replicas[rank] += tokens
         try:
             yield rank if len(self._replicas) > 1 else None
@@ -134,14 +155,23 @@ class VllmEngine:
             "prompt_token_ids": prefix.tokens + reads[0].suffix,
             "cache_salt": cache_salt,
         }
-        readings: list[Reading] = []
-        try:
+        async with self._submitting(ids):
             outputs = [
-                await self._llm.add_request(id, prompt, _one_token(read, extra), **options)
+                await self._llm.add_request(id, prompt, one_token(read, extra), **options)
                 for id, prompt, read in zip(ids, prompts, reads, strict=True)
             ]
-            for read, output in zip(reads, outputs, strict=True):
-                readings.append(_reading(await output.get(), prefix, read, started))
+            return [
+                reading(await output.get(), prefix, read, started)
+                for read, output in zip(reads, outputs, strict=True)
+            ]
+
+    @asynccontextmanager
+    async def _submitting(self, ids: list[str]) -> AsyncIterator[None]:
+        """Names the engine's failures, and aborts the requests if they are left unfinished."""
+        finished = False
+        try:
+            yield
+            finished = True
         except EngineDeadError as error:
             message = "the engine stopped during this request; retry once it has restarted"
             raise SystemOneError("BACKEND_UNAVAILABLE", message) from error
@@ -150,36 +180,14 @@ class VllmEngine:
         except Exception as error:
             raise SystemOneError("BACKEND_UNAVAILABLE", f"the engine failed: {error}") from error
         finally:
-            if len(readings) < len(reads) and not self._llm.errored:
+            if not finished and not self._llm.errored:
                 await self._llm.abort(ids)
-        return readings
 
 
-def _one_token(read: Read, extra: dict[str, Any]) -> SamplingParams:
-    return SamplingParams(
-        max_tokens=1,
-        temperature=0,
-        logprob_token_ids=read.targets,
-        detokenize=False,
-        output_kind=RequestOutputKind.FINAL_ONLY,
-        skip_clone=True,
-        extra_args=extra,
-    )
-
-
-def _reading(output: Any, prefix: Prefix, read: Read, started: float) -> Reading:
-    try:
-        by_token = output.outputs[0].logprobs[0]
-        logprobs = [by_token[target].logprob for target in read.targets]
-    except (LookupError, TypeError) as error:
-        message = "the engine ended a question without its labels' probabilities; retry"
-        raise SystemOneError("BACKEND_PROTOCOL_ERROR", message) from error
-    return Reading(
-        logprobs=logprobs,
-        prompt_tokens=len(prefix.tokens) + len(read.suffix),
-        cached_tokens=output.num_cached_tokens or 0,
-        seconds=time.perf_counter() - started,
-    )
+def _whole(prefix: Prefix, write: Write, cache_salt: str | None) -> dict[str, Any]:
+    """Without a `type`, as text has none here, vLLM checks the grammar off the event loop."""
+    salt = {} if cache_salt is None else {"cache_salt": cache_salt}
+    return {**(prefix.images or {}), "prompt_token_ids": prefix.tokens + write.suffix, **salt}
 
 
 def _start(arguments: dict[str, Any]) -> AsyncLLM:
@@ -187,6 +195,7 @@ def _start(arguments: dict[str, Any]) -> AsyncLLM:
     for name in arguments.keys() - known:
         raise SetupError(f"engine_args.{name}: is unknown to vLLM; {suggest(name, known)}")
     config = AsyncEngineArgs(**arguments).create_engine_config()
+    config.structured_outputs_config.backend = "guidance"
     scheduler = config.scheduler_config
     scheduler.scheduler_cls = (
         vllm_core.AsyncFamilyScheduler if scheduler.async_scheduling else vllm_core.FamilyScheduler

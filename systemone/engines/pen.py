@@ -1,0 +1,41 @@
+"""Greedy decoding under a grammar, for an engine that has only logits."""
+
+import numpy as np
+from llguidance import LLMatcher, LLTokenizer
+from numpy.typing import NDArray
+
+from systemone.engines.base import Write, Writing
+
+
+class Pen:
+    def __init__(self, write: Write, vocabulary: LLTokenizer) -> None:
+        self._matcher = LLMatcher(vocabulary, write.grammar, log_level=0)
+        self._vocabulary = vocabulary
+        self._most_tokens = write.most_tokens
+        self._tokens: list[int] = []
+        self._logprob = 0.0
+
+    @property
+    def done(self) -> bool:
+        return self._matcher.is_stopped() or len(self._tokens) == self._most_tokens
+
+    def choose(self, logits: NDArray[np.float32]) -> int:
+        """Write the likeliest token that the grammar allows."""
+        bias = np.frombuffer(self._matcher.compute_logit_bias(), np.uint8)
+        if self._matcher.is_error():
+            raise ValueError(f"the grammar failed: {self._matcher.get_error()[:200]}")
+        allowed = np.flatnonzero(bias[: len(logits)])
+        scores = logits[allowed]
+        token = int(allowed[scores.argmax()])
+        self._logprob -= float(np.log(np.exp(scores - scores.max()).sum()))
+        self._matcher.consume_token(token)
+        self._tokens.append(token)
+        return token
+
+    def writing(self) -> Writing:
+        return Writing(spell(self._tokens, self._vocabulary), len(self._tokens), self._logprob)
+
+
+def spell(tokens: list[int], vocabulary: LLTokenizer) -> str:
+    """The text that a grammar saw. The limit of tokens may have cut its last character in two."""
+    return vocabulary.decode_bytes(tokens).decode(errors="ignore")

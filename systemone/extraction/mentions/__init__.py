@@ -1,0 +1,1 @@
+"""Finds the numbers, durations, dates and times in English text, and works out their values."""
