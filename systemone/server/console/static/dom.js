@@ -1,0 +1,151 @@
+// Builds the page. A string only ever becomes a text node, never markup.
+
+const SVG = "http://www.w3.org/2000/svg";
+const ICONS = {
+  close: "M6 6l12 12M18 6L6 18",
+  plus: "M12 5v14M5 12h14",
+  play: "M7 4.5v15l12-7.5z",
+  copy: "M9 9h11v11H9zM5 15H4V4h11v1",
+  image: "M4 5h16v14H4zM4 16l5-5 4 4 2-2 5 5M15.5 9h.01",
+  download: "M12 4v11M7 11l5 5 5-5M5 20h14",
+  theme: "M12 3a9 9 0 1 0 9 9 7 7 0 0 1-9-9z",
+  key: "M14 10a5 5 0 1 0-1.5 3.5L19 20l2-2M17 18l2-2M8 9h.01",
+  bars: "M4 6h16M4 12h10M4 18h5",
+};
+
+let ids = 0;
+export const newId = () => `id-${++ids}`;
+
+/** h("p.note", {title: "…", onclick}, "text", child). The properties may be left out. */
+export function h(selector, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const element = document.createElement(tag);
+  element.classList.add(...classes);
+  const properties = children[0]?.constructor === Object ? children.shift() : {};
+  fill(element, ...children);
+  for (const [name, value] of Object.entries(properties)) {
+    if (name.startsWith("--")) element.style.setProperty(name, value);
+    else if (name.includes("-")) element.setAttribute(name, value);
+    else element[name] = value;
+  }
+  return element;
+}
+
+/** Replaces an element's children. Arrays are flattened; false, null and "" are left out. */
+export function fill(element, ...children) {
+  element.replaceChildren(...children.flat(Infinity).filter((child) => child || child === 0));
+  return element;
+}
+
+export function icon(name) {
+  const svg = document.createElementNS(SVG, "svg");
+  svg.setAttribute("viewBox", "0 0 24 24");
+  svg.setAttribute("aria-hidden", "true");
+  svg.appendChild(document.createElementNS(SVG, "path")).setAttribute("d", ICONS[name]);
+  return svg;
+}
+
+export function iconButton(name, label, onclick) {
+  return h("button.icon", { type: "button", title: label, "aria-label": label, onclick }, icon(name));
+}
+
+/** Radio buttons in a row. `onchange` may return false to refuse the change. */
+export function segmented(label, choices, onchange) {
+  const name = newId();
+  const radios = choices.map((value) =>
+    h("input", {
+      type: "radio",
+      name,
+      value,
+      onchange: () => group.select(onchange(value) === false ? group.chosen : value),
+    }),
+  );
+  const group = h(
+    "div.segmented",
+    { role: "radiogroup", "aria-label": label },
+    radios.map((radio) => h("label", radio, h("span", radio.value))),
+  );
+  group.select = (value) => {
+    group.chosen = value;
+    radios[choices.indexOf(value)].checked = true;
+  };
+  group.select(choices[0]);
+  return group;
+}
+
+export function copyButton(text, label = "Copy") {
+  const caption = h("span", { "aria-live": "polite" }, label);
+  const button = h("button", { type: "button" }, icon("copy"), caption);
+  button.onclick = () => {
+    // `navigator.clipboard` is missing over plain HTTP, which is how a box on a LAN is reached.
+    const supply = (event) => {
+      event.clipboardData.setData("text/plain", text());
+      event.preventDefault();
+    };
+    document.addEventListener("copy", supply);
+    caption.textContent = document.execCommand("copy") ? "Copied" : "Select it to copy";
+    document.removeEventListener("copy", supply);
+    setTimeout(() => (caption.textContent = label), 1500);
+  };
+  return button;
+}
+
+/** A message in which `this` is set as code. */
+export function prose(text) {
+  return text.split("`").map((part, index) => (index % 2 ? h("code", part) : part));
+}
+
+/** Puts a message at the end of `holder`, and ties it to the first control there. */
+export function showError(holder, message, control = holder.querySelector("input, textarea, select")) {
+  const note = h("p.error", { id: newId(), role: "alert" }, prose(message));
+  holder.append(note);
+  control?.setAttribute("aria-invalid", "true");
+  control?.setAttribute("aria-describedby", note.id);
+  control?.focus();
+  note.scrollIntoView({ block: "nearest" });
+}
+
+export function clearErrors(root) {
+  for (const note of root.querySelectorAll(".error")) note.remove();
+  for (const control of root.querySelectorAll("[aria-invalid]")) {
+    control.removeAttribute("aria-invalid");
+    control.removeAttribute("aria-describedby");
+  }
+}
+
+/** A handler whose failure shows in `holder`. */
+export const reporting = (holder, action) => async (event) => {
+  event?.preventDefault();
+  clearErrors(holder());
+  try {
+    await action();
+  } catch (error) {
+    showError(holder(), error.message);
+  }
+};
+
+/** A heading that ends in # is a column of numbers. */
+export function table(label, headings, rows) {
+  const cell = (tag, column, content) => h(headings[column].endsWith("#") ? `${tag}.number` : tag, content);
+  return h(
+    "div.scroll",
+    { tabIndex: 0, role: "region", "aria-label": label },
+    h(
+      "table",
+      h("thead", h("tr", headings.map((text, column) => cell("th", column, text.replace("#", ""))))),
+      h("tbody", rows.map((row) => h("tr", row.map((content, column) => cell("td", column, content))))),
+    ),
+  );
+}
+
+export const heading = (title, lead, ...actions) =>
+  h("div.heading", h("div", h("h1", title), h("p.muted", lead)), actions);
+export const facts = (pairs) =>
+  h("dl.facts", pairs.map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+export const badge = (text, tone = "plain") => h(`span.badge.${tone}`, text);
+
+export const count = (number) => number.toLocaleString("en-US");
+export const percent = (share) => `${(share * 100).toFixed(1)}%`;
+export const millis = (ms) => `${ms < 10 ? ms.toFixed(1) : count(Math.round(ms))} ms`;
+export const when = (time) =>
+  new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });

@@ -1,0 +1,94 @@
+// One-click examples. A state that is not a string is sent as JSON.
+
+export const EXAMPLES = [
+  {
+    title: "Support ticket",
+    state: "I was charged twice for my order. Please refund one of the payments today.",
+    questions: {
+      team: {
+        type: "choice",
+        instructions: "Which team should handle this message?",
+        criteria: {
+          billing: "payments, charges and refunds",
+          shipping: "deliveries and lost parcels",
+          technical: "bugs, crashes and login problems",
+        },
+      },
+      refund: { type: "noul", instructions: "Does the customer want money back?" },
+      urgency: { type: "score", instructions: "How urgent is it?", criteria: ["can wait", "today", "right now"] },
+    },
+  },
+  {
+    title: "Incident",
+    state: { service: "checkout", status: "down", errors: "every request fails", started: "right after a deploy" },
+    questions: {
+      outage: { type: "noul", instructions: "Is the service down?" },
+      action: {
+        type: "choice",
+        instructions: "What should happen next?",
+        criteria: { rollback: "undo the last deploy", scale: "add more servers", wait: "do nothing" },
+      },
+    },
+  },
+  {
+    title: "Review",
+    state: "Wonderful little kettle. It boils fast, looks great, and I would happily buy it again.",
+    questions: {
+      sentiment: {
+        type: "score",
+        instructions: "How does the customer feel about the product?",
+        criteria: ["unhappy", "neutral", "happy"],
+      },
+      topic: {
+        type: "choice",
+        instructions: "What kind of product is it?",
+        criteria: { clothing: null, "kitchen appliance": null, book: null, software: null },
+      },
+    },
+  },
+  {
+    title: "Image",
+    state: "",
+    image: stopSign,
+    questions: {
+      sign: {
+        type: "choice",
+        instructions: "Which road sign is this?",
+        criteria: { parking: null, stop: null, "speed limit": null },
+      },
+      red: { type: "noul", instructions: "Is the sign red?" },
+    },
+  },
+  {
+    title: "Invoice",
+    state: "Invoice 2041 from Northwind Paper, dated 3 March 2026.\nTotal due: 1,284.50 EUR within 30 days.",
+    fields: {
+      supplier: { type: "text", instructions: "The company that sent the invoice" },
+      total: { type: "number", instructions: "The total due", unit: "EUR" },
+      issued: { type: "date", instructions: "The date of the invoice" },
+    },
+  },
+];
+
+function stopSign() {
+  const canvas = Object.assign(document.createElement("canvas"), { width: 256, height: 256 });
+  const pen = canvas.getContext("2d");
+  const octagon = (radius, colour) => {
+    pen.beginPath();
+    for (let corner = 0.5; corner < 8; corner++) {
+      const angle = (corner * Math.PI) / 4;
+      pen.lineTo(128 + radius * Math.cos(angle), 112 + radius * Math.sin(angle));
+    }
+    pen.fillStyle = colour;
+    pen.fill();
+  };
+  pen.fillStyle = "#bfe0f7";
+  pen.fillRect(0, 0, 256, 256);
+  pen.fillStyle = "#79808a";
+  pen.fillRect(122, 180, 12, 76);
+  octagon(98, "#fff");
+  octagon(90, "#cf1b25");
+  Object.assign(pen, { fillStyle: "#fff", font: "bold 52px sans-serif", textAlign: "center" });
+  pen.fillText("STOP", 128, 131);
+  return canvas.toDataURL();
+}
