@@ -1,0 +1,44 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from systemone.cli.rows import FELL_SHORT, OUTPUT, Rows, label_option, row_options, writing
+
+
+@click.command()
+@row_options(fields=False)
+@label_option
+@click.option("--out", type=OUTPUT, required=True, help="The file to write, for --calibration.")
+@click.option(
+    "--max-error",
+    type=float,
+    metavar="RATE",
+    help="Also certify a threshold: with 95% confidence, the answers that it accepts are wrong "
+    "at most this often, as in 0.05.",
+)
+def calibrate(labels: tuple[str, ...], out: Path, max_error: float | None, **options: Any) -> None:
+    """Fit a model's probabilities to the labels in a file.
+
+    Exits with 3 if a row failed, or a threshold could not be certified.
+    """
+    from systemone.calibration.stored import encode_calibration
+    from systemone.evals.calibrating import calibrate_run, check_enough
+    from systemone.evals.labelled import Labelled, label_columns
+
+    if max_error is not None and not 1e-9 < max_error < 1:
+        raise click.BadParameter("give a rate between 0 and 1, as in 0.05", None, None, "--max-error")
+    rows = Rows(**options)
+    rows.check_outputs(out)
+    columns = label_columns(rows.asked, labels)
+    labelled = Labelled(rows.job(columns.values()), columns)
+    check_enough(labelled.counts, max_error)
+
+    run = rows.run(labelled.job, labelled.ask, raw=True)
+    calibration, account = calibrate_run(run, max_error)
+    with writing():
+        out.write_bytes(encode_calibration(calibration))
+    click.echo(f"{account}\n\nWrote {out}; load it with --calibration")
+    uncertified = max_error and not all(q.threshold for q in calibration.questions.values())
+    if uncertified or run.failures:
+        raise SystemExit(FELL_SHORT)

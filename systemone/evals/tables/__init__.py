@@ -1,0 +1,1 @@
+"""Tables as people save them: CSV, TSV, xlsx, JSON Lines and Parquet, read and written in rows."""
