@@ -76,6 +76,15 @@ def answer(question: Question, probabilities: Sequence[float]) -> Answer:
     )
 
 
+def probabilities_of(question: Question, given: Answer) -> list[float]:
+    """What `answer` was made from. Another make of server may leave an option out."""
+    if isinstance(given, NoulAnswer):
+        return [given.noul, 1 - given.noul]
+    options = question.criteria or ()
+    names = options if isinstance(question, Choice) else map(str, range(len(options)))
+    return [given.probabilities.get(str(name), 0.0) for name in names]
+
+
 def _add(first: float, second: float) -> float:
     low, high = sorted((first, second))
     return high if low == -math.inf else high + math.log1p(math.exp(low - high))

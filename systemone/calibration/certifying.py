@@ -50,6 +50,7 @@ def fit_and_certify(
     """Fits on a random half of the rows, and tests on the other."""
     unseen, seen = np.array_split(np.random.default_rng(0).permutation(len(labels)), 2)
     fitted = fit(logits[seen], labels[seen], temperature)
+    fitted.rows = seen
     guide = Judged.of(fitted.held_out, labels[seen])
     evidence = Judged.of(log_softmax(Transform(fitted.map)(logits[unseen])), labels[unseen])
     return fitted, certify(guide, evidence, max_error)

@@ -25,21 +25,19 @@ class Fit(Struct):
     map: Map
     # Each row's log-probabilities, from a map that was fitted without that row.
     held_out: Floats
-    # The cross-validated log loss of the best map of each method.
-    losses: dict[Method, float]
+    # Which of the given rows those are.
+    rows: Labels
 
 
 def fit(logits: Floats, labels: Labels, temperature: float = 1.0) -> Fit:
     """`temperature` is the model's own, which stays where nothing does better."""
     x, rows = centre(logits), np.arange(len(labels))
     raw = Map("raw", temperature)
-    best = Fit(raw, log_softmax(Transform(raw)(x)), {})
-    best.losses["raw"] = float(-best.held_out[rows, labels].mean())
+    best = Fit(raw, log_softmax(Transform(raw)(x)), rows)
     chosen = None
-    for method, fitters in _candidates(x.shape[1]):
+    for fitters in _candidates(x.shape[1]):
         trials = [(_cross_validate(fitter, x, labels), fitter) for fitter in fitters]
         held_out, fitter = max(trials, key=lambda trial: trial[0][rows, labels].sum())
-        best.losses[method] = float(-held_out[rows, labels].mean())
         gain = (held_out - best.held_out)[rows, labels]
         # A gain within one standard error could be luck.
         if gain.mean() > gain.std(ddof=1) / np.sqrt(len(gain)) + 1e-9:
@@ -52,11 +50,11 @@ def fit(logits: Floats, labels: Labels, temperature: float = 1.0) -> Fit:
 Fitter = Callable[[Floats, Labels], Map]
 
 
-def _candidates(options: int) -> Iterator[tuple[Method, list[Fitter]]]:
-    yield "temperature", [partial(_regress, method="temperature")]
-    yield "bias", [partial(_regress, method="bias")]
+def _candidates(options: int) -> Iterator[list[Fitter]]:
+    yield [partial(_regress, method="temperature")]
+    yield [partial(_regress, method="bias")]
     if options > 2:  # with two, a matrix is a temperature
-        yield "matrix", [partial(_regress, method="matrix", prior=p) for p in MATRIX_PRIORS]
+        yield [partial(_regress, method="matrix", prior=p) for p in MATRIX_PRIORS]
 
 
 def _cross_validate(fitter: Fitter, x: Floats, labels: Labels) -> Floats:

@@ -6,11 +6,9 @@ from typing import Annotated, Literal, TypeAlias
 import msgspec
 from msgspec import Meta, Struct
 
-from systemone.errors import SetupError
 from systemone.prompt import option_texts, render
 from systemone.schema import Probability, Question
-from systemone.strict_json import BOM
-from systemone.wording import locate
+from systemone.versioned import read_versioned
 
 VERSION = 1
 
@@ -74,27 +72,8 @@ class Calibration(Struct, frozen=True, forbid_unknown_fields=True):
     questions: dict[str, Fitted]
 
 
-class _Versioned(Struct):
-    version: int
-
-
 def read_calibration(path: str | Path) -> Calibration:
-    try:
-        data = Path(path).expanduser().read_bytes().removeprefix(BOM)
-        if (version := msgspec.json.decode(data, type=_Versioned).version) > VERSION:
-            raise SetupError(
-                f"{path}: is a calibration of version {version}, and this program reads version "
-                f"{VERSION}; upgrade systemone, or calibrate again"
-            )
-        return msgspec.json.decode(data, type=Calibration)
-    except OSError as error:
-        raise SetupError(f"{path}: cannot be read: {error.strerror}") from error
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        invalid = isinstance(error, msgspec.ValidationError)
-        problem = ": ".join(filter(None, locate(error))) if invalid else error  # type: ignore[arg-type]
-        raise SetupError(
-            f"{path}: is not a calibration ({problem}); make one with `systemone calibrate`"
-        ) from error
+    return read_versioned(path, Calibration, VERSION, "a calibration", "systemone calibrate")
 
 
 def encode_calibration(calibration: Calibration) -> bytes:

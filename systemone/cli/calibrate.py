@@ -27,7 +27,9 @@ def calibrate(labels: tuple[str, ...], out: Path, max_error: float | None, **opt
     from systemone.evals.labelled import Labelled, label_columns
 
     if max_error is not None and not 1e-9 < max_error < 1:
-        raise click.BadParameter("give a rate between 0 and 1, as in 0.05", None, None, "--max-error")
+        raise click.BadParameter(
+            "give a rate between 0 and 1, as in 0.05", None, None, "--max-error"
+        )
     rows = Rows(**options)
     rows.check_outputs(out)
     columns = label_columns(rows.asked, labels)

@@ -14,7 +14,7 @@ from systemone.errors import SetupError
 
 if TYPE_CHECKING:
     from systemone.evals.asking import Asker
-    from systemone.evals.job import Asked, Job
+    from systemone.evals.job import Job
 
 T = TypeVar("T")
 
@@ -102,7 +102,7 @@ class Rows:
         if fields and calibration:
             raise click.UsageError("--calibration is for --questions.")
         key = "questions" if questions else "fields"
-        self.asked: Asked = Asked(path, key, reference_date and reference_date.date())
+        self.asked = Asked(path, key, reference_date and reference_date.date())
         self._table = file, state, image, encoding
         self._inputs = [file, path, *map(Path, calibration), Path(where["config"] or file)]
         self._calibration, self._concurrency, self._where = calibration, concurrency, where

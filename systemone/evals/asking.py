@@ -1,10 +1,10 @@
 """Asks about many rows at once, and gives the results back in the rows' order."""
 
 import asyncio
+import sys
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, Iterable
-from typing import Any
 
 from msgspec import Struct
 from tqdm import tqdm
@@ -57,27 +57,26 @@ class Asker:
         self.backend = backend
         self.job = job
         self.identity: Identity | None = None
-        self._most = concurrency or MOST_IN_FLIGHT
+        self._concurrency = concurrency
 
-    async def ask(
-        self, rows: Iterable[Row], total: int, done: int = 0, **extra: Any
-    ) -> AsyncGenerator[Result]:
-        """`extra` goes into every request. Close the generator to drop the rows in flight."""
+    async def ask(self, rows: Iterable[Row], total: int, done: int = 0) -> AsyncGenerator[Result]:
+        """Rows go alone until one is answered. Close the generator to drop those in flight."""
         await self.backend.open()
         waiting, window = iter(rows), 1
         flying: deque[asyncio.Task[Result]] = deque()
-        with tqdm(total=total, initial=done, unit=" rows", mininterval=1, delay=0.5) as progress:
+        pause = 0.2 if sys.stderr.isatty() else 10  # a log keeps every line
+        with tqdm(total=total, initial=done, unit=" rows", mininterval=pause) as progress:
             try:
                 while True:
                     while len(flying) < window and (row := next(waiting, None)):
-                        flying.append(asyncio.create_task(self.ask_one(row, **extra)))
+                        flying.append(asyncio.create_task(self._try(row)))
                     if not flying:
                         return
                     result = await flying.popleft()
                     if result.reply is not None:
                         self._check_identity(result.reply)
                         step = 1 if result.seconds < BRISK_SECONDS else -1
-                        window = min(max(window + step, 2), self._most)
+                        window = self._concurrency or min(max(window + step, 2), MOST_IN_FLIGHT)
                     progress.update()
                     yield result
             finally:
@@ -85,10 +84,13 @@ class Asker:
                     task.cancel()
                 await asyncio.gather(*flying, return_exceptions=True)
 
-    async def ask_one(self, row: Row, **extra: Any) -> Result:
+    async def answer(self, row: Row) -> Response | Extraction:
+        return await self.backend.answer(self.job.body(row))
+
+    async def _try(self, row: Row) -> Result:
         started = time.perf_counter()
         try:
-            reply = await self.backend.answer(self.job.body(row, **extra))
+            reply = await self.answer(row)
         except SystemOneError as error:
             if error.code not in ROW_FAULTS:
                 raise
@@ -99,8 +101,8 @@ class Asker:
 
     def _mismatch(self, reply: Response | Extraction) -> str | None:
         """Another make of server may answer something else than was asked."""
-        for name, asked in (self.job.asked.questions | self.job.asked.fields).items():
-            answer = reply.answers.get(name)
+        for name in self.job.asked.ids:
+            asked, answer = self.job.asked[name], reply.answers.get(name)
             if answer is None or answer.__struct_config__.tag != asked.__struct_config__.tag:
                 return f"{name}: the server gave no answer of this type"
         return None

@@ -37,7 +37,9 @@ class Asked:
             inner = tree.get(key)
             if isinstance(inner, strict_json.Pairs) and not _has_type(inner):
                 content = bytes(strict_json.members(content)[key])
-            self.members: dict[str, Any] = {key: msgspec.Raw(msgspec.json.format(content, indent=-1))}
+            self.members: dict[str, Any] = {
+                key: msgspec.Raw(msgspec.json.format(content, indent=-1))
+            }
             if reference_date:
                 self.members["reference_date"] = reference_date
             decoded = decode(encode({"state": "", **self.members}), FORM_LIMITS)
@@ -46,8 +48,13 @@ class Asked:
             raise SetupError(f"{path}: {error.message.removeprefix('body: ')}") from error
         request = decoded.request
         self.questions: dict[str, Question] = getattr(request, "questions", {})
-        self.fields: dict[str, Field] = request.fields if isinstance(request, ExtractRequest) else {}
+        self.fields: dict[str, Field] = (
+            request.fields if isinstance(request, ExtractRequest) else {}
+        )
         self.ids = [*self.questions, *self.fields]
+
+    def __getitem__(self, name: str) -> Question | Field:
+        return self.questions[name] if self.questions else self.fields[name]
 
 
 class Job:
@@ -77,7 +84,9 @@ class Job:
         if len(values) > 1:
             return {name: "" if is_empty(value) else value for name, value in values.items()}
         value = next(iter(values.values()), None)
-        return value if isinstance(value, dict | list) else text_of(None if is_empty(value) else value)
+        return (
+            value if isinstance(value, dict | list) else text_of(None if is_empty(value) else value)
+        )
 
     def images(self, row: Row) -> list[str]:
         cells = (row.cells[index] for index in self._images.values())

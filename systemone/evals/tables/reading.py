@@ -55,7 +55,9 @@ class Table:
             return found[0]
         where = f"{self.path}, row {self.header_row}" if self.header_row else self.path
         if found:
-            raise SetupError(f"{where}: {len(found)} columns are named `{name}`; rename all but one")
+            raise SetupError(
+                f"{where}: {len(found)} columns are named `{name}`; rename all but one"
+            )
         known = f"the nearest: {nearest(name, self.columns)}" if self.columns else "it has none"
         raise SetupError(f"{where}: has no column `{name}`; {known}{remedy}")
 

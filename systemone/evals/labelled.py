@@ -1,0 +1,168 @@
+"""A table with the right answers in it, and a model's answers beside them."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import aclosing
+from functools import partial
+from typing import Any
+
+from msgspec import Struct
+
+from systemone.answers import probabilities_of
+from systemone.errors import SetupError, shorten
+from systemone.evals.asking import Asker, Identity, accepted, diagnostics_of
+from systemone.evals.field_labels import comparable
+from systemone.evals.job import Asked, Job
+from systemone.evals.labels import BadLabel, LabelReader, option_names
+from systemone.evals.tables.cells import Row, encode, is_empty, nearest, text_of
+from systemone.fields import EstimateField
+from systemone.fingerprint import fingerprint
+
+log = logging.getLogger(__name__)
+
+FAULTS_SHOWN = 10
+EXCERPT = 300
+
+
+class Example(Struct):
+    row: int
+    # The same in another run if the state and the label are, wherever the row has moved.
+    key: str
+    excerpt: str
+    # A question's is its option's index, and a field's is from `comparable`.
+    label: Any
+    # A question's probabilities, or a field's value as it came.
+    answer: Any
+    accept: bool | None
+
+
+class Run(Struct):
+    asker: Asker
+    identity: Identity
+    examples: dict[str, list[Example]]
+    calibrated: set[str]
+    # The rows' numbers, and why.
+    failures: dict[int, str]
+
+
+def label_columns(asked: Asked, pairs: Sequence[str]) -> dict[str, str]:
+    columns = {name: name for name in asked.ids}
+    for pair in pairs:
+        # An id may hold `=` itself.
+        names = [name for name in asked.ids if pair.startswith(f"{name}=")]
+        if not names:
+            known = nearest(pair.partition("=")[0], asked.ids)
+            raise SetupError(f"--label {pair}: write ID=COLUMN, with an id such as {known}")
+        name = max(names, key=len)
+        columns[name] = pair[len(name) + 1 :]
+    return columns
+
+
+class Labelled:
+    """Opening reads every label, so that a wrong one shows before a model loads."""
+
+    def __init__(self, job: Job, columns: dict[str, str]) -> None:
+        self.job = job
+        asked, table = job.asked, job.table
+        self._columns = {
+            name: table.column(column, f"; name the labels with --label {name}=COLUMN")
+            for name, column in columns.items()
+        }
+        self._readers: dict[str, Callable[[Any], Any]] = {
+            **{name: LabelReader(question) for name, question in asked.questions.items()},
+            **{name: partial(comparable, field) for name, field in asked.fields.items()},
+        }
+        # Of these an empty label means null; of the others, that the row has no label.
+        self._nullable = {n for n, f in asked.fields.items() if not isinstance(f, EstimateField)}
+        self.counts: Counter[str] = Counter()
+        self._rows = 0
+        self._survey()
+
+    def keys(self) -> Iterator[tuple[str, str]]:
+        """The id and the `Example.key` of every label."""
+        for row in self._labelled_rows():
+            for name, label in self._labels(row).items():
+                yield name, self._key(row, name, label)
+
+    async def ask(self, asker: Asker) -> Run:
+        examples: dict[str, list[Example]] = {n: [] for n in self._columns if self.counts[n]}
+        calibrated: set[str] = set()
+        failures: dict[int, str] = {}
+        async with aclosing(asker.ask(self._labelled_rows(), self._rows)) as results:
+            async for result in results:
+                row, reply = result.row, result.reply
+                if reply is None:
+                    failures[row.number] = str(result.error)
+                    continue
+                if diagnostics := diagnostics_of(reply):
+                    calibrated |= {n for n, d in diagnostics.questions.items() if d.calibrated}
+                excerpt, verdicts = self._excerpt(row), accepted(reply)
+                for name, label in self._labels(row).items():
+                    answer: Any = reply.answers[name]
+                    if question := self.job.asked.questions.get(name):
+                        answer = probabilities_of(question, answer)
+                    key = self._key(row, name, label)
+                    example = Example(row.number, key, excerpt, label, answer, verdicts.get(name))
+                    examples[name].append(example)
+        self._report([f"row {number}: {why}" for number, why in failures.items()], asker)
+        assert asker.identity is not None
+        return Run(
+            asker, asker.identity, {n: e for n, e in examples.items() if e}, calibrated, failures
+        )
+
+    def _report(self, failures: list[str], asker: Asker) -> None:
+        if asker.identity is None:
+            raise SetupError(f"{self.job.table.path}: every row failed:\n{_listed(failures)}")
+        if failures:
+            log.warning("%s rows failed and are left out:\n%s", len(failures), _listed(failures))
+
+    def _survey(self) -> None:
+        faults, path = [], self.job.table.path
+        for row in self._labelled_rows():
+            self._rows += 1
+            try:
+                self.counts.update(self._labels(row).keys())
+            except BadLabel as error:
+                faults.append(f"{path}, row {row.number}, {error}")
+                if len(faults) > FAULTS_SHOWN:
+                    break
+        if faults:
+            raise SetupError(_listed(faults))
+        if not self.counts:
+            fault = next((f" (row {r.number} {r.fault})" for r in self._labelled_rows()), "")
+            raise SetupError(f"{path}: no row has a label{fault}")
+        for name in self._columns.keys() - self.counts.keys():
+            log.warning("No row has a label for `%s`, so it is left out", name)
+
+    def _labelled_rows(self) -> Iterator[Row]:
+        """A faulty row is among them, so that it is counted as failed."""
+        for row in self.job.table.rows():
+            cells = (row.cells[index] for index in self._columns.values())
+            if row.fault or self._nullable or not all(map(is_empty, cells)):
+                yield row
+
+    def _labels(self, row: Row) -> dict[str, Any]:
+        labels = {}
+        for name, index in () if row.fault else self._columns.items():
+            if not is_empty(cell := row.cells[index]) or name in self._nullable:
+                try:
+                    labels[name] = self._readers[name](cell)
+                except BadLabel as error:
+                    column, label = self.job.table.columns[index], shorten(text_of(cell))
+                    raise BadLabel(f"column `{column}`: the label `{label}` {error}") from error
+        return labels
+
+    def _key(self, row: Row, name: str, label: Any) -> str:
+        if question := self.job.asked.questions.get(name):
+            is_named = isinstance(question.criteria, dict)  # a level is known by its index
+            label = option_names(question)[label] if is_named else label
+        return fingerprint(encode([self.job.state(row), self.job.images(row), label]))
+
+    def _excerpt(self, row: Row) -> str:
+        parts = [*map(shorten, self.job.images(row)), text_of(self.job.state(row))]
+        return shorten(" ".join(parts).strip(), EXCERPT)
+
+
+def _listed(lines: list[str]) -> str:
+    return "\n".join(lines[:FAULTS_SHOWN] + ["and more"] * (len(lines) > FAULTS_SHOWN))

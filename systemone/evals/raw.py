@@ -1,0 +1,113 @@
+"""Answers from before any temperature or calibration: to fit a map on, or to apply one to."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec import structs
+
+from systemone import answers
+from systemone.backends import Backend
+from systemone.calibration.maps import logits_of
+from systemone.calibration.serving import Calibrator, misfit
+from systemone.calibration.stored import Calibration, read_calibration
+from systemone.errors import SetupError
+from systemone.evals.asking import Asker
+from systemone.evals.job import Asked, Job
+from systemone.evals.tables.cells import Row
+from systemone.fingerprint import fingerprint
+from systemone.schema import Diagnostics, Response
+
+log = logging.getLogger(__name__)
+
+
+class RawAsker(Asker):
+    """Asks at temperature 1. The first row is also asked as served, to see who answers and how."""
+
+    served: Diagnostics | None = None
+    # The model's own.
+    temperature = 1.0
+
+    async def answer(self, row: Row) -> Response:
+        if self.served is not None:
+            return await self._decide(row, temperature=1)
+        served = await self._decide(row)
+        diagnostics = self._check(served)
+        raw = await self._decide(row, temperature=1)
+        self.served, self.temperature = diagnostics, self._temperature(served, raw)
+        return raw
+
+    async def _decide(self, row: Row, **extra: float) -> Response:
+        reply = await self.backend.answer(self.job.body(row, **extra))
+        assert isinstance(reply, Response)
+        return reply
+
+    def _check(self, served: Response) -> Diagnostics:
+        if served.diagnostics is None or not served.diagnostics.base_fingerprint:
+            raise SetupError(
+                "the server reports no base_fingerprint, so no calibration can be tied to its "
+                "model; use a systemone server, or load the model here with --model"
+            )
+        details = served.diagnostics.questions
+        if calibrated := [name for name, detail in details.items() if detail.calibrated]:
+            raise SetupError(
+                f"{served.model} already calibrates `{'`, `'.join(calibrated)}`, which hides its "
+                "raw answers; start it without that calibration, or leave the question out"
+            )
+        return served.diagnostics
+
+    def _temperature(self, served: Response, raw: Response) -> float:
+        """No response names it, but it is how much flatter the served logits are."""
+        spreads = np.zeros(2)
+        for name, question in self.job.asked.questions.items():
+            both = np.array(
+                [answers.probabilities_of(question, r.answers[name]) for r in (raw, served)]
+            )
+            # A noul's false side is 1 - true, in which smaller values are lost.
+            spreads += np.log(both[:, both.min(axis=0) > 1e-12]).std(axis=1)
+        return float(f"{spreads[0] / spreads[1]:.3g}") if spreads.min() > 1e-6 else 1.0
+
+
+class CalibratingAsker(RawAsker):
+    """Gives the responses that a server would give, had it loaded these calibrations."""
+
+    def __init__(
+        self, backend: Backend, job: Job, concurrency: int | None, files: dict[str, Calibration]
+    ) -> None:
+        super().__init__(backend, job, concurrency)
+        self._files = files
+        self._calibrator: Calibrator | None = None
+
+    async def answer(self, row: Row) -> Response:
+        raw = await super().answer(row)
+        assert raw.diagnostics is not None
+        base = raw.diagnostics.base_fingerprint
+        for path, calibration in self._files.items():
+            if calibration.base_fingerprint != base:
+                raise misfit(path, calibration, raw.model, base)
+        self._calibrator = self._calibrator or Calibrator(self._files.values(), self.temperature)
+        raw.diagnostics.fingerprint = fingerprint(base, self.temperature, *self._calibrator.digests)
+        details = raw.diagnostics.questions
+        for name, question in self.job.asked.questions.items():
+            logits = logits_of(answers.probabilities_of(question, raw.answers[name]))
+            verdict = self._calibrator.judge(question, logits.tolist())
+            raw.answers[name] = answers.answer(question, verdict.probabilities)
+            details[name] = structs.replace(
+                details[name], calibrated=verdict.calibrated, accept=verdict.accept
+            )
+        return raw
+
+
+def read_fitting(paths: Sequence[str], asked: Asked) -> dict[str, Calibration]:
+    """Refuses files that would change no answer, since the user believes that they do."""
+    files = {path: read_calibration(path) for path in paths}
+    calibrator = Calibrator(files.values())
+    left = [name for name, question in asked.questions.items() if not calibrator.covers(question)]
+    if files and len(left) == len(asked.questions):
+        raise SetupError(
+            f"{', '.join(files)}: has none of the questions in {asked.path}; a question's type, "
+            "instructions and options, in their order, must be as they were calibrated"
+        )
+    if files and left:
+        log.warning("No calibration for `%s` in %s", "`, `".join(left), ", ".join(files))
+    return files
