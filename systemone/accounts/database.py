@@ -66,13 +66,16 @@ class Database:
         # But a service user often has somebody else's home, or none.
         if not self._chosen and not os.path.exists(self.path.parent):
             return False
+        # Taken as "no keys", the database's own path would leave a server open.
+        if os.path.isfile(self.path.parent):
+            raise StorageError(self.path.parent, "is a file", "give --data-dir a folder")
         with explained(self.path), contextlib.suppress(FileNotFoundError, NotADirectoryError):
             return bool(self.path.stat())
         return False
 
     def connect(self, *, create: bool = False) -> Connection:
         with explained(self.path):
-            if create:
+            if create and not self.exists():
                 self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 # SQLite gives its other files the mode of this one.
                 with contextlib.suppress(FileExistsError):

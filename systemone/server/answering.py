@@ -73,7 +73,8 @@ class Answering:
             reply = await self._meter.run(request, ticket, work, seconds, metered=metered)
         exchange = request.scope["exchange"]
         exchange.request_id = reply.request_id
-        exchange.headers[CREDITS] = str(reply.charge)
+        if caller is not None:
+            exchange.headers[CREDITS] = str(reply.charge)
         if reply.replayed:
             exchange.headers["X-Idempotency-Replayed"] = "true"
         return reply.body

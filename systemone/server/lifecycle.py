@@ -35,11 +35,13 @@ async def serve(service: Service, listener: Listener, stop: asyncio.Event) -> No
     log.info("Listening on %s", listener.url)
     if office.keyring.keys_on:
         log.info("Keys are on; accounts are in %s", office.database.path)
-    elif not is_loopback(service.settings.server.host):
+    elif is_loopback(service.settings.server.host):
+        log.info("Keys are off; there are none in %s", office.database.path.parent)
+    else:
         log.warning(
-            "Without keys, anyone who can reach %s can use this server; "
+            "Anyone who can reach %s can use this server, because there are no keys in %s; "
             "make one with `systemone keys create --account NAME`",
-            listener.url,
+            *(listener.url, office.database.path.parent),
         )
     async with office.running():
         await _serve_until(service, listener, stop)

@@ -48,7 +48,7 @@ class Meter:
         self, request: Request, caller: Caller | None, decoded: Decoded, key: str | None
     ) -> Ticket:
         asked = decoded.request
-        entry = self._service.select(asked.model).entry
+        entry = self._service.model_for(decoded).entry
         questions = len(asked.fields if isinstance(asked, ExtractRequest) else asked.questions)
         blocks = max(1, math.ceil(decoded.body_bytes / entry.pricing.bytes_per_block))
         ticket = Ticket(
