@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Protocol
 
+from systemone.bundles.opening import model_or_bundle, with_bundle
 from systemone.client import Client
 from systemone.configuration import load_settings
 from systemone.errors import SetupError
@@ -36,13 +37,13 @@ def connect(
 ) -> Backend:
     if url is None:
         flags = {
-            "model": [model] if model else None,
+            **model_or_bundle([model] if model else []),
             "calibration": [os.fspath(file) for file in calibration] or None,
             "backend.engine": engine,
             "backend.dtype": dtype,
             "request.total_timeout_seconds": timeout,
         }
-        return Local(Service(load_settings(config, flags)))
+        return Local(Service(with_bundle(load_settings(config, flags))))
     if engine or dtype or config or calibration:
         raise SetupError(
             "a server has its own engine, dtype, config and calibrations; give those or a URL"

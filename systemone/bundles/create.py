@@ -13,11 +13,12 @@ import yaml
 from msgspec import structs
 
 from systemone.bundles import manifest as layout
+from systemone.bundles.asking import ask
 from systemone.bundles.contents import progress_bar
 from systemone.bundles.licence import TERMS, find_licence
 from systemone.bundles.manifest import File, Manifest, Pins, as_json
 from systemone.bundles.opening import Bundle, serving
-from systemone.bundles.probes import Asker, Probe, Recording, Setup, for_probes, requests_for
+from systemone.bundles.probes import Probe, Recording, requests_for
 from systemone.bundles.safety import check_entry, check_model
 from systemone.bundles.wheels import Wheels
 from systemone.bundles.workspace import workspace
@@ -30,9 +31,7 @@ from systemone.settings import Dtype, Settings
 log = logging.getLogger(__name__)
 
 
-def create(
-    model: str, folder: Path, settings: Settings, ask: Asker, wheels: Wheels | None = None
-) -> Bundle:
+def create(model: str, folder: Path, settings: Settings, wheels: Wheels | None = None) -> Bundle:
     folder = folder.expanduser().resolve()
     listed = load_catalog(settings.catalog).find(model)
     calibrations = _calibrations([*listed.calibration, *settings.calibration])
@@ -45,7 +44,7 @@ def create(
         catalog = {"models": [msgspec.to_builtins(entry)]}
         (folder / layout.CATALOG).write_text(yaml.safe_dump(catalog, sort_keys=False))
 
-        recording = _record(folder, entry, settings, ask)
+        recording = _record(folder, entry, settings)
         (folder / layout.PROBES).write_bytes(as_json(recording))
         written = [folder / layout.CATALOG, folder / layout.PROBES]
         if wheels:
@@ -131,11 +130,11 @@ def _copy(sources: dict[str, Path], folder: Path) -> dict[str, File]:
     return files
 
 
-def _record(folder: Path, entry: Entry, settings: Settings, ask: Asker) -> Recording:
+def _record(folder: Path, entry: Entry, settings: Settings) -> Recording:
     """Asking the copy shows that it is all that the model needs, and that its calibrations fit."""
     alone = structs.replace(settings, calibration=[])
     requests = requests_for(entry)
-    info, replies = ask(for_probes(serving(folder, entry.name, Pins("auto", 1), alone)), requests)
+    setup, replies = ask(serving(folder, entry.name, Pins("auto", 1), alone), requests)
     probes = {}
     for name, reply in replies.items():
         if not isinstance(reply, SystemOneError):
@@ -144,4 +143,4 @@ def _record(folder: Path, entry: Entry, settings: Settings, ask: Asker) -> Recor
             raise SetupError(f"probe `{name}`: {reply}")
     if not probes:
         raise SetupError(f"{entry.name}: refuses every probe: {next(iter(replies.values()))}")
-    return Recording(Setup.of(info), probes)
+    return Recording(setup, probes)

@@ -1,7 +1,9 @@
 """Turns a bundle, which is trusted in nothing, into the settings that serve it."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct, structs
 
@@ -24,6 +26,11 @@ class Bundle(Struct, frozen=True):
 
     def settings(self, site: Settings) -> Settings:
         return serving(self.folder, self.manifest.model, self.manifest.backend, site)
+
+
+def model_or_bundle(models: Sequence[str], bundle: str | None = None) -> dict[str, Any]:
+    """The two flags as settings. Either one replaces the other in a file or a variable."""
+    return {"model": list(models), "bundle": bundle or ""} if models or bundle else {}
 
 
 def with_bundle(settings: Settings) -> Settings:

@@ -1,28 +1,18 @@
-"""The requests that a bundle records, and what it takes to have them answered."""
+"""The requests that a bundle records, and the form in which it keeps their answers."""
 
 import base64
 import io
-from collections.abc import Callable, Mapping
 from importlib import metadata
 from typing import Annotated, Any, TypeAlias
 
-from msgspec import Meta, Struct, structs
+from msgspec import Meta, Struct
 from PIL import Image, ImageDraw
 
 from systemone.catalog import Entry
 from systemone.engines.base import EngineInfo
-from systemone.errors import SystemOneError
-from systemone.settings import MultimodalSettings, RequestSettings, Settings
 from systemone.version import VERSION
 
 Json: TypeAlias = dict[str, Any]
-# Loads the settings' model, and gives each named request's `answers`, or why it was refused.
-Asker: TypeAlias = Callable[
-    [Settings, Mapping[str, Json]], tuple[EngineInfo, dict[str, Json | SystemOneError]]
-]
-
-# A bundle is often made on a slow machine without a GPU.
-PATIENCE_SECONDS = 1800
 
 
 class Setup(Struct, frozen=True):
@@ -54,18 +44,6 @@ class Probe(Struct, frozen=True):
 class Recording(Struct, frozen=True):
     setup: Setup
     probes: Annotated[dict[str, Probe], Meta(min_length=1)]
-
-
-def for_probes(settings: Settings) -> Settings:
-    """No limit of a site's refuses a probe, and no probe fetches a URL."""
-    return structs.replace(
-        settings,
-        request=RequestSettings(total_timeout_seconds=PATIENCE_SECONDS),
-        multimodal=MultimodalSettings(),
-        backend=structs.replace(
-            settings.backend, timeout_seconds=PATIENCE_SECONDS, stall_seconds=PATIENCE_SECONDS
-        ),
-    )
 
 
 def requests_for(entry: Entry) -> dict[str, Json]:

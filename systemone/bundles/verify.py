@@ -2,9 +2,10 @@
 
 from msgspec import Struct
 
+from systemone.bundles.asking import ask
 from systemone.bundles.manifest import PROBES, read_json
 from systemone.bundles.opening import Bundle
-from systemone.bundles.probes import Asker, Json, Recording, Setup, for_probes
+from systemone.bundles.probes import Json, Recording, Setup
 from systemone.errors import SetupError, SystemOneError
 from systemone.settings import Settings
 
@@ -36,10 +37,10 @@ class Replay(Struct, frozen=True):
         return TOLERANCES.get(self.recorded_on.precision, max(TOLERANCES.values()))
 
 
-def replay(bundle: Bundle, site: Settings, ask: Asker) -> Replay:
+def replay(bundle: Bundle, site: Settings) -> Replay:
     recording = read_json(bundle.folder / PROBES, Recording)
     requests = {name: probe.request for name, probe in recording.probes.items()}
-    info, replies = ask(for_probes(bundle.settings(site)), requests)
+    setup, replies = ask(bundle.settings(site), requests)
     outcomes = []
     for name, probe in recording.probes.items():
         if isinstance(reply := replies[name], SystemOneError):
@@ -49,7 +50,7 @@ def replay(bundle: Bundle, site: Settings, ask: Asker) -> Replay:
             raise SetupError(f"probe `{name}`: its recorded answers are not to its questions")
         moved = [Outcome(name, place, then[place], now[place]) for place in then]
         outcomes.append(max(moved, key=lambda outcome: outcome.shift))
-    return Replay(recording.setup, Setup.of(info), outcomes)
+    return Replay(recording.setup, setup, outcomes)
 
 
 def probabilities(answers: dict[str, Json]) -> dict[str, float]:

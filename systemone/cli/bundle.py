@@ -1,19 +1,15 @@
-import asyncio
 import os
 import sys
-from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from systemone.cli.options import calibration_option, engine_options, log_plainly
-from systemone.errors import SystemOneError
 from systemone.settings import Settings
 
 if TYPE_CHECKING:
     from systemone.bundles.opening import Bundle
-    from systemone.engines.base import EngineInfo
 
 PLATFORMS = ["linux-x86_64-cuda", "linux-aarch64-cuda", "linux-x86_64", "linux-aarch64"]
 PYTHONS = ["3.11", "3.12", "3.13", "3.14"]
@@ -60,7 +56,7 @@ def create(
     settings = _settings(engine, calibration)
     python = python or "{}.{}".format(*sys.version_info)
     packages = Wheels(wheels, python) if wheels else None
-    made = create_bundle(model, Path(out), settings, ask, packages)
+    made = create_bundle(model, Path(out), settings, packages)
     _describe(made)
     if (settings.backend.dtype, made.manifest.backend.dtype) == ("auto", "float32"):
         click.echo("It runs in float32. For a GPU, make it with --dtype bfloat16 instead.")
@@ -86,7 +82,7 @@ def verify(folder: str, tolerance: float | None, **engine: str | None) -> None:
     opened = open_bundle(Path(folder), wheels=True)
     _describe(opened)
     click.echo("Every file has its sum.")
-    result = replay(opened, settings, ask)
+    result = replay(opened, settings)
     tolerance = result.tolerance if tolerance is None else tolerance
     click.echo(f"Recorded on {result.recorded_on}\nReplayed on {result.replayed_on}")
     changed = [outcome for outcome in result.outcomes if not outcome.shift <= tolerance]
@@ -106,44 +102,9 @@ def verify(folder: str, tolerance: float | None, **engine: str | None) -> None:
     click.echo(f"Verified: every answer is within {tolerance:g} of the recording.")
 
 
-def model_or_bundle(models: Sequence[str], bundle: str | None) -> dict[str, Any]:
-    """The two flags as settings. Either one replaces the other in a file or a variable."""
-    return {"model": list(models), "bundle": bundle or ""} if models or bundle else {}
-
-
 def stay_offline() -> None:
     """Some architectures fetch parts that their config names. Call it before the hub's import."""
     os.environ["HF_HUB_OFFLINE"] = "1"
-
-
-def ask(
-    settings: Settings, requests: Mapping[str, dict[str, Any]]
-) -> tuple["EngineInfo", dict[str, Any]]:
-    """The bundles' `Asker`: one request after another, on the path that a server's take."""
-    import msgspec
-    from tqdm import tqdm
-
-    from systemone.local import Local
-    from systemone.service import Service
-
-    async def run() -> tuple["EngineInfo", dict[str, Any]]:
-        service = Service(settings)
-        local, replies = Local(service), dict[str, Any]()
-        try:
-            await local.open()
-            for name, request in tqdm(requests.items(), "Probing", disable=None, leave=False):
-                try:
-                    response = await local.answer(msgspec.json.encode(request))
-                    replies[name] = msgspec.json.decode(msgspec.json.encode(response.answers))
-                except SystemOneError as error:
-                    replies[name] = error
-            decider = service.models[0].decider
-            assert decider is not None
-            return decider.info, replies
-        finally:
-            await local.close()
-
-    return asyncio.run(run())
 
 
 def _settings(engine: dict[str, str | None], calibration: tuple[str, ...] = ()) -> Settings:

@@ -3,7 +3,6 @@ import logging
 import click
 import msgspec
 
-from systemone.cli.bundle import model_or_bundle
 from systemone.cli.options import MODEL_HELP, engine_options
 from systemone.settings import Settings
 
@@ -27,7 +26,7 @@ def doctor(
 
     Loads no model. Exits with 1 where it finds a problem.
     """
-    from systemone.bundles.opening import with_bundle
+    from systemone.bundles.opening import model_or_bundle, with_bundle
     from systemone.configuration import load_settings
     from systemone.engines.doctor.examination import examine
 

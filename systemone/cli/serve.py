@@ -1,6 +1,6 @@
 import click
 
-from systemone.cli.bundle import model_or_bundle, stay_offline
+from systemone.cli.bundle import stay_offline
 from systemone.cli.options import MODEL_HELP, calibration_option, data_dir_option, engine_options
 
 
@@ -24,7 +24,7 @@ def serve(
     port: int | None,
 ) -> None:
     """Answer decisions over HTTP."""
-    from systemone.bundles.opening import with_bundle
+    from systemone.bundles.opening import model_or_bundle, with_bundle
     from systemone.configuration import load_settings
     from systemone.logs import configure_logging
     from systemone.server.lifecycle import run

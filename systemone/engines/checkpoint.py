@@ -71,7 +71,10 @@ def locate(source: Source) -> Path:
     folder = on_disk(source) or _download(source)
     if not (folder / "config.json").is_file():
         if (folder / "manifest.json").is_file():
-            raise SetupError(f"{folder}: is a bundle; give it as --bundle, or as `bundle`")
+            raise SetupError(
+                f"{folder}: is a bundle, not a model; give it to `serve --bundle`, "
+                "or set `bundle` in the settings file or SYSTEMONE_BUNDLE"
+            )
         raise SetupError(f"{folder}: has no config.json; name a model in Hugging Face's layout")
     return folder
 

@@ -24,7 +24,10 @@ def examine(settle: Callable[[], Settings]) -> Iterator[Finding]:
         settings = settle()
         catalog = load_catalog(settings.catalog)
         entries = [catalog.find(name) for name in settings.model]
+        entries = entries or [catalog.default(gpu=bool(gpus))]
         engine = choose_engine(settings.backend.engine)
+        used = [] if engine == "vllm" and vllm_device() == "cpu" else gpus
+        plans = [Plan(entry, settings, engine, used) for entry in entries]
     except SetupError as error:
         yield _problem("settings", error)
         return
@@ -32,12 +35,9 @@ def examine(settle: Callable[[], Settings]) -> Iterator[Finding]:
     if gpus and vllm_device() != "cuda":
         fact = f"{engine}: there is a GPU but no vLLM for it, which is much faster"
         yield Finding("engine", "warning", fact, INSTALL_VLLM)
-        gpus = gpus if engine == "transformers" else []
     else:
         yield Finding("engine", "ok", f"{engine}, on the {'GPU' if gpus else 'CPU'}")
-    entries = entries or [catalog.default(gpu=bool(gpus))]
-    plans = [Plan(entry, settings, engine, gpus) for entry in entries]
-    if gpus and engine == "vllm":
+    if used and engine == "vllm":
         yield from check_for_vllm(max(plan.devices for plan in plans))
     for plan in plans:
         try:

@@ -11,6 +11,7 @@ from systemone.catalog import Entry
 from systemone.engines.doctor.driver import Gpu
 from systemone.engines.doctor.findings import GIB, Finding, gib
 from systemone.engines.doctor.shape import Shape
+from systemone.errors import SetupError
 from systemone.settings import Settings
 
 # An allowance for activations, graphs and the libraries themselves, on each device.
@@ -32,6 +33,12 @@ class Plan(Struct, frozen=True):
     settings: Settings
     engine: str
     gpus: list[Gpu]
+
+    def __post_init__(self) -> None:
+        for name, value in self.arguments.items():
+            counted = name.endswith("_parallel_size") or name == "gpu_memory_utilization"
+            if counted and not (isinstance(value, int | float) and value > 0):
+                raise SetupError(f"engine_args.{name}: is {value!r}; give a number above 0")
 
     @property
     def arguments(self) -> dict[str, Any]:
