@@ -1,6 +1,5 @@
 """Step 1: bytes become a typed request, or are refused with the place and the remedy."""
 
-from collections.abc import Collection
 from typing import Any
 
 import msgspec
@@ -21,7 +20,7 @@ from systemone.schema import (
     Request,
     Score,
 )
-from systemone.strict_json import Pairs
+from systemone.strict_json import Pairs, as_object, refuse_unknown
 from systemone.wording import locate, suggest
 
 REQUEST_KEYS = Request.__struct_encode_fields__
@@ -67,7 +66,7 @@ def decode(
     check_size(body_bytes, text_bytes, limits)
     tree = dict(strict_json.audit(body))
     if "assets" in tree:
-        _check_assets(_as_object(tree["assets"]), limits, refuse_unknown_keys)
+        _check_assets(as_object(tree["assets"]), limits, refuse_unknown_keys)
     request: Request | ExtractRequest
     if "fields" in tree:
         request = decode_fields(body, tree, refuse_unknown_keys=refuse_unknown_keys)
@@ -144,41 +143,31 @@ def _check_count(place: str, count: int, limit: int, noun: str) -> None:
 
 def _check_keys(request: dict[str, Any]) -> None:
     refuse_unknown("", request, REQUEST_KEYS)
-    for name, pairs in _as_object(request.get("questions")).items():
-        question = _as_object(pairs)
+    for name, pairs in as_object(request.get("questions")).items():
+        question = as_object(pairs)
         kind = question.get("type")
         if isinstance(kind, str) and kind in OTHER_TYPES:
             continue  # the type is the better thing to be told about
         refuse_unknown(f"questions.{name}.", question, QUESTION_KEYS)
         if kind == "noul":
-            sides = _as_object(question.get("criteria"))
+            sides = as_object(question.get("criteria"))
             refuse_unknown(f"questions.{name}.criteria.", sides, ("true", "false"))
     if isinstance(images := request.get("images"), list):
         for index, image in enumerate(images):
-            refuse_unknown(f"images[{index}].", _as_object(image), IMAGE_KEYS)
+            refuse_unknown(f"images[{index}].", as_object(image), IMAGE_KEYS)
 
 
 def _check_assets(by_reference: dict[str, Any], limits: Limits, refuse_unknown_keys: bool) -> None:
     _check_count("assets", len(by_reference), limits.images, "images")
     for reference, pairs in by_reference.items():
         if refuse_unknown_keys:
-            refuse_unknown(f"assets.{reference}.", _as_object(pairs), ASSET_KEYS)
+            refuse_unknown(f"assets.{reference}.", as_object(pairs), ASSET_KEYS)
         try:
             msgspec.convert(dict(pairs) if isinstance(pairs, Pairs) else pairs, Asset)
         except msgspec.ValidationError as error:
             place, problem = locate(error, f"assets.{reference}")
             remedy = "give an object with `part`, or with `format` and `data_base64`"
             raise invalid(place, f"{problem}; {remedy}") from error
-
-
-def _as_object(node: Any) -> dict[str, Any]:
-    return dict(node) if isinstance(node, Pairs) else {}
-
-
-def refuse_unknown(within: str, keys: Collection[str], known: Collection[str]) -> None:
-    for key in keys:
-        if key not in known:
-            raise invalid(within + key, f"is an unknown key; {suggest(key, known)}")
 
 
 def _explain(error: msgspec.ValidationError, body: bytes, limits: Limits) -> SystemOneError:

@@ -8,12 +8,14 @@ import json
 import math
 import re
 import sys
+from collections.abc import Collection
 from typing import Any
 
 import msgspec
 
 from systemone.errors import SystemOneError, invalid
 from systemone.schema import MAX_DEPTH
+from systemone.wording import suggest
 
 BOM = b"\xef\xbb\xbf"
 SURROGATE = re.compile("[\ud800-\udfff]")
@@ -53,6 +55,17 @@ def members(body: bytes) -> dict[str, msgspec.Raw]:
         raise invalid("body", f"is not a valid JSON object: {error}") from error
     except RecursionError as error:
         raise _too_deep("body") from error
+
+
+def as_object(node: Any) -> dict[str, Any]:
+    """A part of an audited body. What is no object reads as empty: the typed decoder refuses it."""
+    return dict(node) if isinstance(node, Pairs) else {}
+
+
+def refuse_unknown(within: str, keys: Collection[str], known: Collection[str]) -> None:
+    for key in keys:
+        if key not in known:
+            raise invalid(within + key, f"is an unknown key; {suggest(key, known)}")
 
 
 def _check(node: list[Any], path: list[str | int], escapes: bool) -> None:

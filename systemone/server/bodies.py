@@ -56,8 +56,10 @@ class Bodies:
         return decoder(body, self._service.limits, refuse)
 
     def check(self, decoded: Decoded) -> None:
-        """Hold what `read` gave to the limits of the model that it asks for."""
-        check_limits(decoded, self._service.select(decoded.request.model).limits)
+        """Hold what `read` gave to the tasks and the limits of the model that will answer it."""
+        model = self._service.model_for(decoded)
+        model.check_task(decoded.request)
+        check_limits(decoded, model.limits)
 
     async def _receive(
         self, request: Request, chunks: AsyncIterator[bytes], held: ExitStack

@@ -8,12 +8,13 @@ import msgspec
 
 from systemone import strict_json
 from systemone.assets import image_name
-from systemone.decode import Decoded, check_size, refuse_unknown
+from systemone.decode import Decoded, check_size
 from systemone.errors import invalid, shorten
 from systemone.limits import Limits
 from systemone.prompt import render
 from systemone.schema import Choice, InlineImage, Noul, Question, Request, Score, Text
 from systemone.server import openai_schema as wire
+from systemone.strict_json import refuse_unknown
 from systemone.wording import locate
 
 IMAGE_URL = re.compile(rb'"image_url"\s*:\s*"([^"]*)')
@@ -77,7 +78,7 @@ def _explain(error: msgspec.ValidationError) -> tuple[str, str]:
     remedy = REMEDIES.get(place.rpartition(".")[2], "see /openapi.json for this route's body")
     if re.fullmatch(r"questions\[\d+\]\.type", place):
         remedy = "use one of: predicate, choice, score"
-    return place, f"{re.sub(r'`(msgspec.)?Raw`', '`float`', problem)}; {remedy}"
+    return place, f"{problem.replace('`raw`', '`float`')}; {remedy}"
 
 
 class _Translator:

@@ -95,6 +95,13 @@ def _paths() -> Json:
             replies,
             _json(ErrorEnvelope, invalid=examples.ERROR),
         ),
+        "/v1/extract": _post(
+            "extract",
+            "Extract `fields` from a state, exactly as /v1/systemone does",
+            _json(ExtractRequest, extraction=examples.EXTRACTION_REQUEST),
+            _json(Extraction, extraction=examples.EXTRACTION_RESPONSE),
+            _json(ErrorEnvelope),
+        ),
         openai.PATH: _post(
             "createDecision",
             "Answer questions, in OpenAI's dialect",

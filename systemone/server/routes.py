@@ -6,6 +6,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from systemone.errors import invalid
+from systemone.fields import ExtractRequest
 from systemone.schema import Health, Readiness
 from systemone.server import openai_replies, openai_requests, openai_schema, openapi
 from systemone.server.answering import Answering, Job
@@ -21,6 +23,13 @@ def api_routes(
 ) -> list[Route]:
     async def system_one(request: Request, body: bytes) -> Job:
         return Job(await bodies.decode(request, body))
+
+    async def extract(request: Request, body: bytes) -> Job:
+        """Where @system-one-ai/adapter-system-one posts a body with `fields`."""
+        job = await system_one(request, body)
+        if not isinstance(job.decoded.request, ExtractRequest):
+            raise invalid("questions", "this route takes `fields`; post these to /v1/systemone")
+        return job
 
     async def decisions(request: Request, body: bytes) -> Job:
         decoded, questions = await bodies.read(openai_requests.translate, body)
@@ -48,6 +57,7 @@ def api_routes(
     document = cache(partial(openapi.document, service.settings))
     return [
         Route("/v1/systemone", answering.endpoint(system_one), methods=["POST"]),
+        Route("/v1/extract", answering.endpoint(extract), methods=["POST"]),
         Route(openai_schema.PATH, answering.endpoint(decisions), methods=["POST"]),
         Route("/v1/models", models),
         Route("/healthz", healthz),
