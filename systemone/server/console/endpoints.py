@@ -159,6 +159,8 @@ def _days(request: Request) -> int:
 def _describe(model: Model) -> dict[str, object]:
     described = {
         "card": model.card(),
+        "tasks": model.entry.tasks,
+        "image_bytes": model.limits.image_bytes,
         "ready": model.supervisor.ready,
         "restarts": model.supervisor.restarts,
     }

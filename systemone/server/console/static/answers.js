@@ -19,7 +19,12 @@ export function drawAnswers({ body, response, credits, ms }) {
   }
   const state = response.state_text ?? body.get("state");
   const spans = names.flatMap((name) => spansOf(response.answers[name]).map((span) => [...span, name]));
-  return [summary, spans.length > 0 && marked(state, spans), names.map((name) => value(name, response.answers[name]))];
+  return [
+    summary,
+    response.truncated && h("p.notice", "A value was too long, and is cut short."),
+    spans.length > 0 && marked(state, spans),
+    names.map((name) => value(name, response.answers[name])),
+  ];
 }
 
 function block(name, type, verdict, note, ...rest) {
@@ -72,8 +77,9 @@ function bar(label, share, best) {
 function value(name, answer) {
   const { type, confidence, p_null } = answer;
   const absent = answer.value === null || answer.value.length === 0;
-  const text = [answer.value].flat().map(shown).join(", ") + (answer.unit ? ` ${answer.unit}` : "");
-  const range = (step) => `${shown(step.p10)} to ${shown(step.p90)}`;
+  const show = "median" in answer ? rounded : shown;
+  const text = [answer.value].flat().map(show).join("; ") + (answer.unit ? ` ${answer.unit}` : "");
+  const range = (step) => `${rounded(step.p10)} to ${rounded(step.p90)}`;
   return block(
     name,
     type,
@@ -81,7 +87,7 @@ function value(name, answer) {
     absent && answer.guess !== undefined && `best guess: ${shown(answer.guess)}`,
     confidence !== undefined && bar("confidence", confidence, !absent),
     p_null !== undefined && bar("no value", p_null, absent),
-    type === "estimate" && facts([["Median", shown(answer.median)], ["80% range", range(answer)]]),
+    type === "estimate" && facts([["Median", rounded(answer.median)], ["80% range", range(answer)]]),
     type === "forecast" && facts(answer.steps.map((step, index) => [`Step ${index + 1}, 80% range`, range(step)])),
   );
 }
@@ -104,7 +110,10 @@ function marked(state, spans) {
   return h("p.marked", { tabIndex: 0 }, pieces);
 }
 
-function shown(thing) {
-  if (typeof thing === "number") return thing.toLocaleString("en-US", { maximumFractionDigits: 6 });
-  return typeof thing === "string" ? thing : JSON.stringify(thing);
+const shown = (thing) => (typeof thing === "string" ? thing : JSON.stringify(thing));
+
+/** An estimate's further digits mean nothing. It may be a date. */
+function rounded(point) {
+  if (typeof point !== "number") return point;
+  return String(Math.abs(point) >= 1000 ? Math.round(point) : Number(point.toPrecision(4)));
 }

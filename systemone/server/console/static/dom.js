@@ -126,15 +126,13 @@ export const reporting = (holder, action) => async (event) => {
 
 /** A heading that ends in # is a column of numbers. */
 export function table(label, headings, rows) {
-  const cell = (tag, column, content) => h(headings[column].endsWith("#") ? `${tag}.number` : tag, content);
+  const names = headings.map((text) => text.replace("#", ""));
+  const cell = (tag) => (content, column) =>
+    h(headings[column].endsWith("#") ? `${tag}.number` : tag, { "data-name": names[column] }, content);
   return h(
     "div.scroll",
     { tabIndex: 0, role: "region", "aria-label": label },
-    h(
-      "table",
-      h("thead", h("tr", headings.map((text, column) => cell("th", column, text.replace("#", ""))))),
-      h("tbody", rows.map((row) => h("tr", row.map((content, column) => cell("td", column, content))))),
-    ),
+    h("table", h("thead", h("tr", names.map(cell("th")))), h("tbody", rows.map((row) => h("tr", row.map(cell("td")))))),
   );
 }
 
@@ -145,6 +143,7 @@ export const facts = (pairs) =>
 export const badge = (text, tone = "plain") => h(`span.badge.${tone}`, text);
 
 export const count = (number) => number.toLocaleString("en-US");
+export const credits = (number) => `${count(number)} credit${number === 1 ? "" : "s"}`;
 export const percent = (share) => `${(share * 100).toFixed(1)}%`;
 export const millis = (ms) => `${ms < 10 ? ms.toFixed(1) : count(Math.round(ms))} ms`;
 export const when = (time) =>

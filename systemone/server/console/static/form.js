@@ -3,7 +3,7 @@
 import { fill, h, icon, iconButton } from "./dom.js";
 import { FIELD_OPTIONS, TYPES, blankRow } from "./draft.js";
 
-const TYPE_NAMES = { noul: "noul · yes or no", choice: "choice · one of", score: "score · a scale" };
+const TYPE_NAMES = { noul: "noul · yes/no", choice: "choice · one of", score: "score · a scale" };
 
 export function card(kind, item, remove) {
   const details = h("div.details");

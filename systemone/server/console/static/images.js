@@ -1,6 +1,6 @@
 // The images of a request: chosen, dropped or pasted, and held as data URLs.
 
-import { clearErrors, fill, h, icon, iconButton, showError } from "./dom.js";
+import { clearErrors, count, fill, h, icon, iconButton, showError } from "./dom.js";
 
 const asDataUrl = (file) =>
   new Promise((resolve, reject) => {
@@ -15,7 +15,7 @@ export class Images {
   #list = h("div.thumbs");
   #picker = h("input", { type: "file", accept: "image/*", multiple: true, hidden: true });
 
-  /** `model` gives the card of the model that is chosen. */
+  /** `model` gives the status of the model that is chosen. */
   constructor(model, onchange) {
     Object.assign(this, { model, onchange });
     this.#picker.onchange = () => this.add([...this.#picker.files]).then(() => (this.#picker.value = ""));
@@ -54,12 +54,13 @@ export class Images {
 
   async add(files) {
     clearErrors(this.element);
-    const { name, limits } = this.model();
+    const { card: { name, limits }, image_bytes } = this.model();
     try {
       for (const file of files) {
         if (!limits.images) throw new Error(`${name} does not see images.`);
         if (this.urls.length >= limits.images) throw new Error(`${name} takes at most ${limits.images} images.`);
-        if (file.size > limits.bytes) throw new Error(`${file.name} is larger than a whole request may be.`);
+        if (file.type && !file.type.startsWith("image/")) throw new Error(`${file.name} is not an image.`);
+        if (file.size > image_bytes) throw new Error(`${file.name} has ${count(file.size)} bytes; the limit is ${count(image_bytes)}.`);
         const url = await asDataUrl(file);
         this.set([...this.urls, url]);
       }

@@ -1,7 +1,7 @@
 // Shows the page that the address names, and who is signed in.
 
 import { events, get, send } from "./api.js";
-import { count, fill, h, iconButton, prose } from "./dom.js";
+import { credits, fill, h, iconButton, prose } from "./dom.js";
 import { keysOffPage, signInPage } from "./entrance.js";
 import { keysPage } from "./keys.js";
 import { modelsPage } from "./models.js";
@@ -62,7 +62,7 @@ async function refreshSession() {
     identity,
     account && [
       h("strong.clip", account.name),
-      account.credits !== null && h("span.muted.balance", `${count(account.credits)} credits`),
+      account.credits !== null && h("span.muted.balance", credits(account.credits)),
       h("button.quiet", { onclick: signOut }, "Sign out"),
     ],
   );

@@ -1,17 +1,30 @@
 // The loaded models, and whether they answer.
 
 import { get } from "./api.js";
-import { badge, count, facts, h, heading } from "./dom.js";
+import { badge, count, credits, facts, fill, h, heading } from "./dom.js";
+
+const POLL_MS = 2000;
 
 export async function modelsPage() {
-  const { version, ready, models } = await get("status");
-  const state = ready ? badge("Server ready", "good") : badge("Server not ready", "warn");
-  return h("div.page", heading("Models", `systemone ${version}. The first model is the default.`, state), models.map(model));
+  const page = h("div.page");
+  let drawn;
+  const draw = (status) => {
+    // Drawing the same again would drop a selection.
+    if (drawn !== JSON.stringify(status)) fill(page, status ? contents(status) : heading("Models", "", badge("No answer", "bad")));
+    drawn = JSON.stringify(status);
+    setTimeout(() => page.isConnected && get("status").then(draw, () => draw(null)), POLL_MS);
+  };
+  draw(await get("status"));
+  return page;
 }
 
-function model({ card, ready, restarts, engine }) {
+function contents({ version, ready, models }) {
+  const state = ready ? badge("Server ready", "good") : badge("Server not ready", "warn");
+  return [heading("Models", `systemone ${version}. The first model is the default.`, state), models.map(model)];
+}
+
+function model({ card, tasks, ready, restarts, engine }) {
   const { limits, pricing } = card;
-  const credits = `${count(pricing.creditsPerBlock)} credit${pricing.creditsPerBlock === 1 ? "" : "s"}`;
   return h(
     "section.card.model",
     h("div.bar", h("h2", card.name), ready ? badge("Ready", "good") : badge(engine ? "Restarting" : "Loading", "warn")),
@@ -19,12 +32,12 @@ function model({ card, ready, restarts, engine }) {
     facts([
       ["Engine", engine?.join(" · ") ?? "–"],
       ["Restarts", count(restarts)],
-      ["Inputs", card.capabilities.inputs.join(", ")],
+      ["Tasks", tasks.join(", ")],
       ["Context", limits.contextTokens ? `${count(limits.contextTokens)} tokens` : "–"],
       ["Questions", `up to ${limits.questions}`],
       ["Options", `up to ${limits.choiceOptions}`],
       ["Images", limits.images ? `up to ${limits.images}` : "none"],
-      ["Price of a question", `${credits} per ${count(pricing.bytesPerBlock)} bytes`],
+      ["Price of a question", `${credits(pricing.creditsPerBlock)} per ${count(pricing.bytesPerBlock)} bytes`],
     ]),
   );
 }

@@ -11,13 +11,17 @@ import { Output } from "./output.js";
 const TASKS = { Decide: "questions", Extract: "fields" };
 const POLL_MS = 2000;
 const asTree = (value) => parse(JSON.stringify(value));
+const taskOf = (example) => (example.fields ? "Extract" : "Decide");
+const fits = ({ tasks, card }, task, needsSight) => tasks.includes(task.toLowerCase()) && (!needsSight || card.limits.images > 0);
 
 let playground;
 
 export async function playgroundPage(session) {
   const status = await get("status");
-  playground ??= new Playground(status);
-  playground.keysOn = session.keys_on;
+  const account = session.account?.name;
+  // What one account left here is not for the next to see.
+  if (!playground || (playground.account && playground.account !== account)) playground = new Playground(status);
+  playground.account = account;
   playground.update(status);
   return playground.element;
 }
@@ -28,15 +32,15 @@ class Playground {
 
   constructor(status) {
     const changed = () => this.output.requestChanged();
-    this.cards = status.models.map((model) => model.card);
-    this.output = new Output(() => this.request(), () => this.keysOn);
-    this.model = h("select", { "aria-label": "Model" }, this.cards.map(({ name }) => h("option", name)));
-    this.model.onchange = () => this.#offerExamples();
-    this.task = segmented("Task", Object.keys(TASKS), (task) => this.#showEditor(task));
+    this.models = status.models;
+    this.output = new Output(() => this.request(), () => Boolean(this.account));
+    const entries = this.models.map(({ card }) => h("option", { value: card.name }, card.name));
+    this.model = h("select", { "aria-label": "Model" }, entries);
+    this.task = segmented("Task", Object.keys(TASKS), (task) => this.#turnTo(task));
     this.format = segmented("Send the state as", ["Text", "JSON"], (format) => this.#showFormat(format));
     this.state = h("textarea", { "aria-label": "State", rows: 3, placeholder: "The text or data to judge" });
     this.stateHolder = h("div", this.state);
-    this.images = new Images(() => this.cards[this.model.selectedIndex], changed);
+    this.images = new Images(() => this.models[this.model.selectedIndex], changed);
     this.editors = { questions: new Editor("questions", changed), fields: new Editor("fields", changed) };
     this.examples = h("div.examples", { role: "group", "aria-label": "Examples" });
     this.notice = h("p.notice", { role: "status", hidden: true }, "The model is loading. You can write a request meanwhile.");
@@ -60,14 +64,16 @@ class Playground {
       if (event.key === "Enter" && (event.ctrlKey || event.metaKey) && this.element.isConnected) this.#run(event);
     });
     this.editors.fields.load(asTree({ field_1: { type: "text" } }));
-    this.#load(EXAMPLES[0]);
+    this.editors.questions.load(asTree({ question_1: { type: "noul" } }));
+    this.#load(this.#examples()[0]);
   }
 
   /** A model's card is complete only once it has loaded, so this asks again until then. */
   update(status) {
-    this.cards = status.models.map((model) => model.card);
+    this.models = status.models;
     this.notice.hidden = status.ready;
-    this.#offerExamples();
+    const chip = (example) => h("button.chip", { type: "button", onclick: () => this.#load(example) }, example.title);
+    fill(this.examples, h("span.muted", "Examples"), this.#examples().map(chip));
     clearTimeout(this.#poll);
     if (status.ready) return;
     const again = () => get("status").then((latest) => this.update(latest), () => (this.notice.hidden = true));
@@ -99,7 +105,7 @@ class Playground {
       const [id, credits] = ["X-Request-Id", "X-System-One-Credits"].map((name) => reply.headers.get(name));
       this.output.show({ body, text, response: JSON.parse(text), id, credits, ms: performance.now() - started });
       this.#reveal();
-      if (this.keysOn) sessionChanged();
+      if (this.account) sessionChanged();
     } catch (refusal) {
       if (!signal.aborted) this.#blame(refusal);
     } finally {
@@ -131,19 +137,18 @@ class Playground {
     }
   }
 
-  #offerExamples() {
-    const sees = this.cards[this.model.selectedIndex].limits.images > 0;
-    const chip = (example) => h("button.chip", { type: "button", onclick: () => this.#load(example) }, example.title);
-    fill(this.examples, h("span.muted", "Examples"), EXAMPLES.filter((example) => sees || !example.image).map(chip));
+  /** Those that one of the models can answer. */
+  #examples() {
+    return EXAMPLES.filter((example) => this.models.some((model) => fits(model, taskOf(example), example.image)));
   }
 
   #load(example) {
-    const task = example.fields ? "Extract" : "Decide";
+    const task = taskOf(example);
     const format = typeof example.state === "string" ? "Text" : "JSON";
     this.#restart();
     clearErrors(this.form);
     this.task.select(task);
-    this.#showEditor(task);
+    this.#turnTo(task, example.image);
     this.format.select(format);
     this.#showFormat(format);
     this.state.value = format === "Text" ? example.state : pretty(asTree(example.state));
@@ -152,7 +157,10 @@ class Playground {
     this.output.show();
   }
 
-  #showEditor(task) {
+  /** Shows the task's editor, and changes the model if another fits and this one does not. */
+  #turnTo(task, needsSight) {
+    const fitting = [this.models[this.model.selectedIndex], ...this.models].find((model) => fits(model, task, needsSight));
+    if (fitting) this.model.value = fitting.card.name;
     for (const [kind, editor] of Object.entries(this.editors)) editor.element.hidden = kind !== TASKS[task];
   }
 

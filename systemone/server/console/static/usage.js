@@ -17,7 +17,7 @@ export async function usagePage({ account }) {
   const exporter = h("div", h("button", { onclick: reporting(() => exporter, download) }, icon("download"), "Export CSV"));
   return h(
     "div.page",
-    heading("Usage", `The last ${DAYS} days, in UTC.`, exporter),
+    heading("Usage", `The last ${DAYS} days. A day begins at midnight UTC.`, exporter),
     h(
       "section.card.totals",
       facts([

@@ -1,0 +1,145 @@
+import csv
+import io
+
+import pytest
+
+from systemone.accounts import usage
+from systemone.server.console import endpoints
+from tests.accounts.owner import bearer
+from tests.server.envelope import refusal
+from tests.servers import TICKET, wait_until
+
+OWN = {"x-system-one-console": "1"}
+PRIVATE = [
+    ("GET", "keys"),
+    ("POST", "keys"),
+    ("DELETE", "keys/so_0"),
+    ("GET", "usage"),
+    ("GET", "requests"),
+    ("GET", "requests.csv"),
+]
+OPEN_WITHOUT_KEYS = [("GET", "status"), ("POST", "playground")]
+
+
+def call(server, method, path, headers=OWN, **options):
+    return server.http.request(method, f"/api/system-one/{path}", headers=headers, **options)
+
+
+@pytest.fixture
+def key(owner):
+    return owner.key(credits=100)
+
+
+@pytest.fixture
+def signed_in(key, start_fake):
+    server = start_fake({"server.allowed_origins": ["*"]})
+    assert call(server, "POST", "session", json={"key": key}).status_code == 204
+    return server
+
+
+def test_the_console_cannot_make_the_first_key(owner, server):
+    assert call(server, "POST", "playground", json=TICKET).status_code == 200
+    for method, path in [*PRIVATE, ("POST", "session")]:
+        assert "keys create" in refusal(call(server, method, path, json={"key": ""}), 401)
+    assert not owner.data_dir.exists()
+
+
+def test_a_cookie_is_for_the_console_and_a_bearer_for_the_api(key, signed_in):
+    cookie = {"cookie": f"systemone_session={signed_in.http.cookies['systemone_session']}"}
+    signed_in.http.cookies.clear()
+    refusal(signed_in.post(**cookie), 401)
+    for method, path in PRIVATE + OPEN_WITHOUT_KEYS:
+        refusal(call(signed_in, method, path, OWN | bearer(key)), 401)
+    assert call(signed_in, "GET", "keys", OWN | cookie).status_code == 200
+    call(signed_in, "DELETE", "session", OWN | cookie)
+    refusal(call(signed_in, "GET", "keys", OWN | cookie), 401)
+
+
+def test_the_cookie_is_secure_where_the_page_is(key, server):
+    for scheme in ("http", "https"):
+        origin = {"origin": server.url.replace("http", scheme)}
+        cookie = call(server, "POST", "session", OWN | origin, json={"key": key}).headers
+        assert ("Secure" in cookie["set-cookie"]) == (scheme == "https")
+
+
+def test_a_sign_in_holds_at_another_server_until_it_expires(owner, signed_in, start_fake):
+    other = start_fake()
+    other.http.cookies = signed_in.http.cookies
+    assert call(other, "GET", "session").json()["account"]["name"] == "acme"
+    owner.sql("UPDATE sessions SET expires = expires - 7 * 86400")
+    assert call(other, "GET", "session").json() == {"keys_on": True, "account": None}
+
+
+def test_other_sites_are_refused_even_where_the_api_allows_them(owner, signed_in):
+    foreign = [
+        {},
+        OWN | {"sec-fetch-site": "same-site"},
+        OWN | {"sec-fetch-site": "cross-site"},
+        OWN | {"origin": "http://127.0.0.1:1"},
+        OWN | {"origin": "null"},
+    ]
+    for method, path in [*PRIVATE, *OPEN_WITHOUT_KEYS, ("DELETE", "session"), ("POST", "session")]:
+        for headers in foreign:
+            refusal(call(signed_in, method, path, headers, json=TICKET), 403)
+    assert (owner.balance(), len(owner.listing("keys", "list"))) == (100, 1)
+
+
+def test_an_account_sees_and_touches_only_its_own(owner, signed_in):
+    theirs = owner.key("other")
+    assert signed_in.post(**bearer(theirs), x_request_id="theirs").status_code == 200
+    assert [key["account"] for key in call(signed_in, "GET", "keys").json()] == ["acme"]
+    assert call(signed_in, "GET", "usage").json()["days"] == []
+    assert call(signed_in, "GET", "requests?id=theirs").json() == []
+    assert "theirs" not in call(signed_in, "GET", "requests.csv").text
+    refusal(call(signed_in, "DELETE", f"keys/{theirs[:15]}"), 404)
+    assert signed_in.post(**bearer(theirs)).status_code == 200
+
+
+def test_the_playground_shares_the_account_s_credits_and_rate(owner, key, signed_in):
+    owner.run("accounts", "set", "acme", "--rate", 2)
+    reply = call(signed_in, "POST", "playground", json=TICKET)
+    assert (reply.headers["x-system-one-credits"], owner.balance()) == ("3", 97)
+    assert signed_in.post(**bearer(key)).headers["x-ratelimit-remaining"] == "0"
+    refusal(call(signed_in, "POST", "playground", json=TICKET), 429)
+
+
+def test_the_export_has_every_request_and_no_formula(key, signed_in, monkeypatch):
+    monkeypatch.setattr(usage, "EXPORT_ROWS", 2)
+    ids = ["plain", "=1+1", "@SUM(A1)", 'a";=1,"b']
+    for request_id in ids:
+        signed_in.post(**bearer(key), x_request_id=request_id)
+    signed_in.post({**TICKET, "state": "a" * 20_000}, **bearer(key), x_request_id="long")
+    rows = list(csv.DictReader(io.StringIO(call(signed_in, "GET", "requests.csv").text)))[::-1]
+    assert [row["request_id"] for row in rows] == ["plain", "'=1+1", "'@SUM(A1)", ids[3], "long"]
+    outcomes = [(row["code"], row["credits"]) for row in rows]
+    assert outcomes == [("OK", "3")] * 4 + [("INVALID_REQUEST", "0")]
+
+
+def test_bad_input_is_named(signed_in, monkeypatch):
+    monkeypatch.setattr(endpoints, "MOST_KEYS", 1)
+    for body, cause in [
+        (b"", "body"),
+        (b'{"name": 1}', "name"),
+        (b'{"name": "\xff"}', "body"),
+        (b'{"name": "a\\u202eb"}', "does not print"),
+        (b'{"name": "one too many"}', "revoke one first"),
+    ]:
+        assert cause in refusal(call(signed_in, "POST", "keys", content=body), 400)
+    refusal(call(signed_in, "POST", "session", content=b" " * 5000), 413)
+    for days in ("0", "x", "9" * 5000):
+        assert "days" in refusal(call(signed_in, "GET", f"usage?days={days}"), 400)
+
+
+def test_a_key_revoked_at_the_command_line_ends_its_sign_in(owner, key, signed_in):
+    owner.run("keys", "revoke", key)
+    refusal(call(signed_in, "GET", "keys"), 401)
+    wait_until(lambda: call(signed_in, "POST", "session", json={"key": key}).status_code == 401)
+
+
+def test_pages_come_under_a_strict_policy_and_only_from_their_folder(server):
+    for path in ("/", "/console/main.js"):
+        policy = server.http.get(path).headers["content-security-policy"]
+        assert "default-src 'none'" in policy
+        assert "unsafe" not in policy
+    for path in ("/console/nothing.js", "/console/..%2Fpages.py"):
+        refusal(server.http.get(path), 404)
