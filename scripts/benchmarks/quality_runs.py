@@ -1,88 +1,137 @@
-"""A model's answers at temperature 1, kept on disk so that a run resumes and a refit is free."""
+"""A model's label logits for a sample, kept on disk so that a run resumes and a refit is free.
 
-import asyncio
+The prompts, the engine and the arithmetic are the server's. The rows are packed into fewer
+passes than separate requests would take, and no prompt is read twice.
+"""
+
+import base64
+import io
 import json
-import tempfile
-import time
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import msgspec
-import yaml
+import numpy as np
+from PIL import Image
 from quality_sets import Example, Sample
 from tqdm import tqdm
 
-from systemone.backends import connect
+from systemone import answers
+from systemone.calibration.maps import Floats, Labels
 from systemone.catalog import PromptFormat, load_catalog
-from systemone.fingerprint import PROMPT_VERSION, fingerprint
+from systemone.engines.base import Engine, Prefix, Read
+from systemone.engines.chat import Chat
+from systemone.engines.checkpoint import open_checkpoint
+from systemone.engines.loading import load_engine
+from systemone.fingerprint import fingerprint
+from systemone.prompt import Prompt, Prompter
+from systemone.schema import Request
+from systemone.settings import Layout, Settings
+
+ROWS_AT_ONCE = 12
+TOKENS_AT_ONCE = 400
+
+
+class NotCached(Exception):
+    pass
 
 
 @dataclass
 class Setup:
     model: str
-    layout: str = "state_first"
+    layout: Layout = "state_first"
     orders: int = 1
     wording: dict[str, str] = field(default_factory=dict)
 
 
-class Runs:
-    def __init__(self, cache: Path, *, ask: bool) -> None:
-        self._cache = cache
-        self._ask = ask
+@dataclass
+class Answers:
+    logits: Floats
+    labels: Labels
+    label_mass: float
+    # The mean that a server computes for a row, once a prefix that all rows share is cached.
+    tokens: float
 
-    def answers(self, setup: Setup, sample: Sample, rows: list[Example]) -> list[dict[str, Any]]:
-        """For each row the response's `answers` and `usage`, and its `seconds`."""
-        entry = load_catalog().find(setup.model)
-        entry = msgspec.structs.replace(entry, prompt=PromptFormat(**setup.wording))
-        key = fingerprint(
-            *(PROMPT_VERSION, entry.source, msgspec.structs.astuple(entry.prompt)),
-            *(setup.layout, setup.orders),
-        )
-        file = self._cache / f"{entry.name}-{key}.jsonl"
-        bodies = [
-            msgspec.json.encode(row.request | {"questions": sample.questions, "temperature": 1})
-            for row in rows
+
+@dataclass
+class Job:
+    prompt: Prompt
+    images: list[str]
+
+    def __post_init__(self) -> None:
+        self.tokens = self.prompt.prefix + self.prompt.read.suffix
+        self.key = fingerprint(self.tokens, self.prompt.read.targets, self.images)
+
+
+class Model:
+    def __init__(self, name: str, cache: Path, *, may_ask: bool) -> None:
+        self.entry = load_catalog().find(name)
+        self._may_ask = may_ask
+        self._engine: Engine | None = None
+        self._chats: dict[PromptFormat, Chat] = {}
+        self._file = cache / f"{self.entry.name}-{fingerprint(self.entry.source)}.jsonl"
+        lines = self._file.read_text().splitlines() if self._file.exists() else []
+        self._known: dict[str, list[float]] = dict(map(json.loads, lines))
+
+    async def answer(self, setup: Setup, sample: Sample, rows: list[Example]) -> Answers:
+        prompter = Prompter(self._chat(setup), setup.layout, setup.orders)
+        jobs = []
+        for row in rows:
+            request = msgspec.convert(row.request | {"questions": {"q": sample.question}}, Request)
+            jobs.append([Job(p, row.request.get("images", [])) for p in prompter.build(request)])
+        for turn in zip(*jobs, strict=True):  # an order at a time, since those begin alike
+            await self._read([job for job in turn if job.key not in self._known], sample.name)
+        read = [
+            [answers.label_logprobs(self._known[job.key], job.prompt.spellings) for job in row]
+            for row in jobs
         ]
-        known = _read(file)
-        if missing := [body for body in bodies if fingerprint(body) not in known]:
-            if not self._ask:
-                raise LookupError(f"{sample.name}, {setup}: {len(missing)} rows are not cached")
-            self._cache.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory() as folder:
-                config = _configure(Path(folder), entry, setup)
-                asyncio.run(_collect(config, missing, file, f"{entry.name}, {sample.name}"))
-            known = _read(file)
-        return [known[fingerprint(body)] for body in bodies]
+        shared = jobs[0][0].prompt.prefix == jobs[1][0].prompt.prefix
+        tokens = [
+            len(row[0].prompt.prefix) * (not shared) + sum(len(j.prompt.read.suffix) for j in row)
+            for row in jobs
+        ]
+        return Answers(
+            np.array([answers.average(orders) for orders in read]),
+            np.array([row.label for row in rows]),
+            float(np.mean([answers.label_mass(orders[0]) for orders in read])),
+            float(np.mean(tokens)),
+        )
 
+    async def close(self) -> None:
+        if self._engine:
+            await self._engine.close()
+        self._engine = None
 
-def _read(file: Path) -> dict[str, Any]:
-    lines = file.read_text().splitlines() if file.exists() else []
-    return {record["request"]: record for record in map(json.loads, lines)}
+    def _chat(self, setup: Setup) -> Chat:
+        wording = msgspec.structs.replace(self.entry.prompt, **setup.wording)
+        if wording not in self._chats:
+            entry = msgspec.structs.replace(self.entry, prompt=wording)
+            self._chats[wording] = open_checkpoint(entry).chat
+        return self._chats[wording]
 
-
-def _configure(folder: Path, entry: Any, setup: Setup) -> Path:
-    (folder / "models.yaml").write_text(yaml.safe_dump({"models": [msgspec.to_builtins(entry)]}))
-    backend = {"layout": setup.layout, "orders": setup.orders, "timeout_seconds": 600}
-    settings = {"model": entry.name, "catalog": "models.yaml", "backend": backend}
-    (folder / "config.yaml").write_text(yaml.safe_dump(settings))
-    return folder / "config.yaml"
-
-
-async def _collect(config: Path, bodies: list[bytes], file: Path, title: str) -> None:
-    backend = connect(config=config, timeout=600)
-    try:
-        await backend.open()
-        with file.open("ab", buffering=0) as out:
-            for body in tqdm(bodies, title, mininterval=5):
-                started = time.perf_counter()
-                response = await backend.answer(body)
-                record = {
-                    "request": fingerprint(body),
-                    "seconds": time.perf_counter() - started,
-                    "answers": response.answers,
-                    "usage": response.usage,
-                }
-                out.write(msgspec.json.encode(record) + b"\n")
-    finally:
-        await backend.close()
+    async def _read(self, jobs: list[Job], title: str) -> None:
+        if not jobs:
+            return
+        if not self._may_ask:
+            raise NotCached(f"{self.entry.name}, {title}: {len(jobs)} prompts are not cached")
+        engine = self._engine = self._engine or await load_engine(self.entry, Settings())
+        common = len(os.path.commonprefix([job.tokens[:-1] for job in jobs]))
+        longest = np.mean([len(job.tokens) - common for job in jobs])
+        step = 1 if jobs[0].images else int(np.clip(TOKENS_AT_ONCE // longest, 1, ROWS_AT_ONCE))
+        self._file.parent.mkdir(parents=True, exist_ok=True)
+        title = f"{self.entry.name}, {title}"
+        for start in tqdm(range(0, len(jobs), step), title, unit_scale=step, mininterval=10):
+            group = jobs[start : start + step]
+            if images := group[0].images:
+                prompt = group[0].prompt
+                photos = [Image.open(io.BytesIO(base64.b64decode(image))) for image in images]
+                prefix, reads = await engine.see(prompt.prefix, photos), [prompt.read]
+            else:
+                prefix = Prefix(group[0].tokens[:common])
+                reads = [Read(job.tokens[common:], job.prompt.read.targets) for job in group]
+            readings = await engine.read(prefix, reads, priority=0, cache_salt=None)
+            new = {job.key: list(r.logprobs) for job, r in zip(group, readings, strict=True)}
+            self._known |= new
+            with self._file.open("a") as file:
+                file.write("".join(json.dumps(item) + "\n" for item in new.items()))

@@ -1,4 +1,4 @@
-"""Seeded samples of the public labelled data, as states, questions and right answers."""
+"""Seeded samples of the public labelled data, each as one question, states and right answers."""
 
 import base64
 import csv
@@ -9,24 +9,41 @@ from pathlib import Path
 from typing import Any
 
 SEED = 0
-NLUPP_INTENTS = ["transfer_payment_deposit", "wrong_notworking_notshowing", "card"]
+# NLU++'s commonest intent: a quarter of the messages have it.
+NLUPP_INTENT = "transfer_payment_deposit"
+INTENT_QUESTION = "What is this message about?"
 LEVELS = ["very negative", "negative", "neutral", "positive", "very positive"]
 # The raters' mean runs from -4 to 4.
 LEVEL_EDGES = [-2, -0.5, 0.5, 2]
 
+# Written and labelled by a model.
+TEAMS = {
+    "billing": "payments, charges and refunds",
+    "shipping": "deliveries and lost parcels",
+    "technical": "bugs, crashes and login problems",
+}
+MESSAGES = [
+    ("I was charged twice for my order. Please refund one of the payments.", "billing"),
+    ("My invoice shows a fee that I never agreed to.", "billing"),
+    ("My parcel was due on Monday and it still has not arrived.", "shipping"),
+    ("The courier delivered my package to the wrong address.", "shipping"),
+    ("The app crashes every time I open the settings page.", "technical"),
+    ("I cannot log in, and the password reset link gives an error.", "technical"),
+]
+
 
 @dataclass
 class Example:
-    # The request, less its questions.
+    # The request, less its question.
     request: dict[str, Any]
-    # For each question, the index of the right option.
-    labels: dict[str, int]
+    # The index of the right option.
+    label: int
 
 
 @dataclass
 class Sample:
     name: str
-    questions: dict[str, Any]
+    question: dict[str, Any]
     fit: list[Example]
     test: list[Example]
 
@@ -41,47 +58,39 @@ def banking(data: Path, *, fit: int, test: int, intents: int = 77) -> Sample:
         rows = _shuffled(_read_csv(data / "banking77" / file))
         texts = [[row["text"] for row in rows if row["category"] == name] for name in names]
         return [
-            Example({"state": texts[label][turn]}, {"intent": label})
+            Example({"state": texts[label][turn]}, label)
             for turn in range(count)
             for label in range(len(names))
         ]
 
     question = {
         "type": "choice",
-        "instructions": "What is this message about?",
+        "instructions": INTENT_QUESTION,
         "criteria": dict.fromkeys(name.replace("_", " ").lower() for name in names),
     }
-    name = "BANKING77" if intents == 77 else f"{intents} intents"
-    return Sample(name, {"intent": question}, draw("train.csv", fit), draw("test.csv", test))
+    name = "BANKING77" if intents == 77 else f"BANKING77, {intents} intents"
+    return Sample(name, question, draw("train.csv", fit), draw("test.csv", test))
 
 
 def nlupp(data: Path, *, fit: int, test: int) -> Sample:
-    ontology = json.loads((data / "nlupp/ontology.json").read_text())["intents"]
-    questions = {
-        name: {"type": "noul", "instructions": ontology[name]["description"].capitalize()}
-        for name in NLUPP_INTENTS
-    }
+    intent = json.loads((data / "nlupp/ontology.json").read_text())["intents"][NLUPP_INTENT]
+    question = {"type": "noul", "instructions": intent["description"].capitalize()}
     lines = (data / "nlupp/banking.jsonl").read_text().splitlines()
     examples = [
         # True is a noul's first option.
-        Example(
-            {"state": row["text"]}, {q: int(q not in row.get("intents", ())) for q in questions}
-        )
+        Example({"state": row["text"]}, int(NLUPP_INTENT not in row.get("intents", ())))
         for row in _shuffled(list(map(json.loads, lines)))
     ]
-    return Sample("NLU++", questions, examples[:fit], examples[-test:])
+    return _split("NLU++", question, examples, fit, test)
 
 
 def reviews(data: Path, *, fit: int, test: int) -> Sample:
     question = {"type": "score", "instructions": "How does the writer feel?", "criteria": LEVELS}
     examples = [
-        Example(
-            {"state": row["text"]},
-            {"feeling": sum(float(row["mean_rating"]) > edge for edge in LEVEL_EDGES)},
-        )
+        Example({"state": row["text"]}, sum(float(row["mean_rating"]) > e for e in LEVEL_EDGES))
         for row in _shuffled(_read_csv(data / "vader/reviews.csv"))
     ]
-    return Sample("Reviews", {"feeling": question}, examples[:fit], examples[-test:])
+    return _split("Reviews", question, examples, fit, test)
 
 
 def clothes(data: Path) -> Sample:
@@ -96,9 +105,26 @@ def clothes(data: Path) -> Sample:
     examples = []
     for row in rows:
         photo = base64.b64encode((data / "clothing" / row["image"]).read_bytes()).decode()
-        request = {"state": "", "images": [photo]}
-        examples.append(Example(request, {"garment": kinds.index(row["garment"])}))
-    return Sample("Clothes", {"garment": question}, examples[:30], examples[30:])
+        examples.append(Example({"state": "", "images": [photo]}, kinds.index(row["garment"])))
+    return _split("Clothes", question, examples, 30, 30)
+
+
+def routing(*, reverse: bool) -> Sample:
+    teams = list(TEAMS)[:: -1 if reverse else 1]
+    question = {
+        "type": "choice",
+        "instructions": "Which team should handle this message?",
+        "criteria": {team: TEAMS[team] for team in teams},
+    }
+    examples = [Example({"state": text}, teams.index(team)) for text, team in MESSAGES]
+    return Sample("Routing", question, [], examples)
+
+
+def _split(name: str, question: dict[str, Any], rows: list[Example], fit: int, test: int) -> Sample:
+    """From opposite ends, so that a larger sample holds a smaller one."""
+    if fit + test > len(rows):
+        raise ValueError(f"{name} has only {len(rows)} rows")
+    return Sample(name, question, rows[:fit], rows[::-1][:test])
 
 
 def _read_csv(path: Path) -> list[dict[str, Any]]:

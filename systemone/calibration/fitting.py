@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 from msgspec import Struct
 from scipy.optimize import minimize
+from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
 from systemone.calibration.maps import Floats, Labels, Transform, centre, log_softmax
 from systemone.calibration.stored import Map, Method
@@ -19,6 +20,8 @@ MATRIX_PRIORS = (30.0, 10.0, 3.0, 1.0, 0.3)
 # Directions with less than this share of the mean variance are mostly rounding noise.
 VARIANCE_FLOOR = 1e-3
 TEMPERATURES = (0.02, 1000.0)
+
+_threads = ThreadpoolController()
 
 
 class Fit(Struct):
@@ -93,7 +96,9 @@ def _regress(x: Floats, labels: Labels, *, method: Method, prior: float = 0.0) -
         return (penalty / 2 - (logprobs * truth).sum()) / rows, gradient / rows
 
     start = np.append(1.0, np.zeros(features.shape[1] * options))
-    found = minimize(loss, start, jac=True, method="L-BFGS-B", options={"ftol": 1e-7}).x
+    # The matrices are small: on a busy machine, threads would spend their time waiting.
+    with _threads.limit(limits=1, user_api="blas"):
+        found = minimize(loss, start, jac=True, method="L-BFGS-B", options={"ftol": 1e-7}).x
     scale, weights = float(found[0]), found[1:].reshape(-1, options)
     temperature = 1 / float(np.clip(scale, 1 / TEMPERATURES[1], 1 / TEMPERATURES[0]))
     if method == "temperature":

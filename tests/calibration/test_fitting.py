@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+
+from systemone.calibration.fitting import fit
+from systemone.calibration.maps import Transform, log_softmax
+
+
+def world(rows, options=4):
+    """Logits that are the truth, and labels drawn from them."""
+    generator = np.random.default_rng(1)
+    logits = generator.normal(0, 1.5, (rows, options))
+    return logits, (logits + generator.gumbel(size=logits.shape)).argmax(axis=1)
+
+
+@pytest.mark.parametrize(
+    ("distort", "method"),
+    [
+        (lambda logits: logits, "raw"),
+        (lambda logits: 3 * logits, "temperature"),
+        (lambda logits: 3 * logits + [6, 0, 0, -2], "bias"),
+        (lambda logits: logits[:, [1, 0, 2, 3]], "matrix"),
+    ],
+)
+def test_the_simplest_map_that_undoes_the_fault_is_chosen(distort, method):
+    logits, labels = world(600)
+    fitted = fit(distort(logits), labels)
+    assert fitted.map.method == method
+    mended = np.exp(log_softmax(Transform(fitted.map)(distort(logits))))
+    assert np.abs(mended - np.exp(log_softmax(logits))).mean() < 0.03
+
+
+def test_the_held_out_probabilities_do_not_flatter_a_model_that_knows_nothing():
+    logits, labels = world(120, options=12)
+    fitted = fit(logits, labels := labels[::-1])
+    assert -fitted.held_out[np.arange(120), labels].mean() > np.log(12) - 0.1
+
+
+@pytest.mark.parametrize(
+    "logits", [np.zeros((12, 1)), np.zeros((12, 3)), np.tile([[-np.inf, 0], [0, -np.inf]], (6, 1))]
+)
+def test_one_class_and_degenerate_logits_give_a_usable_map(logits):
+    mapped = Transform(fit(logits, np.zeros(12, int)).map)(logits)
+    assert np.isfinite(mapped).all()
+    assert not mapped.argmax(axis=1).any()

@@ -1,0 +1,28 @@
+import functools
+import logging
+
+import pytest
+
+from systemone import backends
+from systemone.evals import scores
+from systemone.service import Service
+from tests.evals.desk import Desk, overconfident
+from tests.fakes import FakeEngine, byte_chat
+
+
+@pytest.fixture
+def desk(tmp_path, start_fake, monkeypatch):
+    """The same faulty model answers at the desk's server and in this process."""
+
+    async def load(entry, _):
+        engine = FakeEngine(byte_chat(entry.prompt))
+        engine.logprobs = overconfident
+        return engine
+
+    monkeypatch.setattr(backends, "Service", functools.partial(Service, load_engine=load))
+    monkeypatch.setattr(scores, "RESAMPLES", 100)
+    # A command sets up the log, on a stream that ends with it.
+    for name in ("handlers", "propagate"):
+        monkeypatch.setattr(log := logging.getLogger("systemone"), name, getattr(log, name))
+    monkeypatch.chdir(tmp_path)
+    return Desk(tmp_path, start_fake)
