@@ -1,0 +1,43 @@
+# BUNDLE=/srv/systemone/bundle docker compose -f deploy/compose.yaml up --detach
+name: systemone
+
+services:
+  systemone:
+    image: systemone:0.1.0
+    build:
+      context: ..
+      dockerfile: Dockerfile.cuda
+    # The name is this machine's own; a registry's image of that name would be a stranger's.
+    pull_policy: never
+    command: [serve, --bundle, /bundle]
+    ports:
+      # Make a key before you publish this beyond loopback.
+      - 127.0.0.1:8000:8000
+    volumes:
+      - type: bind
+        source: ${BUNDLE:?set BUNDLE to the folder of a bundle}
+        target: /bundle
+        read_only: true
+      - data:/data
+      - cache:/home/systemone
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - driver: nvidia
+              count: all
+              capabilities: [gpu]
+    shm_size: 2gb
+    init: true
+    restart: unless-stopped
+    # Longer than server.shutdown_seconds.
+    stop_grace_period: 45s
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    logging:
+      # This driver rotates its files.
+      driver: local
+
+volumes:
+  data:
+  cache:

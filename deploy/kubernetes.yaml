@@ -1,0 +1,101 @@
+# Push the image to your registry, name it below, and copy a bundle into the `bundle` claim.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: systemone
+spec:
+  replicas: 1
+  # The old pod must let go of the GPU and the volumes first.
+  strategy: {type: Recreate}
+  selector:
+    matchLabels: {app.kubernetes.io/name: systemone}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: systemone}
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      # Longer than preStop and server.shutdown_seconds together.
+      terminationGracePeriodSeconds: 45
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        fsGroup: 10001
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: systemone
+          image: registry.example.com/systemone:0.1.0
+          args: [serve, --bundle, /bundle]
+          ports:
+            - {name: http, containerPort: 8000}
+          # The port opens once the bundle's sums are checked, and the model loads after that.
+          startupProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 3
+            failureThreshold: 240
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 2
+          # Not /readyz: the server restarts its own engine, and exits if that does not help.
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          lifecycle:
+            # Time for the Service to stop sending requests here.
+            preStop:
+              exec: {command: [sleep, "5"]}
+          resources:
+            requests: {cpu: "4", memory: 16Gi}
+            limits: {memory: 24Gi, nvidia.com/gpu: "1"}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: bundle, mountPath: /bundle, readOnly: true}
+            - {name: data, mountPath: /data}
+            - {name: home, mountPath: /home/systemone}
+            - {name: tmp, mountPath: /tmp}
+            - {name: shm, mountPath: /dev/shm}
+      volumes:
+        - name: bundle
+          persistentVolumeClaim: {claimName: systemone-bundle, readOnly: true}
+        - name: data
+          persistentVolumeClaim: {claimName: systemone-data}
+        - {name: home, emptyDir: {}}
+        - {name: tmp, emptyDir: {}}
+        - {name: shm, emptyDir: {medium: Memory, sizeLimit: 2Gi}}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: systemone
+spec:
+  selector: {app.kubernetes.io/name: systemone}
+  ports:
+    - {name: http, port: 8000, targetPort: http}
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: systemone-bundle
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests: {storage: 20Gi}
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: systemone-data
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests: {storage: 2Gi}

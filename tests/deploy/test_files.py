@@ -1,0 +1,126 @@
+"""The deployment files: by their own validators where those are installed, and against the code."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+
+import pytest
+import yaml
+
+from systemone.cli.serve import serve
+from systemone.configuration import load_settings
+from systemone.settings import ServerSettings
+from systemone.version import VERSION
+from tests.fakes import FakeEngine
+from tests.servers import ROOT, wait_until
+
+DEPLOY = ROOT / "deploy"
+DOCKERFILE = (ROOT / "Dockerfile.cuda").read_text()
+UNIT = (DEPLOY / "systemone.service").read_text()
+COMPOSE = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]["systemone"]
+POD = next(yaml.safe_load_all((DEPLOY / "kubernetes.yaml").read_text()))["spec"]["template"]["spec"]
+(CONTAINER,) = POD["containers"]
+
+
+def run(*command, **variables):
+    return subprocess.run(command, capture_output=True, text=True, env=os.environ | variables)
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
+def test_systemd_accepts_the_unit(tmp_path):
+    unit = tmp_path / "systemone.service"
+    unit.write_text(UNIT.replace("/opt/systemone/", f"{sys.prefix}/"))
+    done = run("systemd-analyze", "verify", unit)
+    # It only warns of a key or a value that it does not know.
+    assert (done.returncode, unit.name in done.stderr) == (0, False), done.stderr
+
+
+def test_compose_accepts_the_file_and_asks_for_a_bundle():
+    for program in (["docker", "compose"], ["docker-compose"]):
+        if shutil.which(program[0]) and run(*program, "version").returncode == 0:
+            break
+    else:
+        pytest.skip("Docker Compose is not installed")
+    command = (*program, "--file", DEPLOY / "compose.yaml", "config", "--format", "json")
+    service = json.loads(run(*command, BUNDLE="/srv/bundle").stdout)["services"]["systemone"]
+    assert service["build"]["context"] == str(ROOT.resolve())
+    bundle = service["volumes"][0]
+    assert (bundle["source"], bundle["read_only"]) == ("/srv/bundle", True)
+    assert "set BUNDLE" in run(*command, BUNDLE="").stderr
+
+
+def test_the_commands_are_ones_that_serve_takes():
+    unit = re.search(r"^ExecStart=\S+ (.*)", UNIT, re.MULTILINE)[1].split()
+    for name, *flags in (unit, COMPOSE["command"], CONTAINER["args"]):
+        given = serve.make_context(name, flags).params
+        assert name == "serve"
+        assert given["bundle"] or load_settings(DEPLOY / os.path.basename(given["config"])).bundle
+
+
+def test_nothing_kills_the_server_before_it_has_drained():
+    pause = int(CONTAINER["lifecycle"]["preStop"]["exec"]["command"][-1])
+    allowed = [
+        int(re.search(r"TimeoutStopSec=(\d+)", UNIT)[1]),
+        int(COMPOSE["stop_grace_period"].removesuffix("s")),
+        POD["terminationGracePeriodSeconds"] - pause,
+    ]
+    assert min(allowed) > ServerSettings().shutdown_seconds
+
+
+def test_the_probes_are_routes(server):
+    for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
+        path = CONTAINER[probe]["httpGet"]["path"]
+        assert server.http.get(path).status_code == 200
+
+
+def test_the_image_has_the_locked_vllm_our_version_and_no_root():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    vllm = re.match(r"vllm==([\d.]+)", project["optional-dependencies"]["cuda"][0])[1]
+    assert f"\nFROM vllm/vllm-openai:v{vllm}\n" in DOCKERFILE
+    assert {COMPOSE["image"], CONTAINER["image"].rpartition("/")[2]} == {f"systemone:{VERSION}"}
+    user = POD["securityContext"]["runAsUser"]
+    assert user != 0
+    assert f"\nUSER {user}:" in DOCKERFILE
+
+
+def test_the_images_variables_are_settings(monkeypatch):
+    for name, value in re.findall(r"(SYSTEMONE_\w+)=(\S+)", DOCKERFILE):
+        monkeypatch.setenv(name, value)
+    settings = load_settings()
+    assert (settings.server.host, settings.data_dir) == ("0.0.0.0", "/data")
+    assert settings.server.port == CONTAINER["ports"][0]["containerPort"]
+
+
+@pytest.mark.skipif(not (ROOT / ".tools/uv/bin/uv").exists(), reason="uv is not installed")
+def test_what_the_image_copies_is_let_through_and_builds_the_package(tmp_path):
+    ignored = (ROOT / ".dockerignore").read_text().split()
+    for line in re.findall(r"^COPY (.*) ", DOCKERFILE, re.MULTILINE):
+        for name in line.split():
+            assert f"!{name}" in ignored
+            copy = shutil.copytree if (ROOT / name).is_dir() else shutil.copy
+            copy(ROOT / name, tmp_path / os.path.basename(name))
+    done = run(ROOT / ".tools/uv/bin/uv", "build", "--wheel", tmp_path, UV_PYTHON=sys.executable)
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_health_check_follows_readiness(start_fake):
+    def check():
+        port = str(server.address[1])
+        return run(sys.executable, DEPLOY / "healthcheck.py", SYSTEMONE_SERVER_PORT=port)
+
+    def load_once_checked(chat):
+        wait_until(lambda: checked)
+        return FakeEngine(chat)
+
+    checked = []
+    server = start_fake(make_engine=load_once_checked, wait=False)
+    checked.append(check())
+    assert (checked[0].returncode, checked[0].stderr) == (1, "/readyz answers 503\n")
+    wait_until(server.ready)
+    assert check().returncode == 0
+    server.close()
+    assert "no answer on port" in check().stderr
