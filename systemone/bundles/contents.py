@@ -74,6 +74,10 @@ def check_contents(folder: Path, *, wheels: bool) -> Manifest:
     return manifest
 
 
+def is_litter(name: str) -> bool:
+    return name in LITTER or name.startswith("._")  # macOS puts one beside each file on a stick
+
+
 def progress_bar(title: str, total_bytes: int) -> "tqdm[None]":
     """Drawn on a terminal only."""
     return tqdm(desc=title, total=total_bytes, unit="B", unit_scale=True, disable=None, leave=False)  # type: ignore[return-value]
@@ -85,7 +89,7 @@ def _walk(folder: Path, within: str = "") -> Iterator[tuple[str, bool]]:
         name = within + item.name
         if name in (MODEL, CALIBRATION, WHEELS) and item.is_dir(follow_symlinks=False):
             yield from _walk(folder / name, f"{name}/")
-        elif item.name not in LITTER:
+        elif not is_litter(item.name):
             yield name, item.is_file(follow_symlinks=False)
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from systemone.bundles import manifest
-from systemone.bundles.contents import LITTER
+from systemone.bundles.contents import is_litter
 from systemone.errors import SetupError
 
 FOLDERS = (manifest.MODEL, manifest.CALIBRATION, manifest.WHEELS)
@@ -22,7 +22,7 @@ def workspace(folder: Path) -> Iterator[None]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         ours = {marker.name, *FOLDERS, *FILES} if marker.exists() else set()
-        if strangers := set(os.listdir(folder)) - ours - LITTER:
+        if strangers := {name for name in os.listdir(folder) if not is_litter(name)} - ours:
             raise SetupError(f"{folder}: holds {min(strangers)}; give --out a new or empty folder")
         with marker.open("a") as lock:
             try:

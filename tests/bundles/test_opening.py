@@ -86,6 +86,7 @@ def test_an_unlisted_file_is_refused(bundle, name):
 def test_a_drives_litter_and_a_link_to_the_bundle_are_fine(bundle, tmp_path):
     (bundle / "lost+found").mkdir()
     (bundle / "model/.DS_Store").touch()
+    (bundle / "model/._model.safetensors").touch()
     (tmp_path / "current").symlink_to(bundle)
     assert open_bundle(tmp_path / "current").folder == bundle
 
