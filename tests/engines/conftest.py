@@ -8,8 +8,7 @@ def sliding_model(tmp_path_factory):
     """Half of its layers see only the last 64 tokens."""
     return save_tiny(
         tmp_path_factory.mktemp("sliding"),
-        "qwen3",
-        use_sliding_window=True,
+        "gemma3_text",
         sliding_window=64,
         layer_types=["sliding_attention", "full_attention"],
     )
