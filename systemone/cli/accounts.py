@@ -1,4 +1,5 @@
 import re
+from functools import partial
 from typing import Any
 
 import click
@@ -6,32 +7,27 @@ import click
 from systemone.cli.listings import database_options, find_database, json_option, print_rows
 
 UNLIMITED = "unlimited"
+LIMIT = f"N|{UNLIMITED}"
 # What a browser can still count exactly.
 LARGEST = 10**15
 
 
-class _Limit(click.ParamType):
+def _limit(
+    least: int, context: click.Context, option: click.Parameter, typed: str | None
+) -> int | str | None:
     """A whole number, or the word that lifts the limit."""
-
-    name = f"N|{UNLIMITED}"
-
-    def __init__(self, least: int) -> None:
-        self._least = least
-
-    def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
-        return self.name
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        text = str(value).strip().lower()
-        if text == UNLIMITED:
-            return text
-        # Listings print 10,000, so that is taken back. 1,5 and 10.000 could mean anything.
-        if re.fullmatch(r"\d{1,16}|[1-9]\d{0,2}([,_]\d{3}){1,5}", text):
-            number = int(text.replace(",", ""))
-            if self._least <= number <= LARGEST:
-                return number
-        remedy = f"give a whole number from {self._least} to {LARGEST:,}, or `{UNLIMITED}`"
-        self.fail(f"{value!r} will not do; {remedy}.", param, ctx)
+    if typed is None:
+        return None
+    text = typed.strip().lower()
+    if text == UNLIMITED:
+        return text
+    # Listings print 10,000, so that is taken back. 1,5 and 10.000 could mean anything.
+    if re.fullmatch(r"\d{1,16}|[1-9]\d{0,2}([,_]\d{3}){1,5}", text):
+        number = int(text.replace(",", ""))
+        if least <= number <= LARGEST:
+            return number
+    remedy = f"give a whole number from {least} to {LARGEST:,}, or `{UNLIMITED}`"
+    raise click.BadParameter(f"{typed!r} will not do; {remedy}.")
 
 
 @click.group()
@@ -41,8 +37,13 @@ def accounts() -> None:
 
 @accounts.command("set")
 @click.argument("name")
-@click.option("--credits", type=_Limit(0), help="The new balance, in place of what is left.")
-@click.option("--rate", type=_Limit(1), help="Requests a minute.")
+@click.option(
+    "--credits",
+    callback=partial(_limit, 0),
+    metavar=LIMIT,
+    help="The new balance, in place of what is left.",
+)
+@click.option("--rate", callback=partial(_limit, 1), metavar=LIMIT, help="Requests a minute.")
 @database_options
 def set_(name: str, data_dir: str | None, config: str | None, **limits: Any) -> None:
     """Set an account's balance or rate limit, and make the account if need be."""
