@@ -21,7 +21,7 @@ from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError
 
 from systemone.catalog import Entry
-from systemone.engines import vllm_core, vllm_setup
+from systemone.engines import vllm_core, vllm_metrics, vllm_setup
 from systemone.engines.base import Capacity, EngineInfo, Prefix, Read, Reading, Write, Writing
 from systemone.engines.checkpoint import Checkpoint
 from systemone.engines.hardware import vllm_device
@@ -203,7 +203,7 @@ def _start(arguments: dict[str, Any]) -> AsyncLLM:
     with _starting, _main_not_run_again(), tempfile.NamedTemporaryFile("r") as causes:
         os.environ[vllm_setup.CAUSE_VARIABLE] = causes.name
         try:
-            return AsyncLLM.from_vllm_config(
+            llm = AsyncLLM.from_vllm_config(
                 config, disable_log_stats=arguments.get("disable_log_stats", False)
             )
         except Exception as error:
@@ -212,6 +212,8 @@ def _start(arguments: dict[str, Any]) -> AsyncLLM:
                 or f"{error} A core that is killed has often run out of memory."
             )
             raise SetupError(f"vLLM could not start: {cause}") from error
+        vllm_metrics.adopt(arguments["served_model_name"])
+    return llm
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import pytest
 from PIL import Image
+from prometheus_client.parser import text_string_to_metric_families
 
 from tests.pictures import drawing, inline
 from tests.servers import TICKET
@@ -83,6 +84,10 @@ def test_a_state_of_a_megabyte_is_refused_and_the_server_goes_on(real_server, en
     assert real_server(engine).ready()
 
 
-def test_vllms_own_metrics_are_served(real_server):
-    text = real_server("vllm").http.get("/metrics").text
-    assert "vllm:prefix_cache_hits_total" in text
+def test_vllms_own_metrics_are_served_for_each_model(real_server):
+    families = text_string_to_metric_families(real_server("vllm").http.get("/metrics").text)
+    (tokens,) = [family for family in families if family.name == "vllm:prompt_tokens"]
+    assert {sample.labels["model_name"] for sample in tokens.samples if sample.value} == {
+        "SmolVLM-256M-Instruct",
+        "SmolLM2-135M-Instruct",
+    }
