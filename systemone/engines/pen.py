@@ -22,8 +22,6 @@ class Pen:
     def choose(self, logits: NDArray[np.float32]) -> int:
         """Write the likeliest token that the grammar allows."""
         bias = np.frombuffer(self._matcher.compute_logit_bias(), np.uint8)
-        if self._matcher.is_error():
-            raise ValueError(f"the grammar failed: {self._matcher.get_error()[:200]}")
         allowed = np.flatnonzero(bias[: len(logits)])
         scores = logits[allowed]
         token = int(allowed[scores.argmax()])
@@ -33,6 +31,8 @@ class Pen:
         return token
 
     def writing(self) -> Writing:
+        if self._matcher.is_error():
+            raise ValueError(f"the grammar failed: {self._matcher.get_error().splitlines()[0]}")
         return Writing(spell(self._tokens, self._vocabulary), len(self._tokens), self._logprob)
 
 

@@ -14,11 +14,13 @@ DATE = (
 )
 TIME = "(?:[01][0-9]|2[0-3]):[0-5][0-9](?::[0-5][0-9])?"
 DATETIME = f"{DATE}T{TIME}"
-AMOUNT = r"(?:0|[1-9][0-9]{0,14})(?:\.[0-9]{1,6})?"
+_DECIMALS = r"(?:\.[0-9]{1,6})?"
+AMOUNT = "(?:0|[1-9][0-9]{0,14})" + _DECIMALS
+NUMBER = rf"-?[$£€]?(?:{AMOUNT}|[1-9][0-9]{{0,2}}(?:,[0-9]{{3}}){{1,4}}{_DECIMALS})"
 DURATION = f"{AMOUNT} (?:second|minute|hour|day|week|month|year)s?"
 # No escapes, so that whatever matches is its own value.
 ANY_TEXT = r'[^\s"\\\x00-\x1f](?:[^"\\\x00-\x1f]*[^\s"\\\x00-\x1f])?'
-_VISIBLE = r"(?:[^\s\\]|\\[^fnrt])"
+_VISIBLE = r'(?:[^\s\\]|\\["\\])'
 _TRIMMED = rf"{_VISIBLE}(?:(?:[^\\]|\\.)*{_VISIBLE})?"
 # What is whole of a JSON string that may be cut off anywhere.
 _INSIDE = re.compile(r'(?:[^"\\]|\\[^u]|\\u[0-9a-f]{4})*')
@@ -44,7 +46,7 @@ def grammar(
 ) -> str:
     """One of the literals, a match of the regex, or consecutive pieces of one of the runs.
 
-    All are given escaped. A run compiles to a suffix automaton, which grows with its length and no faster.
+    All are given escaped. A run compiles to a suffix automaton, which is linear in its length.
     """
     choices = [json.dumps(literal) for literal in literals]
     if regex:

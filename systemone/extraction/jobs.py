@@ -7,8 +7,6 @@ from systemone.engines.base import Read, Reading, Write, Writing
 from systemone.engines.chat import Chat
 from systemone.extraction.steps import Choose, Fill, Result
 
-FILL_CLOSING = "Answer in JSON."
-
 
 class Job(Struct, frozen=True):
     """One step of one field: some reads, or one write."""
@@ -46,7 +44,7 @@ class Jobs:
     def of(self, name: str, step: Choose | Fill) -> Job:
         chat, wording, frame = self._chat, self._chat.wording, self._frame
         if isinstance(step, Fill):
-            asked = wording.question.format(instructions=step.question) + FILL_CLOSING
+            asked = wording.question.format(instructions=step.question) + step.closing
             question, reply = chat.encode([asked + frame.closing, self._space + step.reply])
             return Job(name, [Write(question + frame.tail + reply, step.grammar, step.most_tokens)])
         labels = chat.labels[: len(step.options)]

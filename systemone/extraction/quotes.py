@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from systemone.errors import invalid
@@ -9,15 +10,21 @@ from systemone.extraction import grammars
 from systemone.extraction.steps import Taken
 from systemone.fields import Span
 
-# A grammar may not be much larger than this.
+# llguidance gives up on a grammar with far more pieces, or with very long ones.
 MOST_PIECES = 60_000
-# Scripts that are written without spaces (Thai to Myanmar, Khmer, Japanese, Chinese) split anywhere.
+_RUN = "{1,64}"
+_BLANK, _VISIBLE = r"[\s\x00-\x1f]", r"[^\s\x00-\x1f]"
+# Nor can it look far through blanks for a quotation's end, so none crosses this.
+_GULF = re.compile(_BLANK + "{200,}")
+# Scripts without spaces (Thai to Myanmar, Khmer, Japanese, Chinese) split anywhere.
 _UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
-# Accents, the vowel signs of Indic scripts, variation selectors, skin tones and flags' tags.
-_MARK = "[\u0300-\u036f\u0900-\u0963\u0981-\u0dff\u20d0-\u20ff\ufe00-\ufe0f\U0001f3fb-\U0001f3ff]"
-_FLAG = "[\U0001f1e6-\U0001f1ff]{2}"
+_ACCENTS = "".join(c for c in map(chr, range(0x10000)) if unicodedata.category(c)[0] == "M")
+# With skin tones and the tags of flags.
+_MARK = f"[{_ACCENTS}\U0001f3fb-\U0001f3ff\U000e0020-\U000e007f]"
+_SIGN = rf"(?:[\U0001f1e6-\U0001f1ff]{{2}}|{_VISIBLE}){_MARK}{{0,8}}"
 _PIECE = re.compile(
-    rf"\s+|(?:[^\W\d_{_UNSPACED}]|{_MARK})+|\d+|(?:{_FLAG}|\S){_MARK}*(?:\u200d\S{_MARK}*)*"
+    rf"{_BLANK}{_RUN}|(?:[^\W\d_{_UNSPACED}]{_MARK}{{0,8}}){_RUN}|\d{_RUN}"
+    rf"|{_SIGN}(?:\u200d{_SIGN}){{0,8}}"
 )
 
 
@@ -37,21 +44,25 @@ class Pieces:
         # For each offset at which a piece begins or ends, how many lie before it.
         offsets = itertools.accumulate(map(len, pieces), initial=0)
         self.edges = {offset: index for index, offset in enumerate(offsets)}
+        shores = [0, *(end for gulf in _GULF.finditer(state) for end in gulf.span()), len(state)]
+        self.stretches: list[Span] = list(zip(shores[::2], shores[1::2], strict=True))
 
 
 class Quotes:
     """What is left to quote for one field: a list takes no stretch of the state twice."""
 
+    copies = True
+
     def __init__(self, pieces: Pieces) -> None:
         self._pieces = pieces
-        self._free: list[Span] = [(0, len(pieces.state))]
+        self._free = pieces.stretches.copy()
 
     def grammar(self, endings: Sequence[str]) -> str | None:
         state, edges = self._pieces.state, self._pieces.edges
         runs = [
             self._pieces.escaped[edges[start] : edges[end]]
             for start, end in self._free
-            if state[start:end].strip()
+            if re.search(_VISIBLE, state[start:end])
         ]
         return grammars.grammar(endings, runs=runs) if runs else None
 

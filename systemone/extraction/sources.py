@@ -4,23 +4,26 @@ import datetime
 import functools
 from collections.abc import Callable, Sequence
 from fractions import Fraction
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 from systemone import fields
-from systemone.extraction import grammars
-from systemone.extraction.mentions.base import Mention
+from systemone.extraction import grammars, questions
+from systemone.extraction.mentions.anchor import Anchor, tense
+from systemone.extraction.mentions.base import fold
 from systemone.extraction.mentions.dates import find_dates
 from systemone.extraction.mentions.durations import find_durations
 from systemone.extraction.mentions.numbers import find_numbers
 from systemone.extraction.mentions.times import find_datetimes, find_times
 from systemone.extraction.mentions.units import SECONDS
+from systemone.extraction.pointers import Form, Pointers
 from systemone.extraction.quotes import Pieces, Quotes
 from systemone.extraction.steps import Taken
 
-T = TypeVar("T")
-
 
 class Source(Protocol):
+    # Whether the model can write nothing but words of the state.
+    copies: bool
+
     def grammar(self, endings: Sequence[str]) -> str | None:
         """None when there is nothing left to write."""
 
@@ -30,6 +33,8 @@ class Source(Protocol):
 
 class AnyText:
     """Text that may be read from an image."""
+
+    copies = False
 
     def __init__(self) -> None:
         self._taken: set[str] = set()
@@ -44,47 +49,6 @@ class AnyText:
         return Taken(text)
 
 
-class Pointers(Generic[T]):
-    """The model points at a mention by copying it, or else writes a value in its standard form."""
-
-    def __init__(
-        self,
-        state: str,
-        mentions: Sequence[Mention[T]],
-        standard: str,
-        parse: Callable[[str], T],
-        present: Callable[[T], str | int | float],
-    ) -> None:
-        self._standard, self._parse, self._present = standard, parse, present
-        self._taken: set[T] = set()
-        self._used: set[Mention[T]] = set()
-        # A mention's own words come before another's shorter ones: `5` is five, and only then `5k`.
-        self._by_words: dict[str, list[Mention[T]]] = {}
-        for mention in mentions:
-            self._by_words.setdefault(state[mention.start : mention.end], []).append(mention)
-        for mention in mentions:
-            for start, end in mention.others:
-                self._by_words.setdefault(state[start:end], []).append(mention)
-
-    def grammar(self, endings: Sequence[str]) -> str:
-        left = [words for words, found in self._by_words.items() if not self._used >= set(found)]
-        return grammars.grammar(endings, literals=map(grammars.escape, left), regex=self._standard)
-
-    def take(self, text: str, *, cut: bool) -> Taken | None:
-        if cut:
-            return None
-        if text not in self._by_words:
-            if (value := self._parse(text)) in self._taken:
-                return None
-        elif mention := next((m for m in self._by_words[text] if m not in self._used), None):
-            self._used.add(mention)
-            value = mention.value
-        else:
-            return None
-        self._taken.add(value)
-        return Taken(self._present(value))
-
-
 class State:
     """A request's state. Each kind of mention is looked for once, whatever the number of fields."""
 
@@ -92,35 +56,41 @@ class State:
         self.text = text
         self.today = today
         self.has_images = has_images
-        self._find: Callable[..., Any] = functools.cache(lambda find, *more: find(text, *more))
+        self._pieces = functools.cache(lambda: Pieces(text))
+        self._find: Callable[..., Any] = functools.cache(lambda find, *how: find(fold(text), *how))
 
-    def source(self, field: fields.Nullable | fields.ListField) -> Source:
+    def source(self, name: str, field: fields.Nullable | fields.ListField) -> Source:
         kind = fields.item_type(field)
         if kind == "text":
-            return AnyText() if self.has_images else Quotes(self._find(Pieces))
+            return AnyText() if self.has_images else Quotes(self._pieces())
+        if kind == "time":
+            return self._pointers(_moment(datetime.time, grammars.TIME), find_times)
+        if kind in ("date", "datetime"):
+            anchor = Anchor(self.today, tense(questions.asked(name, field)))
+            if kind == "date":
+                return self._pointers(_moment(datetime.date, grammars.DATE), find_dates, anchor)
+            form = _moment(datetime.datetime, grammars.DATETIME)
+            return self._pointers(form, find_datetimes, anchor)
+        assert isinstance(field, fields.NumberField | fields.DurationField | fields.ListField)
+        decimals = 0 if getattr(field, "integer", False) else field.decimals
         if isinstance(field, fields.DurationField):
-            size, decimals = SECONDS[field.unit], 0 if field.integer else field.decimals
-            return Pointers(
-                *(self.text, self._find(find_durations), grammars.DURATION),
-                parse=lambda text: find_durations(text)[0].value,
-                present=lambda seconds: rounded(seconds / size, decimals),
-            )
-        if kind == "number":
-            assert isinstance(field, fields.NumberField | fields.ListField)
-            decimals = 0 if getattr(field, "integer", False) else field.decimals
-            return Pointers(
-                *(self.text, self._find(find_numbers, field.unit), f"-?{grammars.AMOUNT}"),
-                parse=Fraction,
-                present=lambda number: rounded(number, decimals),
-            )
-        moments: dict[str, tuple[Any, ...]] = {
-            "date": (datetime.date, grammars.DATE, find_dates, self.today),
-            "time": (datetime.time, grammars.TIME, find_times),
-            "datetime": (datetime.datetime, grammars.DATETIME, find_datetimes, self.today),
-        }
-        moment, standard, *finder = moments[kind]
-        mentions = self._find(*finder)
-        return Pointers(self.text, mentions, standard, moment.fromisoformat, moment.isoformat)
+            form = _amount(grammars.DURATION, find_durations, SECONDS[field.unit], decimals)
+            return self._pointers(form, find_durations)
+        form = _amount(grammars.NUMBER, find_numbers, Fraction(1), decimals)
+        return self._pointers(form, find_numbers, field.unit)
+
+    def _pointers(self, form: Form[Any], find: Callable[..., Any], *how: object) -> Source:
+        return Pointers(self.text, self._find(find, *how), form, has_images=self.has_images)
+
+
+def _moment(kind: Any, regex: str) -> Form[Any]:
+    return Form(regex, kind.fromisoformat, kind.isoformat)
+
+
+def _amount(
+    regex: str, find: Callable[..., Any], size: Fraction, decimals: int | None
+) -> Form[Any]:
+    return Form(regex, lambda text: find(text)[0].value, lambda n: rounded(n / size, decimals))
 
 
 def rounded(number: Fraction, decimals: int | None) -> int | float:

@@ -22,6 +22,7 @@ class Fill(Struct, frozen=True):
     """A question whose reply is begun, for the model to finish under a grammar."""
 
     question: str
+    closing: str
     reply: str
     grammar: str
     most_tokens: int
@@ -37,6 +38,8 @@ class Taken(Struct, frozen=True):
 
     value: str | int | float
     span: Span | None = None
+    # What the same words may just as well stand for.
+    rival: str | int | float | None = None
 
 
 Steps: TypeAlias = Generator[Choose | Fill, Result, T]

@@ -6,15 +6,18 @@ from typing import Any
 from msgspec import Struct
 
 from systemone import fields
+from systemone.engines.base import Writing
 from systemone.errors import SystemOneError
 from systemone.extraction import grammars, questions
 from systemone.extraction.grammars import END, LAST, MORE
-from systemone.extraction.sources import Source, State
+from systemone.extraction.sources import State
 from systemone.extraction.steps import Fill, Steps, Taken
 
-# Any other type's grammar ends sooner.
+# Only text can be so long; any other type's grammar ends sooner.
 MOST_TOKENS = 128
 MOST_ITEMS = 32
+# The finders seldom miss a value, so where they find none the odds of null are multiplied by this.
+UNFOUND_ODDS = 20
 VALUES: dict[str, Any] = {
     "text": fields.TextValue,
     "number": fields.NumberValue,
@@ -39,39 +42,37 @@ class _Item(Struct, frozen=True):
 
 
 def one_value(name: str, field: fields.Nullable, state: State) -> Steps[Answered]:
-    question = questions.to_fill(name, field, state.today)
-    item = yield from _write(state.source(field), question, f'{{"{name}": "', [END])
+    writer = _Writer(name, field, state)
+    item = yield from writer.write(f'{{"{name}": "', [END])
     own: dict[str, Any] = {"unit": field.unit} if isinstance(field, fields.DurationField) else {}
     kind = VALUES[fields.item_type(field)]
     if item is None:  # a blank state has no text to quote
         return Answered(kind(value=None, confidence=0.0, p_null=1.0, **own))
-    p_null = yield from _p_null(name, field, item)
+    p_null = yield from writer.p_null(item)
     if item.taken.span:
         own["span"] = item.taken.span
     guess = item.taken.value
     value = None if p_null > field.null_threshold else guess
     return Answered(
         kind(value=value, guess=guess, confidence=item.probability, p_null=p_null, **own),
-        truncated=item.ending != END,
+        truncated=not item.ending and value is not None,
     )
 
 
 def all_values(name: str, field: fields.ListField, state: State) -> Steps[Answered]:
     """Item by item, so that each one's grammar leaves out what is taken."""
-    source, question = state.source(field), questions.to_fill(name, field, state.today)
+    writer = _Writer(name, field, state)
     reply, confidence, ending = f'{{"{name}": ["', 1.0, MORE
     items: list[_Item] = []
     while ending == MORE and len(items) < MOST_ITEMS:
-        item = yield from _write(source, question, reply, [MORE, LAST])
+        item = yield from writer.write(reply, [MORE, LAST])
+        if item and not items:
+            p_null = yield from writer.p_null(item)
+            confidence = max(p_null, 1 - p_null)
+            item = None if p_null > 0.5 else item
         if item is None:
             ending = LAST
             break
-        if not items:
-            p_null = yield from _p_null(name, field, item)
-            confidence = max(p_null, 1 - p_null)
-            if p_null > 0.5:
-                ending = LAST
-                break
         items.append(item)
         confidence *= item.probability
         reply, ending = reply + grammars.escape(item.words) + MORE, item.ending
@@ -83,23 +84,43 @@ def all_values(name: str, field: fields.ListField, state: State) -> Steps[Answer
     return Answered(value, truncated=ending != LAST)
 
 
-def _write(source: Source, question: str, reply: str, endings: list[str]) -> Steps[_Item | None]:
-    if (grammar := source.grammar(endings)) is None:
-        return None
-    writing = (yield Fill(question, reply, grammar, MOST_TOKENS)).writing
-    words, ending = grammars.split(writing.text)
-    cut = not ending.startswith('"')
-    try:
-        # NaN fails every comparison, so it cannot pass as small enough.
-        if not writing.logprob < 1 or not words or (cut and writing.tokens < MOST_TOKENS):
-            raise ValueError("it is unfinished, or has no probability")
-        taken = source.take(words.rstrip() if cut else words, cut=cut)
-    except (ValueError, LookupError) as error:
-        message = "the engine wrote an unusable value; try another --dtype"
-        raise SystemOneError("BACKEND_PROTOCOL_ERROR", message) from error
-    return taken and _Item(words, taken, min(1.0, math.exp(writing.logprob)), ending)
+class _Writer:
+    def __init__(self, name: str, field: fields.Nullable | fields.ListField, state: State) -> None:
+        self._name, self._field, self._state = name, field, state
+        self._source = state.source(name, field)
 
+    def write(self, reply: str, endings: list[str]) -> Steps[_Item | None]:
+        """The next value, unless none is left or the model repeats itself."""
+        name, field, source = self._name, self._field, self._source
+        if (grammar := source.grammar(endings)) is None:
+            return None
+        closing = questions.COPY if source.copies else questions.to_spell(field, self._state.today)
+        fill = Fill(questions.asked(name, field), closing, reply, grammar, MOST_TOKENS)
+        item = self._read((yield fill).writing)
+        if item is None or item.taken.rival is None:
+            return item
+        days = [item.taken.value, item.taken.rival]
+        (chances,) = (yield questions.which_day(name, field, item.words, days)).probabilities
+        day = days[chances.index(max(chances))]
+        return _Item(item.words, Taken(day), item.probability * max(chances), item.ending)
 
-def _p_null(name: str, field: fields.Nullable | fields.ListField, item: _Item) -> Steps[float]:
-    ((_, absent),) = (yield questions.is_there(name, field, item.words)).probabilities
-    return absent
+    def p_null(self, item: _Item) -> Steps[float]:
+        asked = questions.is_there(self._name, self._field, item.words)
+        ((present, absent),) = (yield asked).probabilities
+        if not (self._source.copies or self._state.has_images):
+            absent *= UNFOUND_ODDS
+        return absent / (present + absent)
+
+    def _read(self, writing: Writing) -> _Item | None:
+        try:
+            words, ending = grammars.split(writing.text)
+            cut = not ending.startswith('"')
+            # NaN fails every comparison, so it cannot pass as small enough.
+            if not writing.logprob < 1 or not words or (cut and writing.tokens < MOST_TOKENS):
+                raise ValueError("it is unfinished, or has no probability")
+            taken = self._source.take(words.rstrip() if cut else words, cut=cut)
+        except (ValueError, LookupError) as error:
+            message = "the engine wrote an unusable value; try another --dtype"
+            raise SystemOneError("BACKEND_PROTOCOL_ERROR", message) from error
+        probability = min(1.0, math.exp(writing.logprob))
+        return taken and _Item(words, taken, probability, "" if cut else ending)

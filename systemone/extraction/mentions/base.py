@@ -1,12 +1,16 @@
-"""What every finder gives back."""
+"""What every finder gives back, and what its patterns are made of."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Generic, TypeVar
 
 from msgspec import Struct
 
 T = TypeVar("T")
+
+# With the spaces that do not break, which calendars and spreadsheets put before `PM` and `€`.
+BLANK = "[\\s\u00a0\u2009\u202f]"
 
 
 class Mention(Struct, Generic[T], frozen=True):
@@ -17,21 +21,44 @@ class Mention(Struct, Generic[T], frozen=True):
     value: T
     # Other stretches by which a model may point at it: `5` and `$5` for `5 dollars`.
     others: tuple[tuple[int, int], ...] = ()
+    # What the words may just as well mean: 3 May for `03/05/2024`.
+    rival: T | None = None
 
 
-def pattern(source: str) -> re.Pattern[str]:
-    """Matches whole words in any case. A space in `source` stands for a short run of blanks."""
-    source = source.replace(" ?", r"\s{0,3}").replace(" ", r"\s{1,3}")
-    # ASCII, or `ſ` would match `s` and then be missing from a table of words.
-    return re.compile(rf"(?<![a-z\d])(?:{source})(?![a-z\d])", re.IGNORECASE | re.ASCII)
+def fold(text: str) -> str:
+    """The digits of every script become 0 to 9. Each character keeps its place."""
+    return re.sub(r"(?![0-9])\d", lambda digit: str(unicodedata.decimal(digit[0])), text)
+
+
+def pattern(source: str, *, whole_words: bool = True) -> re.Pattern[str]:
+    """Matches in any case. A space in `source` stands for a short run of blanks."""
+    source = source.replace(" ?", BLANK + "{0,3}").replace(" ", BLANK + "{1,3}")
+    if whole_words:
+        source = rf"(?<![a-z\d])(?:{source})(?![a-z\d])"
+    # ASCII, or a long s would match `s` and then be missing from a table of words.
+    return re.compile(source, re.IGNORECASE | re.ASCII)
+
+
+def listed(words: str) -> list[str]:
+    return words.split()
 
 
 def one_of(words: Iterable[str]) -> str:
-    return f"(?:{'|'.join(sorted(words, key=len, reverse=True))})"
+    return f"(?:{'|'.join(sorted(words, key=lambda word: (-len(word), word)))})"
+
+
+def plain(words: str | None) -> str:
+    """Matched words as a table spells them."""
+    return " ".join((words or "").lower().split())
+
+
+def place(match: re.Match[str]) -> tuple[int, int]:
+    """A pattern that needs more than a mention's own words has those in the group `own`."""
+    return match.span("own" if "own" in match.re.groupindex else 0)
 
 
 def longest(mentions: Iterable[Mention[T]]) -> list[Mention[T]]:
-    """In order. Of two that overlap, the earlier is kept, and of two that start alike the longer."""
+    """In order. Of two that overlap the earlier is kept, then the longer, then the first given."""
     kept: list[Mention[T]] = []
     for mention in sorted(mentions, key=lambda mention: (mention.start, -mention.end)):
         if not kept or mention.start >= kept[-1].end:

@@ -1,4 +1,4 @@
-"""The units that are converted: of time, length, mass and volume."""
+"""The units that are converted: of time, length, mass and volume, and cents."""
 
 from fractions import Fraction
 
@@ -24,10 +24,10 @@ SECONDS = _sizes(
         "min+ minute+": 60,
         "h hr+ hour+": 3600,
         "d day+ night+": DAY,
-        "wk+ week+": 7 * DAY,
+        "w wk+ week+": 7 * DAY,
         "fortnight+": 14 * DAY,
         "mo month+": 365 * DAY // 12,
-        "yr+ year+": 365 * DAY,
+        "y yr+ year+": 365 * DAY,
         "decade+": 3650 * DAY,
     }
 )
@@ -43,7 +43,6 @@ METRES = _sizes(
         "mi mile+": "1609.344",
     }
 )
-# A pound is left out, since it is also money.
 GRAMS = _sizes(
     {
         "mg milligram+": "0.001",
@@ -51,11 +50,13 @@ GRAMS = _sizes(
         "kg kilo+ kilogram+": 1000,
         "tonne+": 1_000_000,
         "oz ounce+": "28.349523125",
-        "lb+": "453.59237",
+        "lb+ pound+": "453.59237",
     }
 )
 LITRES = _sizes({"ml millilitre+ milliliter+": "0.001", "cl": "0.01", "l litre+ liter+": 1})
-KINDS = (SECONDS, METRES, GRAMS, LITRES)
+# One currency is never turned into another.
+MONEY = _sizes({"cent+ pence": "0.01", "dollar+ usd euro+ eur pound+ gbp": 1})
+KINDS = (SECONDS, METRES, GRAMS, LITRES, MONEY)
 UNIT = one_of(name for kind in KINDS for name in kind)
 
 
