@@ -7,8 +7,8 @@ passes than separate requests would take, and no prompt is read twice.
 import base64
 import io
 import json
-import os
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 
 import msgspec
@@ -116,9 +116,10 @@ class Model:
         if not self._may_ask:
             raise NotCached(f"{self.entry.name}, {title}: {len(jobs)} prompts are not cached")
         engine = self._engine = self._engine or await load_engine(self.entry, Settings())
-        common = len(os.path.commonprefix([job.tokens[:-1] for job in jobs]))
-        longest = np.mean([len(job.tokens) - common for job in jobs])
-        step = 1 if jobs[0].images else int(np.clip(TOKENS_AT_ONCE // longest, 1, ROWS_AT_ONCE))
+        places = zip(*(job.tokens[:-1] for job in jobs), strict=False)
+        common = len([*takewhile(lambda tokens: len(set(tokens)) == 1, places)])
+        own = np.mean([len(job.tokens) - common for job in jobs])
+        step = 1 if jobs[0].images else int(np.clip(TOKENS_AT_ONCE // own, 1, ROWS_AT_ONCE))
         self._file.parent.mkdir(parents=True, exist_ok=True)
         title = f"{self.entry.name}, {title}"
         for start in tqdm(range(0, len(jobs), step), title, unit_scale=step, mininterval=10):

@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Entry: TypeAlias = tuple[Callable[[Ledger], Any], "asyncio.Future[Any]"]
+# An entry to run, a ticket to release, or the end.
+Errand: TypeAlias = Entry | Ticket | None
 
 # The log is copied into the database, with a wait for the disk, after this many pages.
 CHECKPOINT_PAGES = 4_000
@@ -30,7 +32,8 @@ class Bookkeeper:
     def __init__(self, database: Database, settings: AccountSettings) -> None:
         self.database = database
         self._settings = settings
-        self._entries: queue.SimpleQueue[Entry | Ticket | None] = queue.SimpleQueue()
+        self._gathered: list[Errand] = []
+        self._errands: queue.SimpleQueue[list[Errand]] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
         self._ledger: Ledger | None = None
         self._quiet_until = 0.0
@@ -46,23 +49,35 @@ class Bookkeeper:
         if self._thread is None:
             self._thread = threading.Thread(None, self._work, "ledger", [loop], daemon=True)
             self._thread.start()
-        self._entries.put((entry, future))
+        self._send((entry, future))
         return future
 
     def release(self, ticket: Ticket) -> None:
         """After the ticket's entries, and whatever becomes of the batch."""
-        self._entries.put(ticket)
+        if self.started:
+            self._send(ticket)
 
     async def close(self) -> None:
         if self._thread is not None:
-            self._entries.put(None)
+            self._send(None)
             await asyncio.to_thread(self._thread.join)
+
+    def _send(self, errand: Errand) -> None:
+        """Once in a turn of the loop, or the thread would wake, and commit, for each request."""
+        if not self._gathered:
+            asyncio.get_running_loop().call_soon(self._hand_over)
+        self._gathered.append(errand)
+
+    def _hand_over(self) -> None:
+        self._errands.put(self._gathered)
+        self._gathered = []
 
     def _work(self, loop: asyncio.AbstractEventLoop) -> None:
         closing = False
         while not closing:
-            taken = [self._entries.get()]
-            taken += [self._entries.get() for _ in range(self._entries.qsize())]
+            taken = self._errands.get()
+            while not self._errands.empty():
+                taken += self._errands.get()
             closing = None in taken
             for released, group in itertools.groupby(filter(None, taken), _is_release):
                 items: list[Any] = list(group)

@@ -183,7 +183,7 @@ def _fork(cache: Any, plain: bool) -> Any:
 def _groups(jobs: Sequence[Job], most_tokens: int) -> Iterator[list[Job]]:
     group: list[Job] = []
     for job in jobs:
-        if group and sum(len(member.suffix) for member in (*group, job)) > most_tokens:
+        if group and len(job.suffix) + sum(len(other.suffix) for other in group) > most_tokens:
             yield group
             group = []
         group.append(job)

@@ -123,4 +123,4 @@ class _Writer:
             message = "the engine wrote an unusable value; try another --dtype"
             raise SystemOneError("BACKEND_PROTOCOL_ERROR", message) from error
         probability = min(1.0, math.exp(writing.logprob))
-        return taken and _Item(words, taken, probability, "" if cut else ending)
+        return _Item(words, taken, probability, "" if cut else ending) if taken else None

@@ -58,7 +58,9 @@ class Table:
             raise SetupError(
                 f"{where}: {len(found)} columns are named `{name}`; rename all but one"
             )
-        known = f"the nearest: {nearest(name, self.columns)}" if self.columns else "it has none"
+        if not self.columns:
+            raise SetupError(f"{where}: {next((row.fault for row in self._body()), 'is empty')}")
+        known = f"the nearest: {nearest(name, self.columns)}"
         raise SetupError(f"{where}: has no column `{name}`; {known}{remedy}")
 
     def rows(self) -> Iterator[Row]:

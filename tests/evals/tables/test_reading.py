@@ -81,7 +81,8 @@ def test_a_stray_quote_or_comma_spoils_its_own_row_alone(saved):
     [
         ("Title\nstate,teams\n", "t.csv", "row 2: has no column `team`; the nearest: `teams`"),
         ("state,team,team\n", "t.csv", "2 columns are named `team`"),
-        ("", "t.csv", "it has none"),
+        ("", "t.csv", "is empty"),
+        ('[{"state": "a"}]', "t.jsonl", "line 1 is not one JSON object"),
         (CLEAN, "t.xlsx", "cannot be read as xlsx"),
         (CLEAN, "t.parquet", "cannot be read as parquet"),
     ],
