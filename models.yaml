@@ -56,6 +56,7 @@ models:
     description: A small model for trying things out on a CPU, with text and images.
     release_date: 2025-01-23
     inputs: [text, image]
+    prompt: {state: "Text: \"{state}\"\n\n", option: "{label}: {text}"}
     # One tile of 512 pixels instead of up to 17.
     image_options: {do_image_splitting: false}
 

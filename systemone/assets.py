@@ -71,8 +71,8 @@ def _rename_in_question(question: Question, names: Names) -> None:
             for option, description in question.criteria.items()
         }
     elif isinstance(question, Noul):
-        sides: Any = question.criteria
-        question.criteria = sides and {side: _rename(text, names) for side, text in sides.items()}
+        sides: Any = question.criteria or {}
+        sides.update({side: _rename(text, names) for side, text in sides.items()})
     else:
         question.criteria = _rename(question.criteria, names)
 

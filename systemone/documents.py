@@ -1,5 +1,6 @@
 """Reads the YAML that people type, settings and catalogs alike, into typed trees."""
 
+import datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -61,6 +62,11 @@ def tidy(value: Any, kind: inspect.Type, place: str) -> Any:
                 known = ", ".join(map(str, kind.values))
                 raise SetupError(f"{place}: `{value}` is unknown; use one of: {known}")
             return word
+        case inspect.DateType(), _:
+            try:
+                return datetime.date.fromisoformat(str(value).strip())
+            except ValueError:
+                raise SetupError(f"{place}: write `{value}` as YYYY-MM-DD") from None
         case inspect.BoolType(), str():
             return BOOLEANS.get(value.strip().lower(), value.strip())
     return value

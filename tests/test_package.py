@@ -40,7 +40,9 @@ def test_the_dependencies_are_what_the_source_imports():
     sources = packages_distributions()
     assert {
         name
-        for name in used - sys.stdlib_module_names - {"backports", "compression", "systemone", "vllm"}
+        for name in used
+        - sys.stdlib_module_names
+        - {"backports", "compression", "systemone", "vllm"}
         if not declared & set(map(canonicalize_name, sources[name]))
     } == set()
 

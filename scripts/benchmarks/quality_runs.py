@@ -33,13 +33,8 @@ ROWS_AT_ONCE = 12
 TOKENS_AT_ONCE = 400
 
 
-class NotCached(Exception):
-    pass
-
-
 @dataclass
 class Setup:
-    model: str
     layout: Layout = "state_first"
     orders: int = 1
     wording: dict[str, str] = field(default_factory=dict)
@@ -49,7 +44,6 @@ class Setup:
 class Answers:
     logits: Floats
     labels: Labels
-    label_mass: float
     # The mean that a server computes for a row, once a prefix that all rows share is cached.
     tokens: float
 
@@ -65,9 +59,8 @@ class Job:
 
 
 class Model:
-    def __init__(self, name: str, cache: Path, *, may_ask: bool) -> None:
+    def __init__(self, name: str, cache: Path) -> None:
         self.entry = load_catalog().find(name)
-        self._may_ask = may_ask
         self._engine: Engine | None = None
         self._chats: dict[PromptFormat, Chat] = {}
         self._file = cache / f"{self.entry.name}-{fingerprint(self.entry.source)}.jsonl"
@@ -94,7 +87,6 @@ class Model:
         return Answers(
             np.array([answers.average(orders) for orders in read]),
             np.array([row.label for row in rows]),
-            float(np.mean([answers.label_mass(orders[0]) for orders in read])),
             float(np.mean(tokens)),
         )
 
@@ -113,8 +105,6 @@ class Model:
     async def _read(self, jobs: list[Job], title: str) -> None:
         if not jobs:
             return
-        if not self._may_ask:
-            raise NotCached(f"{self.entry.name}, {title}: {len(jobs)} prompts are not cached")
         engine = self._engine = self._engine or await load_engine(self.entry, Settings())
         places = zip(*(job.tokens[:-1] for job in jobs), strict=False)
         common = len([*takewhile(lambda tokens: len(set(tokens)) == 1, places)])

@@ -4,9 +4,14 @@ import base64
 import csv
 import json
 import random
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+sys.path.insert(0, str(Path(__file__).parents[2]))
+
+from tests.test_default_model import MESSAGES, TEAMS
 
 SEED = 0
 # NLU++'s commonest intent: a quarter of the messages have it.
@@ -15,21 +20,6 @@ INTENT_QUESTION = "What is this message about?"
 LEVELS = ["very negative", "negative", "neutral", "positive", "very positive"]
 # The raters' mean runs from -4 to 4.
 LEVEL_EDGES = [-2, -0.5, 0.5, 2]
-
-# Written and labelled by a model.
-TEAMS = {
-    "billing": "payments, charges and refunds",
-    "shipping": "deliveries and lost parcels",
-    "technical": "bugs, crashes and login problems",
-}
-MESSAGES = [
-    ("I was charged twice for my order. Please refund one of the payments.", "billing"),
-    ("My invoice shows a fee that I never agreed to.", "billing"),
-    ("My parcel was due on Monday and it still has not arrived.", "shipping"),
-    ("The courier delivered my package to the wrong address.", "shipping"),
-    ("The app crashes every time I open the settings page.", "technical"),
-    ("I cannot log in, and the password reset link gives an error.", "technical"),
-]
 
 
 @dataclass
@@ -116,7 +106,7 @@ def routing(*, reverse: bool) -> Sample:
         "instructions": "Which team should handle this message?",
         "criteria": {team: TEAMS[team] for team in teams},
     }
-    examples = [Example({"state": text}, teams.index(team)) for text, team in MESSAGES]
+    examples = [Example({"state": text}, teams.index(team)) for text, team in MESSAGES.items()]
     return Sample("Routing", question, [], examples)
 
 

@@ -54,7 +54,7 @@ def replay(bundle: Bundle, site: Settings) -> Replay:
 
 
 def probabilities(answers: dict[str, Json]) -> dict[str, float]:
-    found = {}
+    found: dict[str, float] = {}
     for name, answer in answers.items():
         options = answer.get("probabilities")
         if not isinstance(options, dict):

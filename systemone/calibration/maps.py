@@ -24,7 +24,7 @@ class Transform:
 
     def __call__(self, logits: ArrayLike) -> Floats:
         centred = centre(logits)
-        mapped = centred / self._temperature + self._bias
+        mapped: Floats = centred / self._temperature + self._bias
         return mapped if self._weights is None else mapped + centred @ self._weights.T
 
 

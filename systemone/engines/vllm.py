@@ -1,43 +1,34 @@
 """The vLLM engine: `AsyncLLM` in this process, one generation for each read or write."""
 
 import asyncio
-import dataclasses
 import itertools
-import os
-import sys
-import tempfile
-import threading
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
-from importlib.machinery import ModuleSpec
 from typing import Any
 
 from PIL.Image import Image
-from vllm import AsyncEngineArgs
 from vllm.sampling_params import MAX_LOGPROB_TOKEN_IDS
-from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError
 
 from systemone.catalog import Entry
-from systemone.engines import vllm_core, vllm_metrics, vllm_setup
+from systemone.engines import vllm_core, vllm_setup
 from systemone.engines.base import Capacity, EngineInfo, Prefix, Read, Reading, Write, Writing
 from systemone.engines.checkpoint import Checkpoint
 from systemone.engines.hardware import vllm_device
 from systemone.engines.vllm_requests import one_token, reading, under_grammar, writing
-from systemone.errors import SetupError, SystemOneError, invalid
+from systemone.engines.vllm_start import start
+from systemone.errors import SystemOneError, invalid
 from systemone.settings import Settings
-from systemone.wording import suggest
 
 QUEUED_TOKENS = {"cuda": 500_000, "cpu": 24_000}
-_starting = threading.Lock()
 
 
 class VllmEngine:
     def __init__(self, checkpoint: Checkpoint, entry: Entry, settings: Settings) -> None:
         arguments = vllm_setup.engine_arguments(checkpoint, entry, settings)
-        self._llm = _start(arguments)
+        self._llm = start(arguments)
         config = self._llm.vllm_config
         model, scheduler = config.model_config, config.scheduler_config
         self._replicas = Counter(dict.fromkeys(range(config.parallel_config.data_parallel_size), 0))
@@ -79,9 +70,9 @@ class VllmEngine:
     ) -> list[Reading]:
         # Values over the whole vocabulary join exactly, so many targets can take several reads.
         pieces = [
-            (index, Read(read.suffix, read.targets[start : start + MAX_LOGPROB_TOKEN_IDS]))
+            (index, Read(read.suffix, read.targets[at : at + MAX_LOGPROB_TOKEN_IDS]))
             for index, read in enumerate(reads)
-            for start in range(0, len(read.targets), MAX_LOGPROB_TOKEN_IDS)
+            for at in range(0, len(read.targets), MAX_LOGPROB_TOKEN_IDS)
         ]
         with self._replica(prefix) as rank:
             options = {"priority": priority, "data_parallel_rank": rank}
@@ -188,40 +179,3 @@ def _whole(prefix: Prefix, write: Write, cache_salt: str | None) -> dict[str, An
     """Without a `type`, as text has none here, vLLM checks the grammar off the event loop."""
     salt = {} if cache_salt is None else {"cache_salt": cache_salt}
     return {**(prefix.images or {}), "prompt_token_ids": prefix.tokens + write.suffix, **salt}
-
-
-def _start(arguments: dict[str, Any]) -> AsyncLLM:
-    known = [field.name for field in dataclasses.fields(AsyncEngineArgs)]
-    for name in arguments.keys() - known:
-        raise SetupError(f"engine_args.{name}: is unknown to vLLM; {suggest(name, known)}")
-    config = AsyncEngineArgs(**arguments).create_engine_config()
-    config.structured_outputs_config.backend = "guidance"
-    scheduler = config.scheduler_config
-    scheduler.scheduler_cls = (
-        vllm_core.AsyncFamilyScheduler if scheduler.async_scheduling else vllm_core.FamilyScheduler
-    )
-    with _starting, _main_not_run_again(), tempfile.NamedTemporaryFile("r") as causes:
-        os.environ[vllm_setup.CAUSE_VARIABLE] = causes.name
-        try:
-            llm = AsyncLLM.from_vllm_config(
-                config, disable_log_stats=arguments.get("disable_log_stats", False)
-            )
-        except Exception as error:
-            cause = (
-                causes.readline().strip()
-                or f"{error} A core that is killed has often run out of memory."
-            )
-            raise SetupError(f"vLLM could not start: {cause}") from error
-        vllm_metrics.adopt(arguments["served_model_name"])
-    return llm
-
-
-@contextmanager
-def _main_not_run_again() -> Iterator[None]:
-    """A spawned child runs its parent's script again, unless that is a package's `__main__`."""
-    main = sys.modules["__main__"]
-    spec, main.__spec__ = getattr(main, "__spec__", None), ModuleSpec("__main__", None)
-    try:
-        yield
-    finally:
-        main.__spec__ = spec

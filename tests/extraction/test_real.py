@@ -35,7 +35,8 @@ def test_the_engines_agree(answers):
     assert ours["usage"] == theirs["usage"]
     for name, answer in ours["answers"].items():
         for key, value in answer.items():
-            assert theirs["answers"][name][key] == pytest.approx(value, rel=5e-3, abs=1e-3)
+            near = pytest.approx(value, rel=5e-3, abs=1e-3) if isinstance(value, float) else value
+            assert theirs["answers"][name][key] == near
 
 
 @pytest.mark.parametrize("engine", ENGINES)

@@ -1,0 +1,155 @@
+"""Every table of docs/quality.md, from the public labelled data.
+
+Logits are kept in --cache, so a run that is stopped goes on where it was.
+"""
+
+import argparse
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+
+import numpy as np
+import quality_sets as sets
+from quality_runs import Answers, Model, Setup
+from quality_simulation import by_eye, certified, simulate
+
+from systemone.calibration.fitting import fit
+from systemone.calibration.maps import Transform, log_softmax
+from systemone.calibration.stored import Map
+from systemone.evals.scores import Outcomes, changes, question_outcomes, score
+
+Rows = AsyncIterator[list[object]]
+
+RAW = Map("raw", 1.0)
+TEMPERATURES = np.arange(5, 101) / 10
+WORDINGS = {
+    "plain": {"state": "{state}\n\n", "option": "{label}. {text}"},
+    "quoted": {"state": 'Text: "{state}"\n\n', "option": "{label}: {text}"},
+}
+
+
+def judge(answers: Answers, fitted: Map = RAW) -> Outcomes:
+    probabilities = np.exp(log_softmax(Transform(fitted)(answers.logits)))
+    return question_outcomes(probabilities, answers.labels, is_scale=False)
+
+
+async def before_and_after(model: Model, setup: Setup, sample: sets.Sample) -> list[object]:
+    known = await model.answer(setup, sample, sample.fit)
+    unseen = await model.answer(setup, sample, sample.test)
+    fitted = fit(known.logits, known.labels).map
+    before, after = judge(unseen), judge(unseen, fitted)
+    old, new = score(before), score(after)
+    gain, (low, high) = changes(before, after)["accuracy"]
+    return [
+        f"{len(sample.fit)}, {len(sample.test):,}",
+        f"{unseen.tokens:.0f}",
+        fitted.method,
+        *(f"{old[name]:.3f} → {new[name]:.3f}" for name in ("log_loss", "ece", "accuracy")),
+        f"{gain * 100:+.1f} ({low * 100:+.1f} to {high * 100:+.1f})",
+    ]
+
+
+def small_samples(data: Path) -> list[sets.Sample]:
+    return [
+        sets.banking(data, fit=0, test=10, intents=8),
+        sets.nlupp(data, fit=0, test=100),
+        sets.reviews(data, fit=0, test=100),
+    ]
+
+
+async def calibration(model: Model, data: Path) -> Rows:
+    """Set | Rows: fit, test | Tokens a row | Map | Log loss | ECE | Accuracy | Gain in points"""
+    for sample in (
+        sets.banking(data, fit=10, test=13),
+        sets.nlupp(data, fit=300, test=1000),
+        sets.reviews(data, fit=300, test=1000),
+        sets.clothes(data),
+    ):
+        yield [sample.name, *await before_and_after(model, Setup(layout="auto"), sample)]
+
+
+async def layout(model: Model, data: Path) -> Rows:
+    """Layout | Rows: fit, test | Tokens a row | Map | Log loss | ECE | Accuracy | Gain in points"""
+    sample = sets.banking(data, fit=10, test=8, intents=20)
+    for setup in (Setup(layout="state_first"), Setup(layout="auto")):
+        yield [f"`{setup.layout}`", *await before_and_after(model, setup, sample)]
+
+
+async def orders(model: Model, data: Path) -> Rows:
+    """Set | Orders | Tokens a row | Log loss | ECE | Accuracy"""
+    for sample in small_samples(data):
+        for count in (1, 2, 4) if sample.question["type"] == "choice" else (1, 2):
+            answers = await model.answer(Setup(orders=count), sample, sample.test)
+            scores = score(judge(answers))
+            cells = [f"{scores[name]:.2f}" for name in ("log_loss", "ece", "accuracy")]
+            yield [sample.name, count, f"{answers.tokens:.0f}", *cells]
+
+
+async def temperature(model: Model, data: Path) -> Rows:
+    """Temperature | Mean log loss, at 1 and at that | Each set's own best"""
+    samples = [*small_samples(data), sets.clothes(data)]
+    runs = [await model.answer(Setup(), sample, sample.test) for sample in samples]
+    losses = np.array(
+        [[judge(run, Map("raw", t))["log_loss"].mean() for t in TEMPERATURES] for run in runs]
+    )
+    mean, raw = losses.mean(axis=0), np.mean([judge(run)["log_loss"].mean() for run in runs])
+    own = ", ".join(map(str, TEMPERATURES[losses.argmin(axis=1)]))
+    yield [TEMPERATURES[mean.argmin()], f"{raw:.2f} → {mean.min():.2f}", own]
+
+
+async def wording(model: Model, data: Path) -> Rows:
+    """Wording | 8 intents | NLU++ | Reviews | Routing | Reversed | Mean log loss"""
+    samples = [*small_samples(data), sets.routing(reverse=False), sets.routing(reverse=True)]
+    for name, parts in WORDINGS.items():
+        runs = [await model.answer(Setup(wording=parts), one, one.test) for one in samples]
+        scores = [score(judge(run)) for run in runs]
+        loss = np.mean([one["log_loss"] for one in scores[:3]])
+        yield [name, *(f"{one['accuracy']:.2f}" for one in scores), f"{loss:.2f}"]
+
+
+def guarantee() -> Iterator[list[object]]:
+    """Rule | Labelled rows | Gives a threshold | Breaks the bound | Rows accepted"""
+    for name, rule in {"`--max-error 0.05`": certified, "By the counted error": by_eye}.items():
+        for rows in (300, 1000, 5000):
+            tally = simulate(rule, trials=400, rows=rows, max_error=0.05)
+            shares = (tally.certified, tally.broken, tally.coverage)
+            yield [name, f"{rows:,}", *(f"{share:.1%}" for share in shares)]
+
+
+TABLES = {table.__name__: table for table in (calibration, layout, orders, temperature, wording)}
+
+
+def print_header(title: str, columns: str) -> None:
+    print(f"\n## {title}\n\n| {columns} |\n{'|---' * (columns.count('|') + 1)}|")
+
+
+def print_row(cells: list[object]) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+async def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder with banking77, nlupp, vader, clothing")
+    parser.add_argument("--cache", type=Path, required=True)
+    parser.add_argument("--models", nargs="+", default=["smolvlm-500m", "smolvlm-256m"])
+    every = [*TABLES, "guarantee"]
+    parser.add_argument("--tables", nargs="+", choices=every, default=every)
+    options = parser.parse_args()
+    for title in options.tables:
+        if title == "guarantee":
+            print_header(title, str(guarantee.__doc__))
+            for row in guarantee():
+                print_row(row)
+            continue
+        print_header(title, f"Model | {TABLES[title].__doc__}")
+        for name in options.models:
+            model = Model(name, options.cache)
+            try:
+                async for row in TABLES[title](model, options.data):
+                    print_row([model.entry.name.removesuffix("-Instruct"), *row])
+            finally:
+                await model.close()
+
+
+if __name__ == "__main__":
+    asyncio.run(main())
