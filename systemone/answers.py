@@ -86,7 +86,7 @@ def probabilities_of(question: Question, given: Answer) -> list[float]:
 
 
 def _add(first: float, second: float) -> float:
-    low, high = sorted((first, second))
+    low, high = (first, second) if first < second else (second, first)
     return high if low == -math.inf else high + math.log1p(math.exp(low - high))
 
 

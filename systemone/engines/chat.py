@@ -13,6 +13,7 @@ from msgspec import Struct
 from tokenizers import Tokenizer
 
 from systemone.catalog import PromptFormat
+from systemone.engines.words import Words
 from systemone.errors import SetupError
 
 SLOT = "\ue000"
@@ -54,7 +55,8 @@ class Chat:
         definition = json.loads(tokenizer.backend_tokenizer.to_str())
         definition |= {"truncation": None, "padding": None}
         self._whole = Tokenizer.from_str(json.dumps(definition))
-        self._plain, self._control = _without_control_tokens(definition)
+        plain, self._control = _without_control_tokens(definition)
+        self._words = Words(plain)
         starts_with_bos = tokenizer.encode("a")[0] == tokenizer.bos_token_id
         self._bos: str = tokenizer.bos_token if starts_with_bos else ""
         self._end: int | None = getattr(tokenizer, "eos_token_id", None)
@@ -63,8 +65,7 @@ class Chat:
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """Tokenise a caller's texts. Whatever they hold, no control token comes out."""
-        encodings = self._plain.encode_batch_fast(texts, add_special_tokens=False)
-        return [encoding.ids for encoding in encodings]
+        return [self._words.encode(text) for text in texts]
 
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self._whole.decode(tokens, skip_special_tokens=False))

@@ -1,5 +1,6 @@
 """Keeps web pages out. Any page can post a form to loopback, or point its own name there."""
 
+import functools
 import ipaddress
 import re
 
@@ -10,6 +11,7 @@ from systemone.server.replies import error_reply
 from systemone.settings import ServerSettings
 
 
+@functools.lru_cache(16)
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
