@@ -18,6 +18,7 @@ from systemone.evals.labels import BadLabel, LabelReader, option_names
 from systemone.evals.tables.cells import Row, encode, is_empty, nearest, text_of
 from systemone.fields import EstimateField
 from systemone.fingerprint import fingerprint
+from systemone.schema import Choice
 
 log = logging.getLogger(__name__)
 
@@ -154,9 +155,9 @@ class Labelled:
         return labels
 
     def _key(self, row: Row, name: str, label: Any) -> str:
-        if question := self.job.asked.questions.get(name):
-            is_named = isinstance(question.criteria, dict)  # a level is known by its index
-            label = option_names(question)[label] if is_named else label
+        # Options may be put in another order; a level or a side is known by its index.
+        if isinstance(question := self.job.asked[name], Choice):
+            label = option_names(question)[label]
         return fingerprint(encode([self.job.state(row), self.job.images(row), label]))
 
     def _excerpt(self, row: Row) -> str:

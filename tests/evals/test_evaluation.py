@@ -79,6 +79,13 @@ def test_runs_are_paired_by_content_wherever_the_rows_have_moved(desk):
     assert "shares no row" in desk.run("eval", "--compare", "before.json", status=1)
 
 
+def test_a_noul_is_still_paired_once_it_has_criteria(desk):
+    desk.ask("refund")
+    desk.evaluate(name="before.json")
+    desk.ask({"refund": {"type": "noul", "criteria": {"true": "asks for money back"}}})
+    assert desk.evaluate("--compare", "before.json")["questions"]["refund"]["paired_rows"] == 30
+
+
 def test_a_worse_model_shows_as_a_change_below_zero(desk):
     before = desk.evaluate(name="before.json")["questions"]["team"]["accuracy"]
     desk.server.engine.logprobs = favouring("billing")
