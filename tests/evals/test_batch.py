@@ -185,3 +185,9 @@ def test_memory_does_not_grow_with_the_rows(desk):
 
     desk.ask("refund")
     assert peak(100) + 1_000_000 > peak(170)  # the added rows hold 2.8 MB
+
+
+def test_rows_above_the_header_are_not_dropped_in_silence(desk):
+    assert "left out" not in desk.run("batch", "--out", "out.csv")
+    desk.file.write_text("id,body\n1,first\n2,State\n3,last\n")
+    assert "row 3 is taken as the header" in desk.run("batch", "--out", "out.csv")

@@ -1,5 +1,6 @@
 """Finds a table's header, under any title and with any delimiter, and streams its rows."""
 
+import logging
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from itertools import islice
@@ -16,6 +17,8 @@ from systemone.evals.tables.cells import (
     nearest,
     text_of,
 )
+
+log = logging.getLogger(__name__)
 
 Source: TypeAlias = Callable[[], Iterator[Row]]
 
@@ -88,6 +91,12 @@ class Table:
         best = max(headers, key=lambda key: headers[key][0][: 1 if by_sheet else None])
         header = headers[best][1]
         self.header_row = header.number
+        if header.number > 1:  # a row of data that holds a column's name can pass for the header
+            log.warning(
+                "%s: row %s is taken as the header, and the rows above it are left out",
+                self.path,
+                header.number,
+            )
         names = [text_of(cell) for cell in header.cells]
         if by_sheet:
             return candidates[best], [name.strip() for name in names]
