@@ -1,6 +1,7 @@
 """Each format's rows, through the library that reads it."""
 
 import csv
+import re
 import warnings
 from collections import deque
 from collections.abc import Iterator
@@ -14,6 +15,8 @@ from systemone.evals.tables.cells import Row
 
 LONGEST_CELL = 32 << 20
 PARQUET_BATCH = 1024
+# How a sheet spells a control character, or an underscore that could pass for the start of one.
+SHEET_ESCAPE = re.compile("_x(00[01][0-9A-F]|005F|FFF[EF])_")
 
 # A number stays as it was written: the model sees 1.10, and so does the output.
 _objects = msgspec.json.Decoder(dict[str, Any], float_hook=msgspec.Raw)
@@ -60,7 +63,7 @@ def sheet(path: Path, name: str) -> Iterator[Row]:
     with closing(_workbook(path)) as workbook:
         workbook[name].reset_dimensions()  # some programs record a wrong size
         for number, cells in enumerate(workbook[name].iter_rows(values_only=True), 1):
-            yield Row(number, list(cells))
+            yield Row(number, list(map(_unescape, cells)))
 
 
 def json_lines(path: Path, encoding: str, columns: dict[str, int]) -> Iterator[Row]:
@@ -107,3 +110,9 @@ def _workbook(path: Path) -> Any:
 
     with warnings.catch_warnings(action="ignore"):  # about styles, which are not read
         return openpyxl.load_workbook(path, read_only=True, data_only=True)
+
+
+def _unescape(cell: Any) -> Any:
+    if not isinstance(cell, str):
+        return cell
+    return SHEET_ESCAPE.sub(lambda match: chr(int(match[1], 16)), cell)

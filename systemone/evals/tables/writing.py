@@ -19,7 +19,8 @@ Columns: TypeAlias = dict[str, Any]
 
 FORMULA = re.compile(r"[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
-NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+# What XML cannot hold, and an underscore that a spreadsheet would take for the start of an escape.
+TO_ESCAPE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 SHEET_ROWS, SHEET_COLUMNS, SHEET_CELL = 1_048_576, 16_384, 32_767
 SHEET_DIGITS = 15
 ROW_GROUP = 4096
@@ -80,7 +81,7 @@ def _workbook(path: Path, columns: Columns) -> Iterator[Write]:
         too_long = isinstance(value, int) and abs(value) >= 10**SHEET_DIGITS
         if fits and not too_long and getattr(value, "tzinfo", None) is None:
             return value
-        text = NOT_IN_XML.sub(lambda match: f"_x{ord(match[0]):04X}_", text_of(value))
+        text = TO_ESCAPE.sub(lambda match: f"_x{ord(match[0]):04X}_", text_of(value))
         cell = WriteOnlyCell(sheet, text)
         cell.data_type = "s"  # never a formula
         return cell
@@ -98,11 +99,13 @@ def _parquet(path: Path, columns: Columns) -> Iterator[Write]:
 
     types = {float: pyarrow.float64(), bool: pyarrow.bool_(), str: pyarrow.string()}
     schema = pyarrow.schema([(name, types.get(kind, kind)) for name, kind in columns.items()])
+    # Arrow refuses to round a long whole number, such as an extracted parcel number.
+    casts: dict[Any, Callable[[Any], Any]] = {str: text_of, float: float}
     group: list[list[Any]] = []
 
     def write(cells: Sequence[Any]) -> None:
         typed = zip(cells, columns.values(), strict=True)
-        group.append([text_of(c) if kind is str and c is not None else c for c, kind in typed])
+        group.append([casts[k](c) if k in casts and c is not None else c for c, k in typed])
         if len(group) == ROW_GROUP:
             flush()
 

@@ -63,6 +63,14 @@ def test_a_workbooks_table_is_found_under_a_title_on_a_later_sheet(tmp_path):
     ]
 
 
+def test_a_carriage_return_is_read_as_excel_stores_it(tmp_path):
+    workbook = openpyxl.Workbook()
+    for row in [["state", "team"], ["two_x000D_\nlines", 1]]:
+        workbook.active.append(row)
+    workbook.save(tmp_path / "t.xlsx")
+    assert read(tmp_path / "t.xlsx")[0].cells == ["two\r\nlines", 1]
+
+
 def test_json_lines_may_lack_keys_and_a_broken_line_is_one_bad_row(saved):
     lines = [json.dumps({"state": "a"}), "", "{broken", json.dumps({"team": "b", "state": [1]})]
     first, broken, last = read(saved("\n".join(lines), "t.jsonl"))

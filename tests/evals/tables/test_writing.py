@@ -34,3 +34,17 @@ def test_a_cell_that_a_sheet_would_cut_is_refused(tmp_path):
     table = Table(write(tmp_path / "t.csv", ["x" * 40_000]), [])
     with pytest.raises(SetupError, match="choose another format"):
         check_room(tmp_path / "t.xlsx", table)
+
+
+def test_a_workbook_gives_back_the_text_that_went_in(tmp_path):
+    texts = ["\x1b[32mgreen", "a_x000D_b", "First_x0020_name"]
+    path = write(tmp_path / "t.xlsx", texts)
+    assert [row.cells[0] for row in Table(path, ["=name"]).rows()] == texts
+    stored = [cell for (cell,) in openpyxl.load_workbook(path).active.values]
+    assert stored[-1] == "First_x005F_x0020_name"
+
+
+def test_parquet_takes_a_whole_number_that_a_double_must_round(tmp_path):
+    with open_writer(tmp_path / "t.parquet", {"n": float}) as add:
+        add([10**17 + 1])
+    assert [row.cells for row in Table(tmp_path / "t.parquet", []).rows()] == [[1e17]]
