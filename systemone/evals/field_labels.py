@@ -5,7 +5,7 @@ import math
 import re
 import unicodedata
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -20,8 +20,37 @@ from systemone.evals.tables.cells import fold, is_empty, text_of
 EITHER_COMMA = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 GROUPED = re.compile(r"[+-]?\d{1,3}(,\d{3})+(\.\d+)?")
 GROUPED_BY_POINTS = re.compile(r"[+-]?\d{1,3}(\.\d{3})+,\d+")
+DECIMAL_COMMA = re.compile(r"\d,\d\d?(?![\d,])")
+EITHER_POINT = re.compile(r"(?<![\d.,])[1-9]\d{0,2}\.\d{3}(?![\d.,])")
+# After a sign, or between groups of three digits.
+SPARE_BLANK = re.compile(r"(?<=[+-])\s+|(?<=\d)\s(?=\d{3}(?!\d))")
 FORMS = {"date": "%Y-%m-%d", "time": "%H:%M:%S", "datetime": "%Y-%m-%dT%H:%M:%S"}
 EXAMPLE = datetime.datetime(2024, 3, 15, 14, 30)
+
+
+def label_reader(field: fields.Field, column: Iterable[Any]) -> Callable[[Any], Any]:
+    """Where other labels in the `column` have a decimal comma, `1.500` may well be 1500."""
+    is_amount = (
+        not isinstance(field.min, str)
+        if isinstance(field, fields.EstimateField)
+        else fields.item_type(field) in ("number", "duration")
+    )
+    has_commas = is_amount and any(DECIMAL_COMMA.search(_typed(cell)) for cell in column)
+
+    def read(cell: Any) -> Any:
+        if has_commas and EITHER_POINT.search(_typed(cell)):
+            raise BadLabel(
+                "could be in thousands, as other labels have a decimal comma; "
+                "write them all as 1234.5"
+            )
+        return comparable(field, cell)
+
+    return read
+
+
+def _typed(cell: Any) -> str:
+    """Its text, unless it is stored as a number or as JSON, which leave no doubt."""
+    return cell if isinstance(cell, str) and not cell.lstrip().startswith("[") else ""
 
 
 def comparable(field: fields.Field, value: Any) -> Any:
@@ -31,6 +60,8 @@ def comparable(field: fields.Field, value: Any) -> Any:
     read = _reader(fields.item_type(field))
     is_null = is_empty(value) or fold(value) == "null"
     if isinstance(field, fields.ListField):
+        if field.items == "number" and re.fullmatch(r"\d+(,\d+)+", _typed(value).strip()):
+            raise BadLabel("could be one number or several; write 1234.5, or 1; 2")
         return None if is_null else sorted(map(read, _items(value))) or None
     return None if is_null else read(value)
 
@@ -56,14 +87,15 @@ def _items(value: Any) -> list[Any]:
         return value
     if (text := text_of(value).strip()).startswith("["):
         try:
-            return msgspec.json.decode(text, type=list[str | float])
+            return msgspec.json.decode(text, type=list[str | int | float])
         except msgspec.DecodeError as error:
             raise BadLabel('is not a JSON array; write ["a", "b"], or a; b') from error
     return [item for item in re.split("[;\n]", text) if item.strip()]
 
 
 def _number(value: Any) -> float:
-    text = "".join(unicodedata.normalize("NFKC", text_of(value)).replace("\u2212", "-").split())
+    text = unicodedata.normalize("NFKC", text_of(value)).replace("\u2212", "-")
+    text = SPARE_BLANK.sub("", text.strip())
     if EITHER_COMMA.fullmatch(text):
         either = f"{text.replace(',', '')} or {text.replace(',', '.')}"
         raise BadLabel(f"could be {either}; write one of those")
@@ -73,20 +105,23 @@ def _number(value: Any) -> float:
         text = text.replace(".", "")
     with suppress(ValueError):
         if math.isfinite(number := float(text.replace(",", "."))):
-            return float(f"{number:.12g}")
+            # A converted unit may differ in its last digits; an order's number may not.
+            return number if number.is_integer() else float(f"{number:.12g}")
     raise BadLabel("is not a number; write it as 1234.5, with no unit")
 
 
 def _moment(kind: str, value: Any) -> str:
     """Parsed in each order and with two defaults, so that nothing in it is a guess."""
     text, form = text_of(value).strip(), FORMS[kind]
-    year_first = re.match(r"\d{4}\D", text)
+    orders = [(False, False)] if re.match(r"\d{4}\D", text) else [(False, False), (True, False)]
+    if re.match(r"\d\d-\d\d-\d\d\b", text):  # an ISO date may have lost its century
+        orders.append((False, True))
     try:
         with warnings.catch_warnings(action="ignore"):  # about names of time zones
             readings = {
-                parser.parse(text, default=default, dayfirst=day_first).strftime(form)
+                parser.parse(text, default=default, dayfirst=day, yearfirst=year).strftime(form)
                 for default in (datetime.datetime(2000, 1, 1), datetime.datetime(2004, 3, 3))
-                for day_first in ((False,) if year_first else (False, True))
+                for day, year in orders
             }
     except (ValueError, OverflowError):
         readings = set()

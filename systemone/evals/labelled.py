@@ -4,7 +4,6 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import aclosing
-from functools import partial
 from typing import Any
 
 from msgspec import Struct
@@ -12,7 +11,7 @@ from msgspec import Struct
 from systemone.answers import probabilities_of
 from systemone.errors import SetupError, shorten
 from systemone.evals.asking import Asker, Identity, accepted, diagnostics_of
-from systemone.evals.field_labels import comparable
+from systemone.evals.field_labels import label_reader
 from systemone.evals.job import Asked, Job
 from systemone.evals.labels import BadLabel, LabelReader, option_names
 from systemone.evals.tables.cells import Row, encode, is_empty, nearest, text_of
@@ -71,9 +70,11 @@ class Labelled:
             for name, column in columns.items()
         }
         self._readers: dict[str, Callable[[Any], Any]] = {
-            **{name: LabelReader(question) for name, question in asked.questions.items()},
-            **{name: partial(comparable, field) for name, field in asked.fields.items()},
+            name: LabelReader(question) for name, question in asked.questions.items()
         }
+        for name, field in asked.fields.items():
+            cells = (row.cells[self._columns[name]] for row in table.rows() if not row.fault)
+            self._readers[name] = label_reader(field, cells)
         # Of these an empty label means null; of the others, that the row has no label.
         self._nullable = {n for n, f in asked.fields.items() if not isinstance(f, EstimateField)}
         self.counts: Counter[str] = Counter()

@@ -164,6 +164,12 @@ def test_fields_are_scored_on_exact_values_and_on_null(desk, extracting):
     assert "<td>8.0</td><td>null</td>" in Path("r.html").read_text()
 
 
+def test_a_fields_label_is_read_beside_the_others_of_its_column(desk, extracting):
+    desk.fill([{"state": "5", "amount": label, "age": ""} for label in ("1.500", "2,5")])
+    message = "row 2, column `amount`: the label `1.500` could be in thousands"
+    assert message in desk.run("eval", *extracting, asked="--fields", status=1)
+
+
 def test_batch_writes_the_values_of_fields(desk, extracting):
     desk.run("batch", "--out", "out.csv", *extracting, asked="--fields")
     rows = read_csv(Path("out.csv"))

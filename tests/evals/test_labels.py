@@ -3,7 +3,7 @@ import datetime
 import pytest
 
 from systemone import fields
-from systemone.evals.field_labels import comparable
+from systemone.evals.field_labels import comparable, label_reader
 from systemone.evals.labels import BadLabel, LabelReader
 from systemone.schema import Choice, Noul, Score
 
@@ -59,6 +59,7 @@ def test_a_label_is_never_guessed(question, cell, message):
         (fields.DatetimeField(), "2024-03-04T09:00:00", ["2024-03-04 9:00"]),
         (fields.TextField(), "Ada Lovelace", [" ada  lovelace"]),
         (fields.ListField(items="number"), [2, 1], ["[1, 2]", "1; 2", [1.0, 2]]),
+        (fields.ListField(items="text"), ["12", "a"], ['[12, "a"]']),
         (fields.ListField(items="text"), [], ["", "[]"]),
     ],
 )
@@ -72,7 +73,11 @@ def test_a_fields_label_equals_the_value_that_it_means(field, value, cells):
     [
         (NUMBER, "1,234"),
         (NUMBER, "5 kg"),
+        (NUMBER, "5 10"),
+        (fields.ListField(items="number"), "1, 2"),
+        (fields.ListField(items="number"), "10,200,300"),
         (DATE, "01/02/2024"),
+        (DATE, "24-03-15"),
         (DATE, "March 2024"),
         (TIME, "14"),
         (fields.ForecastField(min=0, max=9, horizon=3), "1; 2"),
@@ -81,3 +86,15 @@ def test_a_fields_label_equals_the_value_that_it_means(field, value, cells):
 def test_a_value_that_could_be_two_things_is_refused(field, cell):
     with pytest.raises(BadLabel):
         comparable(field, cell)
+
+
+def test_a_point_before_three_digits_is_refused_only_among_decimal_commas():
+    assert label_reader(NUMBER, ["1.500", "2.25", "1,234.5"])("1.500") == 1.5
+    read = label_reader(NUMBER, ["1.500", "2,25"])
+    assert [read(cell) for cell in ("1.500,5", "0.125", 1.125)] == [1500.5, 0.125, 1.125]
+    with pytest.raises(BadLabel, match="decimal comma"):
+        read("1.500")
+
+
+def test_long_whole_numbers_differ_in_their_last_digit():
+    assert comparable(NUMBER, "4006381333931") != comparable(NUMBER, 4006381333932)
