@@ -31,6 +31,7 @@ def cases(table):
     2,5 kg and 0,125 and 1.234 and .5 and 1e3 => 2.5, 0.125, 1.234, 0.5, 1000
     EUR1200, Rs.500, x2, 3x and 12% => 1200, 500, 2, 3, 12
     -$5, $-6, \u22127, minus eight and 10-20 => -5, -6, -7, -8, 10, 20
+    5%-10% and 10€\u201320€ and 3% -4% => 5, 10, 10, 20, 3, -4
     1/2, 3 1/4, 1½ and a rating of 4/5 => 0.5, 3.25, 1.5, 4, 5
     two hundred and five, twenty-one, a dozen, one point two five => 205, 21, 12, 1.25
     two and a half million; half a million; one million two hundred thousand => 2.5e6, 5e5, 1.2e6
@@ -92,6 +93,8 @@ def test_durations(text, minutes):
     by the end of the month; since last week => 2026-03-31, 2026-02-23
     on the 31st; on the 2nd of next month => 2026-03-31, 2026-04-02
     March 5-7, 2025 => 2025-03-05, 2025-03-07
+    March 5 - April 2, 2025; Dec 28-Jan 3, 2020 => 2025-03-05, 2025-04-02, 2019-12-28, 2020-01-03
+    from 1 January to 31 March 2024 => 2024-01-01, 2024-03-31
     from the 28th to the 3rd of May => 2026-04-28, 2026-05-03
     29 February => 2028-02-29
     30th February; 2023-02-29; 13/13/2024 =>

@@ -39,6 +39,8 @@ _YEAR = (
 )
 _NAMED = rf"(?:{one_of([*WEEKDAYS, *(name[:3] for name in WEEKDAYS)])},? (?:the )?)?"
 _UP_TO = r"(?:-|\u2013| (?:-|\u2013|to|and|till|until) (?:the )?)"
+_FIRST_MONTH, _FIRST_DAY = (part.replace("<", "<first_") for part in (_MONTH, _DAY))
+_FULL_YEAR = r",? (?P<year>(?:1[6-9]|2[01])\d\d)\b"
 _NO_MORE = r"(?![.:,]\d| ?(?:[ap]m|%|times)\b)"
 _IN_FIGURES = pattern(
     r"(?<!\d\.)(?P<first>\d\d?)(?P<mark>[-/.])(?P<second>\d\d?)(?P=mark)(?P<year>\d{4}|\d\d)"
@@ -93,6 +95,13 @@ def _start_of_range(match: re.Match[str], anchor: Anchor) -> date:
     return (last - relativedelta(months=int(first > last.day))).replace(day=first)
 
 
+def _start_of_months(match: re.Match[str], anchor: Anchor) -> date:
+    """`Dec 28 - Jan 3, 2025` begins in 2024."""
+    last = _with_month(match, anchor)
+    start = position(match["first_month"], MONTHS) + 1, _day(match["first_day"])
+    return date(last.year - (start > (last.month, last.day)), *start)
+
+
 def _day_alone(match: re.Match[str], anchor: Anchor) -> date:
     today, wanted = anchor.today, _day(match["day"])
     if match["shift"]:
@@ -128,6 +137,11 @@ _SOURCES: dict[str, Rule] = {
     r"(\d{4})[-/.年](\d\d?)[-/.月](\d\d?)(?:日|T\d\d:[\d:]{2,5}Z?)?": lambda match, _: date(
         int(match[1]), int(match[2]), int(match[3])
     ),
+    # Before the rules for a day with no year, which match the same words.
+    rf"{_NAMED}{_FIRST_DAY} (?:of )?{_FIRST_MONTH}"
+    rf"(?={_UP_TO}{_NAMED}{_DAY} (?:of )?{_MONTH}{_FULL_YEAR})": _start_of_months,
+    rf"{_NAMED}{_FIRST_MONTH}\.? {_FIRST_DAY}"
+    rf"(?={_UP_TO}{_NAMED}{_MONTH}\.? {_DAY}{_FULL_YEAR})": _start_of_months,
     rf"{_NAMED}{_DAY}(?:-|/|\.? (?:of )?){_MONTH}(?! (?:be|have|not)\b){_YEAR}": _with_month,
     rf"(?P<own>{_FIGURE})(?={_UP_TO}{_DAY} (?:of )?{_MONTH}\b{_YEAR})": _start_of_range,
     rf"(?P<own>{_MONTH}\.? {_DAY}){_UP_TO}{_FIGURE}{_YEAR}{_NO_MORE}": _with_month,

@@ -41,9 +41,11 @@ _FIGURES = (
 )
 # For other finders to build on; `count` gives its value.
 COUNT = rf"(?:(?:{'|'.join(_FIGURES)})(?!\d)|{_WORDS})"
+# The dash of `5%-10%` is no minus.
+_NO_RANGE = rf"(?<!\d(?:{_SIGN}|[%°]))"
 _NUMBER = pattern(
-    rf"(?P<sign>[-\u2212\u2013])?(?:(?P<currency>{_SIGN}|{_CODE}\.?) ?|x)?"
-    rf"(?P<core>(?P<minus>minus |negative |-)?(?P<count>{COUNT})(?P<half> and a half)?"
+    rf"(?P<sign>{_NO_RANGE}[-\u2212\u2013])?(?:(?P<currency>{_SIGN}|{_CODE}\.?) ?|x)?"
+    rf"(?P<core>(?P<minus>minus |negative |{_NO_RANGE}-)?(?P<count>{COUNT})(?P<half> and a half)?"
     rf"(?: ?(?P<scale>{_SCALE}|bn|mn)\b|(?P<suffix>k|m|b)\b)?)"
     rf"(?: ?(?P<unit>{UNIT}|{_SIGN}(?!\d)|%|{_CODE})|[a-z]{{1,4}})?"
 )
