@@ -19,6 +19,11 @@ from systemone.service import LARGE_BODY_BYTES, Service
 T = TypeVar("T")
 
 
+def declared_bytes(request: Request) -> float:
+    """Content-Length, which leading zeros can make too long for `int`."""
+    return float(request.scope["exchange"].received.get(b"content-length", 0))
+
+
 class Bodies:
     def __init__(self, service: Service) -> None:
         settings = service.settings.server
@@ -31,7 +36,7 @@ class Bodies:
     async def received(self, request: Request) -> AsyncIterator[bytes]:
         """The inflated body, which counts against the server's memory until the block ends."""
         headers = request.scope["exchange"].received
-        if int(headers.get(b"content-length", 0)) > self._limit:
+        if declared_bytes(request) > self._limit:
             raise too_large("its size", self._limit)
         chunks: AsyncIterator[bytes] = request.stream()
         if encoding := headers.get(b"content-encoding"):

@@ -5,6 +5,7 @@ import contextlib
 import socket
 from collections.abc import Iterator
 
+import httptools
 import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -60,12 +61,47 @@ def _bind(host: str, port: int) -> socket.socket:
         ) from error
 
 
+class _DeclinesUpgrades(HttpToolsProtocol):
+    """Java's client and `curl --http2` offer an upgrade, after which httptools skips the body.
+
+    Such a request is parsed again without the offer.
+    """
+
+    def data_received(self, data: bytes) -> None:
+        self._unset_keepalive_if_required()
+        while True:
+            try:
+                self.parser.feed_data(data)
+                return
+            except httptools.HttpParserUpgrade as offer:
+                if b"upgrade" not in dict(self.headers):  # a CONNECT
+                    break
+                data = self._head_without_offer() + data[offer.args[0] :]
+                self.parser = httptools.HttpRequestParser(self)
+            except httptools.HttpParserError:
+                break
+        self.send_400_response("Invalid HTTP request received.")
+
+    def on_headers_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_message_complete()
+
+    def _head_without_offer(self) -> bytes:
+        method, version = self.parser.get_method(), self.parser.get_http_version().encode()
+        fields = [b"%b: %b" % field for field in self.headers if field[0] != b"upgrade"]
+        return b"\r\n".join([b"%b %b HTTP/%b" % (method, self.url, version), *fields, b"", b""])
+
+
 def _bounded_protocol(seconds: float) -> type[HttpToolsProtocol]:
-    class BoundedHeaders(HttpToolsProtocol):
+    class BoundedHeaders(_DeclinesUpgrades):
         """uvicorn waits for ever for a request's headers, and keeps any amount of them."""
 
         _deadline: asyncio.TimerHandle | None = None
-        _in_headers = False
+        # Since the last byte of a body: headers, or the trailers that may follow its chunks.
         _header_bytes = 0
 
         def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -73,18 +109,17 @@ def _bounded_protocol(seconds: float) -> type[HttpToolsProtocol]:
             self._deadline = self.loop.call_later(seconds, transport.abort)
 
         def data_received(self, data: bytes) -> None:
+            self._header_bytes += len(data)
             super().data_received(data)
-            if self._in_headers:
-                self._header_bytes += len(data)
-                if self._header_bytes > MAX_HEADER_BYTES:
-                    self.transport.abort()
+            if self._header_bytes > MAX_HEADER_BYTES:
+                self.transport.abort()
             # No request is under way: these are headers, or the rest of a body that was refused.
             if self._deadline is None and self.cycle is not None and self.cycle.response_complete:
                 self._deadline = self.loop.call_later(seconds, self.transport.abort)
 
-        def on_message_begin(self) -> None:
-            self._in_headers = True
-            super().on_message_begin()
+        def on_body(self, body: bytes) -> None:
+            self._header_bytes = 0
+            super().on_body(body)
 
         def on_headers_complete(self) -> None:
             self._stop_waiting()
@@ -97,6 +132,6 @@ def _bounded_protocol(seconds: float) -> type[HttpToolsProtocol]:
         def _stop_waiting(self) -> None:
             if self._deadline is not None:
                 self._deadline.cancel()
-            self._deadline, self._header_bytes, self._in_headers = None, 0, False
+            self._deadline, self._header_bytes = None, 0
 
     return BoundedHeaders

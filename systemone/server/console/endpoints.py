@@ -16,7 +16,7 @@ from systemone.decode import too_large
 from systemone.errors import invalid
 from systemone.model import Model
 from systemone.server.answering import Answering, Job
-from systemone.server.bodies import Bodies
+from systemone.server.bodies import Bodies, declared_bytes
 from systemone.server.console.pages import HEADERS
 from systemone.server.console.visitors import Visitors, refuse_other_sites
 from systemone.server.gate import Gate
@@ -127,7 +127,7 @@ class Console:
         return (await self._visitors.account_holder(request)).account
 
     async def _form(self, request: Request, kind: type[T]) -> T:
-        if int(request.headers.get("content-length", 0)) > MOST_FORM_BYTES:
+        if declared_bytes(request) > MOST_FORM_BYTES:
             raise too_large("its size", MOST_FORM_BYTES)
         async with self._bodies.received(request) as body:
             if len(body) > MOST_FORM_BYTES:
