@@ -27,7 +27,6 @@ REQUEST_KEYS = Request.__struct_encode_fields__
 QUESTION_KEYS = ("type", *Noul.__struct_encode_fields__)
 IMAGE_KEYS = InlineImage.__struct_encode_fields__
 ASSET_KEYS = Asset.__struct_encode_fields__
-MEMBERS_WITH_IMAGES = ("images", "assets")
 SMALL_BODY = 1 << 20
 MOST_IMAGE_PUNCTUATION = 10_000
 
@@ -50,6 +49,16 @@ class Decoded(msgspec.Struct):
     request: Request | ExtractRequest
     body_bytes: int
     text_bytes: int
+
+
+class _Images(msgspec.Struct):
+    """A body's members with images. The others, which may be millions, are skipped."""
+
+    images: msgspec.Raw = msgspec.field(default_factory=msgspec.Raw)
+    assets: msgspec.Raw = msgspec.field(default_factory=msgspec.Raw)
+
+
+_images = msgspec.json.Decoder(_Images)
 
 
 def decode(
@@ -115,14 +124,13 @@ def _text_bytes(body: bytes) -> int:
     if b'"images"' not in body and b'"assets"' not in body:
         return len(body)
     try:
-        members = strict_json.members(body)
+        members = strict_json.skim(body, _images)
     except SystemOneError:
         if len(body) > SMALL_BODY:
             raise
         return len(body)  # the audit says more exactly what is wrong
     size = len(body)
-    for name in members.keys() & MEMBERS_WITH_IMAGES:
-        images = bytes(members[name])
+    for images in (bytes(members.images), bytes(members.assets)):
         # Base64 has no punctuation, so this tells images from a million nested values.
         if sum(map(images.count, b",[{")) < MOST_IMAGE_PUNCTUATION:
             size -= len(images)

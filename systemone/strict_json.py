@@ -9,13 +9,15 @@ import math
 import re
 import sys
 from collections.abc import Collection
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from systemone.errors import SystemOneError, invalid
 from systemone.schema import MAX_DEPTH
 from systemone.wording import suggest
+
+T = TypeVar("T")
 
 BOM = b"\xef\xbb\xbf"
 SURROGATE = re.compile("[\ud800-\udfff]")
@@ -49,8 +51,13 @@ def audit(body: bytes) -> Pairs:
 
 def members(body: bytes) -> dict[str, msgspec.Raw]:
     """A large object's members, unparsed, so that they can be measured before they are built."""
+    return skim(body, _members)
+
+
+def skim(body: bytes, decoder: msgspec.json.Decoder[T]) -> T:
+    """What a decoder of `Raw` members takes from an object that has not been audited."""
     try:
-        return _members.decode(body)
+        return decoder.decode(body)
     except (msgspec.MsgspecError, UnicodeDecodeError) as error:
         raise invalid("body", f"is not a valid JSON object: {error}") from error
     except RecursionError as error:

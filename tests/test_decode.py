@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 
 import msgspec
 import pytest
@@ -136,6 +137,16 @@ def test_images_do_not_count_as_text():
 
 def test_values_cannot_hide_from_the_text_limit_among_the_images():
     assert refusal(body(images=[[]] * 400_000)).status == 413
+
+
+def test_a_flood_of_members_beside_the_images_is_refused_without_being_built():
+    data = b'{"images": [], %s}' % b",".join(b'"%x":0' % number for number in range(200_000))
+    tracemalloc.start()
+    try:
+        assert refusal(data).status == 413
+        assert tracemalloc.get_traced_memory()[1] < len(data)
+    finally:
+        tracemalloc.stop()
 
 
 JSON = st.recursive(
