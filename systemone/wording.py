@@ -7,6 +7,8 @@ import msgspec
 
 from systemone.errors import shorten
 
+MARKER = " - at `$"
+
 
 def suggest(name: str, known: Collection[str]) -> str:
     """The remedy for a name that is not among the known ones."""
@@ -18,7 +20,9 @@ def suggest(name: str, known: Collection[str]) -> str:
 
 def locate(error: msgspec.ValidationError, within: str = "") -> tuple[str, str]:
     """Split msgspec's message into the dotted place and the problem."""
-    problem, _, path = str(error).rstrip("`").partition(" - at `$")
+    # The last marker is msgspec's own; a value that it quotes may hold another.
+    message = str(error).rstrip("`")
+    problem, path = message.rsplit(MARKER, 1) if MARKER in message else (message, "")
     if problem.count("`") % 2:
         problem += "`"
     return (within + path).lstrip("."), shorten(problem[0].lower() + problem[1:], 200)

@@ -55,6 +55,7 @@ def refused(**changes):
         (RANGE | {"max": "2024-01-01"}, "max", "same kind"),
         (RANGE | {"scale": "log"}, "scale", "above 0"),
         (RANGE | {"scale": "log", "min": -1}, "scale", "above 0"),
+        (RANGE | {"scale": " - at `$.fields["}, "scale", "linear, log"),
         (RANGE | {"step": 0}, "step", "above 0"),
         (RANGE | {"step": "month"}, "step", "is for dates"),
         (RANGE | {"horizon": 2}, "horizon", "only of forecast"),
