@@ -9,6 +9,7 @@ import os
 import threading
 import weakref
 from collections.abc import Coroutine, Mapping, Sequence
+from concurrent.futures import CancelledError
 from pathlib import Path
 from typing import Any, Self, TypeAlias, TypedDict, TypeVar, Unpack, cast
 
@@ -22,6 +23,8 @@ from systemone.schema import ModelCard, Question, Response, Text
 from systemone.settings import Dtype, EngineName
 
 T = TypeVar("T")
+
+CLOSED = "this SystemOne is closed; make a new one"
 
 # A string is base64, a data URL or a URL; a file is given as a Path.
 Picture: TypeAlias = str | bytes | os.PathLike[str] | Image.Image
@@ -104,6 +107,8 @@ class SystemOne:
         self._inner = AsyncSystemOne(model, **where)
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        # Keeps a call from reaching the loop after the order to shut it down.
+        self._submitting = threading.Lock()
         self._finalizer = weakref.finalize(self, _shut_down, self._inner, self._loop)
 
     def decide(self, state: Text, questions: Questions, **options: Unpack[Options]) -> Response:
@@ -122,7 +127,8 @@ class SystemOne:
     def close(self) -> None:
         if self._finalizer.alive:
             self._wait(self._inner.close())
-            self._finalizer()
+            with self._submitting:
+                self._finalizer()
 
     def __enter__(self) -> Self:
         self._wait(self._inner.__aenter__())
@@ -132,18 +138,28 @@ class SystemOne:
         self.close()
 
     def _wait(self, call: Coroutine[Any, Any, T]) -> T:
-        if not self._finalizer.alive:
-            call.close()
-            raise RuntimeError("this SystemOne is closed; make a new one")
-        future = asyncio.run_coroutine_threadsafe(call, self._loop)
+        with self._submitting:
+            if not self._finalizer.alive:
+                call.close()
+                raise RuntimeError(CLOSED)
+            future = asyncio.run_coroutine_threadsafe(call, self._loop)
         try:
             return future.result()
+        except CancelledError:
+            raise RuntimeError(CLOSED) from None
         finally:
             future.cancel()  # after Ctrl-C, the work is dropped
 
 
 def _shut_down(inner: AsyncSystemOne, loop: asyncio.AbstractEventLoop) -> None:
-    closing = asyncio.run_coroutine_threadsafe(inner.close(), loop)
+    async def close() -> None:
+        # Other threads' calls would wait for ever on a loop that has stopped.
+        calls = asyncio.all_tasks() - {asyncio.current_task()}
+        for call in calls:
+            call.cancel()
+        await asyncio.gather(inner.close(), *calls, return_exceptions=True)
+
+    closing = asyncio.run_coroutine_threadsafe(close(), loop)
     closing.add_done_callback(lambda _: loop.call_soon_threadsafe(loop.stop))
 
 

@@ -29,15 +29,19 @@ class Local:
     async def answer(self, body: bytes) -> Response | Extraction:
         decoded = await self._service.decode(body)  # a mistake shows before a model loads
         await self.open()
+        watch = self._watch
         async with self._in_flight:
-            while True:
+            # A call that was waiting at `close` must not load the model again.
+            while self._watch is watch:
+                await self.open()
                 try:
                     return await self._service.answer(decoded)
                 except SystemOneError as error:
                     if error.retry_after is None:
                         raise
                 await asyncio.sleep(RETRY_SECONDS)
-                await self.open()
+        message = "the model was closed before this request's turn; wait for the answers first"
+        raise SystemOneError("BACKEND_UNAVAILABLE", message)
 
     async def models(self) -> list[ModelCard]:
         await self.open()

@@ -3,15 +3,18 @@
 import asyncio
 import functools
 import math
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import systemone
 from systemone import AsyncSystemOne, Choice, Noul, SetupError, SystemOne, SystemOneError, backends
+from systemone.local import Local
 from systemone.service import Service
 from tests.fakes import FakeEngine, byte_chat, favouring
 from tests.pictures import drawing, inline, saved
+from tests.servers import wait_until
 
 TEAM = {"team": Choice(instructions="Who?", criteria={"billing": None, "shipping": "parcels"})}
 
@@ -101,3 +104,38 @@ def test_an_unknown_model_gets_the_nearest_name():
 
 def test_every_public_name_exists():
     assert all(getattr(systemone, name) for name in systemone.__all__)
+
+
+def test_calls_that_wait_at_close_fail_and_do_not_load_the_model_again(engines):
+    async def close_early():
+        async with AsyncSystemOne("fake/fake") as one:
+            engines[0].paused = True
+            calls = [asyncio.create_task(one.decide(str(n), TEAM)) for n in range(300)]
+            while not engines[0].running:
+                await asyncio.sleep(0.01)
+        return await asyncio.gather(*calls, return_exceptions=True)
+
+    outcomes = asyncio.run(close_early())
+    assert len(engines) == 1
+    assert {outcome.code for outcome in outcomes} == {"BACKEND_UNAVAILABLE"}
+
+
+def test_closing_frees_the_threads_that_wait(monkeypatch):
+    began, outcomes = threading.Event(), []
+
+    async def never(self, body):
+        began.set()
+        await asyncio.sleep(3600)
+
+    def ask():
+        try:
+            one.decide("", TEAM)
+        except RuntimeError as error:
+            outcomes.append(str(error))
+
+    monkeypatch.setattr(Local, "answer", never)
+    one = SystemOne("fake/fake")
+    threading.Thread(target=ask, daemon=True).start()
+    began.wait(60)
+    one.close()
+    assert "closed" in wait_until(lambda: outcomes, 10)[0]
