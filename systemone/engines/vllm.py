@@ -37,9 +37,7 @@ class VllmEngine:
         self._ids = itertools.count()
         device, replicas = str(vllm_device()), len(self._replicas)
         precision = str(model.dtype).removeprefix("torch.")
-        altering = {
-            name: arguments[name] for name in vllm_setup.ARGUMENTS_OF_PRECISION if name in arguments
-        }
+        altering = vllm_setup.altering(arguments, entry)
         self.chat = checkpoint.chat
         self.info = EngineInfo(
             backend="vllm",

@@ -5,6 +5,7 @@ their own ending. The scheduler holds them until the last has come, gives each t
 queues them together. So the state is sent, checked and hashed once, and one step answers all.
 """
 
+import contextlib
 import logging
 import os
 import threading
@@ -81,7 +82,8 @@ def _exit_with(owner: psutil.Process) -> None:
             time.sleep(0.5)
     finally:
         for worker in psutil.Process().children(recursive=True):
-            worker.kill()
+            with contextlib.suppress(psutil.Error):  # it may have gone with its own parent
+                worker.kill()
         os._exit(1)
 
 

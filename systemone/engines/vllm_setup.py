@@ -65,6 +65,14 @@ def engine_arguments(checkpoint: Checkpoint, entry: Entry, settings: Settings) -
     return arguments
 
 
+def altering(arguments: dict[str, Any], entry: Entry) -> dict[str, Any]:
+    """Those that the fingerprint must cover. It has the entry's `image_options` already."""
+    names = [*ARGUMENTS_OF_PRECISION, "quantization_config"]
+    if arguments.get("mm_processor_kwargs") != entry.image_options:
+        names.append("mm_processor_kwargs")
+    return {name: arguments[name] for name in names if name in arguments}
+
+
 def _for_gpu(backend: BackendSettings, sharing: int) -> dict[str, Any]:
     arguments: dict[str, Any] = {"max_num_seqs": 256, "max_num_batched_tokens": 16_384}
     if sharing > 1:

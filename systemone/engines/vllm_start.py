@@ -27,6 +27,12 @@ def start(arguments: dict[str, Any]) -> AsyncLLM:
     config = AsyncEngineArgs(**arguments).create_engine_config()
     config.structured_outputs_config.backend = "guidance"
     scheduler = config.scheduler_config
+    # vLLM names one for a model that its usual scheduler would answer wrongly.
+    if scheduler.scheduler_cls is not None:
+        raise SetupError(
+            f"the model or `engine_args` asks for the scheduler {scheduler.scheduler_cls}, and "
+            "systemone needs its own; choose another model, or leave `scheduler_cls` out"
+        )
     scheduler.scheduler_cls = (
         vllm_core.AsyncFamilyScheduler if scheduler.async_scheduling else vllm_core.FamilyScheduler
     )
