@@ -68,6 +68,7 @@ def test_a_unit_is_converted_only_within_its_kind(text, unit, value):
     1h30m; 1h30; 1:30:00; PT1H30M; 1 hour and 30 minutes => 90, 90, 90, 90, 90
     half an hour; three quarters of an hour; 30s => 30, 45, 0.5
     a 2-day trial; 2 business days; a couple of days => 2880, 2880, 2880
+    an hour and a quarter; 2 hours and a quarter of the cake => 75, 120
     2 days and 3 days => 2880, 4320
     a second time in the 1990s =>
     """),
@@ -90,6 +91,10 @@ def test_durations(text, minutes):
     I paid on 1 June. It expires on 1 February. => 2025-06-01, 2027-02-01
     It is due on 1 March. I was told 9 March. => 2026-03-01, 2026-03-09
     the day after tomorrow; in two weeks; a month ago => 2026-03-06, 2026-03-18, 2026-02-04
+    a week from tomorrow; 2 weeks and 3 days ago => 2026-03-12, 2026-02-15
+    in a year and a half; half a year ago => 2027-09-04, 2025-09-04
+    2 days and 3 days ago => 2026-03-01
+    half a month ago; in a week and a half =>
     by the end of the month; since last week => 2026-03-31, 2026-02-23
     on the 31st; on the 2nd of next month => 2026-03-31, 2026-04-02
     March 5-7, 2025 => 2025-03-05, 2025-03-07

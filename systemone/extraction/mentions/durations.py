@@ -23,7 +23,8 @@ _SIZES = SECONDS | {"m": SECONDS["minute"]}
 _PART = (
     rf"(?:(?P<amount>{one_of(AMOUNTS)})(?:-| )(?=[a-z]{{3}})"
     rf"|(?P<count>{COUNT})(?P<half> and a half)?(?:-| ?)(?:(?:business|working|full|more) )?)"
-    rf"(?P<unit>{one_of(_SIZES)})(?![a-z])(?P<more> and a half(?!(?:-| ){one_of(SECONDS)}\b))?"
+    rf"(?P<unit>{one_of(_SIZES)})(?![a-z])"
+    rf"(?: and a (?P<more>half|quarter)(?!(?:-| )(?:of|{one_of(SECONDS)})\b))?"
 )
 _UNNAMED = re.sub(r"\?P<\w+>", "?:", _PART)
 _DURATION = pattern(rf"{_UNNAMED}(?:,? ?(?:and )?{_UNNAMED}){{0,5}}")
@@ -63,4 +64,5 @@ def find_durations(text: str) -> list[Mention[Fraction]]:
 
 def _amount(part: re.Match[str]) -> Fraction:
     amount = count(part["count"]) if part["count"] else AMOUNTS[plain(part["amount"])]
-    return amount + (Fraction(1, 2) if part["half"] or part["more"] else 0)
+    more = "half" if part["half"] else plain(part["more"])
+    return amount + {"half": Fraction(1, 2), "quarter": Fraction(1, 4)}.get(more, 0)

@@ -2,6 +2,7 @@
 
 import re
 from datetime import date, timedelta
+from fractions import Fraction
 
 from dateutil.relativedelta import relativedelta
 
@@ -23,8 +24,12 @@ PERIODS = {
 # In lower case, `wed`, `sat` and `sun` are other words.
 _SHORT = [*listed("mon tue tues thu thur thurs fri"), "(?-i:Wed|Sat|Sun)"]
 _WEEKDAY = rf"(?P<weekday>{one_of([*WEEKDAYS, *_SHORT])})"
-_COUNT = rf"(?P<count>{COUNT}|a couple of|a)"
-_LENGTH = rf"{_COUNT} (?P<period>{one_of(PERIODS)})s?"
+_AMOUNTS = {"a": Fraction(1), "a couple of": Fraction(2), "half a": Fraction(1, 2)}
+_COUNT = rf"(?P<count>{COUNT}|{one_of(_AMOUNTS)})"
+_LENGTH = (
+    rf"{_COUNT} (?P<period>{one_of(PERIODS)})s?(?:(?P<half> and a half)"
+    rf"|,? (?:and )?(?P<more>{COUNT}|a) (?!(?P=period))(?P<smaller>day|week|month)s?)?"
+)
 _CALENDAR = "(?P<period>week|month|year)"
 
 
@@ -41,7 +46,7 @@ def _weekday(match: re.Match[str], anchor: Anchor) -> date:
 
 
 def _weekday_of_week(match: re.Match[str], anchor: Anchor) -> date:
-    weeks = _count(match) if "count" in match.re.groupindex else shift(match)
+    weeks = _whole(_amount(match["count"])) if "count" in match.re.groupindex else shift(match)
     ahead = position(match["weekday"], WEEKDAYS) - anchor.today.weekday()
     return anchor.today + timedelta(ahead + 7 * weeks)
 
@@ -58,14 +63,28 @@ def _edge(match: re.Match[str], anchor: Anchor) -> date:
 
 def _away(sign: int) -> Rule:
     def rule(match: re.Match[str], anchor: Anchor) -> date:
-        return anchor.today + PERIODS[plain(match["period"])] * (sign * _count(match))
+        start = anchor.today + timedelta(NEAR_DAYS.get(plain(match.groupdict().get("near")), 0))
+        return start + _length(match) * sign
 
     return rule
 
 
-def _count(match: re.Match[str]) -> int:
-    words = plain(match["count"])
-    amount = {"a": 1, "a couple of": 2}.get(words) or count(match["count"])
+def _length(match: re.Match[str]) -> relativedelta:
+    amount = _amount(match["count"]) + Fraction(bool(match["half"]), 2)
+    period = plain(match["period"])
+    if period == "year":
+        amount, period = amount * 12, "month"
+    length = PERIODS[period] * _whole(amount)
+    if match["more"]:
+        length += PERIODS[plain(match["smaller"])] * _whole(_amount(match["more"]))
+    return length
+
+
+def _amount(words: str) -> Fraction:
+    return _AMOUNTS.get(plain(words)) or count(words)
+
+
+def _whole(amount: Fraction) -> int:
     if amount % 1:
         raise ValueError("a part of a period is no certain day")
     return int(amount)
@@ -79,7 +98,7 @@ RULES: dict[str, Rule] = {
     one_of(NEAR_DAYS): lambda match, anchor: anchor.today + timedelta(NEAR_DAYS[plain(match[0])]),
     rf"{_LENGTH} (?:ago|back)": _away(-1),
     rf"(?:in|within) {_LENGTH}": _away(1),
-    rf"(?:in )?{_LENGTH} (?:away )?from (?:now|today)": _away(1),
+    rf"(?:in )?{_LENGTH} (?:away )?from (?P<near>now|today|tomorrow|yesterday)": _away(1),
     rf"(?:start|beginning|end) of (?:the )?(?:{SHIFT} )?{_CALENDAR}": _edge,
     rf"(?:since|from) (?P<own>{SHIFT} {_CALENDAR})": _edge,
 }
