@@ -10,8 +10,9 @@ from systemone.calibration.stored import Map
 Floats: TypeAlias = NDArray[np.float64]
 Labels: TypeAlias = NDArray[np.intp]
 
-# No label is read as further than this below the likeliest, so minus infinity can be mapped.
-DEEPEST_LOGIT = 60.0
+# No label is read as further than this below the likeliest. A reply's `1 - noul` holds no more,
+# and a map must see the same logits when it serves as when it was fitted on replies.
+DEEPEST_LOGIT = 32.0
 
 
 class Transform:

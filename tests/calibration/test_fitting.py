@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+from systemone.answers import softmax
 from systemone.calibration.fitting import fit
-from systemone.calibration.maps import Transform, log_softmax
+from systemone.calibration.maps import Transform, centre, log_softmax, logits_of
 
 
 def world(rows, options=4):
@@ -42,3 +43,9 @@ def test_one_class_and_degenerate_logits_give_a_usable_map(logits):
     mapped = Transform(fit(logits, np.zeros(12, int)).map)(logits)
     assert np.isfinite(mapped).all()
     assert not mapped.argmax(axis=1).any()
+
+
+@pytest.mark.parametrize("lead", [-70, -40, 3, 31, 35, 40, 70])
+def test_a_very_sure_noul_has_the_same_logits_in_a_reply_as_in_the_server(lead):
+    noul, _ = softmax([lead, 0], 1)
+    assert logits_of([noul, 1 - noul]) == pytest.approx(centre([lead, 0]), abs=0.01)
