@@ -14,7 +14,13 @@ OWNER_VARIABLE = "_SYSTEMONE_OWNER"
 # Names the file in which the core says why it could not start.
 CAUSE_VARIABLE = "_SYSTEMONE_CAUSE"
 # Engine arguments that change the answers, and with them the fingerprint.
-ARGUMENTS_OF_PRECISION = ("quantization", "kv_cache_dtype", "hf_overrides", "load_format")
+ARGUMENTS_OF_PRECISION = (
+    "quantization",
+    "quantization_config",
+    "kv_cache_dtype",
+    "hf_overrides",
+    "load_format",
+)
 
 
 def prepare_environment(backend: BackendSettings) -> None:
@@ -67,7 +73,7 @@ def engine_arguments(checkpoint: Checkpoint, entry: Entry, settings: Settings) -
 
 def altering(arguments: dict[str, Any], entry: Entry) -> dict[str, Any]:
     """Those that the fingerprint must cover. It has the entry's `image_options` already."""
-    names = [*ARGUMENTS_OF_PRECISION, "quantization_config"]
+    names = [*ARGUMENTS_OF_PRECISION]
     if arguments.get("mm_processor_kwargs") != entry.image_options:
         names.append("mm_processor_kwargs")
     return {name: arguments[name] for name in names if name in arguments}
