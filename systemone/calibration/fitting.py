@@ -38,9 +38,7 @@ def fit(logits: Floats, labels: Labels, temperature: float = 1.0) -> Fit:
     raw = Map("raw", temperature)
     best = Fit(raw, log_softmax(Transform(raw)(x)), rows)
     chosen = None
-    for fitters in _candidates(x.shape[1]):
-        trials = [(_cross_validate(fitter, x, labels), fitter) for fitter in fitters]
-        held_out, fitter = max(trials, key=lambda trial: trial[0][rows, labels].sum())
+    for held_out, fitter in _candidates(x, labels):
         gain = (held_out - best.held_out)[rows, labels]
         # A gain within one standard error could be luck.
         if gain.mean() > gain.std(ddof=1) / np.sqrt(len(gain)) + 1e-9:
@@ -51,13 +49,29 @@ def fit(logits: Floats, labels: Labels, temperature: float = 1.0) -> Fit:
 
 
 Fitter = Callable[[Floats, Labels], Map]
+# A fitter, after the held-out log-probabilities of its maps.
+Trial = tuple[Floats, Fitter]
 
 
-def _candidates(options: int) -> Iterator[list[Fitter]]:
-    yield [partial(_regress, method="temperature")]
-    yield [partial(_regress, method="bias")]
-    if options > 2:  # with two, a matrix is a temperature
-        yield [partial(_regress, method="matrix", prior=p) for p in MATRIX_PRIORS]
+def _candidates(x: Floats, labels: Labels) -> Iterator[Trial]:
+    for fitter in (partial(_regress, method="temperature"), partial(_regress, method="bias")):
+        yield _cross_validate(fitter, x, labels), fitter
+    if x.shape[1] > 2:  # with two, a matrix is a temperature
+        trials = (_try_matrix(x, labels, prior) for prior in MATRIX_PRIORS)
+        yield max(trials, key=lambda trial: trial[0][np.arange(len(labels)), labels].sum())
+
+
+def _try_matrix(x: Floats, labels: Labels, prior: float) -> Trial:
+    """A strong prior ranks the options well but leaves them too even, so a temperature follows."""
+    fitter = partial(_regress, method="matrix", prior=prior)
+    held_out = _cross_validate(fitter, x, labels)
+    temperature = _regress(centre(held_out), labels, method="temperature").temperature
+    return log_softmax(held_out / temperature), lambda *rows: _divide(fitter(*rows), temperature)
+
+
+def _divide(matrix: Map, temperature: float) -> Map:
+    bias, weights = (np.array(part) / temperature for part in (matrix.bias, matrix.weights))
+    return Map(matrix.method, matrix.temperature * temperature, bias.tolist(), weights.tolist())
 
 
 def _cross_validate(fitter: Fitter, x: Floats, labels: Labels) -> Floats:

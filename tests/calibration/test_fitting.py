@@ -30,6 +30,17 @@ def test_the_simplest_map_that_undoes_the_fault_is_chosen(distort, method):
     assert np.abs(mended - np.exp(log_softmax(logits))).mean() < 0.03
 
 
+def test_a_matrix_from_few_rows_for_each_option_is_as_sure_as_it_is_right():
+    generator = np.random.default_rng(0)
+    labels = np.arange(4300) % 30
+    logits = (2 * np.eye(30)[labels] + generator.normal(size=(4300, 30)))[:, ::-1]
+    fitted = fit(logits[:300], labels[:300]).map
+    unseen = np.exp(log_softmax(Transform(fitted)(logits[300:])))
+    right = unseen.argmax(axis=1) == labels[300:]
+    assert fitted.method == "matrix"
+    assert unseen.max(axis=1).mean() == pytest.approx(right.mean(), abs=0.04)
+
+
 def test_the_held_out_probabilities_do_not_flatter_a_model_that_knows_nothing():
     logits, labels = world(120, options=12)
     fitted = fit(logits, labels := labels[::-1])
