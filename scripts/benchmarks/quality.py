@@ -70,7 +70,7 @@ async def calibration(model: Model, data: Path) -> Rows:
 
 async def layout(model: Model, data: Path) -> Rows:
     """Layout | Rows: fit, test | Tokens a row | Map | Log loss | ECE | Accuracy | Gain in points"""
-    sample = sets.banking(data, fit=10, test=8, intents=20)
+    sample = sets.banking(data, fit=5, test=5, intents=20)
     for setup in (Setup(layout="state_first"), Setup(layout="auto")):
         yield [f"`{setup.layout}`", *await before_and_after(model, setup, sample)]
 
