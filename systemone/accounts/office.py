@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import time
 from collections.abc import AsyncIterator, Callable
 from sqlite3 import Connection
@@ -59,10 +60,12 @@ class Office:
             await self.keyring.refresh()
 
     async def _keep_up(self) -> None:
+        # An earlier server's replies must expire although no request may ever need their file.
+        inherited = os.path.exists(self.keyless_books.database.path)
         while True:
             await asyncio.sleep(UPKEEP_SECONDS)
             for books in (self.books, self.keyless_books):
-                if books.started:
+                if books.started or (inherited and books is self.keyless_books):
                     await asyncio.to_thread(books.database.flush)
                     with contextlib.suppress(SystemOneError):  # it is in the log
                         await books.ask(lambda ledger: ledger.prune(time.time()))

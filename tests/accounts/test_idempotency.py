@@ -1,6 +1,8 @@
 """Idempotency-Key, over HTTP."""
 
+import contextlib
 import json
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
@@ -124,3 +126,14 @@ def test_without_keys_replays_need_no_writable_folder(start_fake, tmp_path):
     (tmp_path / "file").touch()
     server = start_fake({"data_dir": str(tmp_path / "file/data")})
     assert [replayed(server.post(idempotency_key="a" * 128)) for _ in range(2)] == [False, True]
+
+
+def test_an_earlier_servers_replies_expire_with_no_request(start_fake, tmp_path):
+    earlier = start_fake()
+    assert not replayed(earlier.post(idempotency_key="a"))
+    earlier.close()
+    with contextlib.closing(sqlite3.connect(tmp_path / "data/keyless-replays.db")) as stored:
+        assert stored.execute("UPDATE receipts SET time = time - 90000").rowcount == 1
+        stored.commit()
+        start_fake()
+        wait_until(lambda: not stored.execute("SELECT * FROM receipts").fetchall())
