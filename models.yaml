@@ -57,6 +57,7 @@ models:
     release_date: 2025-01-23
     inputs: [text, image]
     prompt: {state: "Text: \"{state}\"\n\n", option: "{label}: {text}"}
+    temperature: 1.5
     # One tile of 512 pixels instead of up to 17.
     image_options: {do_image_splitting: false}
 
