@@ -80,7 +80,7 @@ def addresses_tried(read_only, scratch, *python):
     done = subprocess.run(
         [*UNSHARE, "sh", "-c", ENTER, "sh", read_only, trace, sys.executable, *python],
         cwd=ROOT,
-        env={"HOME": str(scratch / "home"), "PATH": PATH, "USER": "site"},
+        env={"HOME": str(scratch / "home"), "PATH": PATH, "USER": "site", "OMP_NUM_THREADS": "1"},
         capture_output=True,
         text=True,
         timeout=900,
