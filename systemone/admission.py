@@ -3,13 +3,18 @@
 import asyncio
 import heapq
 import itertools
+import math
+import time
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
 from msgspec import Struct
 
 from systemone.errors import SystemOneError
+
+# Of the engine's busy time. Older work counts for less and less in its pace.
+PACE_MEMORY_SECONDS = 30
 
 
 class Room:
@@ -44,6 +49,30 @@ class Room:
             self._taken_by_priority[priority] -= amount
 
 
+class Pace:
+    """How many tokens a second the engine has lately finished, while it had work."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._tokens = self._seconds = self._since = 0.0
+        self._jobs = 0
+
+    def tokens_in(self, seconds: float) -> float:
+        return seconds * self._tokens / self._seconds if self._seconds else math.inf
+
+    def begin(self) -> None:
+        if not self._jobs:
+            self._since = self._clock()
+        self._jobs += 1
+
+    def end(self, tokens: int) -> None:
+        now = self._clock()
+        busy, self._since = now - self._since, now
+        kept = math.exp(-busy / PACE_MEMORY_SECONDS)
+        self._tokens, self._seconds = self._tokens * kept + tokens, self._seconds * kept + busy
+        self._jobs -= 1
+
+
 class _Waiter(Struct, order=True):
     priority: int
     due: int
@@ -63,6 +92,7 @@ class Turnstile:
     def __init__(self, places: int, tokens: int) -> None:
         self.places = places
         self.running = 0
+        self.pace = Pace()
         self._tokens = tokens
         self._running_tokens = 0
         self._passed_tokens = 0
@@ -77,11 +107,14 @@ class Turnstile:
         waiter = _Waiter(priority, due, next(self._arrivals), places, tokens, called)
         heapq.heappush(self._waiting, waiter)
         self._call_next()
+        finished = 0
         try:
             await called
             yield
+            finished = tokens
         finally:
             if not called.cancelled():
+                self.pace.end(finished)
                 self.running -= places
                 self._running_tokens -= tokens
             self._call_next()
@@ -98,5 +131,6 @@ class Turnstile:
                 self.running += first.places
                 self._running_tokens += first.tokens
                 self._passed_tokens += first.tokens
+                self.pace.begin()
                 first.called.set_result(None)
             heapq.heappop(self._waiting)

@@ -21,7 +21,9 @@ TOKENS_PER_IMAGE = 512
 class Reader:
     def __init__(self, engine: Engine, settings: Settings) -> None:
         backend, capacity = settings.backend, engine.info.capacity
-        self.tokens = Room(backend.max_queued_tokens or capacity.queued_tokens, "queued tokens")
+        self._most_tokens = backend.max_queued_tokens or capacity.queued_tokens
+        self._longest_wait = settings.request.total_timeout_seconds / 2
+        self.tokens = Room(self._most_tokens, "queued tokens")
         self.pixels = Room(settings.multimodal.max_queued_pixels, "decoded pixels")
         self.turnstile = Turnstile(
             backend.max_concurrency or capacity.places, capacity.running_tokens
@@ -54,6 +56,9 @@ class Reader:
         self, prefix: list[int], cost: int, images: Sequence[ImageFile], priority: int
     ) -> AsyncIterator[Prefix | None]:
         """Holds room for the request, and gives its prefix with the images processed, if any."""
+        # A longer queue would only bring its requests to the engine as their time runs out.
+        in_reach = self.turnstile.pace.tokens_in(self._longest_wait)
+        self.tokens.size = int(min(self._most_tokens, in_reach))
         with self.tokens.hold(cost, priority):
             if not images:
                 yield None

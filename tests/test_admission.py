@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from systemone.admission import Room, Turnstile
+from systemone.admission import Pace, Room, Turnstile
 from systemone.errors import SystemOneError
 
 
@@ -29,6 +29,25 @@ def test_an_urgent_request_finds_room_that_others_do_not():
     room = Room(100, "tokens")
     with room.hold(99):
         assert [admits(room, 10, priority) for priority in (1, 0, -1)] == [False, False, True]
+
+
+def test_the_pace_counts_shared_time_once_and_idle_time_not_at_all():
+    pace = Pace(iter([0, 0.1, 0.2, 500, 500.1]).__next__)
+    assert pace.tokens_in(1) == float("inf")
+    for at_once in (2, 1):
+        for _ in range(at_once):
+            pace.begin()
+        for _ in range(at_once):
+            pace.end(40)
+    assert pace.tokens_in(2) == pytest.approx(800)
+
+
+def test_the_pace_follows_an_engine_that_slows_down():
+    pace = Pace(iter([0, 1, 1, 301]).__next__)
+    for tokens in (30_000, 3_000):
+        pace.begin()
+        pace.end(tokens)
+    assert pace.tokens_in(1) == pytest.approx(10, rel=0.01)
 
 
 async def order_of(turnstile, requests, cancelled=()):

@@ -1,11 +1,13 @@
 """Overload, time limits, and clients that stall or vanish."""
 
+import itertools
 import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from systemone.admission import Pace
 from tests.pictures import drawing, inline
 from tests.servers import TICKET, wait_until
 
@@ -41,6 +43,17 @@ def test_past_the_queued_tokens_the_excess_is_refused_while_the_engine_is_busy(s
     server.engine.paused = False
     assert huge.result().status_code == small.result().status_code == 200
     assert reader(server).tokens.taken == 0
+
+
+@pytest.mark.parametrize(("seconds_each", "admitted"), [(1, 2), (20, 1)])
+def test_a_slow_engine_admits_only_what_it_can_answer_in_time(server, pool, seconds_each, admitted):
+    reader(server).turnstile.pace = Pace(itertools.count(step=seconds_each).__next__)
+    assert server.post(sized(500)).status_code == 200
+    server.engine.paused = True
+    replies = [pool.submit(server.post, sized(500)) for _ in range(2)]
+    wait_until(lambda: server.engine.running + sum(reply.done() for reply in replies) == 2)
+    server.engine.paused = False
+    assert [reply.result().status_code for reply in replies].count(200) == admitted
 
 
 def test_decoded_pixels_are_bounded_too(start_fake, pool):
