@@ -8,6 +8,7 @@ from dateutil.relativedelta import relativedelta
 
 from systemone.extraction.mentions.anchor import SHIFT, WEEKDAYS, Anchor, Rule, position, shift
 from systemone.extraction.mentions.base import listed, one_of, plain
+from systemone.extraction.mentions.durations import AMOUNTS
 from systemone.extraction.mentions.numbers import COUNT, count
 
 NEAR_DAYS = {"day before yesterday": -2, "yesterday": -1, "last night": -1, "today": 0}
@@ -24,8 +25,7 @@ PERIODS = {
 # In lower case, `wed`, `sat` and `sun` are other words.
 _SHORT = [*listed("mon tue tues thu thur thurs fri"), "(?-i:Wed|Sat|Sun)"]
 _WEEKDAY = rf"(?P<weekday>{one_of([*WEEKDAYS, *_SHORT])})"
-_AMOUNTS = {"a": Fraction(1), "a couple of": Fraction(2), "half a": Fraction(1, 2)}
-_COUNT = rf"(?P<count>{COUNT}|{one_of(_AMOUNTS)})"
+_COUNT = rf"(?P<count>{COUNT}|a couple of|half a|a)"
 _LENGTH = (
     rf"{_COUNT} (?P<period>{one_of(PERIODS)})s?(?:(?P<half> and a half)"
     rf"|,? (?:and )?(?P<more>{COUNT}|a) (?!(?P=period))(?P<smaller>day|week|month)s?)?"
@@ -81,7 +81,7 @@ def _length(match: re.Match[str]) -> relativedelta:
 
 
 def _amount(words: str) -> Fraction:
-    return _AMOUNTS.get(plain(words)) or count(words)
+    return AMOUNTS.get(plain(words)) or count(words)
 
 
 def _whole(amount: Fraction) -> int:
