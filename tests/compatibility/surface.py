@@ -1,0 +1,106 @@
+"""Everything that a user's program can rely on, one fact a line.
+
+`python -m tests.compatibility.surface` adds a release's new facts to `surface.txt`.
+"""
+
+import inspect
+import tempfile
+import typing
+from pathlib import Path
+
+import click
+import msgspec
+from prometheus_client.parser import text_string_to_metric_families
+
+import systemone
+from systemone.catalog import Entry
+from systemone.cli import main
+from systemone.errors import STATUS_OF_CODE
+from systemone.server.app import App
+from systemone.settings import Settings
+from tests.servers import FakeServer
+
+RELEASED = Path(__file__).with_name("surface.txt")
+
+
+def python_api():
+    for name in systemone.__all__:
+        yield f"python {name}"
+        value = getattr(systemone, name)
+        if not inspect.isclass(value):
+            continue
+        if issubclass(value, msgspec.Struct):
+            for field in msgspec.structs.fields(value):
+                yield f"python {name}.{field.name} is {field.encode_name} on the wire"
+            continue
+        for method, function in inspect.getmembers(value, inspect.isfunction):
+            if not method.startswith("_") or method.endswith("__"):
+                for argument in arguments(function):
+                    yield f"python {name}.{method} takes {argument}"
+
+
+def arguments(function):
+    for position, parameter in enumerate(inspect.signature(function).parameters.values()):
+        if parameter.kind is parameter.VAR_KEYWORD:
+            (keywords,) = typing.get_args(parameter.annotation)
+            yield from keywords.__annotations__
+        elif parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
+            yield f"{parameter.name} at position {position}"
+        elif parameter.kind is parameter.KEYWORD_ONLY:
+            yield parameter.name
+
+
+def commands(command=main, path="systemone"):
+    yield f"command {path}"
+    for parameter in command.params:
+        for flag in parameter.opts + parameter.secondary_opts:
+            yield f"command {path} {flag}"
+            for choice in getattr(parameter.type, "choices", ()):
+                yield f"command {path} {flag} {choice}"
+    if isinstance(command, click.Group):
+        for name in command.list_commands(None):
+            yield from commands(command.get_command(None, name), f"{path} {name}")
+
+
+def keys(kind, place):
+    if isinstance(kind, msgspec.inspect.StructType):
+        for field in kind.fields:
+            yield from keys(field.type, f"{place}.{field.name}")
+    else:
+        yield place
+
+
+def running_server():
+    with tempfile.TemporaryDirectory() as folder:
+        server = FakeServer({"data_dir": folder})
+        try:
+            server.post()
+            metrics = server.http.get("/metrics").text
+            routes = App(server.service).routes
+        finally:
+            server.close()
+    for route in routes:
+        yield from (f"route {method} {route.path}" for method in route.methods)
+    for family in text_string_to_metric_families(metrics):
+        if family.name.startswith("systemone_"):
+            for sample in family.samples:
+                yield f"metric {sample.name} {family.type} by {','.join(sorted(sample.labels))}"
+
+
+def surface():
+    return {
+        *python_api(),
+        *commands(),
+        *keys(msgspec.inspect.type_info(Settings), "key settings"),
+        *keys(msgspec.inspect.type_info(Entry), "key catalog"),
+        *(f"error {code} {status}" for code, status in STATUS_OF_CODE.items()),
+        *running_server(),
+    }
+
+
+def released():
+    return set(RELEASED.read_text().splitlines())
+
+
+if __name__ == "__main__":
+    RELEASED.write_text("".join(f"{line}\n" for line in sorted(released() | surface())))
