@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from systemone.errors import SetupError, SystemOneError
-from systemone.fields import (
+from systemone.protocol.errors import SetupError, SystemOneError
+from systemone.protocol.fields import (
     DateField,
     DatetimeField,
     DatetimeValue,
@@ -24,7 +24,7 @@ from systemone.fields import (
     TimeField,
     TimeValue,
 )
-from systemone.schema import (
+from systemone.protocol.schema import (
     Choice,
     ChoiceAnswer,
     ModelCard,
@@ -37,14 +37,14 @@ from systemone.schema import (
 from systemone.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from systemone.api import AsyncSystemOne, SystemOne
+    from systemone.sdk.api import AsyncSystemOne, SystemOne
 else:
 
     def __getattr__(name: str) -> type:
         """These two load on first use, which keeps `systemone --help` instant."""
         if name not in ("AsyncSystemOne", "SystemOne"):
             raise AttributeError(f"module 'systemone' has no attribute {name!r}")
-        from systemone import api
+        from systemone.sdk import api
 
         return getattr(api, name)
 

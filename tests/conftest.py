@@ -19,7 +19,11 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 def pytest_collection_modifyitems(items):
     """One worker has the shared servers, each file stays whole, and the slow files go first."""
     for item in items:
-        group = "servers" if "real_server" in item.fixturenames else item.path.stem
+        group = (
+            "servers"
+            if "real_server" in item.fixturenames
+            else item.nodeid.partition("::")[0].replace("/", ".")
+        )
         item.add_marker(pytest.mark.xdist_group(group))
     slow = {item.path for item in items if item.get_closest_marker("real")}
     items.sort(key=lambda item: item.path not in slow)

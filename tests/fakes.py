@@ -9,8 +9,8 @@ from string import ascii_uppercase
 import jinja2
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from systemone.engines.base import Capacity, EngineInfo, Prefix, Reading
-from systemone.engines.chat import Chat
+from systemone.engines.base import Capacity, EngineInfo, Prefix, ScoreResult
+from systemone.prompts.chat import Chat
 
 CONTROL_TOKENS = ["<s>", "<|im_start|>", "<|im_end|>", "<image>", "<think>", "</think>"]
 TEMPLATE = """{% for message in messages %}<|im_start|>{{ message.role }}
@@ -73,7 +73,7 @@ class FakeEngine:
 
     def __init__(self, chat, *, sees_images=True, context_tokens=16_000):
         self.chat = chat
-        capacity = Capacity(places=512, running_tokens=100_000, queued_tokens=1_000_000)
+        capacity = Capacity(slots=512, running_tokens=100_000, queued_tokens=1_000_000)
         self.info = EngineInfo(
             "fake", "cpu", "float32", "fake", context_tokens, sees_images, capacity
         )
@@ -89,19 +89,23 @@ class FakeEngine:
         self.prompts, self.images, self.calls = [], [], []
         self.running = self.aborted = 0
 
-    async def see(self, tokens, images):
+    async def encode_images(self, tokens, images):
         self.images += images
         return Prefix(tokens, list(images))
 
-    async def read(self, prefix, reads, *, priority, cache_salt):
-        self.calls.append({"reads": len(reads), "priority": priority, "cache_salt": cache_salt})
+    async def score(self, prefix, reads, context):
+        self.calls.append(
+            {"reads": len(reads), "priority": context.priority, "cache_salt": context.cache_salt}
+        )
         await self._work()
         readings = []
         for read in reads:
             tokens = prefix.tokens + read.suffix
             self.prompts.append(prompt := self.chat.decode(tokens))
             labels = [self.chat.decode([target]) for target in read.targets]
-            readings.append(Reading(self.logprobs(prompt, labels), len(tokens), 0, self.seconds))
+            readings.append(
+                ScoreResult(self.logprobs(prompt, labels), len(tokens), 0, self.seconds)
+            )
         return readings
 
     async def ping(self):

@@ -8,15 +8,15 @@ import sys
 
 from systemone.cli import main
 from systemone.engines import loading
-from systemone.engines.base import Reading
+from systemone.engines.base import ScoreResult
 from systemone.engines.checkpoint import open_checkpoint
 from tests.fakes import FakeEngine, byte_chat
 
 
 class InstantEngine(FakeEngine):
-    async def read(self, prefix, reads, *, priority, cache_salt):
+    async def score(self, prefix, reads, context):
         return [
-            Reading([-1.0] * len(read.targets), len(prefix.tokens) + len(read.suffix), 0, 0)
+            ScoreResult([-1.0] * len(read.targets), len(prefix.tokens) + len(read.suffix), 0, 0)
             for read in reads
         ]
 

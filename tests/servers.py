@@ -13,11 +13,11 @@ import httpx2
 import psutil
 import uvloop
 
-from systemone.configuration import load_settings
+from systemone.config.loading import load_settings
+from systemone.runtime.service import Service
 from systemone.server.app import App
 from systemone.server.lifecycle import serve
 from systemone.server.listening import Listener
-from systemone.service import Service
 from tests.fakes import FakeEngine, byte_chat
 
 ROOT = Path(__file__).parent.parent

@@ -13,9 +13,9 @@ import httptools
 import msgspec
 import psutil
 
-from systemone.errors import STATUS_OF_CODE
-from systemone.evals.bench.workloads import SHAPES, synthetic
-from systemone.schema import ErrorEnvelope, Response
+from systemone.bench.workloads import SHAPES, synthetic
+from systemone.protocol.errors import STATUS_OF_CODE
+from systemone.protocol.schema import ErrorEnvelope, Response
 from tests.servers import ProcessServer
 
 # Longer than the server's own time limit, so that only a lost reply reaches it.

@@ -16,13 +16,13 @@ from bench_launches import HOST, OURS, PEER, ours, peer
 from bench_models import has_weights, write_shape
 from bench_processes import running
 
+from systemone.bench.machine import nvidia_gpus
+from systemone.bench.outputs import Outputs
+from systemone.bench.workloads import SHAPES, named_shapes, synthetic
 from systemone.cli.bench import bench
-from systemone.documents import read_yaml
-from systemone.errors import SetupError
-from systemone.evals.bench.machine import nvidia_gpus
-from systemone.evals.bench.outputs import Outputs
-from systemone.evals.bench.workloads import SHAPES, named_shapes, synthetic
-from systemone.settings import Settings
+from systemone.config.settings import Settings
+from systemone.config.yaml_files import read_yaml
+from systemone.protocol.errors import SetupError
 
 TEXT_WORKLOADS = [name for name, shape in SHAPES.items() if shape.kind == "text"]
 CONCURRENCY = {"gpu": [1, 4, 16, 64], "cpu": [1, 4]}

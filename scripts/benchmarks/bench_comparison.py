@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from bench_launches import OURS, PEER
 
-from systemone.evals.bench.load import ClosedLoop
-from systemone.evals.bench.report import Report, align, figure
-from systemone.evals.bench.summary import Result
+from systemone.bench.load import ClosedLoop
+from systemone.bench.report import Report, align, figure
+from systemone.bench.summary import Result
 
 
 def comparison(report: Report, floors: Mapping[str, float]) -> Iterator[str]:

@@ -8,8 +8,8 @@ from pathlib import Path
 import msgspec
 from tokenizers import Tokenizer
 
-from systemone.errors import SetupError
-from systemone.evals.bench.questions import Question
+from systemone.bench.questions import Question
+from systemone.protocol.errors import SetupError
 
 BYTES_PER_WEIGHT = {"float32": 4, "float16": 2, "bfloat16": 2}
 # The side of a product large enough to keep the device's arithmetic units busy.

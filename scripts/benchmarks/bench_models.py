@@ -4,7 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
-from systemone.errors import SetupError
+from systemone.protocol.errors import SetupError
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")

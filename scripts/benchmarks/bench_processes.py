@@ -13,7 +13,7 @@ import click
 import httpx2
 import msgspec
 
-from systemone.errors import SetupError
+from systemone.protocol.errors import SetupError
 
 GRACE_SECONDS = 15
 LOG_TAIL_LINES = 40

@@ -13,8 +13,8 @@ from pathlib import Path
 from systemone.bundles.asking import ask
 from systemone.bundles.probes import requests_for
 from systemone.bundles.verify import probabilities
-from systemone.catalog import load_catalog
-from systemone.configuration import load_settings
+from systemone.config.catalog import load_catalog
+from systemone.config.loading import load_settings
 
 
 def measure(model: str, setup: str) -> dict[str, float]:

@@ -15,10 +15,11 @@ from pathlib import Path
 from typing import Any
 
 from systemone import AsyncSystemOne
-from systemone.catalog import load_catalog
-from systemone.configuration import load_settings
-from systemone.engines.base import Prefix, Write
+from systemone.config.catalog import load_catalog
+from systemone.config.loading import load_settings
+from systemone.engines.base import GenerateRequest, Prefix
 from systemone.engines.loading import load_engine
+from systemone.protocol.context import RequestContext
 
 TODAY = "2022-03-15"
 TYPES = {
@@ -91,8 +92,10 @@ async def written(model: str, asks: Values, texts: list[str]) -> AsyncIterator[V
     try:
         for start in range(0, len(texts), BATCH):
             asked = [f" {text}{frame.closing}" for text in texts[start : start + BATCH]]
-            writes = [Write(tokens + reply, ANYTHING, 128) for tokens in chat.encode(asked)]
-            for writing in await engine.generate(prefix, writes, priority=0, cache_salt=None):
+            writes = [
+                GenerateRequest(tokens + reply, ANYTHING, 128) for tokens in chat.encode(asked)
+            ]
+            for writing in await engine.generate(prefix, writes, RequestContext()):
                 yield parsed(begun + writing.text)
     finally:
         await engine.close()

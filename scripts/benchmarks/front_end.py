@@ -22,9 +22,10 @@ import psutil
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
-from systemone.evals.bench.workloads import SHAPES, Shape, synthetic
-from systemone.service import Service
-from systemone.settings import Settings
+from systemone.bench.workloads import SHAPES, Shape, synthetic
+from systemone.config.settings import Settings
+from systemone.protocol.context import RequestContext
+from systemone.runtime.service import Service
 from tests.instant import load_instant
 from tests.servers import TICKET, ProcessServer
 
@@ -45,7 +46,9 @@ async def own_work() -> None:
 
     async def answer(body: bytes) -> float:
         started = time.perf_counter()
-        msgspec.json.encode(await service.answer(await service.decode(body)))
+        msgspec.json.encode(
+            await service.answer(await service.decode(body, RequestContext()), RequestContext())
+        )
         return time.perf_counter() - started
 
     print("Decode, prompt, answer and encode: median time, and peak of Python's memory")

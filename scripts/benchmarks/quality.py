@@ -13,10 +13,10 @@ import quality_sets as sets
 from quality_runs import Answers, Model, Setup
 from quality_simulation import by_eye, certified, simulate
 
-from systemone.calibration.fitting import fit
-from systemone.calibration.maps import Transform, log_softmax
-from systemone.calibration.stored import Map
 from systemone.evals.scores import Outcomes, changes, question_outcomes, score
+from systemone.heads.calibration.fitting import fit
+from systemone.heads.calibration.maps import Transform, log_softmax
+from systemone.heads.calibration.stored import Map
 
 Rows = AsyncIterator[list[object]]
 

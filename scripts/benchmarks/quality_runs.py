@@ -17,17 +17,18 @@ from PIL import Image
 from quality_sets import Example, Sample
 from tqdm import tqdm
 
-from systemone import answers
-from systemone.calibration.maps import Floats, Labels
-from systemone.catalog import PromptFormat, load_catalog
-from systemone.engines.base import Engine, Prefix, Read
-from systemone.engines.chat import Chat
+from systemone.config.catalog import PromptFormat, load_catalog
+from systemone.config.settings import Layout, Settings
+from systemone.engines.base import Engine, Prefix, ScoreRequest
 from systemone.engines.checkpoint import open_checkpoint
 from systemone.engines.loading import load_engine
-from systemone.fingerprint import fingerprint
-from systemone.prompt import Prompt, Prompter
-from systemone.schema import Request
-from systemone.settings import Layout, Settings
+from systemone.heads import logits
+from systemone.heads.calibration.maps import Floats, Labels
+from systemone.prompts.builder import Prompt, PromptBuilder
+from systemone.prompts.chat import Chat
+from systemone.protocol.context import RequestContext
+from systemone.protocol.schema import Request
+from systemone.storage.hashing import fingerprint
 
 ROWS_AT_ONCE = 12
 TOKENS_AT_ONCE = 400
@@ -54,8 +55,8 @@ class Job:
     images: list[str]
 
     def __post_init__(self) -> None:
-        self.tokens = self.prompt.prefix + self.prompt.read.suffix
-        self.key = fingerprint(self.tokens, self.prompt.read.targets, self.images)
+        self.tokens = self.prompt.prefix + self.prompt.suffix
+        self.key = fingerprint(self.tokens, self.prompt.targets, self.images)
 
 
 class Model:
@@ -68,7 +69,7 @@ class Model:
         self._known: dict[str, list[float]] = dict(map(json.loads, lines))
 
     async def answer(self, setup: Setup, sample: Sample, rows: list[Example]) -> Answers:
-        prompter = Prompter(self._chat(setup), setup.layout, setup.orders)
+        prompter = PromptBuilder(self._chat(setup), setup.layout, setup.orders)
         jobs = []
         for row in rows:
             request = msgspec.convert(row.request | {"questions": {"q": sample.question}}, Request)
@@ -76,16 +77,16 @@ class Model:
         for turn in zip(*jobs, strict=True):  # an order at a time, since those begin alike
             await self._read([job for job in turn if job.key not in self._known], sample.name)
         read = [
-            [answers.label_logprobs(self._known[job.key], job.prompt.spellings) for job in row]
+            [logits.label_logprobs(self._known[job.key], job.prompt.spellings) for job in row]
             for row in jobs
         ]
         shared = jobs[0][0].prompt.prefix == jobs[1][0].prompt.prefix
         tokens = [
-            len(row[0].prompt.prefix) * (not shared) + sum(len(j.prompt.read.suffix) for j in row)
+            len(row[0].prompt.prefix) * (not shared) + sum(len(j.prompt.suffix) for j in row)
             for row in jobs
         ]
         return Answers(
-            np.array([answers.average(orders) for orders in read]),
+            np.array([logits.average(orders) for orders in read]),
             np.array([row.label for row in rows]),
             float(np.mean(tokens)),
         )
@@ -117,11 +118,14 @@ class Model:
             if images := group[0].images:
                 prompt = group[0].prompt
                 photos = [Image.open(io.BytesIO(base64.b64decode(image))) for image in images]
-                prefix, reads = await engine.see(prompt.prefix, photos), [prompt.read]
+                prefix, reads = (
+                    await engine.encode_images(prompt.prefix, photos),
+                    [ScoreRequest(prompt.suffix, prompt.targets)],
+                )
             else:
                 prefix = Prefix(group[0].tokens[:common])
-                reads = [Read(job.tokens[common:], job.prompt.read.targets) for job in group]
-            readings = await engine.read(prefix, reads, priority=0, cache_salt=None)
+                reads = [ScoreRequest(job.tokens[common:], job.prompt.targets) for job in group]
+            readings = await engine.score(prefix, reads, RequestContext())
             new = {job.key: list(r.logprobs) for job, r in zip(group, readings, strict=True)}
             self._known |= new
             with self._file.open("a") as file:

@@ -11,7 +11,7 @@ from typing import Any
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
-from tests.test_default_model import MESSAGES, TEAMS
+from tests.tasks.decide.test_default_model import MESSAGES, TEAMS
 
 SEED = 0
 # NLU++'s commonest intent: a quarter of the messages have it.

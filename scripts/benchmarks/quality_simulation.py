@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from systemone.calibration.certifying import Judged, fit_and_certify
-from systemone.calibration.fitting import fit
-from systemone.calibration.maps import Floats, Labels, Transform, log_softmax
-from systemone.calibration.stored import Map, Threshold
+from systemone.heads.calibration.fitting import fit
+from systemone.heads.calibration.maps import Floats, Labels, Transform, log_softmax
+from systemone.heads.calibration.stored import Map, Threshold
+from systemone.heads.certification import Judged, fit_and_certify
 
 POPULATION = 50_000
 

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from systemone.accounts.database import Database, explained
-from systemone.errors import SetupError
+from systemone.protocol.errors import SetupError
 
 
 def back_up(database: Database, target: Path, *, replace: bool = False) -> Path:

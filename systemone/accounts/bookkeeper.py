@@ -11,8 +11,8 @@ from typing import Any, TypeAlias, TypeVar
 
 from systemone.accounts.database import Database, StorageError, explained, in_memory
 from systemone.accounts.ledger import Ledger, Ticket
-from systemone.errors import SystemOneError
-from systemone.settings import AccountSettings
+from systemone.config.settings import AccountSettings
+from systemone.protocol.errors import SystemOneError
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ CHECKPOINT_PAGES = 4_000
 COMPLAINT_SECONDS = 60
 
 
-class Bookkeeper:
+class LedgerWriter:
     """Entries run in order. Those that queue up during one commit share the next."""
 
     def __init__(self, database: Database, settings: AccountSettings) -> None:
@@ -120,7 +120,7 @@ class Bookkeeper:
         return Ledger(connection, self._settings)
 
 
-class KeylessBookkeeper(Bookkeeper):
+class KeylessBookkeeper(LedgerWriter):
     """Keeps only replays. No credits are at stake, so memory will do where the disk will not."""
 
     def _run(self, batch: list[Entry]) -> list[Any]:

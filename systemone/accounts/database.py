@@ -9,7 +9,7 @@ from pathlib import Path
 from sqlite3 import Connection
 
 from systemone.accounts.migrations import MIGRATIONS
-from systemone.errors import SetupError, SystemOneError
+from systemone.protocol.errors import SetupError, SystemOneError
 
 FILE_NAME = "systemone.db"
 APPLICATION_ID = int.from_bytes(b"Sys1")

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from systemone.accounts.database import changing
 from systemone.accounts.registry import clean_name, moment
-from systemone.errors import SystemOneError, invalid
+from systemone.protocol.errors import SystemOneError, invalid
 
 PREFIX = "so_"
 ID_BYTES = 6

@@ -10,8 +10,8 @@ from collections import Counter
 
 from msgspec import Struct
 
-from systemone.errors import SystemOneError
-from systemone.settings import AccountSettings
+from systemone.config.settings import AccountSettings
+from systemone.protocol.errors import SystemOneError
 
 DAY = 86_400
 REPLAY_SECONDS = DAY

@@ -8,11 +8,11 @@ from collections.abc import AsyncIterator, Callable
 from sqlite3 import Connection
 from typing import TypeVar
 
-from systemone.accounts.bookkeeper import Bookkeeper, KeylessBookkeeper
+from systemone.accounts.bookkeeper import KeylessBookkeeper, LedgerWriter
 from systemone.accounts.database import Database, StorageError
 from systemone.accounts.keyring import Keyring
-from systemone.errors import SystemOneError
-from systemone.settings import Settings
+from systemone.config.settings import Settings
+from systemone.protocol.errors import SystemOneError
 
 T = TypeVar("T")
 
@@ -22,11 +22,11 @@ WATCH_SECONDS = 0.2
 UPKEEP_SECONDS = 1
 
 
-class Office:
+class AccountService:
     def __init__(self, settings: Settings) -> None:
         self.database = Database(settings.data_dir)
         self.keyring = Keyring(self.database)
-        self.books = Bookkeeper(self.database, settings.accounts)
+        self.books = LedgerWriter(self.database, settings.accounts)
         keyless = Database(settings.data_dir, KEYLESS_FILE_NAME)
         self.keyless_books = KeylessBookkeeper(keyless, settings.accounts)
 

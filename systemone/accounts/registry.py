@@ -9,8 +9,8 @@ from sqlite3 import Connection
 from msgspec import UNSET, Struct, UnsetType
 
 from systemone.accounts.database import changing
-from systemone.errors import SystemOneError, invalid, shorten
-from systemone.wording import suggest
+from systemone.protocol.errors import SystemOneError, invalid, shorten
+from systemone.protocol.messages import suggest
 
 LONGEST_NAME = 64
 

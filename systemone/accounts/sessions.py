@@ -7,7 +7,7 @@ from sqlite3 import Connection
 from systemone.accounts.keys import hashed
 
 SESSION_SECONDS = 7 * 86_400
-MOST_PER_KEY = 50
+MAX_PER_KEY = 50
 
 
 def start_session(connection: Connection, key_id: str) -> str:
@@ -21,7 +21,7 @@ def start_session(connection: Connection, key_id: str) -> str:
         connection.execute(
             """DELETE FROM sessions WHERE expires <= ? OR hash IN (
                 SELECT hash FROM sessions WHERE key = ? ORDER BY expires DESC LIMIT -1 OFFSET ?)""",
-            [now, key_id, MOST_PER_KEY],
+            [now, key_id, MAX_PER_KEY],
         )
     return token
 

@@ -9,10 +9,10 @@ from msgspec import structs
 from tqdm import tqdm
 
 from systemone.bundles.probes import Json, Setup
-from systemone.errors import SystemOneError
-from systemone.local import Local
-from systemone.service import Service
-from systemone.settings import MultimodalSettings, RequestSettings, Settings
+from systemone.config.settings import MultimodalSettings, RequestSettings, Settings
+from systemone.protocol.errors import SystemOneError
+from systemone.runtime.local import Local
+from systemone.runtime.service import Service
 
 # Each named request's `answers`, or why it has none.
 Replies: TypeAlias = dict[str, Json | SystemOneError]
@@ -36,9 +36,9 @@ async def _ask(service: Service, requests: Mapping[str, Json]) -> tuple[Setup, R
                 replies[name] = msgspec.json.decode(msgspec.json.encode(response.answers))
             except SystemOneError as error:
                 replies[name] = error
-        decider = service.models[0].decider
-        assert decider is not None
-        return Setup.of(decider.info), replies
+        info = service.models[0].info
+        assert info is not None
+        return Setup.of(info), replies
     finally:
         await local.close()
 

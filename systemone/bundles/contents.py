@@ -17,7 +17,7 @@ from systemone.bundles.manifest import (
     read_manifest,
 )
 from systemone.engines.checkpoint import sha256_of
-from systemone.errors import SetupError
+from systemone.protocol.errors import SetupError
 
 # What file systems and file managers leave on a drive. Nothing reads or imports these.
 LITTER = {
@@ -30,7 +30,7 @@ LITTER = {
     "desktop.ini",
     "lost+found",
 }
-MOST_FAULTS_SHOWN = 20
+MAX_FAULTS_SHOWN = 20
 
 
 def check_contents(folder: Path, *, wheels: bool) -> Manifest:
@@ -68,8 +68,8 @@ def check_contents(folder: Path, *, wheels: bool) -> Manifest:
     }
     if faults:
         lines = [f"{name}: {fault}" for name, fault in sorted(faults.items())]
-        if (more := len(lines) - MOST_FAULTS_SHOWN) > 0:
-            lines[MOST_FAULTS_SHOWN:] = [f"and {more} more"]
+        if (more := len(lines) - MAX_FAULTS_SHOWN) > 0:
+            lines[MAX_FAULTS_SHOWN:] = [f"and {more} more"]
         raise SetupError("\n  ".join([f"{folder}: is not as it was made", *lines]))
     return manifest
 

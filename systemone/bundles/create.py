@@ -22,11 +22,11 @@ from systemone.bundles.probes import Probe, Recording, requests_for
 from systemone.bundles.safety import check_entry, check_model
 from systemone.bundles.wheels import Wheels
 from systemone.bundles.workspace import workspace
-from systemone.catalog import Entry, Source, load_catalog
+from systemone.config.catalog import Entry, Source, load_catalog
+from systemone.config.settings import Dtype, Settings
 from systemone.engines import checkpoint
-from systemone.engines.vllm_setup import ARGUMENTS_OF_PRECISION
-from systemone.errors import SetupError, SystemOneError
-from systemone.settings import Dtype, Settings
+from systemone.engines.vllm.arguments import ARGUMENTS_OF_PRECISION
+from systemone.protocol.errors import SetupError, SystemOneError
 
 log = logging.getLogger(__name__)
 

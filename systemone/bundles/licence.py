@@ -4,7 +4,7 @@ import logging
 import re
 from pathlib import Path
 
-from systemone.catalog import Source
+from systemone.config.catalog import Source
 from systemone.engines.checkpoint import files_in, snapshot
 
 log = logging.getLogger(__name__)

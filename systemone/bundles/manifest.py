@@ -8,8 +8,8 @@ from typing import Annotated, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from systemone.errors import SetupError, shorten
-from systemone.settings import MIB, Dtype
+from systemone.config.settings import MIB, Dtype
+from systemone.protocol.errors import SetupError, shorten
 
 T = TypeVar("T")
 

@@ -10,10 +10,10 @@ from msgspec import Struct, structs
 from systemone.bundles.contents import check_contents
 from systemone.bundles.manifest import CALIBRATION, CATALOG, MODEL, Manifest, Pins
 from systemone.bundles.safety import check_entry, check_model
-from systemone.catalog import Catalog, Source
-from systemone.documents import convert, read_yaml
-from systemone.errors import SetupError
-from systemone.settings import Settings
+from systemone.config.catalog import Catalog, Source
+from systemone.config.settings import Settings
+from systemone.config.yaml_files import convert, read_yaml
+from systemone.protocol.errors import SetupError
 
 log = logging.getLogger(__name__)
 

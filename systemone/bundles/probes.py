@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeAlias
 from msgspec import Meta, Struct
 from PIL import Image, ImageDraw
 
-from systemone.catalog import Entry
+from systemone.config.catalog import Entry
 from systemone.engines.base import EngineInfo
 from systemone.version import VERSION
 

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from systemone.catalog import Entry
-from systemone.errors import SetupError, shorten
+from systemone.config.catalog import Entry
+from systemone.protocol.errors import SetupError, shorten
 
 # vLLM has hundreds of arguments, and many name a class, a file or a host. These are plain values.
 ENGINE_ARGUMENTS = {

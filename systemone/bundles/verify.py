@@ -6,8 +6,8 @@ from systemone.bundles.asking import ask
 from systemone.bundles.manifest import PROBES, read_json
 from systemone.bundles.opening import Bundle
 from systemone.bundles.probes import Json, Recording, Setup
-from systemone.errors import SetupError, SystemOneError
-from systemone.settings import Settings
+from systemone.config.settings import Settings
+from systemone.protocol.errors import SetupError, SystemOneError
 
 # By the precision of the recording: what engines differ by among themselves, with room to spare.
 # docs/bundles.md has the measurements.

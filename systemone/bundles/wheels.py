@@ -14,7 +14,7 @@ from packaging.utils import parse_wheel_filename
 
 from systemone.bundles.manifest import INSTALL, WHEELS
 from systemone.engines.checkpoint import sha256_of
-from systemone.errors import SetupError
+from systemone.protocol.errors import SetupError
 
 log = logging.getLogger(__name__)
 

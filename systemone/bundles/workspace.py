@@ -9,7 +9,7 @@ from pathlib import Path
 
 from systemone.bundles import manifest
 from systemone.bundles.contents import is_litter
-from systemone.errors import SetupError
+from systemone.protocol.errors import SetupError
 
 FOLDERS = (manifest.MODEL, manifest.CALIBRATION, manifest.WHEELS)
 FILES = (manifest.MANIFEST, manifest.CATALOG, manifest.PROBES, manifest.INSTALL)

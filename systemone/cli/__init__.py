@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from systemone.errors import SetupError, SystemOneError
+from systemone.protocol.errors import SetupError, SystemOneError
 from systemone.version import VERSION
 
 COMMANDS = [

@@ -7,8 +7,8 @@ import msgspec
 
 from systemone.cli.bars import draw
 from systemone.cli.options import backend_options, calibration_option, log_plainly
-from systemone.fields import Extraction
-from systemone.schema import Response
+from systemone.protocol.fields import Extraction
+from systemone.protocol.schema import Response
 
 
 @click.command()
@@ -30,7 +30,7 @@ def ask(request: BinaryIO, as_json: bool, **where: Any) -> None:
 
 
 async def _answer(body: bytes, where: dict[str, Any]) -> Response | Extraction:
-    from systemone.backends import connect
+    from systemone.sdk.backends import connect
 
     backend = connect(**where)
     try:

@@ -5,13 +5,20 @@ from collections.abc import Iterator
 import click
 import msgspec
 
-from systemone.errors import shorten
-from systemone.fields import EstimateValue, Extraction, ForecastValue, ListValue, Point, Value
-from systemone.schema import Answer, ChoiceAnswer, NoulAnswer, Response
+from systemone.protocol.errors import shorten
+from systemone.protocol.fields import (
+    EstimateValue,
+    Extraction,
+    ForecastValue,
+    ListValue,
+    Point,
+    Value,
+)
+from systemone.protocol.schema import Answer, ChoiceAnswer, NoulAnswer, Response
 
 BAR_WIDTH = 30
 NAME_WIDTH = 32
-MOST_OPTIONS = 10
+MAX_OPTIONS = 10
 
 
 def draw(response: Response | Extraction) -> str:
@@ -46,7 +53,7 @@ def _block(name: str, answer: Answer) -> Iterator[str]:
             for level, probability in answer.probabilities.items()
         ]
     yield f"{click.style(printable(name), bold=True)}: {verdict}"
-    shown = rows[:MOST_OPTIONS] if isinstance(answer, ChoiceAnswer) else rows
+    shown = rows[:MAX_OPTIONS] if isinstance(answer, ChoiceAnswer) else rows
     width = min(NAME_WIDTH, max(len(label) for label, _ in shown))
     for label, probability in shown:
         yield _bar(label, width, probability)

@@ -18,7 +18,7 @@ def batch(out: Path, probabilities: bool, diagnostics: bool, **options: Any) -> 
 
     After an interruption, the same command resumes. Exits with 3 if a row failed.
     """
-    from systemone.evals.batch import run_batch
+    from systemone.batch.run import run_batch
 
     rows = Rows(**options)
     rows.check_outputs(out)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from systemone.cli.options import calibration_option, engine_options, log_plainly
-from systemone.settings import Settings
+from systemone.config.settings import Settings
 
 if TYPE_CHECKING:
     from systemone.bundles.opening import Bundle
@@ -108,7 +108,7 @@ def stay_offline() -> None:
 
 
 def _settings(engine: dict[str, str | None], calibration: tuple[str, ...] = ()) -> Settings:
-    from systemone.configuration import load_settings
+    from systemone.config.loading import load_settings
 
     log_plainly()
     flags = {

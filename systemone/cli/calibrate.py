@@ -22,9 +22,9 @@ def calibrate(labels: tuple[str, ...], out: Path, max_error: float | None, **opt
 
     Exits with 3 if a row failed, or a threshold could not be certified.
     """
-    from systemone.calibration.stored import encode_calibration
     from systemone.evals.calibrating import calibrate_run, check_enough
     from systemone.evals.labelled import Labelled, label_columns
+    from systemone.heads.calibration.stored import encode_calibration
 
     if max_error is not None and not 1e-9 < max_error < 1:
         raise click.BadParameter(

@@ -4,7 +4,7 @@ import click
 import msgspec
 
 from systemone.cli.options import MODEL_HELP, engine_options
-from systemone.settings import Settings
+from systemone.config.settings import Settings
 
 COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 
@@ -27,8 +27,8 @@ def doctor(
     Loads no model. Exits with 1 where it finds a problem.
     """
     from systemone.bundles.opening import model_or_bundle, with_bundle
-    from systemone.configuration import load_settings
-    from systemone.engines.doctor.examination import examine
+    from systemone.config.loading import load_settings
+    from systemone.doctor.examination import examine
 
     def settle() -> Settings:
         flags = {**model_or_bundle(model, bundle), "backend.engine": engine, "backend.dtype": dtype}

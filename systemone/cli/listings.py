@@ -24,7 +24,7 @@ def database_options(command: Command) -> Command:
 def find_database(data_dir: str | None, config: str | None) -> "Database":
     """The one that `serve` would use with the same flags and environment."""
     from systemone.accounts.database import Database
-    from systemone.configuration import load_settings
+    from systemone.config.loading import load_settings
 
     return Database(load_settings(config, {"data_dir": data_dir}).data_dir)
 

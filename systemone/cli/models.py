@@ -9,8 +9,8 @@ from systemone.cli.options import config_option
 @click.option("--json", "as_json", is_flag=True, help="Print the entries as JSON.")
 def models(config: str | None, as_json: bool) -> None:
     """List the catalog."""
-    from systemone.catalog import load_catalog
-    from systemone.configuration import load_settings
+    from systemone.config.catalog import load_catalog
+    from systemone.config.loading import load_settings
 
     catalog = load_catalog(load_settings(config).catalog)
     if as_json:

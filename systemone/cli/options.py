@@ -5,7 +5,7 @@ from typing import Any, TypeVar, get_args
 
 import click
 
-from systemone.settings import Dtype, EngineName, LogSettings
+from systemone.config.settings import Dtype, EngineName, LogSettings
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -59,6 +59,6 @@ def backend_options(command: Command) -> Command:
 
 def log_plainly() -> None:
     """For every command but `serve`, whose log is a setting."""
-    from systemone.logs import configure_logging
+    from systemone.monitoring.logs import configure_logging
 
     configure_logging(LogSettings(format="text"))

@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from systemone.cli.options import Command, backend_options, log_plainly
-from systemone.errors import SetupError
+from systemone.protocol.errors import SetupError
 
 if TYPE_CHECKING:
-    from systemone.evals.asking import Asker
-    from systemone.evals.job import Job
+    from systemone.batch.job import Job
 
 T = TypeVar("T")
 
@@ -91,7 +90,7 @@ class Rows:
         calibration: tuple[str, ...] = (),
         **where: Any,
     ) -> None:
-        from systemone.evals.job import Asked
+        from systemone.batch.job import Asked
 
         log_plainly()
         path = questions or fields
@@ -118,16 +117,18 @@ class Rows:
             taken.append(output)
 
     def job(self, other_columns: Collection[str] = ()) -> "Job":
-        from systemone.evals.job import Job
+        from systemone.batch.job import Job
 
         file, state, image, encoding = self._table
         return Job(file, self.asked, state, image, encoding, other_columns)
 
-    def run(self, job: "Job", work: Callable[["Asker"], Awaitable[T]], *, raw: bool = False) -> T:
+    def run(
+        self, job: "Job", work: Callable[["BatchRunner"], Awaitable[T]], *, raw: bool = False
+    ) -> T:
         """`raw` asks for the model's answers before any temperature or calibration."""
-        from systemone.backends import connect
-        from systemone.evals.asking import Asker
+        from systemone.batch.runner import BatchRunner
         from systemone.evals.raw import CalibratingAsker, RawAsker, read_fitting
+        from systemone.sdk.backends import connect
 
         calibrations = read_fitting(self._calibration, self.asked)
         remote = self._where["url"] is not None
@@ -139,7 +140,9 @@ class Rows:
                     return await work(
                         CalibratingAsker(backend, job, self._concurrency, calibrations)
                     )
-                return await work((RawAsker if raw else Asker)(backend, job, self._concurrency))
+                return await work(
+                    (RawAsker if raw else BatchRunner)(backend, job, self._concurrency)
+                )
             finally:
                 await backend.close()
 

@@ -25,10 +25,10 @@ def serve(
 ) -> None:
     """Answer decisions over HTTP."""
     from systemone.bundles.opening import model_or_bundle, with_bundle
-    from systemone.configuration import load_settings
-    from systemone.logs import configure_logging
+    from systemone.config.loading import load_settings
+    from systemone.monitoring.logs import configure_logging
+    from systemone.runtime.service import Service
     from systemone.server.lifecycle import run
-    from systemone.service import Service
 
     flags = {
         **model_or_bundle(model, bundle),

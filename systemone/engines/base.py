@@ -6,13 +6,14 @@ from typing import Any, Protocol
 from msgspec import Struct
 from PIL.Image import Image
 
-from systemone.engines.chat import Chat
+from systemone.prompts.chat import Chat
+from systemone.protocol.context import RequestContext
 
 
 class Capacity(Struct, frozen=True):
     """The defaults of admission: what fills this engine, and what may wait for it."""
 
-    places: int
+    slots: int
     running_tokens: int
     queued_tokens: int
 
@@ -39,14 +40,14 @@ class Prefix(Struct, frozen=True):
     notes: dict[str, Any] = {}
 
 
-class Read(Struct, frozen=True):
+class ScoreRequest(Struct, frozen=True):
     """The rest of one prompt, and the tokens whose log-probabilities are wanted after it."""
 
     suffix: list[int]
     targets: list[int]
 
 
-class Reading(Struct, frozen=True):
+class ScoreResult(Struct, frozen=True):
     # One for each target, normalised over the whole vocabulary.
     logprobs: list[float]
     prompt_tokens: int
@@ -54,16 +55,16 @@ class Reading(Struct, frozen=True):
     seconds: float
 
 
-class Write(Struct, frozen=True):
+class GenerateRequest(Struct, frozen=True):
     """The rest of one prompt, and what may be written after it, as a Lark grammar of llguidance."""
 
     suffix: list[int]
     grammar: str
-    most_tokens: int
+    max_tokens: int
 
 
-class Writing(Struct, frozen=True):
-    """The likeliest allowed token at each step, up to the grammar's end or `most_tokens`."""
+class GenerateResult(Struct, frozen=True):
+    """The likeliest allowed token at each step, up to the grammar's end or `max_tokens`."""
 
     text: str
     tokens: int
@@ -78,17 +79,17 @@ class Engine(Protocol):
     @property
     def chat(self) -> Chat: ...
 
-    async def see(self, tokens: list[int], images: Sequence[Image]) -> Prefix:
+    async def encode_images(self, tokens: list[int], images: Sequence[Image]) -> Prefix:
         """Process the images, once, for tokens that begin with `chat.frame(len(images)).head`."""
 
-    async def read(
-        self, prefix: Prefix, reads: Sequence[Read], *, priority: int, cache_salt: str | None
-    ) -> list[Reading]:
+    async def score(
+        self, prefix: Prefix, reads: Sequence[ScoreRequest], context: RequestContext
+    ) -> list[ScoreResult]:
         """Run the reads together. A failure or a cancellation drops all that are left."""
 
     async def generate(
-        self, prefix: Prefix, writes: Sequence[Write], *, priority: int, cache_salt: str | None
-    ) -> list[Writing]:
+        self, prefix: Prefix, writes: Sequence[GenerateRequest], context: RequestContext
+    ) -> list[GenerateResult]:
         """Run the writes together. A failure or a cancellation drops all that are left."""
 
     async def ping(self) -> None:

@@ -9,9 +9,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from systemone.catalog import Entry, Source
-from systemone.engines.chat import Chat
-from systemone.errors import SetupError
+from systemone.config.catalog import Entry, Source
+from systemone.prompts.chat import Chat
+from systemone.protocol.errors import SetupError
 
 log = logging.getLogger(__name__)
 

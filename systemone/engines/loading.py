@@ -3,13 +3,13 @@
 import logging
 import os
 
-from systemone.catalog import Entry
+from systemone.config.catalog import Entry
+from systemone.config.settings import Settings
 from systemone.engines.base import Engine
 from systemone.engines.checkpoint import open_checkpoint
 from systemone.engines.hardware import has_cuda_gpu, vllm_device
 from systemone.engines.threads import in_daemon_thread
-from systemone.errors import SetupError
-from systemone.settings import Settings
+from systemone.protocol.errors import SetupError
 
 log = logging.getLogger(__name__)
 
@@ -38,13 +38,13 @@ async def load_engine(entry: Entry, settings: Settings) -> Engine:
 
     def load() -> Engine:
         if backend == "vllm":
-            from systemone.engines import vllm_setup
+            from systemone.engines.vllm import arguments
 
-            vllm_setup.prepare_environment(settings.backend)  # vLLM and torch read it on import
-            from systemone.engines.vllm import VllmEngine
+            arguments.prepare_environment(settings.backend)  # vLLM and torch read it on import
+            from systemone.engines.vllm.engine import VllmEngine
 
             return VllmEngine(open_checkpoint(entry), entry, settings)
-        from systemone.engines.transformers import TransformersEngine
+        from systemone.engines.transformers.engine import TransformersEngine
 
         return TransformersEngine(open_checkpoint(entry), entry, settings)
 

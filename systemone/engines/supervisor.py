@@ -1,56 +1,70 @@
-"""Keeps an engine alive: notices when it dies or hangs, and starts another."""
+"""Keeps an engine alive: restarts it when it dies, hangs or fails on every request."""
 
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import NoReturn
+from typing import NoReturn, Protocol
 
-from systemone.engines.base import Engine
-from systemone.errors import SetupError, SystemOneError
+from systemone.protocol.errors import SetupError, SystemOneError
 
 log = logging.getLogger(__name__)
 
 PING_SECONDS = 0.5
-# The wait before each restart in a row. One more failure ends the program.
+# The wait before each consecutive restart. One more failure ends the program.
 BACKOFF_SECONDS = (0.5, 2.0, 8.0, 30.0)
-# An engine that has lasted this long ends the row.
+# After an engine has run this long, its earlier failures no longer count.
 STABLE_SECONDS = 300.0
+# How long a failed request's reply waits for the probe, so that /readyz already agrees with it.
+PROBE_WAIT_SECONDS = 1.0
+
+
+class Supervised(Protocol):
+    async def load(self) -> None: ...
+
+    async def ping(self) -> None:
+        """Returns at the engine's next sign of life, however busy it is; raises if it is dead."""
+
+    async def probe(self) -> None:
+        """Runs a request that a working engine answers."""
+
+    async def unload(self) -> None: ...
 
 
 class Supervisor:
-    def __init__(
-        self, name: str, start_engine: Callable[[], Awaitable[Engine]], stall_seconds: float
-    ) -> None:
+    def __init__(self, name: str, target: Supervised, stall_seconds: float) -> None:
+        self.ready = False
         self.restarts = 0
         self._name = name
-        self._start_engine = start_engine
+        self._target = target
         self._stall_seconds = stall_seconds
-        self._engine: Engine | None = None
         self._in_flight: set[asyncio.Timeout] = set()
-
-    @property
-    def ready(self) -> bool:
-        return self._engine is not None
+        self._stops = 0
+        self._probe: asyncio.Task[None] | None = None
+        self._failure = "its engine was stopped"
 
     async def start(self) -> None:
-        self._engine = await self._start_engine()
+        await self._target.load()
+        self.ready = True
 
     async def stop(self) -> None:
-        engine, self._engine = self._engine, None
+        self.ready = False
+        self._stops += 1
+        if self._probe is not None:
+            self._probe.cancel()
         for work in self._in_flight:
             if not work.expired():
                 work.reschedule(0)
-        if engine is not None:
-            await engine.close()
+        await self._target.unload()
 
     @asynccontextmanager
     async def guard(self, seconds: float) -> AsyncIterator[None]:
-        """Around a request's work, which ends after `seconds` or as soon as the engine is lost."""
-        if (engine := self._engine) is None:
+        """Wraps a request's work, which ends after `seconds` or as soon as the engine is lost."""
+        if not self.ready:
             message = f"{self._name} is loading; retry when /readyz answers 200"
             raise SystemOneError("BACKEND_NOT_READY", message, retry_after=2)
+        stops = self._stops
         try:
             async with asyncio.timeout(seconds) as work:
                 self._in_flight.add(work)
@@ -59,14 +73,18 @@ class Supervisor:
                 finally:
                     self._in_flight.remove(work)
         except TimeoutError as error:
-            if self._engine is not engine:
+            if self._stops != stops:
                 message = "the engine stopped during this request; retry when /readyz answers 200"
                 raise SystemOneError("BACKEND_UNAVAILABLE", message) from error
             message = f"the request took over its {seconds:g} seconds; ask less, or allow longer"
             raise SystemOneError("REQUEST_TIMEOUT", message) from error
+        except SystemOneError as error:
+            if error.code == "BACKEND_UNAVAILABLE" and self.ready:
+                await self._check_after(error)
+            raise
 
     async def watch(self) -> NoReturn:
-        """Restart the engine whenever it is lost. Raises `SetupError` when that does not help."""
+        """Restarts the engine whenever it is lost. Raises `SetupError` when that does not help."""
         failures = 0
         while True:
             since = time.monotonic()
@@ -87,14 +105,35 @@ class Supervisor:
                 except SetupError as error:
                     cause = str(error)
 
+    async def _check_after(self, failure: SystemOneError) -> None:
+        """The probe decides, so that no request that fails by itself can restart the engine."""
+        if self._probe is None or self._probe.done():
+            log.error("%s failed on a request: %s", self._name, root_cause(failure))
+            self._probe = asyncio.create_task(self._run_probe())
+        await asyncio.wait([self._probe], timeout=PROBE_WAIT_SECONDS)
+
+    async def _run_probe(self) -> None:
+        try:
+            await self._target.probe()
+        except SystemOneError as error:
+            if error.code == "BACKEND_UNAVAILABLE":
+                self._failure = f"its engine fails on every request ({root_cause(error)})"
+                self.ready = False
+
     async def _wait_for_loss(self) -> str:
-        while self._engine is not None:
+        while self.ready:
             try:
                 async with asyncio.timeout(self._stall_seconds):
-                    await self._engine.ping()
+                    await self._target.ping()
             except TimeoutError:
                 return f"its engine made no progress for {self._stall_seconds:g} seconds"
             except Exception as error:
-                return f"its engine died ({type(error).__name__}); was it short of memory?"
+                return f"its engine died ({root_cause(error)}); was it short of memory?"
             await asyncio.sleep(PING_SECONDS)
-        return "its engine was stopped"
+        return self._failure
+
+
+def root_cause(error: BaseException) -> str:
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return f"{type(error).__name__}: {error}".removesuffix(": ")

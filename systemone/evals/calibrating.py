@@ -4,15 +4,16 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from systemone.calibration import stored
-from systemone.calibration.certifying import Shortfall, fewest_rows, fit_and_certify
-from systemone.calibration.fitting import FEWEST_ROWS, Fit, fit
-from systemone.calibration.maps import Floats, Labels, log_softmax, logits_of
-from systemone.errors import SetupError
 from systemone.evals.labelled import Run
 from systemone.evals.labels import option_names
 from systemone.evals.raw import RawAsker
 from systemone.evals.scores import question_outcomes, score
+from systemone.heads.base import Content
+from systemone.heads.calibration import stored
+from systemone.heads.calibration.fitting import FEWEST_ROWS, Fit, fit
+from systemone.heads.calibration.maps import Floats, Labels, log_softmax, logits_of
+from systemone.heads.certification import Shortfall, fewest_rows, fit_and_certify
+from systemone.protocol.errors import SetupError
 
 METHODS = {
     "raw": "nothing helped, so the raw answers are kept",
@@ -55,7 +56,7 @@ def calibrate_run(run: Run, max_error: float | None) -> tuple[stored.Calibration
                 fitted, verdict = fit(logits, labels, asker.temperature), [_failed(outcome)]
             else:
                 threshold, verdict = outcome, [_certified(outcome)]
-        content = stored.Content.of(question)
+        content = Content.of(question)
         questions[name] = stored.Fitted(content, len(fitted.rows), fitted.map, threshold)
         lines = [
             f"{name}: {METHODS[fitted.map.method]} ({len(fitted.rows):,} rows)",

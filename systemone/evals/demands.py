@@ -6,14 +6,14 @@ from typing import Literal
 
 from msgspec import Struct
 
-from systemone.errors import SetupError
+from systemone.batch.job import Asked
 from systemone.evals.evaluation import Evaluation
-from systemone.evals.job import Asked
 from systemone.evals.outcomes import score_names
-from systemone.wording import suggest
+from systemone.protocol.errors import SetupError
+from systemone.protocol.messages import suggest
 
 
-class Demand(Struct):
+class MetricGate(Struct):
     side: Literal["min", "max"]
     ids: list[str]
     score: str
@@ -31,14 +31,14 @@ class Demand(Struct):
 
 def parse_demands(
     minima: Sequence[str], maxima: Sequence[str], asked: Asked, *, comparing: bool
-) -> list[Demand]:
+) -> list[MetricGate]:
     return [
         *(_parse("min", text, asked, comparing) for text in minima),
         *(_parse("max", text, asked, comparing) for text in maxima),
     ]
 
 
-def _parse(side: Literal["min", "max"], text: str, asked: Asked, comparing: bool) -> Demand:
+def _parse(side: Literal["min", "max"], text: str, asked: Asked, comparing: bool) -> MetricGate:
     def refusal(problem: str) -> SetupError:
         return SetupError(f"--{side} {text}: {problem}")
 
@@ -59,4 +59,4 @@ def _parse(side: Literal["min", "max"], text: str, asked: Asked, comparing: bool
     if not (ids := [id for id, names in offered.items() if plain in names]):
         known = dict.fromkeys(known for names in offered.values() for known in names)
         raise refusal(f"there is no score `{score}` here; {suggest(score, known)}")
-    return Demand(side, ids, score, bound)
+    return MetricGate(side, ids, score, bound)

@@ -10,12 +10,12 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
-from systemone.errors import SetupError
 from systemone.evals import scores
 from systemone.evals.labelled import Labelled, Run
 from systemone.evals.outcomes import outcomes_of
-from systemone.schema import MAX_OPTIONS
-from systemone.versioned import read_versioned
+from systemone.protocol.errors import SetupError
+from systemone.protocol.schema import MAX_OPTIONS
+from systemone.storage.versioned import read_versioned
 
 log = logging.getLogger(__name__)
 

@@ -12,9 +12,9 @@ from typing import Any
 import msgspec
 from dateutil import parser
 
-from systemone import fields
 from systemone.evals.labels import BadLabel
-from systemone.evals.tables.cells import fold, is_empty, text_of
+from systemone.protocol import fields
+from systemone.tables.cells import fold, is_empty, text_of
 
 # One to three digits and a comma before three more: a thousand and more, or a fraction.
 EITHER_COMMA = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")

@@ -8,16 +8,16 @@ from typing import Any
 
 from msgspec import Struct
 
-from systemone.answers import probabilities_of
-from systemone.errors import SetupError, shorten
-from systemone.evals.asking import Asker, Identity, accepted, diagnostics_of
+from systemone.batch.job import Asked, Job
+from systemone.batch.runner import BatchRunner, Identity, accepted, diagnostics_of
 from systemone.evals.field_labels import label_reader
-from systemone.evals.job import Asked, Job
 from systemone.evals.labels import BadLabel, LabelReader, option_names
-from systemone.evals.tables.cells import Row, encode, is_empty, nearest, text_of
-from systemone.fields import EstimateField
-from systemone.fingerprint import fingerprint
-from systemone.schema import Choice
+from systemone.protocol.errors import SetupError, shorten
+from systemone.protocol.fields import EstimateField
+from systemone.protocol.schema import Choice
+from systemone.storage.hashing import fingerprint
+from systemone.tables.cells import Row, encode, is_empty, nearest, text_of
+from systemone.tasks.decide.answers import probabilities_of
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class Example(Struct):
 
 
 class Run(Struct):
-    asker: Asker
+    asker: BatchRunner
     identity: Identity
     examples: dict[str, list[Example]]
     calibrated: set[str]
@@ -87,7 +87,7 @@ class Labelled:
             for name, label in self._labels(row).items():
                 yield name, self._key(row, name, label)
 
-    async def ask(self, asker: Asker) -> Run:
+    async def ask(self, asker: BatchRunner) -> Run:
         examples: dict[str, list[Example]] = {n: [] for n in self._columns if self.counts[n]}
         calibrated: set[str] = set()
         failures: dict[int, str] = {}
@@ -113,7 +113,7 @@ class Labelled:
             asker, asker.identity, {n: e for n, e in examples.items() if e}, calibrated, failures
         )
 
-    def _report(self, failures: list[str], asker: Asker) -> None:
+    def _report(self, failures: list[str], asker: BatchRunner) -> None:
         if asker.identity is None:
             raise SetupError(f"{self.job.table.path}: every row failed:\n{_listed(failures)}")
         if failures:

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from systemone.errors import shorten
-from systemone.evals.tables.cells import fold, nearest, text_of
-from systemone.prompt import option_texts, render
-from systemone.schema import Choice, Noul, Question
+from systemone.prompts.builder import option_texts, render
+from systemone.protocol.errors import shorten
+from systemone.protocol.schema import Choice, Noul, Question
+from systemone.tables.cells import fold, nearest, text_of
 
 YES = ("true", "yes", "y", "t", "1")
 NO = ("false", "no", "n", "f", "0")

@@ -7,8 +7,8 @@ import numpy as np
 from systemone.evals.field_labels import comparable
 from systemone.evals.labelled import Example
 from systemone.evals.scores import Outcomes, question_outcomes
-from systemone.fields import EstimateField, Field
-from systemone.schema import Question, Score
+from systemone.protocol.fields import EstimateField, Field
+from systemone.protocol.schema import Question, Score
 
 OF_QUESTIONS = ["accuracy", "log_loss", "ece", "brier", "macro_f1", "coverage", "accepted_error"]
 

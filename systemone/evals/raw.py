@@ -6,22 +6,24 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import structs
 
-from systemone import answers
-from systemone.backends import Backend
-from systemone.calibration.maps import logits_of
-from systemone.calibration.serving import Calibrator, misfit
-from systemone.calibration.stored import Calibration, read_calibration
-from systemone.errors import SetupError
-from systemone.evals.asking import Asker
-from systemone.evals.job import Asked, Job
-from systemone.evals.tables.cells import Row
-from systemone.fingerprint import fingerprint
-from systemone.schema import Diagnostics, Response
+from systemone.batch.job import Asked, Job
+from systemone.batch.runner import BatchRunner
+from systemone.heads.base import Content
+from systemone.heads.calibration.head import calibration_heads, mismatch
+from systemone.heads.calibration.maps import logits_of
+from systemone.heads.calibration.stored import Calibration, read_calibration
+from systemone.heads.table import HeadTable
+from systemone.heads.temperature import TemperatureHead
+from systemone.protocol.errors import SetupError
+from systemone.protocol.schema import Diagnostics, Response
+from systemone.sdk.backends import Backend
+from systemone.tables.cells import Row
+from systemone.tasks.decide import answers
 
 log = logging.getLogger(__name__)
 
 
-class RawAsker(Asker):
+class RawAsker(BatchRunner):
     """Asks at temperature 1. The first row is also asked as served, to see who answers and how."""
 
     served: Diagnostics | None = None
@@ -76,7 +78,7 @@ class CalibratingAsker(RawAsker):
     ) -> None:
         super().__init__(backend, job, concurrency)
         self._files = files
-        self._calibrator: Calibrator | None = None
+        self._heads = calibration_heads(files.values())
 
     async def answer(self, row: Row) -> Response:
         raw = await super().answer(row)
@@ -84,16 +86,16 @@ class CalibratingAsker(RawAsker):
         base = raw.diagnostics.base_fingerprint
         for path, calibration in self._files.items():
             if calibration.base_fingerprint != base:
-                raise misfit(path, calibration, raw.model, base)
-        self._calibrator = self._calibrator or Calibrator(self._files.values(), self.temperature)
-        raw.diagnostics.fingerprint = fingerprint(base, self.temperature, *self._calibrator.digests)
+                raise mismatch(path, calibration, raw.model, base)
+        heads = HeadTable(TemperatureHead(self.temperature), self._heads)
+        raw.diagnostics.fingerprint = heads.fingerprint(base)
         details = raw.diagnostics.questions
         for name, question in self.job.asked.questions.items():
             logits = logits_of(answers.probabilities_of(question, raw.answers[name]))
-            verdict = self._calibrator.judge(question, logits.tolist())
-            raw.answers[name] = answers.answer(question, verdict.probabilities)
+            prediction = heads.find(question).predict(logits.tolist())
+            raw.answers[name] = answers.answer(question, prediction.probabilities)
             details[name] = structs.replace(
-                details[name], calibrated=verdict.calibrated, accept=verdict.accept
+                details[name], calibrated=prediction.calibrated, accept=prediction.accept
             )
         return raw
 
@@ -101,8 +103,8 @@ class CalibratingAsker(RawAsker):
 def read_fitting(paths: Sequence[str], asked: Asked) -> dict[str, Calibration]:
     """Refuses files that would change no answer, since the user believes that they do."""
     files = {path: read_calibration(path) for path in paths}
-    calibrator = Calibrator(files.values())
-    left = [name for name, question in asked.questions.items() if not calibrator.covers(question)]
+    heads = calibration_heads(files.values())
+    left = [name for name, question in asked.questions.items() if Content.of(question) not in heads]
     if files and len(left) == len(asked.questions):
         raise SetupError(
             f"{', '.join(files)}: has none of the questions in {asked.path}; a question's type, "

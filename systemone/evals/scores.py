@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from systemone.calibration.maps import Floats, Labels
+from systemone.heads.calibration.maps import Floats, Labels
 
 Outcomes: TypeAlias = dict[str, Floats]
 Scores: TypeAlias = dict[str, float]

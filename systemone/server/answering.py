@@ -5,18 +5,19 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 from starlette.requests import Request
 from starlette.responses import Response
 
 from systemone.accounts.keyring import Caller
-from systemone.decode import Decoded
+from systemone.monitoring.metrics import Metrics
+from systemone.protocol.context import RequestContext
+from systemone.runtime.service import Service
 from systemone.server.bodies import Bodies
+from systemone.server.cancellation import time_limit, while_connected
 from systemone.server.gate import Gate
 from systemone.server.metering import Meter, idempotency_key
-from systemone.server.metrics import Metrics
-from systemone.server.patience import time_limit, while_connected
-from systemone.service import Service
+from systemone.tasks.base import Decoded
 
 CREDITS = "X-System-One-Credits"
 
@@ -24,7 +25,7 @@ CREDITS = "X-System-One-Credits"
 class Job(Struct):
     """A request in our own terms, and how to put its response in the caller's."""
 
-    decoded: Decoded
+    decoded: Decoded[Any]
     present: Callable[[Any], object] = lambda response: response
 
 
@@ -62,10 +63,15 @@ class Answering:
     async def _reply(self, request: Request, dialect: Dialect, caller: Caller | None) -> bytes:
         seconds = time_limit(request, self._service.settings.request.total_timeout_seconds)
         key = idempotency_key(request)
+        context = request.scope["context"] = RequestContext(
+            request_id=request.scope["exchange"].request_id,
+            account=caller.account if caller else None,
+            cache_salt=caller.cache_salt if caller else None,
+        )
         async with self._bodies.received(request) as body:
             job = await dialect(request, body)
             # With a key, the work goes on after a hang-up: the retry will collect it.
-            work = functools.partial(self._work, job, caller, request if key is None else None)
+            work = functools.partial(self._work, job, context, request if key is None else None)
             if caller is None and key is None:
                 return (await work(seconds))[0]
             ticket = await self._meter.ticket(request, caller, job.decoded, key)
@@ -80,13 +86,10 @@ class Answering:
         return reply.body
 
     async def _work(
-        self, job: Job, caller: Caller | None, watched: Request | None, seconds: float
+        self, job: Job, context: RequestContext, watched: Request | None, seconds: float
     ) -> tuple[bytes, int]:
-        asked = job.decoded.request
-        if caller is not None and asked.priority is not None:
-            asked.priority = max(0, asked.priority)  # an account may yield, but not push in
-        cache_salt = caller.cache_salt if caller else None
-        answer = self._service.answer(job.decoded, seconds=seconds, cache_salt=cache_salt)
+        context = structs.replace(context, timeout_seconds=seconds)
+        answer = self._service.answer(job.decoded, context)
         response = await (answer if watched is None else while_connected(watched, answer))
         self._metrics.count_answers(response)
         return msgspec.json.encode(job.present(response)), response.usage.input_tokens

@@ -3,20 +3,20 @@
 from starlette.applications import Starlette
 from starlette.types import ASGIApp
 
-from systemone.accounts.office import Office
+from systemone.accounts.office import AccountService
+from systemone.monitoring.metrics import Metrics
+from systemone.runtime.service import Service
 from systemone.server.answering import Answering
 from systemone.server.bodies import Bodies
 from systemone.server.console.endpoints import Console
 from systemone.server.console.pages import page_routes
-from systemone.server.cors import with_cors
-from systemone.server.exchange import Exchanges
-from systemone.server.faults import Faults
 from systemone.server.gate import Gate
 from systemone.server.metering import Meter
-from systemone.server.metrics import Metrics
-from systemone.server.origins import OriginCheck
+from systemone.server.middleware.cors import with_cors
+from systemone.server.middleware.errors import Faults
+from systemone.server.middleware.origins import OriginCheck
+from systemone.server.middleware.request_log import Exchanges
 from systemone.server.routes import api_routes
-from systemone.service import Service
 
 
 class App(Starlette):
@@ -26,7 +26,7 @@ class App(Starlette):
         self._settings = service.settings
         self._metrics = Metrics(service)
         bodies = Bodies(service)
-        self.office = Office(service.settings)
+        self.office = AccountService(service.settings)
         gate = Gate(self.office.keyring)
         answering = Answering(service, bodies, self._metrics, gate, Meter(service, self.office))
         api = api_routes(service, bodies, answering, self._metrics)

@@ -4,17 +4,19 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from starlette.requests import Request
 
-from systemone.admission import Room
-from systemone.decode import Decoded, check_limits, too_large
-from systemone.errors import SystemOneError
-from systemone.limits import Limits
+from systemone.protocol.context import RequestContext
+from systemone.protocol.decode import too_large
+from systemone.protocol.errors import SystemOneError
+from systemone.protocol.limits import Limits
+from systemone.runtime.service import Service
+from systemone.scheduling.admission import Budget
 from systemone.server.compression import inflate
 from systemone.server.multipart import decode_multipart
-from systemone.service import LARGE_BODY_BYTES, Service
+from systemone.tasks.base import Decoded
 
 T = TypeVar("T")
 
@@ -24,13 +26,18 @@ def declared_bytes(request: Request) -> float:
     return float(request.scope["exchange"].received.get(b"content-length", 0))
 
 
+def context_of(request: Request) -> RequestContext:
+    context: RequestContext = request.scope.get("context") or RequestContext()
+    return context
+
+
 class Bodies:
     def __init__(self, service: Service) -> None:
         settings = service.settings.server
         self._service = service
         self._limit = service.limits.body_bytes
         self._seconds = settings.upload_timeout_seconds
-        self._room = Room(settings.max_buffered_bytes, "request bodies")
+        self._budget = Budget(settings.max_buffered_bytes, "bytes of request bodies")
 
     @asynccontextmanager
     async def received(self, request: Request) -> AsyncIterator[bytes]:
@@ -44,27 +51,22 @@ class Bodies:
         with ExitStack() as held:
             yield await self._receive(request, chunks, held)
 
-    async def decode(self, request: Request, body: bytes) -> Decoded:
+    async def decode(self, request: Request, body: bytes) -> Decoded[Any]:
         """A body in System One's own dialect."""
         content_type = request.scope["exchange"].received.get(b"content-type", b"")
         if not content_type.lower().startswith(b"multipart/form-data"):
-            return await self._service.decode(body)
-        decoded = await self.read(partial(decode_multipart, content_type), body)
-        self.check(decoded)
+            return await self._service.decode(body, context_of(request))
+        decoded = await self.read(request, partial(decode_multipart, content_type), body)
+        self._service.check(decoded)
         return decoded
 
-    async def read(self, decoder: Callable[[bytes, Limits, bool], T], body: bytes) -> T:
+    async def read(
+        self, request: Request, decoder: Callable[[bytes, Limits, bool], T], body: bytes
+    ) -> T:
         """Run a decoder, which is told the limits and whether to refuse unknown keys."""
         refuse = self._service.settings.request.unknown_keys == "refuse"
-        if len(body) > LARGE_BODY_BYTES:
-            return await asyncio.to_thread(decoder, body, self._service.limits, refuse)
-        return decoder(body, self._service.limits, refuse)
-
-    def check(self, decoded: Decoded) -> None:
-        """Hold what `read` gave to the tasks and the limits of the model that will answer it."""
-        model = self._service.model_for(decoded)
-        model.check_task(decoded.request)
-        check_limits(decoded, model.limits)
+        work = partial(decoder, body, self._service.limits, refuse)
+        return await self._service.process_body(work, len(body), context_of(request))
 
     async def _receive(
         self, request: Request, chunks: AsyncIterator[bytes], held: ExitStack
@@ -76,10 +78,10 @@ class Bodies:
                     body += chunk
                     if len(body) > self._limit:
                         raise too_large("its size", self._limit)
-                    # Room follows what has arrived, so that a stalled upload holds little.
+                    # Only what has arrived is counted, so that a stalled upload holds little.
                     if len(body) > reserved:
                         more = len(body) + len(body) // 4 - reserved
-                        held.enter_context(self._room.hold(more))
+                        held.enter_context(self._budget.hold(more, context_of(request)))
                         reserved += more
         except TimeoutError as error:
             request.scope["exchange"].headers["Connection"] = "close"

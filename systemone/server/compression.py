@@ -6,8 +6,8 @@ import zlib
 from collections.abc import AsyncIterator, Callable
 from typing import Protocol
 
-from systemone.decode import too_large
-from systemone.errors import invalid, shorten
+from systemone.protocol.decode import too_large
+from systemone.protocol.errors import invalid, shorten
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -16,7 +16,7 @@ else:
 
 STEP_BYTES = 128 * 1024
 # Both formats allow one stream after another. Empty ones would cost time and never reach a limit.
-MOST_STREAMS = 1_000
+MAX_STREAMS = 1_000
 
 
 class Decompressor(Protocol):
@@ -54,8 +54,8 @@ async def _inflate(chunks: AsyncIterator[bytes], encoding: str, limit: int) -> A
         holds_more = False
         while data or holds_more:
             if stream.eof:
-                if (streams := streams + 1) > MOST_STREAMS:
-                    raise invalid("body", f"has over {MOST_STREAMS:,} {encoding} streams; send one")
+                if (streams := streams + 1) > MAX_STREAMS:
+                    raise invalid("body", f"has over {MAX_STREAMS:,} {encoding} streams; send one")
                 stream = DECOMPRESSORS[encoding]()
             try:
                 piece = stream.decompress(data, STEP_BYTES)

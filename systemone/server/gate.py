@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from systemone.accounts.keyring import Caller, Keyring
 from systemone.accounts.rates import Rates
-from systemone.errors import SystemOneError
+from systemone.protocol.errors import SystemOneError
 
 LISTINGS_A_MINUTE = 60
 

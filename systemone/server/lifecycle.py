@@ -10,10 +10,10 @@ from typing import cast
 
 import uvloop
 
+from systemone.runtime.service import Service
 from systemone.server.app import App
 from systemone.server.listening import Listener
-from systemone.server.origins import is_loopback
-from systemone.service import Service
+from systemone.server.middleware.origins import is_loopback
 
 log = logging.getLogger(__name__)
 

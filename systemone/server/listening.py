@@ -10,8 +10,8 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from systemone.errors import SetupError
-from systemone.settings import ServerSettings
+from systemone.config.settings import ServerSettings
+from systemone.protocol.errors import SetupError
 
 MAX_HEADER_BYTES = 64 * 1024
 

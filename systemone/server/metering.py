@@ -7,20 +7,21 @@ import math
 import re
 import time
 from collections.abc import Awaitable, Callable
-from typing import TypeAlias
+from functools import partial
+from typing import Any, TypeAlias
 
 import msgspec
 from starlette.requests import Request
 
-from systemone.accounts.bookkeeper import Bookkeeper
+from systemone.accounts.bookkeeper import LedgerWriter
 from systemone.accounts.keyring import Caller
 from systemone.accounts.ledger import NOBODY, Reply, Ticket, conflict
-from systemone.accounts.office import Office
-from systemone.decode import Decoded
-from systemone.errors import SystemOneError, invalid
-from systemone.fields import ExtractRequest
-from systemone.server.patience import while_connected
-from systemone.service import LARGE_BODY_BYTES, Service
+from systemone.accounts.office import AccountService
+from systemone.protocol.errors import SystemOneError, invalid
+from systemone.runtime.service import Service
+from systemone.server.bodies import context_of
+from systemone.server.cancellation import while_connected
+from systemone.tasks.base import Decoded
 
 IDEMPOTENCY_KEY = re.compile(rb"[A-Za-z0-9][A-Za-z0-9._:-]{0,127}")
 
@@ -38,18 +39,18 @@ def idempotency_key(request: Request) -> str | None:
 
 
 class Meter:
-    def __init__(self, service: Service, office: Office) -> None:
+    def __init__(self, service: Service, office: AccountService) -> None:
         self._service = service
         self._office = office
         # By account and Idempotency-Key: the digest of what runs, and the signal of its end.
         self._running: dict[tuple[int, str], tuple[bytes, asyncio.Event]] = {}
 
     async def ticket(
-        self, request: Request, caller: Caller | None, decoded: Decoded, key: str | None
+        self, request: Request, caller: Caller | None, decoded: Decoded[Any], key: str | None
     ) -> Ticket:
         asked = decoded.request
         entry = self._service.model_for(decoded).entry
-        questions = len(asked.fields if isinstance(asked, ExtractRequest) else asked.questions)
+        questions = decoded.task.count(asked)
         blocks = max(1, math.ceil(decoded.body_bytes / entry.pricing.bytes_per_block))
         ticket = Ticket(
             account=caller.account if caller else NOBODY,
@@ -61,10 +62,9 @@ class Meter:
             price=questions * blocks * entry.pricing.credits_per_block if caller else 0,
             idempotency_key=key,
         )
-        if key is not None and decoded.body_bytes > LARGE_BODY_BYTES:
-            ticket.digest = await asyncio.to_thread(_digest, ticket.route, asked)
-        elif key is not None:
-            ticket.digest = _digest(ticket.route, asked)
+        if key is not None:
+            digest, context = partial(_digest, ticket.route, asked), context_of(request)
+            ticket.digest = await self._service.process_body(digest, decoded.body_bytes, context)
         return ticket
 
     async def run(
@@ -99,7 +99,7 @@ class Meter:
 
 
 async def _pay(
-    books: Bookkeeper, ticket: Ticket, work: Work, seconds: float, *, reserve: bool
+    books: LedgerWriter, ticket: Ticket, work: Work, seconds: float, *, reserve: bool
 ) -> Reply:
     started = time.perf_counter()
 

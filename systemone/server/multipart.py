@@ -1,16 +1,19 @@
 """A `multipart/form-data` body: the JSON in a part named `request`, and a part for each asset."""
 
+from typing import Any
+
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
-from systemone.decode import Decoded, decode
-from systemone.errors import invalid, shorten
-from systemone.limits import Limits
+from systemone.protocol.errors import invalid, shorten
+from systemone.protocol.limits import Limits
+from systemone.tasks.base import Decoded
+from systemone.tasks.registry import decode
 
 
 def decode_multipart(
     content_type: bytes, body: bytes, limits: Limits, refuse_unknown_keys: bool
-) -> Decoded:
+) -> Decoded[Any]:
     if not (boundary := parse_options_header(content_type)[1].get(b"boundary")):
         problem = "has no boundary; let the HTTP library write this header along with the body"
         raise invalid("Content-Type", problem)

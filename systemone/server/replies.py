@@ -7,9 +7,9 @@ import msgspec
 from starlette.responses import Response
 from starlette.types import Scope
 
-from systemone.errors import SystemOneError
-from systemone.schema import ErrorBody, ErrorEnvelope
-from systemone.server import openai_replies, openai_schema
+from systemone.protocol.errors import SystemOneError
+from systemone.protocol.schema import ErrorBody, ErrorEnvelope
+from systemone.server.dialects.openai import replies, schema
 
 ENGINE_FAULTS = {"BACKEND_PROTOCOL_ERROR", "BACKEND_UNAVAILABLE", "BACKEND_TIMEOUT"}
 
@@ -29,8 +29,8 @@ def error_reply(error: SystemOneError, scope: Scope) -> Response:
     }
     if error.retry_after is not None:
         headers["Retry-After"] = str(math.ceil(error.retry_after))
-    if scope["path"].endswith(openai_schema.PATH):
-        envelope = openai_replies.present_error(error, exchange.request_id)
+    if scope["path"].endswith(schema.PATH):
+        envelope = replies.present_error(error, exchange.request_id)
         return json_reply(envelope, error.status, headers)
     body = ErrorBody(error.code, error.message, error.detail, exchange.request_id)
     return json_reply(ErrorEnvelope(body, exchange.request_id), error.status, headers)

@@ -6,15 +6,16 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from systemone.errors import invalid
-from systemone.fields import ExtractRequest
-from systemone.schema import Health, Readiness
-from systemone.server import openai_replies, openai_requests, openai_schema, openapi
+from systemone.monitoring.metrics import CONTENT_TYPE, Metrics
+from systemone.protocol.errors import invalid
+from systemone.protocol.schema import Health, Readiness
+from systemone.runtime.service import Service
 from systemone.server.answering import Answering, Job
 from systemone.server.bodies import Bodies
-from systemone.server.metrics import CONTENT_TYPE, Metrics
+from systemone.server.dialects.openai import replies, requests, schema
+from systemone.server.openapi.document import document
 from systemone.server.replies import json_reply
-from systemone.service import Service
+from systemone.tasks.extract.task import EXTRACT
 from systemone.version import VERSION
 
 
@@ -27,14 +28,14 @@ def api_routes(
     async def extract(request: Request, body: bytes) -> Job:
         """Where @system-one-ai/adapter-system-one posts a body with `fields`."""
         job = await system_one(request, body)
-        if not isinstance(job.decoded.request, ExtractRequest):
+        if job.decoded.task is not EXTRACT:
             raise invalid("questions", "this route takes `fields`; post these to /v1/systemone")
         return job
 
     async def decisions(request: Request, body: bytes) -> Job:
-        decoded, questions = await bodies.read(openai_requests.translate, body)
-        bodies.check(decoded)
-        return Job(decoded, partial(openai_replies.present, questions))
+        decoded, questions = await bodies.read(request, requests.translate, body)
+        service.check(decoded)
+        return Job(decoded, partial(replies.present, questions))
 
     async def models(request: Request) -> Response:
         return json_reply(service.list_models())
@@ -52,13 +53,13 @@ def api_routes(
         return Response(metrics.render(), media_type=CONTENT_TYPE)
 
     async def described(request: Request) -> Response:
-        return json_reply(document())
+        return json_reply(openapi())
 
-    document = cache(partial(openapi.document, service.settings))
+    openapi = cache(partial(document, service.settings))
     return [
         Route("/v1/systemone", answering.endpoint(system_one), methods=["POST"]),
         Route("/v1/extract", answering.endpoint(extract), methods=["POST"]),
-        Route(openai_schema.PATH, answering.endpoint(decisions), methods=["POST"]),
+        Route(schema.PATH, answering.endpoint(decisions), methods=["POST"]),
         Route("/v1/models", models),
         Route("/healthz", healthz),
         Route("/readyz", readyz),

@@ -10,7 +10,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from systemone.errors import SystemOneError
+from systemone.protocol.errors import SystemOneError
 from tests.accounts.owner import bearer
 from tests.accounts.test_gate import DECISION
 from tests.server.envelope import refusal

@@ -11,8 +11,8 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from systemone.accounts.database import Database
 from systemone.accounts.ledger import DAY, REPLY_OVERHEAD, Ledger, Ticket
 from systemone.accounts.registry import set_account
-from systemone.errors import SystemOneError
-from systemone.settings import AccountSettings
+from systemone.config.settings import AccountSettings
+from systemone.protocol.errors import SystemOneError
 
 NAMES = {1: "first", 2: "second"}
 BODY_BYTES = 100

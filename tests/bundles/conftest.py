@@ -10,10 +10,10 @@ from click.testing import CliRunner
 from msgspec import structs
 from safetensors.numpy import save_file
 
-from systemone import backends
 from systemone.bundles import asking
 from systemone.cli import main
-from systemone.service import Service
+from systemone.runtime.service import Service
+from systemone.sdk import backends
 from tests.fakes import FakeEngine, byte_chat
 
 

@@ -11,7 +11,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from systemone.bundles.verify import TOLERANCES, probabilities
-from systemone.catalog import load_catalog
+from systemone.config.catalog import load_catalog
 from systemone.engines.checkpoint import locate
 from systemone.engines.hardware import vllm_device
 from tests.servers import ROOT

@@ -12,10 +12,10 @@ import yaml
 from systemone.bundles import licence
 from systemone.bundles.opening import with_bundle
 from systemone.bundles.workspace import workspace
-from systemone.catalog import load_catalog
-from systemone.configuration import load_settings
+from systemone.config.catalog import load_catalog
+from systemone.config.loading import load_settings
 from systemone.engines import checkpoint
-from systemone.errors import SystemOneError
+from systemone.protocol.errors import SystemOneError
 from tests.bundles.conftest import run
 from tests.servers import ROOT
 

@@ -9,9 +9,9 @@ from systemone.bundles.manifest import read_json
 from systemone.bundles.opening import open_bundle, with_bundle
 from systemone.bundles.probes import Recording
 from systemone.bundles.safety import check_entry
-from systemone.catalog import load_catalog
-from systemone.configuration import load_settings
-from systemone.errors import SetupError
+from systemone.config.catalog import load_catalog
+from systemone.config.loading import load_settings
+from systemone.protocol.errors import SetupError
 from tests.bundles.conftest import edit, reseal, run
 
 # Never change it: every later release must open it.

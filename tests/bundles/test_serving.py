@@ -6,7 +6,8 @@ import msgspec
 import pytest
 
 from systemone import Noul, SetupError, SystemOne
-from systemone.calibration.stored import Calibration, Content, Fitted, Map, encode_calibration
+from systemone.heads.base import Content
+from systemone.heads.calibration.stored import Calibration, Fitted, Map, encode_calibration
 from systemone.server import lifecycle
 from tests.bundles.conftest import run
 from tests.servers import TICKET

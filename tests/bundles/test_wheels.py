@@ -11,7 +11,7 @@ import pytest
 from systemone.bundles import wheels
 from systemone.bundles.wheels import GLIBC_MINOR, Wheels
 from systemone.cli.bundle import PLATFORMS
-from systemone.errors import SetupError
+from systemone.protocol.errors import SetupError
 from systemone.version import VERSION
 from tests.bundles.conftest import run
 from tests.servers import ROOT

@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 from systemone.cli import main
 from systemone.cli.bars import draw
-from systemone.schema import Response
+from systemone.protocol.schema import Response
 from tests.fakes import favouring
 from tests.servers import TICKET
 

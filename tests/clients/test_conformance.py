@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from jevcompat import runner
 
-from tests.extraction.fakes import WritingEngine
 from tests.servers import ROOT
+from tests.tasks.extract.fakes import WritingEngine
 
 # Those of the page that apply without keys.
 BY_DESIGN = {"request.unknown-fields", "response.extensions", "errors.validation-shape"}

@@ -10,7 +10,7 @@ from importlib.metadata import version
 import pytest
 import yaml
 
-from systemone.configuration import load_settings
+from systemone.config.loading import load_settings
 from tests.clients.conftest import HERE, square
 from tests.servers import ROOT
 

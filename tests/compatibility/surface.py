@@ -13,11 +13,11 @@ import msgspec
 from prometheus_client.parser import text_string_to_metric_families
 
 import systemone
-from systemone.catalog import Entry
 from systemone.cli import main
-from systemone.errors import STATUS_OF_CODE
+from systemone.config.catalog import Entry
+from systemone.config.settings import Settings
+from systemone.protocol.errors import STATUS_OF_CODE
 from systemone.server.app import App
-from systemone.settings import Settings
 from tests.servers import FakeServer
 
 RELEASED = Path(__file__).with_name("surface.txt")

@@ -8,11 +8,11 @@ import json
 
 import pytest
 
-from systemone.catalog import load_catalog
+from systemone.config.catalog import load_catalog
 from systemone.engines.checkpoint import open_checkpoint
-from tests.extraction.fakes import WritingEngine
 from tests.pictures import drawing, inline
 from tests.servers import TICKET
+from tests.tasks.extract.fakes import WritingEngine
 
 pytestmark = pytest.mark.real
 
@@ -74,9 +74,9 @@ class RecordingEngine(WritingEngine):
 
     first = None
 
-    async def read(self, prefix, reads, **options):
+    async def score(self, prefix, reads, context):
         self.first = self.first or [(prefix.tokens + r.suffix, r.targets) for r in reads]
-        return await super().read(prefix, reads, **options)
+        return await super().score(prefix, reads, context)
 
 
 @pytest.mark.parametrize("setup", SETUPS)

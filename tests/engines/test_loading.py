@@ -2,10 +2,10 @@ import asyncio
 
 import pytest
 
-from systemone.catalog import load_catalog
+from systemone.config.catalog import load_catalog
+from systemone.config.settings import BackendSettings, Settings
 from systemone.engines import loading
-from systemone.errors import SetupError
-from systemone.settings import BackendSettings, Settings
+from systemone.protocol.errors import SetupError
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 """Models of a real architecture with two small layers of random weights."""
 
-from systemone.catalog import load_catalog
+from systemone.config.catalog import load_catalog
 from systemone.engines.checkpoint import locate
 
 SHAPE = {

@@ -3,9 +3,9 @@ import logging
 
 import pytest
 
-from systemone import backends
 from systemone.evals import scores
-from systemone.service import Service
+from systemone.runtime.service import Service
+from systemone.sdk import backends
 from tests.evals.desk import Desk, overconfident
 from tests.fakes import FakeEngine, byte_chat
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from systemone.client import Client
+from systemone.sdk.client import Client
 from tests.evals.desk import QUESTIONS, read_csv, tickets
 
 

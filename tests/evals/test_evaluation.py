@@ -4,8 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from systemone import fields
-from systemone.client import Client
+from systemone.protocol import fields
+from systemone.sdk.client import Client
 from tests.evals.desk import TEAMS, read_csv, tickets
 from tests.fakes import favouring
 from tests.servers import ROOT

@@ -2,10 +2,10 @@ import datetime
 
 import pytest
 
-from systemone import fields
 from systemone.evals.field_labels import comparable, label_reader
 from systemone.evals.labels import BadLabel, LabelReader
-from systemone.schema import Choice, Noul, Score
+from systemone.protocol import fields
+from systemone.protocol.schema import Choice, Noul, Score
 
 NUMBER, DATE, TIME = fields.NumberField(), fields.DateField(), fields.TimeField()
 

@@ -11,7 +11,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from systemone.engines import supervisor
-from systemone.errors import SetupError
+from systemone.protocol.errors import SetupError
 from tests.fakes import FakeEngine
 from tests.servers import TICKET, wait_until
 

@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 from PIL import Image
 
-from systemone.errors import SystemOneError
+from systemone.protocol.errors import SystemOneError
 from systemone.server.compression import zstd
 from systemone.server.multipart import decode_multipart
 from tests.server.envelope import refusal

@@ -2,10 +2,10 @@ import jsonschema
 import pytest
 from openapi_spec_validator import OpenAPIV31SpecValidator
 
-from systemone.errors import STATUS_OF_CODE
+from systemone.config.settings import RequestSettings, Settings
+from systemone.protocol.errors import STATUS_OF_CODE
 from systemone.server.app import App
-from systemone.server.openapi import document
-from systemone.settings import RequestSettings, Settings
+from systemone.server.openapi.document import document
 from tests.servers import TICKET
 
 DOCUMENT = document(Settings())

@@ -3,11 +3,13 @@
 import itertools
 import json
 import socket
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from systemone.admission import Pace
+from systemone.prompts.images import to_pixels
+from systemone.scheduling.throughput import ThroughputEstimate
 from tests.pictures import drawing, inline
 from tests.servers import TICKET, wait_until
 
@@ -26,8 +28,8 @@ def sized(tokens, **members):
     return {"state": "x" * tokens, "questions": {"q": {"type": "noul"}}, **members}
 
 
-def reader(server):
-    return server.service.models[0].decider.reader
+def scheduler(server):
+    return server.service.models[0].runtime.scheduler
 
 
 def test_past_the_queued_tokens_the_excess_is_refused_while_the_engine_is_busy(start_fake, pool):
@@ -42,12 +44,12 @@ def test_past_the_queued_tokens_the_excess_is_refused_while_the_engine_is_busy(s
     wait_until(lambda: server.engine.running == 2)
     server.engine.paused = False
     assert huge.result().status_code == small.result().status_code == 200
-    assert reader(server).tokens.taken == 0
+    assert scheduler(server).tokens.used == 0
 
 
 @pytest.mark.parametrize(("seconds_each", "admitted"), [(1, 2), (20, 1)])
 def test_a_slow_engine_admits_only_what_it_can_answer_in_time(server, pool, seconds_each, admitted):
-    reader(server).turnstile.pace = Pace(itertools.count(step=seconds_each).__next__)
+    scheduler(server).throughput = ThroughputEstimate(itertools.count(step=seconds_each).__next__)
     assert server.post(sized(500)).status_code == 200
     server.engine.paused = True
     replies = [pool.submit(server.post, sized(500)) for _ in range(2)]
@@ -56,15 +58,24 @@ def test_a_slow_engine_admits_only_what_it_can_answer_in_time(server, pool, seco
     assert [reply.result().status_code for reply in replies].count(200) == admitted
 
 
-def test_decoded_pixels_are_bounded_too(start_fake, pool):
+def test_pixels_count_until_decoding_ends_even_after_a_timeout(start_fake, monkeypatch):
     server = start_fake({"multimodal.max_queued_pixels": 10_000})
-    server.engine.paused = True
+    decoding, may_end = threading.Event(), threading.Event()
+
+    def slowly(file):
+        decoding.set()
+        may_end.wait(60)
+        return to_pixels(file)
+
+    monkeypatch.setattr("systemone.scheduling.scheduler.to_pixels", slowly)
+    monkeypatch.setattr(server.service.workers._queue, "slots", 2)
     request = TICKET | {"images": [inline(drawing())]}
-    first = pool.submit(server.post, request)
-    wait_until(lambda: server.engine.running)
+    while not decoding.is_set():
+        assert code(server.post(request, x_timeout_ms="300")) == "REQUEST_TIMEOUT"
     assert "decoded pixels" in server.post(request).json()["error"]["message"]
-    server.engine.paused = False
-    assert first.result().status_code == 200
+    may_end.set()
+    wait_until(lambda: scheduler(server).pixels.used == 0)
+    assert server.post(request).status_code == 200
     assert len(server.engine.images) == 1
 
 
@@ -73,9 +84,9 @@ def test_priority_decides_who_goes_next(start_fake, pool):
     server.engine.paused = True
     replies = []
     for priority in (0, 7, -3):
-        taken = reader(server).tokens.taken
+        taken = scheduler(server).tokens.used
         replies.append(pool.submit(server.post, sized(10, priority=priority)))
-        wait_until(lambda before=taken: reader(server).tokens.taken > before)
+        wait_until(lambda before=taken: scheduler(server).tokens.used > before)
     server.engine.paused = False
     assert [reply.result().status_code for reply in replies] == [200] * 3
     assert [call["priority"] for call in server.engine.calls] == [0, -3, 7]
@@ -100,7 +111,7 @@ def test_a_time_limit_ends_the_request_and_its_work(start_fake, settings, header
     server.engine.paused = True
     reply = server.post(**headers)
     assert (reply.status_code, code(reply)) == (504, expected)
-    assert server.engine.running == reader(server).tokens.taken == 0
+    assert server.engine.running == scheduler(server).tokens.used == 0
 
 
 @pytest.mark.parametrize("value", ["soon", "0", "-1", "nan"])
@@ -114,7 +125,7 @@ def test_a_client_that_hangs_up_and_retries_does_not_stack_work(server):
         with server.send_raw(json.dumps(TICKET).encode()):
             wait_until(lambda: server.engine.running == 1)
         wait_until(lambda count=attempt: server.engine.aborted == count)
-    wait_until(lambda: reader(server).tokens.taken == 0)
+    wait_until(lambda: scheduler(server).tokens.used == 0)
 
 
 def test_a_stalled_upload_is_ended(start_fake):

@@ -8,15 +8,15 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from systemone.errors import shorten
 from systemone.evals.evaluation import Evaluation
 from systemone.evals.labelled import Example, Run
 from systemone.evals.labels import option_names
 from systemone.evals.report import plots
 from systemone.evals.scores import Outcomes
 from systemone.evals.summary import describe, score_rows
-from systemone.evals.tables.cells import text_of
-from systemone.prompt import render
+from systemone.prompts.builder import render
+from systemone.protocol.errors import shorten
+from systemone.tables.cells import text_of
 
 LISTED = 20
 # With more options a matrix is unreadable, so the commonest confusions are listed.

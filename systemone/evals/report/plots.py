@@ -8,11 +8,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from systemone.calibration.maps import Floats
 from systemone.evals.scores import BINS, Outcomes, bin_of
+from systemone.heads.calibration.maps import Floats
 
 BLUE, ORANGE, GREY = "#2563a8", "#c2570c", "#8a8f98"
-MOST_POINTS = 400
+MAX_POINTS = 400
 
 
 def reliability(outcomes: Outcomes) -> str:
@@ -37,7 +37,7 @@ def reliability(outcomes: Outcomes) -> str:
 def risk_against_coverage(outcomes: Outcomes) -> str:
     wrong = outcomes["label"] != outcomes["answer"]
     coverage, risk = risk_curve(outcomes["probability"], wrong.astype(float))
-    shown = np.unique(np.linspace(0, len(risk) - 1, MOST_POINTS).astype(int))
+    shown = np.unique(np.linspace(0, len(risk) - 1, MAX_POINTS).astype(int))
     figure = Figure(figsize=(4.6, 4), layout="constrained")
     axes = figure.subplots()
     marker = "o" if len(shown) < 30 else ""

@@ -10,27 +10,27 @@ from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
 from systemone.accounts import keys, usage
-from systemone.accounts.office import Office
+from systemone.accounts.office import AccountService
 from systemone.accounts.registry import list_accounts
-from systemone.decode import too_large
-from systemone.errors import invalid
-from systemone.model import Model
+from systemone.protocol.decode import too_large
+from systemone.protocol.errors import invalid
+from systemone.runtime.model import Model
+from systemone.runtime.service import Service
 from systemone.server.answering import Answering, Job
 from systemone.server.bodies import Bodies, declared_bytes
 from systemone.server.console.pages import HEADERS
 from systemone.server.console.visitors import Visitors, refuse_other_sites
 from systemone.server.gate import Gate
 from systemone.server.replies import json_reply
-from systemone.service import Service
 from systemone.version import VERSION
 
 T = TypeVar("T")
 Endpoint: TypeAlias = Callable[[Request], Awaitable[Response]]
 
 PREFIX = "/api/system-one"
-MOST_FORM_BYTES = 4096
-MOST_KEYS = 100
-MOST_DAYS = 366
+MAX_FORM_BYTES = 4096
+MAX_KEYS = 100
+MAX_DAYS = 366
 RECENT_REQUESTS = 50
 
 
@@ -43,7 +43,9 @@ class _NewKey(Struct):
 
 
 class Console:
-    def __init__(self, service: Service, bodies: Bodies, office: Office, gate: Gate) -> None:
+    def __init__(
+        self, service: Service, bodies: Bodies, office: AccountService, gate: Gate
+    ) -> None:
         self._service = service
         self._bodies = bodies
         self._office = office
@@ -94,9 +96,7 @@ class Console:
     async def _create_key(self, request: Request) -> Response:
         account = await self._account(request)
         name = (await self._form(request, _NewKey)).name
-        key = await self._office.query(
-            lambda it: keys.create_key(it, account, name, most=MOST_KEYS)
-        )
+        key = await self._office.query(lambda it: keys.create_key(it, account, name, most=MAX_KEYS))
         return json_reply({"key": key}, 201)
 
     async def _revoke_key(self, request: Request) -> Response:
@@ -127,11 +127,11 @@ class Console:
         return (await self._visitors.account_holder(request)).account
 
     async def _form(self, request: Request, kind: type[T]) -> T:
-        if declared_bytes(request) > MOST_FORM_BYTES:
-            raise too_large("its size", MOST_FORM_BYTES)
+        if declared_bytes(request) > MAX_FORM_BYTES:
+            raise too_large("its size", MAX_FORM_BYTES)
         async with self._bodies.received(request) as body:
-            if len(body) > MOST_FORM_BYTES:
-                raise too_large("its size", MOST_FORM_BYTES)
+            if len(body) > MAX_FORM_BYTES:
+                raise too_large("its size", MAX_FORM_BYTES)
             try:
                 return msgspec.json.decode(body, type=kind)
             except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError) as error:
@@ -149,11 +149,11 @@ def _route(path: str, **methods: Endpoint) -> Route:
 
 def _days(request: Request) -> int:
     try:
-        if 1 <= (days := int(request.query_params.get("days", 30))) <= MOST_DAYS:
+        if 1 <= (days := int(request.query_params.get("days", 30))) <= MAX_DAYS:
             return days
     except ValueError:
         pass
-    raise invalid("days", f"give a whole number from 1 to {MOST_DAYS}")
+    raise invalid("days", f"give a whole number from 1 to {MAX_DAYS}")
 
 
 def _describe(model: Model) -> dict[str, object]:
@@ -164,7 +164,6 @@ def _describe(model: Model) -> dict[str, object]:
         "ready": model.supervisor.ready,
         "restarts": model.supervisor.restarts,
     }
-    if model.decider is not None:
-        info = model.decider.info
+    if (info := model.info) is not None:
         described["engine"] = [info.backend, info.device, info.precision]
     return described

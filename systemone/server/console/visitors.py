@@ -4,14 +4,14 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from systemone.accounts.keyring import Caller
-from systemone.accounts.office import Office
+from systemone.accounts.office import AccountService
 from systemone.accounts.sessions import (
     SESSION_SECONDS,
     end_session,
     key_of_session,
     start_session,
 )
-from systemone.errors import SystemOneError
+from systemone.protocol.errors import SystemOneError
 from systemone.server.gate import Gate
 
 COOKIE = "systemone_session"
@@ -35,7 +35,7 @@ def refuse_other_sites(request: Request) -> None:
 
 
 class Visitors:
-    def __init__(self, office: Office, gate: Gate) -> None:
+    def __init__(self, office: AccountService, gate: Gate) -> None:
         self._office = office
         self._gate = gate
 

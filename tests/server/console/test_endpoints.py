@@ -116,7 +116,7 @@ def test_the_export_has_every_request_and_no_formula(key, signed_in, monkeypatch
 
 
 def test_bad_input_is_named(signed_in, monkeypatch):
-    monkeypatch.setattr(endpoints, "MOST_KEYS", 1)
+    monkeypatch.setattr(endpoints, "MAX_KEYS", 1)
     for body, cause in [
         (b"", "body"),
         (b'{"name": 1}', "name"),

@@ -4,7 +4,7 @@ import json
 
 from playwright.sync_api import expect
 
-from systemone import fields
+from systemone.protocol import fields
 from tests.fakes import favouring
 from tests.pictures import drawing, saved
 from tests.server.console.steps import MARKUP, assert_no_markup, choose, fact, press, run, state_box

@@ -1,0 +1,1 @@
+"""Answers every row of a table, and resumes after an interruption."""

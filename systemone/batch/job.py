@@ -1,0 +1,123 @@
+"""What is asked of each row of a table: the questions or fields, and the columns to ask about."""
+
+import base64
+import datetime
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from systemone.config.catalog import OwnLimits
+from systemone.config.limits import limits_for
+from systemone.config.settings import Settings
+from systemone.protocol import strict_json
+from systemone.protocol.errors import SetupError, SystemOneError, invalid
+from systemone.protocol.fields import ExtractRequest, Field
+from systemone.protocol.schema import Question
+from systemone.storage.hashing import fingerprint
+from systemone.tables.cells import Row, encode, is_empty, text_of
+from systemone.tables.reading import Table
+from systemone.tasks.registry import check_limits, decode
+
+# Only the form of the questions is checked here; the model has its own limits.
+FORM_LIMITS = limits_for(OwnLimits(text_bytes=32 << 20), Settings())
+LARGEST_IMAGE_FILE = 32 << 20
+
+
+class Asked:
+    """The file given as `--questions` or as `--fields`."""
+
+    def __init__(self, path: Path, key: str, reference_date: datetime.date | None = None) -> None:
+        self.path, self.key = path, key
+        try:
+            content = path.read_bytes().removeprefix(strict_json.BOM)
+            tree = dict(strict_json.audit(content))
+            # A whole request will do, unless `questions` is the id of a question.
+            inner = tree.get(key)
+            if isinstance(inner, strict_json.Pairs) and not _has_type(inner):
+                content = bytes(strict_json.members(content)[key])
+            self.members: dict[str, Any] = {
+                key: msgspec.Raw(msgspec.json.format(content, indent=-1))
+            }
+            if reference_date:
+                self.members["reference_date"] = reference_date
+            decoded = decode(encode({"state": "", **self.members}), FORM_LIMITS)
+            check_limits(decoded, FORM_LIMITS)
+        except SystemOneError as error:
+            raise SetupError(f"{path}: {error.message.removeprefix('body: ')}") from error
+        request = decoded.request
+        self.questions: dict[str, Question] = getattr(request, "questions", {})
+        self.fields: dict[str, Field] = (
+            request.fields if isinstance(request, ExtractRequest) else {}
+        )
+        self.ids = [*self.questions, *self.fields]
+
+    def __getitem__(self, name: str) -> Question | Field:
+        return self.questions[name] if self.questions else self.fields[name]
+
+
+class Job:
+    def __init__(
+        self,
+        file: Path,
+        asked: Asked,
+        state: Sequence[str] = (),
+        images: Sequence[str] = (),
+        encoding: str = "utf-8",
+        other_columns: Collection[str] = (),
+    ) -> None:
+        state = state if state or images else ["state"]
+        self.asked = asked
+        self.table = Table(file, [*state, *images, *other_columns], encoding)
+        self._state = {name: self.table.column(name, "; name it with --state") for name in state}
+        self._images = {name: self.table.column(name, "; name it with --image") for name in images}
+        self.digest = fingerprint(encode([asked.members, self._state, self._images, encoding]))
+
+    @property
+    def has_images(self) -> bool:
+        return bool(self._images)
+
+    def state(self, row: Row) -> Any:
+        """One column gives its text, and several give an object under the names that were given."""
+        values = {name: row.cells[index] for name, index in self._state.items()}
+        if len(values) > 1:
+            return {name: "" if is_empty(value) else value for name, value in values.items()}
+        value = next(iter(values.values()), None)
+        return (
+            value if isinstance(value, dict | list) else text_of(None if is_empty(value) else value)
+        )
+
+    def images(self, row: Row) -> list[str]:
+        cells = (row.cells[index] for index in self._images.values())
+        return [text_of(cell).strip() for cell in cells if not is_empty(cell)]
+
+    def body(self, row: Row, **extra: Any) -> bytes:
+        """The row's request. A row that can make none raises as a server would refuse it."""
+        if row.fault:
+            raise SystemOneError("INVALID_REQUEST", row.fault)
+        request = {"state": self.state(row), **self.asked.members, **extra}
+        if images := self.images(row):
+            request["images"] = [self._load(image) for image in images]
+        elif all(is_empty(row.cells[index]) for index in self._state.values()):
+            raise invalid(", ".join([*self._state, *self._images]), "is empty; fill it in")
+        return encode(request)
+
+    def _load(self, image: str) -> str:
+        if image[:8].lower().startswith(("http://", "https://", "data:")):
+            return image
+        try:
+            beside = self.table.path.parent / Path(image).expanduser()
+            path = beside if beside.is_file() else Path(image)
+            if not path.is_file():
+                remedy = "give a path from the table's folder, or from the current one"
+                raise invalid(image, f"is not a file; {remedy}")
+            if path.stat().st_size > LARGEST_IMAGE_FILE:
+                raise invalid(image, f"is over {LARGEST_IMAGE_FILE:,} bytes; shrink it")
+            return base64.b64encode(path.read_bytes()).decode()
+        except (OSError, RuntimeError) as error:
+            raise invalid(image, f"cannot be read: {error}") from error
+
+
+def _has_type(pairs: strict_json.Pairs) -> bool:
+    return isinstance(dict(pairs).get("type"), str)

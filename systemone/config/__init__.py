@@ -1,0 +1,1 @@
+"""Settings, the model catalog, and the limits that follow from both."""

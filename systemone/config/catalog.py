@@ -1,0 +1,169 @@
+"""The models that `--model` can name: `models.yaml`, a user's own catalog, hub ids and folders."""
+
+import datetime
+import re
+from pathlib import Path
+from string import Formatter
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field, structs
+
+from systemone.config.settings import Count, Layout, QuestionCount
+from systemone.config.yaml_files import convert, read_yaml
+from systemone.protocol.errors import SetupError
+from systemone.protocol.messages import suggest
+from systemone.protocol.schema import MAX_LEVELS, MAX_OPTIONS
+
+HUB_ID = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>[\w./-]+))?")
+
+
+class Source(Struct, frozen=True, omit_defaults=True):
+    hub: str | None = None
+    revision: str = "main"
+    folder: str | None = None
+
+    def __post_init__(self) -> None:
+        if (self.hub is None) == (self.folder is None):
+            raise ValueError("give either `hub` or `folder`")
+
+
+class PromptFormat(Struct, frozen=True, omit_defaults=True):
+    """The wording around a caller's text. docs/models.md shows a whole prompt."""
+
+    system: str | None = None
+    image: str = "Image {number}: "
+    state: str = "{state}\n\n"
+    question: str = "Question: {instructions}\n"
+    options: str = "Choices:\n{options}\n"
+    option: str = "{label}. {text}"
+    closing: str = "Answer with the letter."
+    reply: str = "Answer:"
+    layout: Layout = "state_first"
+    chat_template: str | None = None
+
+    def __post_init__(self) -> None:
+        for part, wanted in PLACEHOLDERS.items():
+            found = {name for _, name, _, _ in Formatter().parse(getattr(self, part))}
+            if found - {None} != wanted:
+                names = " and ".join(f"{{{name}}}" for name in sorted(wanted))
+                raise ValueError(f"`{part}` must hold {names}; write other braces twice")
+
+
+PLACEHOLDERS = {
+    "image": {"number"},
+    "state": {"state"},
+    "question": {"instructions"},
+    "options": {"options"},
+    "option": {"label", "text"},
+}
+
+
+class OwnLimits(Struct, frozen=True, omit_defaults=True):
+    """Where one is None, the server's setting holds."""
+
+    body_bytes: Count | None = None
+    text_bytes: Count | None = None
+    questions: QuestionCount | None = None
+    choice_options: Annotated[int, Meta(ge=1, le=MAX_OPTIONS)] | None = None
+    score_levels: Annotated[int, Meta(ge=2, le=MAX_LEVELS)] | None = None
+    images: Annotated[int, Meta(ge=0)] | None = None
+    image_bytes: Count | None = None
+    image_pixels: Count | None = None
+    context_tokens: Count | None = None
+
+
+class Price(Struct, frozen=True, omit_defaults=True):
+    credits_per_block: Annotated[int, Meta(ge=0)] = 1
+    bytes_per_block: Count = 65_536
+
+
+class Entry(Struct, frozen=True, omit_defaults=True):
+    name: Annotated[str, Meta(min_length=1, max_length=128)]
+    source: Source
+    aliases: list[str] = []
+    description: str = ""
+    release_date: datetime.date = datetime.date(1970, 1, 1)
+    # None: whatever the checkpoint can take.
+    inputs: list[Literal["text", "image"]] | None = None
+    tasks: Annotated[list[Literal["decide", "extract"]], Meta(min_length=1)] = field(
+        default_factory=lambda: ["decide", "extract"]
+    )
+    limits: OwnLimits = OwnLimits()
+    pricing: Price = Price()
+    prompt: PromptFormat = PromptFormat()
+    temperature: Annotated[float, Meta(gt=0, le=1000)] = 1.0
+    # Files; in a catalog, relative to it.
+    calibration: list[str] = []
+    image_options: dict[str, Any] = {}
+    engine_args: dict[str, Any] = {}
+
+    @property
+    def names(self) -> set[str]:
+        """What selects this model, in lower case."""
+        return {name.lower() for name in (self.name, *self.aliases, self.source.hub or self.name)}
+
+
+class Defaults(Struct, frozen=True):
+    gpu: str | None = None
+    cpu: str | None = None
+
+
+class Catalog(Struct, frozen=True):
+    models: list[Entry]
+    defaults: Defaults = Defaults()
+
+    def default(self, *, gpu: bool) -> Entry:
+        return self.find(str(self.defaults.gpu if gpu else self.defaults.cpu))
+
+    def find(self, model: str) -> Entry:
+        """The entry for a catalog name, an alias, a folder, or a hub id with any `@revision`."""
+        wanted = model.lower()
+        named = [entry for entry in self.models if entry.name.lower() == wanted]
+        if found := named or [entry for entry in self.models if wanted in entry.names]:
+            return found[0]
+        if (folder := Path(model).expanduser()).is_dir():
+            return Entry(name=folder.resolve().name, source=Source(folder=str(folder.resolve())))
+        if hub := HUB_ID.fullmatch(model):
+            source = Source(hub=hub["repository"], revision=hub["revision"] or "main")
+            listed = [entry for entry in self.models if entry.source.hub == source.hub]
+            if listed:
+                return structs.replace(listed[0], source=source)
+            return Entry(name=hub["repository"].partition("/")[2], source=source)
+        raise SetupError(
+            f"model: `{model}` is not in the catalog, nor a folder, nor a hub id (owner/name); "
+            + suggest(model, [entry.name for entry in self.models])
+        )
+
+
+def load_catalog(own: str | None = None) -> Catalog:
+    """The built-in catalog, under the user's own where there is one."""
+    package = Path(__file__).parents[1]
+    packed = package / "models.yaml"
+    built_in = _read(packed if packed.exists() else package.parent / "models.yaml")
+    if own is None:
+        return built_in
+    added = _read(Path(own).expanduser())
+    replaced = {entry.name.lower() for entry in added.models}
+    return Catalog(
+        models=added.models + [e for e in built_in.models if e.name.lower() not in replaced],
+        defaults=Defaults(
+            gpu=added.defaults.gpu or built_in.defaults.gpu,
+            cpu=added.defaults.cpu or built_in.defaults.cpu,
+        ),
+    )
+
+
+def _read(path: Path) -> Catalog:
+    catalog = convert(read_yaml(path, Catalog), Catalog, str(path))
+    names = [name.lower() for entry in catalog.models for name in {entry.name, *entry.aliases}]
+    if repeated := {name for name in names if names.count(name) > 1}:
+        raise SetupError(f"{path}: `{min(repeated)}` names two models; rename one")
+    return structs.replace(catalog, models=[_beside(path, entry) for entry in catalog.models])
+
+
+def _beside(catalog: Path, entry: Entry) -> Entry:
+    def whole(path: str) -> str:
+        return str(catalog.absolute().parent / Path(path).expanduser())
+
+    source = Source(folder=whole(entry.source.folder)) if entry.source.folder else entry.source
+    return structs.replace(entry, source=source, calibration=list(map(whole, entry.calibration)))

@@ -1,0 +1,90 @@
+"""The tree of settings. `configuration` fills it; docs/configuration.md explains each leaf."""
+
+from typing import Annotated, Any, Literal, TypeAlias
+
+from msgspec import Meta, Struct
+
+from systemone.protocol.schema import MAX_QUESTIONS
+
+MIB = 1 << 20
+
+Count: TypeAlias = Annotated[int, Meta(ge=1)]
+Seconds: TypeAlias = Annotated[float, Meta(gt=0, le=86_400)]
+QuestionCount: TypeAlias = Annotated[int, Meta(ge=1, le=MAX_QUESTIONS)]
+EngineName: TypeAlias = Literal["auto", "vllm", "transformers"]
+Layout: TypeAlias = Literal["state_first", "auto"]
+Dtype: TypeAlias = Literal["auto", "bfloat16", "float16", "float32"]
+
+
+class ServerSettings(Struct, frozen=True):
+    host: Annotated[str, Meta(min_length=1)] = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65_535)] = 8000
+    allowed_origins: list[str] = []
+    allowed_hosts: list[str] = []
+    root_path: str = ""
+    ssl_certfile: str | None = None
+    ssl_keyfile: str | None = None
+    # The SDKs reuse a connection that has been idle for 30 seconds.
+    keep_alive_seconds: Count = 75
+    upload_timeout_seconds: Seconds = 30
+    max_buffered_bytes: Count = 512 * MIB
+    shutdown_seconds: Seconds = 20
+
+
+class RequestSettings(Struct, frozen=True):
+    unknown_model: Literal["default", "refuse"] = "default"
+    unknown_keys: Literal["refuse", "ignore"] = "refuse"
+    total_timeout_seconds: Seconds = 60
+    max_questions: QuestionCount = MAX_QUESTIONS
+    max_body_bytes: Count = 32 * MIB
+    max_text_bytes: Count = MIB
+
+
+class MultimodalSettings(Struct, frozen=True):
+    max_images: Annotated[int, Meta(ge=0)] = 4
+    max_image_bytes: Count = 5 * MIB
+    max_image_pixels: Count = 64_000_000
+    max_queued_pixels: Count = 256_000_000
+    allow_remote_urls: bool = False
+    allowed_hosts: list[str] = []
+    fetch_timeout_seconds: Seconds = 10
+
+
+class BackendSettings(Struct, frozen=True):
+    engine: EngineName = "auto"
+    dtype: Dtype = "auto"
+    timeout_seconds: Seconds = 30
+    stall_seconds: Seconds = 20
+    max_concurrency: Count | None = None
+    max_queued_tokens: Count | None = None
+    deterministic: bool = False
+    # None: the catalog entry's.
+    layout: Layout | None = None
+    orders: Annotated[int, Meta(ge=1, le=16)] = 1
+    engine_args: dict[str, Any] = {}
+
+
+class AccountSettings(Struct, frozen=True):
+    max_replay_bytes: Count = 256 * MIB
+    history_days: Annotated[int, Meta(ge=1, le=36_500)] = 90
+
+
+class LogSettings(Struct, frozen=True):
+    format: Literal["auto", "text", "json"] = "auto"
+    level: Literal["debug", "info", "warning", "error"] = "info"
+    requests: bool = True
+
+
+class Settings(Struct, frozen=True):
+    model: list[str] = []
+    catalog: str | None = None
+    bundle: str | None = None
+    calibration: list[str] = []
+    # None: under the XDG data folder.
+    data_dir: str | None = None
+    server: ServerSettings = ServerSettings()
+    request: RequestSettings = RequestSettings()
+    multimodal: MultimodalSettings = MultimodalSettings()
+    backend: BackendSettings = BackendSettings()
+    accounts: AccountSettings = AccountSettings()
+    log: LogSettings = LogSettings()

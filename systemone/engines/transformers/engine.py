@@ -1,0 +1,168 @@
+"""The transformers engine: the model in this process, on a thread of its own."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import torch
+import transformers
+from PIL.Image import Image
+
+from systemone.config.catalog import Entry
+from systemone.config.settings import Settings
+from systemone.engines.base import (
+    Capacity,
+    EngineInfo,
+    GenerateRequest,
+    GenerateResult,
+    Prefix,
+    ScoreRequest,
+    ScoreResult,
+)
+from systemone.engines.checkpoint import Checkpoint
+from systemone.engines.transformers.runner import ModelRunner, Pictures
+from systemone.protocol.context import RequestContext
+from systemone.protocol.errors import SystemOneError, invalid
+from systemone.protocol.schema import MAX_QUESTIONS
+
+T = TypeVar("T")
+
+QUEUED_TOKENS = {"cuda": 100_000, "cpu": 24_000}
+
+
+class Abandoned(Exception):
+    """Nobody waits for this work any more."""
+
+
+class TransformersEngine:
+    def __init__(self, checkpoint: Checkpoint, entry: Entry, settings: Settings) -> None:
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+        dtype = settings.backend.dtype
+        # Most CPUs only emulate the 16-bit types, slowly.
+        model = _load(checkpoint, "float32" if (dtype, device) == ("auto", "cpu") else dtype)
+        self._passes = ModelRunner(model.to(device), pack=not settings.backend.deterministic)
+        self._processor = checkpoint.processor
+        self._image_options = entry.image_options
+        self._model_thread = ThreadPoolExecutor(1, "model")
+        self._image_thread = ThreadPoolExecutor(1, "images")
+        # The running job's flag, which its caller sets on leaving; None while the thread is idle.
+        self._abandoned: threading.Event | None = None
+        self._layers_run = 0
+        for layers in model.modules():
+            if isinstance(layers, torch.nn.ModuleList):
+                for layer in layers:
+                    layer.register_forward_pre_hook(self._before_layer)
+        self.chat = checkpoint.chat
+        self.info = EngineInfo(
+            backend="transformers",
+            device=device,
+            precision=str(model.dtype).removeprefix("torch."),
+            digest=checkpoint.digest,
+            context_tokens=checkpoint.context_tokens,
+            sees_images=checkpoint.sees_images,
+            # One request at a time: a second would only wait, out of order and on its own clock.
+            capacity=Capacity(MAX_QUESTIONS, running_tokens=1, queued_tokens=QUEUED_TOKENS[device]),
+        )
+
+    async def encode_images(self, tokens: list[int], images: Sequence[Image]) -> Prefix:
+        frame = self.chat.frame(len(images))
+
+        def process() -> Prefix:
+            inputs = self._processor(
+                text=[frame.head_text],
+                images=[list(images)],
+                add_special_tokens=False,
+                return_tensors="pt",
+                **self._image_options,
+            )
+            head = inputs["input_ids"][0].tolist()
+            return Prefix(head + tokens[len(frame.head) :], Pictures.of(dict(inputs)))
+
+        try:
+            return await asyncio.wrap_future(self._image_thread.submit(process))
+        except Exception as error:
+            raise invalid("images", f"the model cannot take these: {error}") from error
+
+    async def score(
+        self, prefix: Prefix, reads: Sequence[ScoreRequest], context: RequestContext
+    ) -> list[ScoreResult]:
+        return await self._on_model_thread(lambda: self._read(prefix, reads, context.cache_salt))
+
+    async def generate(
+        self, prefix: Prefix, writes: Sequence[GenerateRequest], context: RequestContext
+    ) -> list[GenerateResult]:
+        def generate() -> list[GenerateResult]:
+            computed, _ = self._passes.compute(prefix, context.cache_salt)
+            return list(self._passes.generate(computed, writes, self.chat.vocabulary))
+
+        return await self._on_model_thread(generate)
+
+    async def ping(self) -> None:
+        layers_run = self._layers_run
+        while self._abandoned is not None and self._layers_run == layers_run:
+            await asyncio.sleep(0.05)
+
+    async def close(self) -> None:
+        if abandoned := self._abandoned:
+            abandoned.set()
+        for thread in (self._model_thread, self._image_thread):
+            thread.shutdown(wait=False, cancel_futures=True)
+
+    async def _on_model_thread(self, work: Callable[[], T]) -> T:
+        abandoned = threading.Event()
+
+        def run() -> T:
+            self._abandoned = abandoned
+            try:
+                return work()
+            finally:
+                self._abandoned = None
+
+        try:
+            return await asyncio.wrap_future(self._model_thread.submit(run))
+        except Exception as error:
+            raise SystemOneError("BACKEND_UNAVAILABLE", f"the engine failed: {error}") from error
+        finally:
+            abandoned.set()
+
+    def _read(
+        self, prefix: Prefix, reads: Sequence[ScoreRequest], cache_salt: str | None
+    ) -> list[ScoreResult]:
+        started = time.perf_counter()
+        computed, was_cached = self._passes.compute(prefix, cache_salt)
+        return [
+            ScoreResult(
+                logprobs=logprobs,
+                prompt_tokens=computed.length + len(reads[index].suffix),
+                cached_tokens=computed.length if was_cached or index else 0,
+                seconds=time.perf_counter() - started,
+            )
+            for index, logprobs in enumerate(self._passes.score(computed, reads))
+        ]
+
+    def _before_layer(self, *_: Any) -> None:
+        self._layers_run += 1
+        if self._abandoned is not None and self._abandoned.is_set():
+            raise Abandoned
+
+
+def _load(checkpoint: Checkpoint, dtype: str) -> Any:
+    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    kind: Any = transformers.AutoModelForCausalLM
+    if checkpoint.processor is not None:
+        kind = transformers.AutoModelForImageTextToText
+    model, report = kind.from_pretrained(
+        checkpoint.folder,
+        dtype=dtype,
+        use_safetensors=True,
+        local_files_only=True,
+        trust_remote_code=False,
+        output_loading_info=True,
+    )
+    # transformers would fill these at random, and the answers with them.
+    if missing := sorted(report["missing_keys"]):
+        raise ValueError(f"its files lack {len(missing)} weights, such as {missing[0]}")
+    return model

@@ -1,0 +1,102 @@
+"""The environment and the arguments that vLLM starts with."""
+
+import os
+from typing import Any
+
+from systemone.config.catalog import Entry
+from systemone.config.limits import limits_for
+from systemone.config.settings import MIB, BackendSettings, Settings
+from systemone.engines.checkpoint import Checkpoint
+from systemone.engines.hardware import vllm_device
+
+# Holds the server's process id, and so tells the core that it is one.
+OWNER_VARIABLE = "_SYSTEMONE_OWNER"
+# Names the file in which the core says why it could not start.
+CAUSE_VARIABLE = "_SYSTEMONE_CAUSE"
+# Engine arguments that change the answers, and with them the fingerprint.
+ARGUMENTS_OF_PRECISION = (
+    "quantization",
+    "quantization_config",
+    "kv_cache_dtype",
+    "hf_overrides",
+    "load_format",
+)
+
+
+def prepare_environment(backend: BackendSettings) -> None:
+    os.environ[OWNER_VARIABLE] = str(os.getpid())
+    # A forked core would inherit the listening socket.
+    os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"
+    defaults = {
+        "VLLM_NO_USAGE_STATS": "1",
+        "VLLM_LOGGING_LEVEL": "ERROR",
+        "VLLM_LOGGING_STREAM": "ext://sys.stderr",
+    }
+    if "RAY_ADDRESS" not in os.environ:
+        defaults |= {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
+    if vllm_device() == "cpu":
+        defaults |= {"TORCHDYNAMO_DISABLE": "1", "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
+    elif backend.deterministic:
+        defaults["VLLM_BATCH_INVARIANT"] = "1"
+    for name, value in defaults.items():
+        os.environ.setdefault(name, value)
+
+
+def engine_arguments(checkpoint: Checkpoint, entry: Entry, settings: Settings) -> dict[str, Any]:
+    """Ours, under the catalog entry's, under the settings'."""
+    backend = settings.backend
+    ours: dict[str, Any] = {
+        "model": str(checkpoint.folder),
+        "served_model_name": entry.name,
+        "max_model_len": checkpoint.context_tokens + 1,
+        "enable_prefix_caching": True,
+        "scheduling_policy": "priority",
+        "generation_config": "vllm",
+    }
+    if checkpoint.processor is not None:
+        images = limits_for(entry.limits, settings).images if checkpoint.sees_images else 0
+        ours |= {
+            "limit_mm_per_prompt": {"image": images, "video": 0, "audio": 0},
+            "mm_processor_kwargs": entry.image_options,
+            # With this cache, an image that is processed and never sent fails its next use.
+            "mm_processor_cache_gb": 0,
+        }
+    if vllm_device() == "cpu":
+        ours |= _for_cpu(backend)
+    else:
+        ours |= _for_gpu(backend, sharing=len(settings.model))
+    arguments = ours | entry.engine_args | backend.engine_args
+    if backend.dtype != "auto":
+        arguments["dtype"] = backend.dtype
+    return arguments
+
+
+def altering(arguments: dict[str, Any], entry: Entry) -> dict[str, Any]:
+    """Those that the fingerprint must cover. It has the entry's `image_options` already."""
+    names = [*ARGUMENTS_OF_PRECISION]
+    if arguments.get("mm_processor_kwargs") != entry.image_options:
+        names.append("mm_processor_kwargs")
+    return {name: arguments[name] for name in names if name in arguments}
+
+
+def _for_gpu(backend: BackendSettings, sharing: int) -> dict[str, Any]:
+    arguments: dict[str, Any] = {"max_num_seqs": 256, "max_num_batched_tokens": 16_384}
+    if sharing > 1:
+        arguments["gpu_memory_utilization"] = 0.9 / sharing
+    if backend.deterministic:
+        arguments["hf_overrides"] = {"head_dtype": "float32"}
+    return arguments
+
+
+def _for_cpu(backend: BackendSettings) -> dict[str, Any]:
+    arguments: dict[str, Any] = {
+        "dtype": "float32",
+        "enforce_eager": True,
+        "block_size": 32,
+        "kv_cache_memory_bytes": 1024 * MIB,
+        "gpu_memory_utilization": 0.1,
+    }
+    if backend.deterministic:
+        # The CPU build has no batch-invariant kernels, so each prompt is computed alone and whole.
+        arguments |= {"max_num_seqs": 1, "enable_prefix_caching": False}
+    return arguments

@@ -1,0 +1,199 @@
+"""The vLLM engine: `AsyncLLM` in this process, one generation for each read or write."""
+
+import asyncio
+import itertools
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any
+
+from PIL.Image import Image
+from vllm.sampling_params import MAX_LOGPROB_TOKEN_IDS
+from vllm.v1.engine.exceptions import EngineDeadError
+
+from systemone.config.catalog import Entry
+from systemone.config.settings import Settings
+from systemone.engines.base import (
+    Capacity,
+    EngineInfo,
+    GenerateRequest,
+    GenerateResult,
+    Prefix,
+    ScoreRequest,
+    ScoreResult,
+)
+from systemone.engines.checkpoint import Checkpoint
+from systemone.engines.hardware import vllm_device
+from systemone.engines.vllm import core
+from systemone.engines.vllm.arguments import altering, engine_arguments
+from systemone.engines.vllm.sampling import one_token, reading, under_grammar, writing
+from systemone.engines.vllm.startup import start
+from systemone.protocol.context import RequestContext
+from systemone.protocol.errors import SystemOneError, invalid
+
+QUEUED_TOKENS = {"cuda": 500_000, "cpu": 24_000}
+
+
+class VllmEngine:
+    def __init__(self, checkpoint: Checkpoint, entry: Entry, settings: Settings) -> None:
+        arguments = engine_arguments(checkpoint, entry, settings)
+        self._llm = start(arguments)
+        config = self._llm.vllm_config
+        model, scheduler = config.model_config, config.scheduler_config
+        self._replicas = Counter(dict.fromkeys(range(config.parallel_config.data_parallel_size), 0))
+        # These models keep a prefix only once a request has ended on it.
+        self._needs_priming = bool(model.is_hybrid or model.get_sliding_window())
+        self._ids = itertools.count()
+        device, replicas = str(vllm_device()), len(self._replicas)
+        precision = str(model.dtype).removeprefix("torch.")
+        changed = altering(arguments, entry)
+        self.chat = checkpoint.chat
+        self.info = EngineInfo(
+            backend="vllm",
+            device=device,
+            precision=f"{precision}+{model.quantization}" if model.quantization else precision,
+            digest=checkpoint.digest + (repr(changed) if changed else ""),
+            context_tokens=min(checkpoint.context_tokens, model.max_model_len - 1),
+            sees_images=checkpoint.sees_images,
+            # A step's worth running, and the next step's ready.
+            capacity=Capacity(
+                slots=2 * scheduler.max_num_seqs * replicas,
+                running_tokens=2 * scheduler.max_num_batched_tokens * replicas,
+                queued_tokens=QUEUED_TOKENS[device] * replicas,
+            ),
+        )
+
+    async def encode_images(self, tokens: list[int], images: Sequence[Image]) -> Prefix:
+        head = self.chat.frame(len(images)).head
+        prompt = {"prompt_token_ids": head, "multi_modal_data": {"image": list(images)}}
+        try:
+            (rendered,) = await self._llm.renderer.render_cmpl_async([prompt])
+        except Exception as error:
+            raise invalid("images", f"the model cannot take these: {error}") from error
+        return Prefix([*rendered["prompt_token_ids"], *tokens[len(head) :]], rendered)
+
+    async def score(
+        self, prefix: Prefix, reads: Sequence[ScoreRequest], context: RequestContext
+    ) -> list[ScoreResult]:
+        # Values over the whole vocabulary join exactly, so many targets can take several reads.
+        pieces = [
+            (index, ScoreRequest(read.suffix, read.targets[at : at + MAX_LOGPROB_TOKEN_IDS]))
+            for index, read in enumerate(reads)
+            for at in range(0, len(read.targets), MAX_LOGPROB_TOKEN_IDS)
+        ]
+        cache_salt = context.cache_salt
+        with self._replica(prefix) as rank:
+            options = {"priority": context.priority, "data_parallel_rank": rank}
+            if self._needs_priming and len(pieces) > 1:
+                await self._run(
+                    prefix, [ScoreRequest([], reads[0].targets[:1])], cache_salt, options
+                )
+            results = await self._run(prefix, [piece for _, piece in pieces], cache_salt, options)
+        readings: list[ScoreResult] = []
+        for (index, _), result in zip(pieces, results, strict=True):
+            if index == len(readings):
+                readings.append(result)
+            else:
+                readings[index].logprobs.extend(result.logprobs)
+        return readings
+
+    async def generate(
+        self, prefix: Prefix, writes: Sequence[GenerateRequest], context: RequestContext
+    ) -> list[GenerateResult]:
+        # No family: the core compiles a grammar before its scheduler sees the request.
+        batch = next(self._ids)
+        ids = [f"{batch}.{index}" for index in range(len(writes))]
+        cache_salt = context.cache_salt
+        with self._replica(prefix) as rank:
+            options = {"priority": context.priority, "data_parallel_rank": rank}
+            if self._needs_priming and len(writes) > 1:
+                await self._run(
+                    prefix, [ScoreRequest([], writes[0].suffix[:1])], cache_salt, options
+                )
+            async with self._submitting(ids):
+                outputs = [
+                    await self._llm.add_request(
+                        id, _whole(prefix, write, cache_salt), under_grammar(write), **options
+                    )
+                    for id, write in zip(ids, writes, strict=True)
+                ]
+                return [writing(await output.get(), self.chat.vocabulary) for output in outputs]
+
+    async def ping(self) -> None:
+        # The core answers this between two steps, however long its queue is.
+        reply = asyncio.ensure_future(self._llm.is_sleeping())
+        try:
+            while not reply.done():
+                await self._llm.check_health()
+                await asyncio.wait([reply], timeout=0.2)
+            reply.result()
+        finally:
+            reply.cancel()
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._llm.shutdown, timeout=2)
+
+    @contextmanager
+    def _replica(self, prefix: Prefix) -> Iterator[int | None]:
+        """The least busy replica. All that follows this prefix goes to it, to share its cache."""
+        least_busy = min(self._replicas, key=self._replicas.__getitem__)
+        rank, tokens = prefix.notes.setdefault("replica", least_busy), len(prefix.tokens)
+        self._replicas[rank] += tokens
+        try:
+            yield rank if len(self._replicas) > 1 else None
+        finally:
+            self._replicas[rank] -= tokens
+
+    async def _run(
+        self,
+        prefix: Prefix,
+        reads: list[ScoreRequest],
+        cache_salt: str | None,
+        options: dict[str, Any],
+    ) -> list[ScoreResult]:
+        started = time.perf_counter()
+        family = str(next(self._ids))
+        ids = [f"{family}.{index}" for index in range(len(reads))]
+        extra = {core.FAMILY: (family, len(reads), len(prefix.tokens))}
+        prompts: list[dict[str, Any]] = [
+            {"type": "token", "prompt_token_ids": read.suffix} for read in reads
+        ]
+        prompts[0] = {
+            **(prefix.images or prompts[0]),
+            "prompt_token_ids": prefix.tokens + reads[0].suffix,
+            "cache_salt": cache_salt,
+        }
+        async with self._submitting(ids):
+            outputs = [
+                await self._llm.add_request(id, prompt, one_token(read, extra), **options)
+                for id, prompt, read in zip(ids, prompts, reads, strict=True)
+            ]
+            return [
+                reading(await output.get(), prefix, read, started)
+                for read, output in zip(reads, outputs, strict=True)
+            ]
+
+    @asynccontextmanager
+    async def _submitting(self, ids: list[str]) -> AsyncIterator[None]:
+        """Names the engine's failures, and aborts the requests if they are left unfinished."""
+        finished = False
+        try:
+            yield
+            finished = True
+        except EngineDeadError as error:
+            message = "the engine stopped during this request; retry once it has restarted"
+            raise SystemOneError("BACKEND_UNAVAILABLE", message) from error
+        except SystemOneError:
+            raise
+        except Exception as error:
+            raise SystemOneError("BACKEND_UNAVAILABLE", f"the engine failed: {error}") from error
+        finally:
+            if not finished and not self._llm.errored:
+                await self._llm.abort(ids)
+
+
+def _whole(prefix: Prefix, write: GenerateRequest, cache_salt: str | None) -> dict[str, Any]:
+    """Without a `type`, as text has none here, vLLM checks the grammar off the event loop."""
+    salt = {} if cache_salt is None else {"cache_salt": cache_salt}
+    return {**(prefix.images or {}), "prompt_token_ids": prefix.tokens + write.suffix, **salt}

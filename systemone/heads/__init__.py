@@ -1,0 +1,1 @@
+"""A head turns an engine's output into probabilities."""

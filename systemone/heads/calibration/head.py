@@ -1,0 +1,73 @@
+"""The head that applies a calibration's map, and the files that a model's maps come from."""
+
+from collections.abc import Iterable, Sequence
+
+from systemone.config.catalog import Entry, load_catalog
+from systemone.config.settings import Settings
+from systemone.heads.base import Content, Head, Prediction
+from systemone.heads.calibration.maps import Transform
+from systemone.heads.calibration.stored import Calibration, Fitted, read_calibration
+from systemone.heads.logits import softmax
+from systemone.protocol.errors import SetupError
+from systemone.storage.hashing import fingerprint
+
+
+class CalibrationHead:
+    def __init__(self, fitted: Fitted) -> None:
+        self.digest = fingerprint(fitted)
+        self._transform = Transform(fitted.map)
+        self._threshold = fitted.threshold
+
+    def predict(self, outputs: Sequence[float], temperature: float | None = None) -> Prediction:
+        probabilities = softmax(self._transform(outputs).tolist(), temperature or 1.0)
+        if self._threshold is None or temperature is not None:
+            return Prediction(probabilities, calibrated=True)
+        accept = max(probabilities) >= self._threshold.probability
+        return Prediction(probabilities, calibrated=True, accept=accept)
+
+
+class CalibrationFiles:
+    """The entry's own files, then those of the settings that are not for another model."""
+
+    def __init__(self, entry: Entry, settings: Settings) -> None:
+        self._entry = entry
+        self._others = _other_models(entry, settings)
+        paths = (*entry.calibration, *settings.calibration)
+        self._files = [(path, read_calibration(path)) for path in paths]
+
+    def heads(self, base_fingerprint: str) -> dict[Content, Head]:
+        matching = []
+        for path, calibration in self._files:
+            if calibration.base_fingerprint == base_fingerprint:
+                matching.append(calibration)
+            elif path in self._entry.calibration or calibration.model not in self._others:
+                raise mismatch(path, calibration, self._entry.name, base_fingerprint)
+        return calibration_heads(matching)
+
+
+def calibration_heads(calibrations: Iterable[Calibration]) -> dict[Content, Head]:
+    """Of two maps for one question, the later wins."""
+    return {
+        fitted.content: CalibrationHead(fitted)
+        for calibration in calibrations
+        for fitted in calibration.questions.values()
+    }
+
+
+def mismatch(path: str, calibration: Calibration, model: str, base_fingerprint: str) -> SetupError:
+    reason = "another model"
+    if calibration.model == model:
+        reason = "this model with other weights, precision, prompt format, layout or orders"
+    return SetupError(
+        f"{path}: was made for {reason}: {calibration.model} with the base fingerprint "
+        f"{calibration.base_fingerprint}, not {model} with {base_fingerprint}; "
+        "use the model and the settings that it was made with, or calibrate again"
+    )
+
+
+def _other_models(entry: Entry, settings: Settings) -> set[str]:
+    """The models loaded beside this one. Each refuses a file that names it and does not fit."""
+    if len(settings.model) < 2:
+        return set()
+    catalog = load_catalog(settings.catalog)
+    return {catalog.find(name).name for name in settings.model} - {entry.name}

@@ -1,0 +1,48 @@
+"""The arithmetic of a map, which fitting and serving share."""
+
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from systemone.heads.calibration.stored import Map
+
+Floats: TypeAlias = NDArray[np.float64]
+Labels: TypeAlias = NDArray[np.intp]
+
+# No label is read as further than this below the likeliest. A reply's `1 - noul` holds no more,
+# and a map must see the same logits when it serves as when it was fitted on replies.
+DEEPEST_LOGIT = 32.0
+
+
+class Transform:
+    """Takes the logits of one answer, or a row of them for each of many."""
+
+    def __init__(self, fitted: Map) -> None:
+        self._temperature = fitted.temperature
+        self._bias = np.array(fitted.bias or 0.0)
+        self._weights = np.array(fitted.weights) if fitted.weights else None
+
+    def __call__(self, logits: ArrayLike) -> Floats:
+        centred = centre(logits)
+        mapped: Floats = centred / self._temperature + self._bias
+        return mapped if self._weights is None else mapped + centred @ self._weights.T
+
+
+def centre(logits: ArrayLike) -> Floats:
+    """The same for logits and for the logarithms of their softmax, which a server returns."""
+    values = np.asarray(logits, dtype=np.float64)
+    values = np.maximum(values - values.max(axis=-1, keepdims=True), -DEEPEST_LOGIT)
+    centred: Floats = values - values.mean(axis=-1, keepdims=True)
+    return centred
+
+
+def logits_of(probabilities: ArrayLike) -> Floats:
+    with np.errstate(divide="ignore"):
+        return centre(np.log(probabilities))
+
+
+def log_softmax(logits: Floats) -> Floats:
+    shifted = logits - logits.max(axis=-1, keepdims=True)
+    normalised: Floats = shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+    return normalised

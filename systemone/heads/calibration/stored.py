@@ -1,0 +1,67 @@
+"""A calibration file: a map for each question, tied to one model's base fingerprint."""
+
+from pathlib import Path
+from typing import Annotated, Literal, TypeAlias
+
+import msgspec
+from msgspec import Meta, Struct
+
+from systemone.heads.base import Content
+from systemone.protocol.schema import Probability
+from systemone.storage.versioned import read_versioned
+
+VERSION = 1
+
+Method: TypeAlias = Literal["raw", "temperature", "bias", "matrix"]
+# Bounded, so that no logit overflows.
+Coefficient: TypeAlias = Annotated[float, Meta(ge=-1e9, le=1e9)]
+
+
+class Map(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Calibrated logits are `x / temperature + bias + weights @ x`, for centred logits `x`."""
+
+    method: Method
+    temperature: Annotated[float, Meta(ge=1e-6)]
+    bias: list[Coefficient] | None = None
+    weights: list[list[Coefficient]] | None = None
+
+
+class Threshold(Struct, frozen=True, forbid_unknown_fields=True):
+    """An answer is accepted when its likeliest option has at least `probability`."""
+
+    probability: Probability
+    max_error: Probability
+    confidence: Probability
+    # The evidence: rows that the fit did not see, those accepted, and the wrong among those.
+    rows: int
+    accepted: int
+    wrong: int
+
+
+class Fitted(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    content: Content
+    rows: int
+    map: Map
+    threshold: Threshold | None = None
+
+    def __post_init__(self) -> None:
+        bias, weights = self.map.bias, self.map.weights
+        vectors = [vector for vector in (bias, weights, *(weights or ())) if vector is not None]
+        if any(len(vector) != len(self.content.options) for vector in vectors):
+            raise ValueError("the map needs one number for each option")
+
+
+class Calibration(Struct, frozen=True, forbid_unknown_fields=True):
+    version: Literal[1]
+    model: str
+    base_fingerprint: str
+    # Under the ids that they had when they were fitted, for people to read.
+    questions: dict[str, Fitted]
+
+
+def read_calibration(path: str | Path) -> Calibration:
+    return read_versioned(path, Calibration, VERSION, "a calibration", "systemone calibrate")
+
+
+def encode_calibration(calibration: Calibration) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(calibration), indent=1) + b"\n"

@@ -1,0 +1,22 @@
+"""Finds the head that answers a question."""
+
+from collections.abc import Mapping
+
+from systemone.heads.base import Content, Head
+from systemone.protocol.schema import Question
+from systemone.storage.hashing import fingerprint
+
+
+class HeadTable:
+    def __init__(self, default: Head, by_question: Mapping[Content, Head]) -> None:
+        self._default = default
+        self._by_question = by_question
+
+    def find(self, question: Question) -> Head:
+        if not self._by_question:  # saves rendering the question
+            return self._default
+        return self._by_question.get(Content.of(question), self._default)
+
+    def fingerprint(self, base_fingerprint: str) -> str:
+        digests = sorted((head.digest for head in self._by_question.values()), key=str)
+        return fingerprint(base_fingerprint, self._default.digest, *digests)

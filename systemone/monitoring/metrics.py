@@ -1,0 +1,95 @@
+"""Prometheus metrics. No label takes its value from a caller, so their number is bounded."""
+
+import functools
+from collections.abc import Iterator
+
+import prometheus_client
+from prometheus_client import CollectorRegistry, Counter, Histogram
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from systemone.protocol.fields import Extraction
+from systemone.protocol.schema import Response
+from systemone.runtime.service import Service
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+SECONDS = (0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+MASSES = (0.1, 0.5, 0.9, 0.99, 1)
+
+
+class Metrics:
+    def __init__(self, service: Service) -> None:
+        self._registry = registry = CollectorRegistry()
+        registry.register(_Engines(service))
+        requests = Counter(
+            "systemone_requests", "Requests, by outcome", ["route", "code"], registry=registry
+        )
+        latency = Histogram(
+            "systemone_request_seconds",
+            "Time to a successful reply",
+            ["route"],
+            buckets=SECONDS,
+            registry=registry,
+        )
+        tokens = Counter(
+            "systemone_tokens",
+            "Tokens of answered requests; the cached ones are among the input",
+            ["model", "kind"],
+            registry=registry,
+        )
+        label_mass = Histogram(
+            "systemone_label_mass",
+            "The share of each question's probability that fell on its labels",
+            ["model"],
+            buckets=MASSES,
+            registry=registry,
+        )
+        # Looking labels up takes a lock and several checks; this is the hot path.
+        self._requests = functools.cache(requests.labels)
+        self._latency = functools.cache(latency.labels)
+        self._tokens = functools.cache(tokens.labels)
+        self._label_mass = functools.cache(label_mass.labels)
+
+    def count_request(self, route: str, code: str, seconds: float) -> None:
+        self._requests(route, code).inc()
+        if code == "OK":
+            self._latency(route).observe(seconds)
+
+    def count_answers(self, response: Response | Extraction) -> None:
+        self._tokens(response.model, "input").inc(response.usage.input_tokens)
+        self._tokens(response.model, "output").inc(response.usage.output_tokens)
+        if isinstance(response, Response) and (diagnostics := response.diagnostics):
+            self._tokens(response.model, "cached").inc(diagnostics.cached_tokens)
+            for question in diagnostics.questions.values():
+                self._label_mass(response.model).observe(question.label_mass)
+
+    def render(self) -> bytes:
+        """Ours, then the process's and vLLM's, which are in the default registry."""
+        registries = (self._registry, prometheus_client.REGISTRY)
+        return b"".join(map(prometheus_client.generate_latest, registries))
+
+
+class _Engines(Collector):
+    """What is read off the models when Prometheus asks."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    def collect(self) -> Iterator[Metric]:
+        gauge = functools.partial(GaugeMetricFamily, labels=["model"])
+        ready = gauge("systemone_ready", "1 while the model's engine is warm and alive")
+        tokens = gauge("systemone_queued_tokens", "Tokens admitted and not yet answered")
+        pixels = gauge("systemone_queued_pixels", "Decoded pixels held by admitted requests")
+        running = gauge("systemone_running_questions", "Questions inside the engine")
+        restarts = CounterMetricFamily(
+            "systemone_engine_restarts", "Attempts to restart the engine", labels=["model"]
+        )
+        for model in self._service.models:
+            labels = [model.entry.name]
+            ready.add_metric(labels, model.supervisor.ready)
+            restarts.add_metric(labels, model.supervisor.restarts)
+            if model.runtime is not None:
+                tokens.add_metric(labels, model.runtime.scheduler.tokens.used)
+                pixels.add_metric(labels, model.runtime.scheduler.pixels.used)
+                running.add_metric(labels, model.runtime.scheduler.queue.running)
+        yield from (ready, tokens, pixels, running, restarts)

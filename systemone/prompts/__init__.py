@@ -1,0 +1,1 @@
+"""Text and images become the tokens that an engine takes."""

@@ -1,0 +1,178 @@
+"""Builds every task's prompts. The state is tokenised once, and options go under labels."""
+
+import functools
+import sys
+from collections.abc import Iterator, Sequence
+
+import msgspec
+from msgspec import Struct
+
+from systemone.config.settings import Layout
+from systemone.prompts.chat import Chat
+from systemone.prompts.length import refuse_if_far_too_long
+from systemone.protocol.errors import invalid
+from systemone.protocol.schema import Choice, Noul, Question, Request, Score, Text
+
+DEFAULT_INSTRUCTIONS = "Which choice fits best?"
+DEFAULT_NOUL_INSTRUCTIONS = "Is this true?"
+# Below this, computing the options again costs less than one pass over the weights.
+QUESTION_FIRST_OPTIONS = 20
+# Programs ask the same questions again and again, so their tokens are cached.
+CACHED_TEXTS = 512
+MAX_CACHED_CHARACTERS = 16_000
+
+
+class Prompt(Struct, frozen=True):
+    """One question's tokens, in one order. Prompts that share a prefix hold the same list."""
+
+    # Where the question stands in the request, for error messages.
+    place: str
+    prefix: list[int]
+    suffix: list[int]
+    # For each option, in the request's order, the tokens that spell its label.
+    spellings: Sequence[tuple[int, ...]]
+
+    @property
+    def targets(self) -> list[int]:
+        return [token for tokens in self.spellings for token in tokens]
+
+
+class PromptBuilder:
+    def __init__(
+        self, chat: Chat, layout: Layout, orders: int = 1, context_tokens: int = sys.maxsize
+    ) -> None:
+        self._chat = chat
+        self._layout = layout
+        self._orders = orders
+        self._context_tokens = context_tokens
+        self._spellings = [label.tokens for label in chat.labels]
+        self._encode_cached = functools.lru_cache(CACHED_TEXTS)(self._encode)
+
+    def build(self, request: Request) -> list[Prompt]:
+        """A prompt for each question of a decision, in each of its orders."""
+        wording, images = self._chat.wording, len(request.images or ())
+        frame, text = self._chat.frame(images), render(request.state)
+        state = self._word_state(text)
+        state_first: list[int] | None = None
+        state_last: list[int] | None = None
+        prompts = []
+        for place, asked, spellings in self._questions(request):
+            if not images and self._goes_first(len(spellings), asked, state):
+                prefix = frame.head + self._encode_repeated(f"{frame.opening}{asked}\n", place)
+                suffix = state_last = state_last or (
+                    self._encode(state + wording.closing + frame.closing, "state") + frame.tail
+                )
+            else:
+                prefix = state_first = state_first or self.state_prefix(text, images)
+                suffix = self._suffix(asked + wording.closing, images, place)
+            prompts.append(Prompt(place, prefix, suffix, spellings))
+        return prompts
+
+    def state_prefix(self, state: str, images: int) -> list[int]:
+        """The same tokens for every task, so that they share the engine's prefix cache."""
+        frame = self._chat.frame(images)
+        return frame.head + self._encode(frame.opening + self._word_state(state), "state")
+
+    def choice(
+        self, place: str, prefix: list[int], question: str, options: Sequence[str], images: int
+    ) -> Prompt:
+        """A prompt that asks for one of `options` after the state."""
+        asked = self._word_question(question, options) + self._chat.wording.closing
+        suffix = self._suffix(asked, images, place)
+        return Prompt(place, prefix, suffix, self._spellings[: len(options)])
+
+    def open_suffix(
+        self, place: str, question: str, closing: str, reply: str, images: int
+    ) -> list[int]:
+        """What follows the state for a question whose reply is begun, for the model to finish."""
+        wording, frame = self._chat.wording, self._chat.frame(images)
+        ending = frame.closing + self._chat.decode(frame.tail)
+        space = " " if ending.endswith(wording.reply or "\0") else ""
+        asked = wording.question.format(instructions=question) + closing
+        return self._suffix(asked, images, place) + self._encode(space + reply, place)
+
+    def _questions(self, request: Request) -> Iterator[tuple[str, str, list[tuple[int, ...]]]]:
+        """Each question in each of its orders: its place, its text and its options' labels."""
+        for name, question in request.questions.items():
+            place, options = f"questions.{name}", list(option_texts(question))
+            if len(options) > (limit := len(self._spellings)):
+                problem = f"this model has labels for {limit} options; send at most that many"
+                raise invalid(f"{place}.criteria", problem, limit=limit)
+            instructions = render(question.instructions) or (
+                DEFAULT_NOUL_INSTRUCTIONS if isinstance(question, Noul) else DEFAULT_INSTRUCTIONS
+            )
+            for order in option_orders(len(options), self._orders, isinstance(question, Score)):
+                asked = self._word_question(instructions, [options[option] for option in order])
+                positions = sorted(range(len(order)), key=order.__getitem__)
+                yield place, asked, [self._spellings[position] for position in positions]
+
+    def _goes_first(self, options: int, question: str, state: str) -> bool:
+        """Whether requests gain more by sharing this question than questions by sharing the state.
+
+        It looks at no other question, so that none can change this one's answer.
+        """
+        long = options >= QUESTION_FIRST_OPTIONS and len(question) > len(state)
+        return self._layout == "auto" and long
+
+    def _word_state(self, state: str) -> str:
+        return self._chat.wording.state.format(state=state) if state else ""
+
+    def _word_question(self, instructions: str, options: Sequence[str]) -> str:
+        wording = self._chat.wording
+        # An option's further lines are indented, so that none can pass for another option.
+        lines = "\n".join(
+            wording.option.format(label=label.text, text=text.replace("\n", "\n   "))
+            for label, text in zip(self._chat.labels, options, strict=False)
+        )
+        question = wording.question.format(instructions=instructions)
+        return question + wording.options.format(options=lines)
+
+    def _suffix(self, text: str, images: int, place: str) -> list[int]:
+        frame = self._chat.frame(images)
+        return self._encode_repeated(text + frame.closing, place) + frame.tail
+
+    def _encode(self, text: str, place: str) -> list[int]:
+        refuse_if_far_too_long(self._chat, text, self._context_tokens, place)
+        return self._chat.encode([text])[0]
+
+    def _encode_repeated(self, text: str, place: str) -> list[int]:
+        encode = self._encode_cached if len(text) <= MAX_CACHED_CHARACTERS else self._encode
+        return encode(text, place)
+
+
+def render(text: Text | None) -> str:
+    """A caller's text as the model sees it; JSON keeps its key order, numbers and characters."""
+    if text is None or isinstance(text, str):
+        return text or ""
+    return msgspec.json.format(msgspec.json.encode(text), indent=0).decode()
+
+
+def count_options(question: Question) -> int:
+    return 2 if isinstance(question, Noul) else len(question.criteria)
+
+
+@functools.cache
+def option_orders(options: int, orders: int, is_scale: bool) -> list[list[int]]:
+    """Up to `orders` arrangements that spread every option over the positions, the given first."""
+    given = list(range(options))
+    if is_scale:  # only its two directions read as a scale
+        return [given, given[::-1]][:orders]
+    if orders >= options:
+        return [given[start:] + given[:start] for start in given]
+    pairs = (orders + 1) // 2
+    starts = [pair * options // pairs for pair in range(pairs)]
+    turned = [given[start:] + given[:start] for start in starts]
+    return [order for rotation in turned for order in (rotation, rotation[::-1])][:orders]
+
+
+def option_texts(question: Question) -> Iterator[str]:
+    if isinstance(question, Noul):
+        sides = question.criteria or {}
+        yield render(sides.get("true")) or "Yes"
+        yield render(sides.get("false")) or "No"
+    elif isinstance(question, Choice):
+        for name, description in question.criteria.items():
+            yield f"{name}: {shown}" if (shown := render(description)) else name
+    else:
+        for index, level in enumerate(question.criteria):
+            yield render(level) or f"Level {index}"

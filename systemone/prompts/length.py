@@ -1,0 +1,37 @@
+"""Refuses prompts that do not fit the model's context. Nothing is ever cut."""
+
+from systemone.prompts.chat import Chat
+from systemone.protocol.errors import SystemOneError, invalid
+
+PIECE_CHARACTERS = 4_096
+# Cutting a text changes only the tokens next to the cut, and adds far fewer than this.
+TOKENS_PER_CUT = 16
+
+
+def check_length(prefix: int, rest: int, limit: int, place: str) -> None:
+    """The error names the state where that is most of the prompt, and `place` otherwise."""
+    if (length := prefix + rest) > limit:
+        raise _too_long("state" if prefix > length / 2 else place, length, limit)
+
+
+def refuse_if_far_too_long(chat: Chat, text: str, limit: int, place: str) -> None:
+    """Counts a long text's tokens piece by piece, so that a huge one is never tokenised whole.
+
+    A text that passes is short enough to tokenise, and then gets an exact count.
+    """
+    counted = 0
+    for start in range(0, len(text) - limit, PIECE_CHARACTERS):
+        if counted > limit:
+            raise _too_long(place, counted, limit, "at least ")
+        (tokens,) = chat.encode([text[start : start + PIECE_CHARACTERS]])
+        counted += max(0, len(tokens) - TOKENS_PER_CUT)
+
+
+def _too_long(place: str, length: int, limit: int, bound: str = "") -> SystemOneError:
+    return invalid(
+        place,
+        f"the prompt has {bound}{length} tokens and the model takes {limit}; "
+        "shorten it, since nothing is ever cut",
+        prompt_tokens=length,
+        limit=limit,
+    )

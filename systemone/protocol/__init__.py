@@ -1,0 +1,1 @@
+"""Request and response types, errors, and strict decoding."""

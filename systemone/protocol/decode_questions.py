@@ -1,0 +1,91 @@
+"""Decodes a body with `questions`."""
+
+from typing import Any
+
+import msgspec
+
+from systemone.protocol.errors import SystemOneError, invalid, shorten
+from systemone.protocol.limits import Limits
+from systemone.protocol.messages import locate, suggest
+from systemone.protocol.schema import MAX_LEVELS, MAX_OPTIONS, Noul, Question, Request
+from systemone.protocol.strict_json import as_object, refuse_unknown
+
+REQUEST_KEYS = Request.__struct_encode_fields__
+QUESTION_KEYS = ("type", *Noul.__struct_encode_fields__)
+CRITERIA = {
+    "noul": "leave it out, or give an object with `true`, `false` or both",
+    "choice": f"give an object of 1 to {MAX_OPTIONS} option names, each with a description or null",
+    "score": f"give an array of 2 to {MAX_LEVELS} levels, the lowest first",
+}
+OTHER_TYPES = {
+    "box": "`box` questions are not supported; use `noul`, `choice` or `score`",
+    "boolean": "a yes/no question has the type `noul`",
+}
+TEXT = "give a string, an object or an array"
+
+# A number inside a caller's text stays as it was written: the model sees 1.10, not 1.1.
+_requests = msgspec.json.Decoder(Request, float_hook=msgspec.Raw)
+
+
+def decode_questions(
+    body: bytes, tree: dict[str, Any], limits: Limits, *, refuse_unknown_keys: bool
+) -> Request:
+    """`tree` is the audited body, with `strict_json.Pairs` for its inner objects."""
+    if refuse_unknown_keys:
+        _check_keys(tree)
+    try:
+        return _requests.decode(body)
+    except msgspec.ValidationError as error:
+        raise _explain(error, body, limits) from error
+
+
+def _check_keys(request: dict[str, Any]) -> None:
+    refuse_unknown("", request, REQUEST_KEYS)
+    for name, pairs in as_object(request.get("questions")).items():
+        question = as_object(pairs)
+        kind = question.get("type")
+        if isinstance(kind, str) and kind in OTHER_TYPES:
+            continue  # the type is the better thing to be told about
+        refuse_unknown(f"questions.{name}.", question, QUESTION_KEYS)
+        if kind == "noul":
+            sides = as_object(question.get("criteria"))
+            refuse_unknown(f"questions.{name}.criteria.", sides, ("true", "false"))
+
+
+def _explain(error: msgspec.ValidationError, body: bytes, limits: Limits) -> SystemOneError:
+    """msgspec's paths leave out the keys of a map, so the faulty question is looked for again."""
+    place, problem = locate(error)
+    if place.startswith("questions["):
+        for name, question in msgspec.json.decode(body)["questions"].items():
+            if refusal := _explain_question(f"questions.{name}", question):
+                return refusal
+    if not place:
+        place, problem = problem.rpartition(" ")[2].strip("`"), "is missing"
+    remedies = {
+        "state": TEXT,
+        "questions": f"give an object of 1 to {limits.questions} questions, each under its id",
+        "priority": "give a whole number from -100 to 100",
+    }
+    return invalid(place, f"{problem}; {remedies[place]}" if place in remedies else problem)
+
+
+def _explain_question(place: str, question: Any) -> SystemOneError | None:
+    if not isinstance(question, dict):
+        return invalid(place, "must be an object with `type`, `instructions` and `criteria`")
+    kind = str(question.get("type", ""))
+    if kind not in CRITERIA:
+        problem = f"`{shorten(kind)}` is unknown" if kind else "is missing"
+        problem = OTHER_TYPES.get(kind) or f"{problem}; {suggest(kind, CRITERIA)}"
+        return invalid(f"{place}.type", problem)
+    try:
+        msgspec.convert(question, Question)
+    except msgspec.ValidationError as error:
+        inner, problem = locate(error)
+        if inner == "criteria[...]":
+            criteria = question["criteria"].items()
+            name = next(name for name, text in criteria if isinstance(text, int | float))
+            inner = f"criteria.{name}"
+        remedy = CRITERIA[kind] if inner in ("", "criteria") else f"{TEXT}, or null"
+        problem = problem if inner else "is missing"
+        return invalid(f"{place}.{inner or 'criteria'}", f"{problem}; {remedy}")
+    return None

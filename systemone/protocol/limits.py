@@ -1,0 +1,19 @@
+"""The sizes and counts that a request may have."""
+
+from msgspec import Struct, structs
+
+
+class Limits(Struct, frozen=True):
+    body_bytes: int
+    text_bytes: int
+    questions: int
+    choice_options: int
+    score_levels: int
+    images: int
+    image_bytes: int
+    image_pixels: int
+
+    @classmethod
+    def widest(cls, several: list["Limits"]) -> "Limits":
+        """The limits for a body before it is known which model it asks for."""
+        return cls(*map(max, zip(*map(structs.astuple, several), strict=True)))

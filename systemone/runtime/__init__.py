@@ -1,0 +1,1 @@
+"""The loaded models, and the service that routes requests to them."""

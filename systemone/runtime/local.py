@@ -1,0 +1,69 @@
+"""A service in this process, behind the same calls as `client.Client`."""
+
+import asyncio
+
+from systemone.protocol.context import RequestContext
+from systemone.protocol.errors import SystemOneError
+from systemone.protocol.fields import Extraction
+from systemone.protocol.schema import ModelCard, Response
+from systemone.runtime.memory import release_memory
+from systemone.runtime.service import Service
+
+# A script that asks a million questions at once wants them queued, not refused or timed out.
+MAX_IN_FLIGHT = {"vllm": 256, "transformers": 2}
+RETRY_SECONDS = 0.1
+
+
+class Local:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._watch: asyncio.Task[None] | None = None
+        self._in_flight = asyncio.Semaphore()
+        self._opening = asyncio.Lock()
+
+    async def open(self) -> None:
+        async with self._opening:
+            if self._watch is None:
+                await self._start()
+        if self._watch is not None and self._watch.done():
+            self._watch.result()  # raises why the engine was given up
+
+    async def answer(self, body: bytes) -> Response | Extraction:
+        context = RequestContext()
+        decoded = await self._service.decode(body, context)  # a mistake shows before a model loads
+        await self.open()
+        watch = self._watch
+        async with self._in_flight:
+            # A call that was waiting at `close` must not load the model again.
+            while self._watch is watch:
+                await self.open()
+                try:
+                    return await self._service.answer(decoded, context)
+                except SystemOneError as error:
+                    if error.retry_after is None:
+                        raise
+                await asyncio.sleep(RETRY_SECONDS)
+        message = "the model was closed before this request's turn; wait for the answers first"
+        raise SystemOneError("BACKEND_UNAVAILABLE", message)
+
+    async def models(self) -> list[ModelCard]:
+        await self.open()
+        return self._service.list_models().models
+
+    async def close(self) -> None:
+        if self._watch is not None:
+            self._watch.cancel()
+            self._watch = None
+        await self._service.stop()
+        release_memory()
+
+    async def _start(self) -> None:
+        try:
+            await self._service.start()
+        except BaseException:
+            await self._service.stop()
+            raise
+        info = self._service.models[0].info
+        assert info is not None
+        self._in_flight = asyncio.Semaphore(MAX_IN_FLIGHT.get(info.backend, 256))
+        self._watch = asyncio.create_task(self._service.watch())

@@ -1,0 +1,134 @@
+"""The loaded models, and the one way in for the server, the command line and the Python API."""
+
+import asyncio
+import calendar
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+from msgspec import structs
+
+from systemone.config.catalog import load_catalog
+from systemone.config.settings import Settings
+from systemone.engines.hardware import has_cuda_gpu
+from systemone.engines.loading import load_engine
+from systemone.protocol.context import RequestContext
+from systemone.protocol.errors import SetupError, SystemOneError, invalid
+from systemone.protocol.limits import Limits
+from systemone.protocol.messages import suggest
+from systemone.protocol.schema import ModelList, OpenAIModel
+from systemone.runtime.model import EngineLoader, Model
+from systemone.scheduling.concurrency import together
+from systemone.scheduling.workers import WorkerPool
+from systemone.tasks.base import Decoded
+from systemone.tasks.registry import TaskResponse, check_limits, decode
+
+T = TypeVar("T")
+
+# Decoding more than this would block the event loop.
+LARGE_BODY_BYTES = 64_000
+# The name that the SDKs send for the hosted model that extracts.
+HOSTED_EXTRACTOR = "clairic"
+
+
+class Service:
+    def __init__(self, settings: Settings, load_engine: EngineLoader = load_engine) -> None:
+        catalog = load_catalog(settings.catalog)
+        entries = [catalog.find(name) for name in settings.model]
+        entries = entries or [catalog.default(gpu=has_cuda_gpu())]
+        names = [entry.name for entry in entries]
+        if len(set(names)) < len(names):
+            raise SetupError(f"model: `{max(names, key=names.count)}` is given twice; keep one")
+        self.settings = settings
+        self.workers = WorkerPool()
+        self.models = [Model(entry, settings, load_engine, self.workers) for entry in entries]
+        self.limits = Limits.widest([model.limits for model in self.models])
+        self._draining = False
+        self._in_flight = 0
+
+    @property
+    def ready(self) -> bool:
+        return not self._draining and all(model.supervisor.ready for model in self.models)
+
+    async def start(self) -> None:
+        # One after another: each measures the free memory as it starts.
+        for model in self.models:
+            await model.supervisor.start()
+
+    async def watch(self) -> None:
+        """Keep the engines alive, for as long as that can be done; then raise `SetupError`."""
+        await together(model.supervisor.watch() for model in self.models)
+
+    async def drain(self) -> None:
+        """Take no more requests, and return once those in flight are answered."""
+        self._draining = True
+        while self._in_flight:
+            await asyncio.sleep(0.02)
+
+    async def stop(self) -> None:
+        await together(model.supervisor.stop() for model in self.models)
+
+    async def decode(self, body: bytes, context: RequestContext) -> Decoded[Any]:
+        """A request that is well-formed and within its model's limits."""
+        refuse = self.settings.request.unknown_keys == "refuse"
+        parse = partial(decode, body, self.limits, refuse_unknown_keys=refuse)
+        decoded = await self.process_body(parse, len(body), context)
+        self.check(decoded)
+        return decoded
+
+    async def process_body(self, work: Callable[[], T], size: int, context: RequestContext) -> T:
+        """Runs work on a body of `size` bytes: in a worker thread if it is large, else at once."""
+        return await self.workers.run(work, size, context) if size > LARGE_BODY_BYTES else work()
+
+    def check(self, decoded: Decoded[Any]) -> None:
+        """Refuses a request that its model has no task for, or that is past the model's limits."""
+        model = self.model_for(decoded)
+        model.check_task(decoded.task)
+        check_limits(decoded, model.limits)
+
+    async def answer(self, decoded: Decoded[Any], context: RequestContext) -> TaskResponse:
+        """The context takes the request's priority, and no longer a timeout than the server's."""
+        if self._draining:
+            message = "the server is shutting down; retry on another, or once it is back"
+            raise SystemOneError("BACKEND_NOT_READY", message, retry_after=2)
+        priority = decoded.request.priority or 0
+        if context.account is not None:
+            priority = max(0, priority)  # an account may lower its priority, but not raise it
+        seconds = min(context.timeout_seconds, self.settings.request.total_timeout_seconds)
+        context = structs.replace(context, priority=priority, timeout_seconds=seconds)
+        self._in_flight += 1
+        try:
+            return await self.model_for(decoded).answer(decoded, context)
+        finally:
+            self._in_flight -= 1
+
+    def model_for(self, decoded: Decoded[Any]) -> Model:
+        return self.select(decoded.request.model, decoded.task.name)
+
+    def select(self, name: str | None, task: str = "decide") -> Model:
+        """The model of this name. The default is the first that does the task."""
+        if name is not None:
+            for model in self.models:
+                if name.lower() in model.names:
+                    return model
+            if name.lower() == HOSTED_EXTRACTOR:
+                task = "extract"
+            elif self.settings.request.unknown_model == "refuse":
+                loaded = [model.entry.name for model in self.models]
+                raise invalid("model", f"`{name}` is not loaded; {suggest(name, loaded)}")
+        return next((model for model in self.models if task in model.entry.tasks), self.models[0])
+
+    def list_models(self) -> ModelList:
+        return ModelList(
+            object="list",
+            data=[
+                OpenAIModel(
+                    id=model.entry.name,
+                    object="model",
+                    created=calendar.timegm(model.entry.release_date.timetuple()),
+                    owned_by="systemone",
+                )
+                for model in self.models
+            ],
+            models=[model.card() for model in self.models],
+        )

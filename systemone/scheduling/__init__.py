@@ -1,0 +1,1 @@
+"""Admission control, and the order in which requests reach an engine."""

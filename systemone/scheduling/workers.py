@@ -1,0 +1,33 @@
+"""Threads for the costly work before the engine: parsing, tokenising and decoding images."""
+
+import asyncio
+import math
+import os
+from collections.abc import Callable
+from typing import TypeVar
+
+from systemone.protocol.context import RequestContext
+from systemone.scheduling.concurrency import detached, uninterrupted
+from systemone.scheduling.fair_queue import FairQueue
+
+T = TypeVar("T")
+
+MAX_THREADS = 8
+
+
+class WorkerPool:
+    """Accounts share the threads fairly. A job's `cost` is the bytes or pixels that it handles."""
+
+    def __init__(self, threads: int | None = None) -> None:
+        # The other half of the cores is for the event loop and the engine.
+        threads = threads or min(max(1, (os.cpu_count() or 1) // 2), MAX_THREADS)
+        self._queue = FairQueue(threads, math.inf)
+
+    async def run(self, work: Callable[[], T], cost: int, context: RequestContext) -> T:
+        """Returns at once when cancelled; the thread stays taken until its work ends."""
+        return await detached(self.run_to_end(work, cost, context))
+
+    async def run_to_end(self, work: Callable[[], T], cost: int, context: RequestContext) -> T:
+        """When cancelled after `work` has started, returns only once it has ended."""
+        async with self._queue.acquire(1, cost, context):
+            return await uninterrupted(asyncio.to_thread(work))

@@ -1,0 +1,52 @@
+"""Where a program's questions go: to a model in this process, or to a server."""
+
+import os
+from collections.abc import Sequence
+from typing import Protocol
+
+from systemone.bundles.opening import model_or_bundle, with_bundle
+from systemone.config.loading import load_settings
+from systemone.protocol.errors import SetupError
+from systemone.protocol.fields import Extraction
+from systemone.protocol.schema import ModelCard, Response
+from systemone.runtime.local import Local
+from systemone.runtime.service import Service
+from systemone.sdk.client import Client
+
+
+class Backend(Protocol):
+    async def open(self) -> None: ...
+
+    async def answer(self, body: bytes) -> Response | Extraction: ...
+
+    async def models(self) -> list[ModelCard]: ...
+
+    async def close(self) -> None: ...
+
+
+def connect(
+    model: str | None = None,
+    *,
+    engine: str | None = None,
+    dtype: str | None = None,
+    config: str | os.PathLike[str] | None = None,
+    calibration: Sequence[str | os.PathLike[str]] = (),
+    url: str | None = None,
+    api_key: str | None = None,
+    timeout: float | None = None,
+) -> Backend:
+    if url is None:
+        flags = {
+            **model_or_bundle([model] if model else []),
+            "calibration": [os.fspath(file) for file in calibration] or None,
+            "backend.engine": engine,
+            "backend.dtype": dtype,
+            "request.total_timeout_seconds": timeout,
+        }
+        return Local(Service(with_bundle(load_settings(config, flags))))
+    if engine or dtype or config or calibration:
+        raise SetupError(
+            "a server has its own engine, dtype, config and calibrations; give those or a URL"
+        )
+    api_key = api_key or os.environ.get("SYSTEMONE_API_KEY")
+    return Client(url, model=model, api_key=api_key, timeout=timeout)

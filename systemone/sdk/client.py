@@ -1,0 +1,168 @@
+"""A System One server at a URL, behind the same calls as `local.Local`."""
+
+import asyncio
+import contextlib
+import ipaddress
+import logging
+import random
+import re
+import secrets
+from collections.abc import Iterator
+
+import httpx2
+import msgspec
+
+from systemone.protocol import strict_json
+from systemone.protocol.errors import SetupError, SystemOneError
+from systemone.protocol.fields import Extraction
+from systemone.protocol.schema import ModelCard, Response
+from systemone.sdk import replies
+from systemone.version import VERSION
+
+log = logging.getLogger(__name__)
+
+# The server has its own, shorter limit. This one also covers waiting for a model to load.
+DEFAULT_TIMEOUT_SECONDS = 600
+CONNECT_SECONDS = 10
+# Further calls wait their turn, and their time does not run meanwhile.
+MAX_IN_FLIGHT = 64
+# The pauses before the retries of a failure that came with no Retry-After.
+BACKOFF_SECONDS = (0.1, 0.75)
+JITTER_SECONDS = (0.05, 0.3)
+RETRIED_STATUSES = {408, 429, 502, 503, 529}
+
+
+class Client:
+    """`model` is for the requests that name none. `timeout` bounds a call with its retries."""
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        model: str | None = None,
+        api_key: str | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        if timeout is not None and not timeout > 0:
+            raise SetupError("timeout: give a number of seconds above 0")
+        base = _base_url(url)
+        self._name = str(base.copy_with(userinfo=b"")).rstrip("/")
+        self._model = model
+        self._timeout = timeout
+        self._has_key = bool(api_key)
+        self._in_flight = asyncio.Semaphore(MAX_IN_FLIGHT)
+        self._waited_for: set[str] = set()
+        limits = httpx2.Limits(max_connections=None, keepalive_expiry=30)
+        self._http = httpx2.AsyncClient(
+            base_url=base,
+            headers={"User-Agent": f"systemone/{VERSION}", **_authorization(api_key)},
+            timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
+            limits=limits,
+            # With a transport of its own, it heeds no HTTP_PROXY: no proxy can reach our loopback.
+            transport=httpx2.AsyncHTTPTransport(limits=limits) if _is_local(base.host) else None,
+        )
+
+    async def open(self) -> None:
+        """There is nothing to load."""
+
+    async def answer(self, body: bytes) -> Response | Extraction:
+        body = body.removeprefix(strict_json.BOM)
+        keys: set[str] = set()
+        with contextlib.suppress(SystemOneError):  # the server says more exactly what is wrong
+            keys = set(strict_json.members(body))
+        if self._model and keys and "model" not in keys:
+            body = body.replace(b"{", b'{"model":%b,' % msgspec.json.encode(self._model), 1)
+        headers = {"Content-Type": "application/json"}
+        # It keeps a retry from being charged twice. Where nothing is charged it would only have
+        # the server store every answer, and finish the work of a caller who has gone.
+        if self._has_key:
+            headers["Idempotency-Key"] = secrets.token_hex(16)
+        reply = await self._call("POST", "v1/systemone", body, headers)
+        read = replies.extraction if "fields" in keys else replies.response
+        return read(reply, self._name)
+
+    async def models(self) -> list[ModelCard]:
+        return replies.models(await self._call("GET", "v1/models", None, {}), self._name)
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def _call(
+        self, method: str, path: str, body: bytes | None, headers: dict[str, str]
+    ) -> httpx2.Response:
+        now, backoff = asyncio.get_running_loop().time, iter(BACKOFF_SECONDS)
+        async with self._in_flight:
+            deadline = now() + (self._timeout or DEFAULT_TIMEOUT_SECONDS)
+            while True:
+                try:
+                    return await self._attempt(method, path, body, headers, deadline - now())
+                except SystemOneError as error:
+                    pause = _pause(error, backoff)
+                    if pause is None or now() + pause >= deadline:
+                        raise
+                    if error.retry_after is not None and error.code not in self._waited_for:
+                        self._waited_for.add(error.code)
+                        log.warning("Waiting for %s, which says: %s", self._name, error)
+                await asyncio.sleep(pause)
+
+    async def _attempt(
+        self, method: str, path: str, body: bytes | None, headers: dict[str, str], seconds: float
+    ) -> httpx2.Response:
+        if self._timeout:
+            headers = {**headers, "X-Timeout-Ms": f"{max(seconds * 1000, 1):.0f}"}
+        try:
+            async with asyncio.timeout(seconds):
+                reply = await self._http.request(method, path, content=body, headers=headers)
+        except TimeoutError as error:
+            limit = self._timeout or DEFAULT_TIMEOUT_SECONDS
+            message = f"{self._name} did not answer within {limit:g} seconds; raise the timeout"
+            raise SystemOneError("REQUEST_TIMEOUT", message) from error
+        except httpx2.HTTPError as error:
+            cause = str(error).rstrip(".") or type(error).__name__
+            remedy = "check the URL and that the server runs"
+            if not _is_local(self._http.base_url.host):
+                remedy += ", and any HTTP_PROXY, HTTPS_PROXY or NO_PROXY"
+            message = f"{self._name} did not answer: {cause}; {remedy}"
+            raise SystemOneError("BACKEND_UNAVAILABLE", message) from error
+        if not reply.is_success:
+            raise replies.error(reply, self._name)
+        return reply
+
+
+def _pause(error: SystemOneError, backoff: Iterator[float]) -> float | None:
+    """The seconds until a retry, or None where there is to be none."""
+    seconds = error.retry_after
+    if seconds is None and error.status in RETRIED_STATUSES:
+        seconds = next(backoff, None)
+    if seconds is None:
+        return None
+    # Spread out, so that those who were refused together do not come back together.
+    return seconds + random.uniform(*JITTER_SECONDS)
+
+
+def _base_url(text: str) -> httpx2.URL:
+    """The server's root, also from the URL of its `/v1` or of its route."""
+    with contextlib.suppress(httpx2.InvalidURL, UnicodeError):
+        url = httpx2.URL(text.strip())
+        plain = not url.query and not url.fragment and 0 <= (url.port or 0) <= 65_535
+        if url.scheme in ("http", "https") and url.host and plain:
+            path = re.sub(rb"(/v1(/systemone)?)?/*$", b"", url.raw_path, count=1)
+            return url.copy_with(raw_path=path + b"/")
+    # It is not repeated here, because it may hold a password.
+    raise SetupError("url: give the server's address with its scheme, as http://127.0.0.1:8000")
+
+
+def _authorization(api_key: str | None) -> dict[str, str]:
+    if not api_key:
+        return {}
+    if not re.fullmatch(r"[!-~]+", api_key.strip()):
+        raise SetupError("the API key holds a space or a character that no key has; copy it again")
+    return {"Authorization": f"Bearer {api_key.strip()}"}
+
+
+def _is_local(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host.rstrip(".").rpartition(".")[2] == "localhost"
+    return address.is_loopback or address.is_unspecified

@@ -1,0 +1,181 @@
+"""The bodies of `POST /v1/decisions`, as the `openai` package's `decisions` resource has them."""
+
+from typing import Annotated, Any, Literal, TypeAlias
+
+from msgspec import Meta, Struct
+
+from systemone.protocol.schema import MAX_LEVELS, MAX_OPTIONS, MAX_QUESTIONS, ErrorBody, Probability
+
+PATH = "/v1/decisions"
+
+
+class InputText(Struct, tag="input_text"):
+    text: str
+
+
+class InputImage(Struct, tag="input_image"):
+    """A data URL, or an http(s) URL where the server allows those."""
+
+    image_url: str
+
+
+class InputJson(Struct, tag="input_json"):
+    data: dict[str, Any] | list[Any]
+
+
+class OutputText(Struct, tag="output_text"):
+    text: str
+
+
+class OutputRefusal(Struct, tag="refusal"):
+    refusal: str
+
+
+Part: TypeAlias = InputText | InputImage | InputJson | OutputText | OutputRefusal
+Content: TypeAlias = str | list[Part]
+
+
+class Message(Struct, tag="message"):
+    role: Literal["user", "assistant", "system", "developer"]
+    content: Content
+
+
+class FunctionCall(Struct, tag="function_call"):
+    call_id: str
+    name: str
+    arguments: str
+
+
+class CustomToolCall(Struct, tag="custom_tool_call"):
+    call_id: str
+    name: str
+    input: str
+
+
+class FunctionCallOutput(Struct, tag="function_call_output"):
+    call_id: str
+    output: Content
+
+
+class CustomToolCallOutput(FunctionCallOutput, tag="custom_tool_call_output"):
+    pass
+
+
+Item: TypeAlias = (
+    Message | FunctionCall | CustomToolCall | FunctionCallOutput | CustomToolCallOutput
+)
+
+
+class Option(Struct):
+    """A string and a boolean with the same text are different values."""
+
+    value: str | bool
+    description: str | None = None
+
+
+class Level(Struct):
+    label: str
+    description: str | None = None
+
+
+class _Question(Struct, kw_only=True):
+    instructions: Content
+    name: str | None = None
+
+
+class PredicateQuestion(_Question, tag="predicate"):
+    """How likely it is that a statement about the input is true."""
+
+
+class ChoiceQuestion(_Question, tag="choice", kw_only=True):
+    choices: Annotated[list[Option], Meta(min_length=2, max_length=MAX_OPTIONS)]
+
+
+class ScoreQuestion(_Question, tag="score", kw_only=True):
+    levels: Annotated[list[Level], Meta(min_length=2, max_length=MAX_LEVELS)]
+
+
+DecisionQuestion: TypeAlias = PredicateQuestion | ChoiceQuestion | ScoreQuestion
+
+
+class DecisionRequest(Struct):
+    """An input and the questions to ask about it. The last three keys have no effect."""
+
+    input: str | list[Item]
+    questions: Annotated[list[DecisionQuestion], Meta(min_length=1, max_length=MAX_QUESTIONS)]
+    model: Annotated[str, Meta(max_length=128)] | None = None
+    prompt_cache_key: str | None = None
+    prompt_cache_options: dict[str, Any] | None = None
+    safety_identifier: str | None = None
+
+
+class OptionProbability(Struct):
+    value: str | bool
+    probability: Probability
+
+
+class LevelProbability(Struct):
+    value: int
+    label: str
+    probability: Probability
+
+
+class PredicateDecision(Struct, tag="predicate"):
+    name: str | None
+    probability: Probability
+
+
+class ChoiceDecision(Struct, tag="choice"):
+    name: str | None
+    choice: str | bool
+    confidence: Probability
+    probabilities: list[OptionProbability]
+
+
+class ScoreDecision(Struct, tag="score"):
+    """`score` is the mean index of the levels."""
+
+    name: str | None
+    score: float
+    confidence: Probability
+    probabilities: list[LevelProbability]
+
+
+DecisionAnswer: TypeAlias = PredicateDecision | ChoiceDecision | ScoreDecision
+
+
+class InputTokensDetails(Struct):
+    cached_tokens: int
+    cache_write_tokens: int
+
+
+class OutputTokensDetails(Struct):
+    reasoning_tokens: int
+
+
+class DecisionUsage(Struct):
+    input_tokens: int
+    input_tokens_details: InputTokensDetails
+    output_tokens: int
+    output_tokens_details: OutputTokensDetails
+    total_tokens: int
+
+
+class Decision(Struct):
+    """The answers, in the order of the questions."""
+
+    model: str
+    answers: list[DecisionAnswer]
+    usage: DecisionUsage
+
+
+class DecisionErrorBody(ErrorBody):
+    """An error with the two further keys that OpenAI's clients read."""
+
+    type: str
+    param: str | None
+
+
+class DecisionErrorEnvelope(Struct):
+    error: DecisionErrorBody
+    request_id: str

@@ -1,0 +1,1 @@
+"""Plain ASGI middleware, which is several times faster than Starlette's `BaseHTTPMiddleware`."""

@@ -1,0 +1,118 @@
+"""Each format's rows, through the library that reads it."""
+
+import csv
+import re
+import warnings
+from collections import deque
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from systemone.tables.cells import Row
+
+LONGEST_CELL = 32 << 20
+PARQUET_BATCH = 1024
+# How a sheet spells a control character, or an underscore that could pass for the start of one.
+SHEET_ESCAPE = re.compile("_x(00[01][0-9A-F]|005F|FFF[EF])_")
+
+# A number stays as it was written: the model sees 1.10, and so does the output.
+_objects = msgspec.json.Decoder(dict[str, Any], float_hook=msgspec.Raw)
+
+
+def delimited(path: Path, encoding: str, delimiter: str, spaced: bool = False) -> Iterator[Row]:
+    """`spaced` is for a file that was typed with a space after each delimiter."""
+    csv.field_size_limit(LONGEST_CELL)
+    lines = _lines(path, encoding)
+    taken: list[str] = []
+    given_back: deque[str] = deque()
+
+    def take() -> str:
+        taken.append(given_back.popleft() if given_back else next(lines, ""))
+        return taken[-1]
+
+    number = 0
+    while True:
+        reader = csv.reader(
+            iter(take, ""), delimiter=delimiter, skipinitialspace=spaced, strict=True
+        )
+        try:
+            for cells in reader:
+                number += 1
+                taken.clear()
+                yield Row(number, cells)
+            return
+        except csv.Error:
+            # A stray quote swallows the lines after it, which are rows of their own.
+            number += 1
+            first, *rest = filter(None, taken)
+            given_back.extendleft(reversed(rest))
+            taken.clear()
+            fault = 'has a stray quote; put the cell in quotes, and write a quote inside it as ""'
+            yield Row(number, [*first.rstrip("\n").split(delimiter)], fault)
+
+
+def sheet_names(path: Path) -> list[str]:
+    with closing(_workbook(path)) as workbook:
+        return [sheet.title for sheet in workbook.worksheets]
+
+
+def sheet(path: Path, name: str) -> Iterator[Row]:
+    with closing(_workbook(path)) as workbook:
+        workbook[name].reset_dimensions()  # some programs record a wrong size
+        for number, cells in enumerate(workbook[name].iter_rows(values_only=True), 1):
+            yield Row(number, list(map(_unescape, cells)))
+
+
+def json_lines(path: Path, encoding: str, columns: dict[str, int]) -> Iterator[Row]:
+    """Adds each new key to `columns`, with its position."""
+    for number, line in enumerate(_lines(path, encoding), 1):
+        if not line.strip():
+            continue
+        try:
+            members = _objects.decode(line)
+        except (msgspec.DecodeError, RecursionError) as error:
+            yield Row(number, [], f"line {number} is not one JSON object: {error}")
+            continue
+        for key in members:
+            columns.setdefault(key, len(columns))
+        yield Row(number, [members.get(key) for key in columns])
+
+
+def parquet_types(path: Path) -> dict[str, Any]:
+    import pyarrow.parquet
+
+    return {field.name: field.type for field in pyarrow.parquet.read_schema(path)}
+
+
+def parquet(path: Path) -> Iterator[Row]:
+    import pyarrow.parquet
+
+    number = 0
+    with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+        for batch in file.iter_batches(PARQUET_BATCH, use_threads=False):
+            for cells in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+                number += 1
+                yield Row(number, list(cells))
+
+
+def _lines(path: Path, encoding: str) -> Iterator[str]:
+    with path.open(encoding=encoding) as file:
+        if first := file.readline().removeprefix("\ufeff"):
+            yield first
+        yield from file
+
+
+def _workbook(path: Path) -> Any:
+    import openpyxl
+
+    with warnings.catch_warnings(action="ignore"):  # about styles, which are not read
+        return openpyxl.load_workbook(path, read_only=True, data_only=True)
+
+
+def _unescape(cell: Any) -> Any:
+    if not isinstance(cell, str):
+        return cell
+    return SHEET_ESCAPE.sub(lambda match: chr(int(match[1], 16)), cell)

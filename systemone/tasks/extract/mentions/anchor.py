@@ -1,0 +1,61 @@
+"""What a day's words leave unsaid: from when they count, and in which direction."""
+
+import re
+from collections.abc import Callable
+from datetime import date
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from systemone.tasks.extract.mentions.base import listed, one_of, pattern, plain
+
+WEEKDAYS = listed("monday tuesday wednesday thursday friday saturday sunday")
+SHIFTS = {"last": -1, "past": -1, "previous": -1, "this": 0, "next": 1, "following": 1}
+SHIFT = f"(?P<shift>{one_of(SHIFTS)})"
+# How far a sentence is searched for its tense, either way.
+SENTENCE_CHARACTERS = 120
+
+_PAST = pattern(
+    "was|were|did|didn't|had|since|ago|paid|spent|sent|made|bought|took|got|came|went|lost|left"
+    "|met|saw|broke|spoke|wrote|(?:order|charg|bill|receiv|arriv|plac|purchas|submitt|happen"
+    "|start|end|open|clos|issu|sign|call|shipp|fail|crash|stopp|join)ed"
+)
+_FUTURE = pattern(
+    "will|[a-z]+'ll|shall|should|can|need|want|due|deadline|expires?"
+    "|scheduled|planned|expected|booked|moved|postponed"
+)
+_SENTENCE_END = re.compile(r"[.?!]\s|\n")
+
+
+class Anchor(Struct, frozen=True):
+    today: date
+    # The tense of a sentence that has none: the question's. None where that has none either.
+    past: bool | None = None
+
+    def is_past(self, match: re.Match[str]) -> bool | None:
+        """The words before the match decide, or else those after it."""
+        text, (start, end) = match.string, match.span()
+        before = _SENTENCE_END.split(text[max(0, start - SENTENCE_CHARACTERS) : start])[-1]
+        after = _SENTENCE_END.split(text[end : end + SENTENCE_CHARACTERS])[0]
+        return next((t for t in (tense(before), tense(after)) if t is not None), self.past)
+
+
+# The day that a match stands for. Raises ValueError where there is no such day.
+Rule: TypeAlias = Callable[[re.Match[str], Anchor], date]
+
+
+def tense(words: str) -> bool | None:
+    """True for the past and False for the future, by the last word that tells."""
+    marks = [
+        (m.start(), regex is _PAST) for regex in (_PAST, _FUTURE) for m in regex.finditer(words)
+    ]
+    return max(marks)[1] if marks else None
+
+
+def shift(match: re.Match[str]) -> int:
+    return SHIFTS.get(plain(match["shift"]), 0)
+
+
+def position(word: str, names: list[str]) -> int:
+    """Of a name or its abbreviation."""
+    return [name[:3] for name in names].index(word[:3].lower())

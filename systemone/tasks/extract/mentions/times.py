@@ -1,0 +1,129 @@
+"""Times of day, alone or with a day: `14:30`, `quarter to six`, `tomorrow at 9 pm`."""
+
+import bisect
+import re
+from datetime import date, datetime, time
+
+from systemone.tasks.extract.mentions.anchor import Anchor
+from systemone.tasks.extract.mentions.base import (
+    Mention,
+    listed,
+    longest,
+    one_of,
+    pattern,
+    place,
+    plain,
+)
+from systemone.tasks.extract.mentions.dates import find_dates
+from systemone.tasks.extract.mentions.numbers import SMALL, count
+from systemone.tasks.extract.mentions.units import UNIT
+
+NAMED_HOURS = {"noon": 12, "midday": 12, "midnight": 0}
+NAMED_MINUTES = {"quarter": 15, "half": 30}
+# A day and a time further apart than this are pointed at by either's words alone.
+MAX_CHARACTERS_BETWEEN = 24
+
+_ANY_HOUR = rf"(?:2[0-4]|[01]?\d|{one_of([*SMALL[1:13], *NAMED_HOURS])})"
+_HOUR = f"(?P<hour>{_ANY_HOUR})"
+_MINUTE = r"(?P<minute>[0-5]\d|ten|fifteen|(?:twenty|thirty|forty|fifty)(?:(?:-| )five)?)"
+_CLOCK = rf"{_HOUR}(?:(?:[:.h]| ){_MINUTE})?"
+_MERIDIEM = r"(?P<half>[ap]\.m\.?|[ap]m)"
+_PART = "morning|afternoon|evening|night"
+_HALF_OF_DAY = (
+    rf"(?: ?{_MERIDIEM}| (?:in the |at )?(?P<part>{_PART})"
+    rf"|(?= (?:to|(?:this|last|tomorrow|yesterday) )(?P<later>{_PART})))"
+)
+_O_CLOCK = r"(?:ish| o['\u2019]? ?clock)"
+_PAST_OR_TO = (
+    r"(?P<offset>[1-5]?\d|(?:a )?quarter|half|five|ten|twenty(?:(?:-| )five)?)"
+    rf"(?: (?:minute|min)s?)? (?P<way>past|after|to) {_HOUR}(?![:.]\d)"
+)
+_UP_TO = r"(?: ?[-\u2013] ?| (?:to|and|till|until) )"
+_LEAD = one_of(listed("at by from till until before after around about between than"))
+_NO_QUANTITY = rf"(?![-/.,:]\d| ?(?:{UNIT}\b|[%$£€]))"
+# Where two match the same words, the first counts.
+_RULES = [
+    pattern(source)
+    for source in (
+        rf"(?:to)?(?P<part>{_PART}),? (?:{_LEAD} )(?P<own>{_CLOCK}){_NO_QUANTITY}",
+        rf"(?<![-:/.])(?P<own>{_CLOCK})(?={_UP_TO}(?P<last>\d\d?)(?::\d\d)? ?{_MERIDIEM}(?![a-z]))",
+        rf"(?<![:+]){_HOUR}:{_MINUTE}(?::(?P<second>[0-5]\d))?(?:{_HALF_OF_DAY}|Z)?",
+        r"\d{4}-\d\d-\d\dT(?P<hour>[0-2]\d):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d))?"
+        r"(?:\.\d{1,9})?(?:Z|[-+]\d\d:?\d\d)?",
+        rf"{_CLOCK}{_O_CLOCK}?{_HALF_OF_DAY}",
+        rf"{_HOUR}(?:{_O_CLOCK}|h{_MINUTE})",
+        rf"{_PAST_OR_TO}{_HALF_OF_DAY}?",
+        rf"(?:12 )?(?P<hour>{one_of(NAMED_HOURS)})",
+        rf"{_LEAD} (?P<own>{_CLOCK})(?:{_NO_QUANTITY}|(?=-\d\d?\b(?![-/.]\d)))",
+        rf"(?:from|between) {_ANY_HOUR}(?::\d\d)?(?: ?[ap]m)?{_UP_TO}"
+        rf"(?P<own>{_CLOCK}){_NO_QUANTITY}",
+    )
+]
+
+
+def find_times(text: str) -> list[Mention[time]]:
+    """`10 to 6 pm` is one time or two, so all three are given."""
+    certain: list[Mention[time]] = []
+    doubtful: list[Mention[time]] = []
+    for match in (match for regex in _RULES for match in regex.finditer(text)):
+        mention = Mention(*place(match), _time(match))
+        offset = match["offset"] if plain(match.groupdict().get("way")) == "to" else ""
+        if not offset.isdigit():
+            certain.append(mention)
+        elif int(offset) % 5 == 0:
+            (doubtful if int(offset) <= 12 else certain).append(mention)
+    return sorted(longest(certain) + doubtful, key=lambda mention: mention.start)
+
+
+def find_datetimes(text: str, anchor: Anchor) -> list[Mention[datetime]]:
+    """A time is on the nearer day of its sentence, else on the last one named, else today.
+
+    A day without a time begins at midnight.
+    """
+    days, found = find_dates(text, anchor), []
+    starts = [day.start for day in days]
+    untimed = set(days)
+    for hour in find_times(text):
+        index = bisect.bisect_right(starts, hour.start)
+        day = days[index - 1] if index else None
+        if index < len(days) and _gap(text, days[index], hour) < _gap(text, day, hour):
+            day = days[index]
+        untimed -= {day}
+        found.append(_together(day or Mention(hour.start, hour.end, anchor.today), hour))
+    found += [_together(day, Mention(day.start, day.end, time())) for day in untimed]
+    return sorted(found, key=lambda mention: mention.start)
+
+
+def _together(day: Mention[date], hour: Mention[time]) -> Mention[datetime]:
+    start, end = min(day.start, hour.start), max(day.end, hour.end)
+    if max(day.start, hour.start) - min(day.end, hour.end) > MAX_CHARACTERS_BETWEEN:
+        start, end = hour.start, hour.end
+    others = ((day.start, day.end), (hour.start, hour.end))
+    rival = datetime.combine(day.rival, hour.value) if day.rival else None
+    return Mention(start, end, datetime.combine(day.value, hour.value), others, rival)
+
+
+def _gap(text: str, day: Mention[date] | None, hour: Mention[time]) -> int:
+    """The characters between the two, if they are in one sentence; else more than any."""
+    if day is None:
+        return len(text)
+    start, end = min(day.end, hour.end), max(day.start, hour.start)
+    apart = end - start > 5 * MAX_CHARACTERS_BETWEEN or re.search(r"[.?!;]\s", text[start:end])
+    return len(text) if apart else end - start
+
+
+def _time(match: re.Match[str]) -> time:
+    parts = {name: plain(word) for name, word in match.groupdict().items() if word}
+    word = parts["hour"]
+    hour = NAMED_HOURS[word] if word in NAMED_HOURS else int(count(word))
+    half = parts.get("half") or parts.get("part") or parts.get("later")
+    if half and hour <= 12 and word not in NAMED_HOURS:
+        early = half[0] == "m" or half[:2] in ("am", "a.") or (half == "night" and hour % 12 < 6)
+        # `9-5pm` begins in the other half of the day.
+        early ^= hour % 12 > int(parts.get("last", hour)) % 12
+        hour = hour % 12 + (0 if early else 12)
+    minutes = 60 * hour + int(count(parts.get("minute", "0")))
+    if offset := parts.get("offset"):
+        amount = NAMED_MINUTES.get(offset.split()[-1]) or int(count(offset))
+        minutes += -amount if parts["way"] == "to" else amount
+    return time(minutes // 60 % 24, minutes % 60, int(parts.get("second", 0)))

@@ -1,0 +1,117 @@
+"""The extract task: one typed value for each field of a state."""
+
+import datetime
+from collections.abc import Awaitable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from systemone.engines.base import GenerateRequest, Prefix, ScoreRequest
+from systemone.prompts.builder import render
+from systemone.prompts.length import check_length
+from systemone.protocol import assets
+from systemone.protocol.context import RequestContext
+from systemone.protocol.decode import Body, check_count
+from systemone.protocol.decode_fields import decode_fields
+from systemone.protocol.fields import Extraction, ExtractOptions, ExtractRequest
+from systemone.protocol.limits import Limits
+from systemone.scheduling.scheduler import TOKENS_PER_IMAGE
+from systemone.tasks.base import Decoded, collect_images
+from systemone.tasks.extract.jobs import EngineRequest, EngineResult, Job, build_job
+from systemone.tasks.extract.rounds import Rounds
+from systemone.tasks.extract.sources import State
+
+if TYPE_CHECKING:
+    from systemone.runtime.model_runtime import ModelRuntime
+
+
+class ExtractTask:
+    name = "extract"
+    key = "fields"
+
+    def decode(self, body: Body, limits: Limits, *, refuse_unknown_keys: bool) -> ExtractRequest:
+        return decode_fields(body.json, body.tree, refuse_unknown_keys=refuse_unknown_keys)
+
+    def name_images(self, request: ExtractRequest, names: assets.Names) -> None:
+        request.state = assets.rename(request.state, names)
+        for field in request.fields.values():
+            field.instructions = assets.rename(field.instructions, names)
+
+    def check_limits(self, request: ExtractRequest, limits: Limits) -> None:
+        check_count("fields", len(request.fields), limits.questions, "fields")
+
+    def count(self, request: ExtractRequest) -> int:
+        return len(request.fields)
+
+    async def run(
+        self, decoded: Decoded[ExtractRequest], runtime: "ModelRuntime", context: RequestContext
+    ) -> Extraction:
+        request, scheduler = decoded.request, runtime.scheduler
+        in_thread = partial(scheduler.workers.run, cost=decoded.text_bytes, context=context)
+        files = await collect_images(request, runtime, context)
+
+        today = request.reference_date or datetime.date.today()
+        state = State(render(request.state), today, has_images=bool(files))
+        tokens = await in_thread(partial(_tokenise_state, state.text, len(files), runtime))
+        build = partial(build_job, runtime.prompts, tokens, len(files))
+        rounds = Rounds(request, state, build, runtime.entry.temperature)
+        jobs = await in_thread(rounds.begin)
+        _check_lengths(jobs, len(tokens), runtime)
+
+        first = [part for job in jobs for part in job.parts]
+        cost = len(tokens) + sum(len(part.suffix) for part in first) + TOKENS_PER_IMAGE * len(files)
+        slots = min(len(first), scheduler.queue.slots)
+        async with scheduler.admit(cost, context):
+            prefix = Prefix(tokens)
+            if files:
+                prefix = await scheduler.encode_images(tokens, files, context)
+            # The slots are kept through all rounds, and with them the state in the engine's cache.
+            async with scheduler.reserve(slots, cost, context) as running:
+                while jobs:
+                    _check_lengths(jobs, len(prefix.tokens), runtime)
+                    parts = [part for job in jobs for part in job.parts]
+                    results: list[EngineResult] = []
+                    for start in range(0, len(parts), slots):
+                        results += await _run(
+                            prefix, parts[start : start + slots], runtime, running
+                        )
+                    jobs = await in_thread(partial(rounds.advance, jobs, results))
+
+        options = request.options or ExtractOptions()
+        return Extraction(
+            model=runtime.entry.name,
+            answers={name: rounds.answered[name].value for name in request.fields},
+            truncated=any(answered.truncated for answered in rounds.answered.values()),
+            state_text=state.text if options.return_state_text else None,
+            usage=rounds.usage(len(tokens), len(prefix.tokens) - len(tokens)),
+        )
+
+
+def _tokenise_state(state: str, images: int, runtime: "ModelRuntime") -> list[int]:
+    tokens = runtime.prompts.state_prefix(state, images)
+    check_length(len(tokens), 0, runtime.engine.info.context_tokens, "state")
+    _ = runtime.engine.chat.vocabulary  # built on first use, which must not block the event loop
+    return tokens
+
+
+def _check_lengths(jobs: Sequence[Job], prefix: int, runtime: "ModelRuntime") -> None:
+    """The generated value must fit in the context too."""
+    for job in jobs:
+        for part in job.parts:
+            rest = len(part.suffix) + (part.max_tokens if isinstance(part, GenerateRequest) else 0)
+            check_length(prefix, rest, runtime.engine.info.context_tokens, f"fields.{job.name}")
+
+
+async def _run(
+    prefix: Prefix, parts: list[EngineRequest], runtime: "ModelRuntime", context: RequestContext
+) -> list[EngineResult]:
+    calls: dict[type, Awaitable[Sequence[EngineResult]]] = {}
+    if to_score := [part for part in parts if isinstance(part, ScoreRequest)]:
+        calls[ScoreRequest] = runtime.engine.score(prefix, to_score, context)
+    if to_generate := [part for part in parts if isinstance(part, GenerateRequest)]:
+        calls[GenerateRequest] = runtime.engine.generate(prefix, to_generate, context)
+    results = await runtime.scheduler.call_engine(calls.values(), "field")
+    by_kind = dict(zip(calls, map(iter, results), strict=True))
+    return [next(by_kind[type(part)]) for part in parts]
+
+
+EXTRACT = ExtractTask()

@@ -1,0 +1,3 @@
+from tests.evals.conftest import desk
+
+__all__ = ["desk"]

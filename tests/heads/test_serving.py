@@ -1,0 +1,94 @@
+import json
+import math
+from pathlib import Path
+
+import pytest
+
+from systemone.heads.calibration.stored import encode_calibration, read_calibration
+from systemone.protocol.errors import SetupError
+
+FROZEN = Path(__file__).parent / "version-1.json"
+TEAM = {"type": "choice", "instructions": "Which team?", "criteria": {"a": "first", "b": None}}
+
+
+@pytest.fixture
+def saved(tmp_path, server):
+    """The frozen calibration, as if it had been made on the fake engine."""
+
+    def saved(**changes):
+        base = {"base_fingerprint": server.post().json()["diagnostics"]["base_fingerprint"]}
+        (tmp_path / "c.json").write_text(
+            json.dumps(json.loads(FROZEN.read_text()) | base | changes)
+        )
+        return str(tmp_path / "c.json")
+
+    return saved
+
+
+def ask(server, lead, question=TEAM, **members):
+    """The raw logit of the first option is `lead` above the second's."""
+    server.engine.logprobs = lambda _, labels: [-20 + lead * ("A" in label) for label in labels]
+    reply = server.post({"state": "s", "questions": {"any id": question}, **members}).json()
+    return reply["answers"]["any id"], reply["diagnostics"]["questions"]["any id"]
+
+
+def test_a_matching_question_is_calibrated_under_any_id(start_fake, saved):
+    server = start_fake({"calibration": [saved()]})
+    for lead, accept in [(4, False), (10, True), (-6, True)]:
+        answer, details = ask(server, lead)
+        assert list(answer) == ["type", "choice", "confidence", "probabilities"]
+        assert answer["probabilities"]["a"] == pytest.approx(1 / (1 + math.exp(1 - lead / 2)))
+        assert (details["calibrated"], details["accept"]) == (True, accept)
+
+
+@pytest.mark.parametrize(
+    "change", [{"instructions": "Who?"}, {"criteria": {"b": None, "a": "first"}}]
+)
+def test_another_question_is_left_as_it_was(start_fake, saved, server, change):
+    answer, details = ask(start_fake({"calibration": [saved()]}), 4, TEAM | change)
+    assert answer == ask(server, 4, TEAM | change)[0]
+    assert not {"calibrated", "accept"} & set(details)
+
+
+def test_a_requests_temperature_voids_the_guarantee(start_fake, saved):
+    assert "accept" not in ask(start_fake({"calibration": [saved()]}), 10, temperature=0.5)[1]
+
+
+def test_a_catalog_entry_loads_it_and_only_the_fingerprint_changes(start_fake, saved, server):
+    catalog = Path(saved()).with_name("models.yaml")
+    catalog.write_text("models: [{name: fake, source: {hub: fake/fake}, calibration: c.json}]")
+    calibrated = start_fake({"catalog": str(catalog), "model": ["fake"]})
+    assert ask(calibrated, 10)[1]["accept"]
+    plain, other = (one.post().json()["diagnostics"] for one in (start_fake(), calibrated))
+    assert plain["base_fingerprint"] == other["base_fingerprint"]
+    assert plain["fingerprint"] != other["fingerprint"]
+
+
+@pytest.mark.parametrize(
+    ("model", "reason"), [("other", "another model: other"), ("fake", "this model with other")]
+)
+def test_one_made_for_another_model_is_refused_with_the_reason(start_fake, saved, model, reason):
+    with pytest.raises(SetupError, match=reason):
+        start_fake({"calibration": [saved(model=model, base_fingerprint="0" * 12)]})
+
+
+def test_version_1_is_written_as_it_was_frozen():
+    assert json.loads(encode_calibration(read_calibration(FROZEN))) == json.loads(
+        FROZEN.read_text()
+    )
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"version": 1', '"version": 2', "of version 2"),
+        ("[-0.5, 0.5]", "[0.5]", "one number for each option"),
+        ('"temperature": 2.0', '"temperature": 0', "is not a calibration"),
+        ("}", "", "is not a calibration"),
+    ],
+)
+def test_a_newer_or_damaged_file_is_refused_untouched(tmp_path, old, new, message):
+    (path := tmp_path / "c.json").write_text(text := FROZEN.read_text().replace(old, new))
+    with pytest.raises(SetupError, match=message):
+        read_calibration(path)
+    assert path.read_text() == text

@@ -1,0 +1,52 @@
+"""The Python API and `systemone ask`."""
+
+import datetime
+import json
+
+import click
+import msgspec
+import pytest
+from click.testing import CliRunner
+
+import systemone
+from systemone.cli import main
+from systemone.cli.bars import draw
+from tests.fakes import favouring
+from tests.tasks.extract.contract import EVERY_TYPE, extract
+from tests.tasks.extract.fakes import replying
+
+STATE = "Anna waits 2 hours until tomorrow."
+
+
+def test_the_api_takes_typed_or_plain_fields_and_gives_typed_values(server):
+    server.engine.logits = replying(who='"Anna"', day='"tomorrow"')
+    fields = {
+        "who": systemone.TextField(null_threshold=1),
+        "day": {"type": "date", "null_threshold": 1},
+        "age": systemone.EstimateField(min=0, max=100),
+    }
+    with systemone.SystemOne(url=server.url) as client:
+        got = client.extract(
+            *(STATE, fields), reference_date=datetime.date(2024, 2, 28), include_quantiles=True
+        )
+        with pytest.raises(systemone.SystemOneError, match=r"fields\.age\.min"):
+            client.extract(STATE, {"age": systemone.EstimateField(min=1, max=1)})
+    who, day, age = got.answers.values()
+    assert (type(who), who.value, who.span) == (systemone.TextValue, "Anna", (0, 4))
+    assert (day.value, len(age.quantiles)) == ("2024-02-29", 99)
+
+
+def test_ask_prints_what_the_server_answers(server):
+    request = {"state": STATE, "fields": EVERY_TYPE, "reference_date": "2026-03-04"}
+    result = CliRunner().invoke(main, ["ask", "-", "--url", server.url], input=json.dumps(request))
+    assert json.loads(result.stdout) == extract(server, STATE, EVERY_TYPE)
+
+
+def test_a_terminal_shows_every_type_and_no_text_steers_it(server):
+    state = "An\x9bna" + STATE
+    server.engine.logprobs = favouring("An")
+    server.engine.logits = replying(**dict.fromkeys(EVERY_TYPE, '"An\x9bnaAnna"'))
+    drawn = draw(msgspec.convert(extract(server, state, EVERY_TYPE), systemone.Extraction))
+    lines = click.unstyle(drawn).splitlines()
+    assert lines[0] == 'who: "An naAnna" (characters 0 to 9)'
+    assert [line.split(":")[0] for line in lines[:-1] if line[:1].isalpha()] == [*EVERY_TYPE]
