@@ -14,6 +14,7 @@ from systemone.protocol.errors import SetupError
 
 if TYPE_CHECKING:
     from systemone.batch.job import Job
+    from systemone.batch.runner import BatchRunner
 
 T = TypeVar("T")
 
