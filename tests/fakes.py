@@ -48,9 +48,9 @@ class ByteTokenizer:
 
 
 @functools.cache
-def byte_chat(wording):
+def byte_chat(prompt_format):
     tokenizer = ByteTokenizer()
-    return Chat(tokenizer, wording, processor=tokenizer)
+    return Chat(tokenizer, prompt_format, processor=tokenizer)
 
 
 def arbitrary(prompt, labels):

@@ -10,8 +10,8 @@ import json
 import sys
 from pathlib import Path
 
-from systemone.bundles.asking import ask
 from systemone.bundles.probes import requests_for
+from systemone.bundles.runner import run_probes
 from systemone.bundles.verify import probabilities
 from systemone.config.catalog import load_catalog
 from systemone.config.loading import load_settings
@@ -21,7 +21,7 @@ def measure(model: str, setup: str) -> dict[str, float]:
     engine, dtype = setup.split(":")
     flags = {"model": [model], "backend.engine": engine, "backend.dtype": dtype}
     requests = requests_for(load_catalog().find(model))
-    _, replies = ask(load_settings(None, flags), requests)
+    _, replies = run_probes(load_settings(None, flags), requests)
     return {
         f"{name}.{place}": probability
         for name, answers in replies.items()

@@ -77,7 +77,7 @@ class Model:
         for turn in zip(*jobs, strict=True):  # an order at a time, since those begin alike
             await self._read([job for job in turn if job.key not in self._known], sample.name)
         read = [
-            [logits.label_logprobs(self._known[job.key], job.prompt.spellings) for job in row]
+            [logits.label_logprobs(self._known[job.key], job.prompt.label_tokens) for job in row]
             for row in jobs
         ]
         shared = jobs[0][0].prompt.prefix == jobs[1][0].prompt.prefix

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from systemone.config.catalog import OwnLimits
+from systemone.config.catalog import LimitOverrides
 from systemone.config.limits import limits_for
 from systemone.config.settings import Settings
 from systemone.protocol import strict_json
@@ -21,7 +21,7 @@ from systemone.tables.reading import Table
 from systemone.tasks.registry import check_limits, decode
 
 # Only the form of the questions is checked here; the model has its own limits.
-FORM_LIMITS = limits_for(OwnLimits(text_bytes=32 << 20), Settings())
+FORM_LIMITS = limits_for(LimitOverrides(text_bytes=32 << 20), Settings())
 LARGEST_IMAGE_FILE = 32 << 20
 
 

@@ -1,1 +1,1 @@
-"""Bundles: a model, its sums and its recorded answers, in one folder that needs no network."""
+"""Bundles: a model, its checksums and recorded answers in one folder, for offline serving."""

@@ -1,4 +1,4 @@
-"""Makes a bundle: copy the model, ask that copy the probes, add the wheels, list it all."""
+"""Makes a bundle: copies the model, records its answers, adds wheels and writes the manifest."""
 
 import datetime
 import hashlib
@@ -13,15 +13,15 @@ import yaml
 from msgspec import structs
 
 from systemone.bundles import manifest as layout
-from systemone.bundles.asking import ask
-from systemone.bundles.contents import progress_bar
-from systemone.bundles.licence import TERMS, find_licence
-from systemone.bundles.manifest import File, Manifest, Pins, as_json
-from systemone.bundles.opening import Bundle, serving
+from systemone.bundles.integrity import progress_bar
+from systemone.bundles.licence import LEGAL_FILES, find_licence
+from systemone.bundles.loading import Bundle, serving_settings
+from systemone.bundles.manifest import File, Manifest, PinnedSettings, as_json
+from systemone.bundles.output_folder import output_folder
 from systemone.bundles.probes import Probe, Recording, requests_for
+from systemone.bundles.runner import run_probes
 from systemone.bundles.safety import check_entry, check_model
 from systemone.bundles.wheels import Wheels
-from systemone.bundles.workspace import workspace
 from systemone.config.catalog import Entry, Source, load_catalog
 from systemone.config.settings import Dtype, Settings
 from systemone.engines import checkpoint
@@ -35,9 +35,9 @@ def create(model: str, folder: Path, settings: Settings, wheels: Wheels | None =
     folder = folder.expanduser().resolve()
     listed = load_catalog(settings.catalog).find(model)
     calibrations = _calibrations([*listed.calibration, *settings.calibration])
-    entry = _travelling(listed, settings, list(calibrations))
+    entry = _bundled_entry(listed, settings, list(calibrations))
     check_entry(entry)
-    with workspace(folder):
+    with output_folder(folder):
         source = checkpoint.locate(listed.source)
         licence = find_licence(listed.source, source)
         files = _copy(_model_files(source) | calibrations, folder)
@@ -61,25 +61,25 @@ def create(model: str, folder: Path, settings: Settings, wheels: Wheels | None =
             model=entry.name,
             origin=listed.source.hub and f"{listed.source.hub}@{source.name}",
             licence=licence,
-            backend=Pins(dtype, settings.backend.orders),
+            backend=PinnedSettings(dtype, settings.backend.orders),
             files=dict(sorted(files.items())),
         )
         (folder / layout.MANIFEST).write_bytes(as_json(manifest))
     return Bundle(folder, manifest)
 
 
-def _travelling(entry: Entry, settings: Settings, calibrations: list[str]) -> Entry:
-    """The entry as the bundle holds it, with the settings that shape its answers folded in."""
+def _bundled_entry(entry: Entry, settings: Settings, calibrations: list[str]) -> Entry:
+    """The bundle's catalog entry, including the settings that affect its answers."""
     backend, hub = settings.backend, entry.source.hub
-    altering = {k: v for k, v in backend.engine_args.items() if k in ARGUMENTS_OF_PRECISION}
+    precision_args = {k: v for k, v in backend.engine_args.items() if k in ARGUMENTS_OF_PRECISION}
     moved = structs.replace(
         entry,
         source=Source(folder=layout.MODEL),
         calibration=calibrations,
         prompt=structs.replace(entry.prompt, layout=backend.layout or entry.prompt.layout),
-        engine_args=entry.engine_args | altering,
+        engine_args=entry.engine_args | precision_args,
     )
-    if hub and hub.lower() not in moved.names:  # requests can still name it so
+    if hub and hub.lower() not in moved.names:  # requests can still use the hub id
         return structs.replace(moved, aliases=[*entry.aliases, hub])
     return moved
 
@@ -96,10 +96,12 @@ def _calibrations(given: list[str]) -> dict[str, Path]:
 
 
 def _model_files(source: Path) -> dict[str, Path]:
-    found = checkpoint.files_in(source, checkpoint.WANTED_FILES + TERMS)
+    found = checkpoint.files_in(source, checkpoint.WANTED_FILES + LEGAL_FILES)
     files = {f"{layout.MODEL}/{file.name}": file for file in found}
     for name in [name for name in files if not layout.ALLOWED_PATH.fullmatch(name)]:
-        log.warning("%s is left out: a bundle holds plainly named data only", files.pop(name))
+        log.warning(
+            "%s is left out: a bundle holds only data files with plain names", files.pop(name)
+        )
     if not any(name.endswith(".safetensors") for name in files):
         raise SetupError(
             f"{source}: has no .safetensors weights, and a bundle takes no pickles; "
@@ -110,10 +112,12 @@ def _model_files(source: Path) -> dict[str, Path]:
 
 
 def _copy(sources: dict[str, Path], folder: Path) -> dict[str, File]:
-    """The sums are of what was read, so that `verify` finds a faulty drive."""
+    """Hashes the source bytes, so that `verify` detects a copy that the drive corrupted."""
     total = sum(source.stat().st_size for source in sources.values())
     if total > (free := shutil.disk_usage(folder).free):
-        raise SetupError(f"{folder}: has {free:,} bytes free of the {total:,} needed; make room")
+        raise SetupError(
+            f"{folder}: has {free:,} bytes free of the {total:,} needed; free some space"
+        )
     log.info("Copying %d files, %.2f GB", len(sources), total / 1e9)
     files = {}
     with progress_bar("Copying", total) as bar:
@@ -125,21 +129,24 @@ def _copy(sources: dict[str, Path], folder: Path) -> dict[str, File]:
                     digest.update(chunk)
                     bar.update(copy.write(chunk))
                 files[name] = File(copy.tell(), digest.hexdigest())
-            if checkpoint.stated_sum(source) not in (None, digest.hexdigest()):
+            if checkpoint.cached_sha256(source) not in (None, digest.hexdigest()):
                 raise SetupError(f"{source.resolve()}: is damaged; delete it and run this again")
     return files
 
 
 def _record(folder: Path, entry: Entry, settings: Settings) -> Recording:
-    """Asking the copy shows that it is all that the model needs, and that its calibrations fit."""
-    alone = structs.replace(settings, calibration=[])
+    """Runs the probes on the copy, which shows that it is complete and its calibrations match."""
+    without_calibration = structs.replace(settings, calibration=[])
     requests = requests_for(entry)
-    setup, replies = ask(serving(folder, entry.name, Pins("auto", 1), alone), requests)
+    setup, replies = run_probes(
+        serving_settings(folder, entry.name, PinnedSettings("auto", 1), without_calibration),
+        requests,
+    )
     probes = {}
     for name, reply in replies.items():
         if not isinstance(reply, SystemOneError):
             probes[name] = Probe(requests[name], reply)
-        elif reply.status >= 500:  # the others ask what this model's entry rules out
+        elif reply.status >= 500:  # a 4xx means that the entry does not allow this probe
             raise SetupError(f"probe `{name}`: {reply}")
     if not probes:
         raise SetupError(f"{entry.name}: refuses every probe: {next(iter(replies.values()))}")

@@ -1,4 +1,4 @@
-"""Finds the terms that must travel with a model."""
+"""Finds the licence files that must be distributed with a model."""
 
 import logging
 import re
@@ -11,14 +11,14 @@ log = logging.getLogger(__name__)
 
 LICENCE_FILES = ["LICEN[CS]E*", "COPYING*"]
 CARD = "README.md"
-TERMS = [*LICENCE_FILES, "NOTICE*", "USE_POLICY.md", CARD]
+LEGAL_FILES = [*LICENCE_FILES, "NOTICE*", "USE_POLICY.md", CARD]
 
 
 def find_licence(source: Source, folder: Path) -> str | None:
-    """Its name on the model's card. Also fetches the terms that a cache of the weights lacks."""
+    """The licence named on the model card. Also downloads licence files missing from the cache."""
     if source.hub and not files_in(folder, LICENCE_FILES):
         try:
-            snapshot(Source(hub=source.hub, revision=folder.name), TERMS)
+            snapshot(Source(hub=source.hub, revision=folder.name), LEGAL_FILES)
         except Exception as error:
             log.warning("The hub could not be asked for a licence file (%s)", type(error).__name__)
     card = (folder / CARD).read_text("utf-8", "replace") if (folder / CARD).is_file() else ""

@@ -1,4 +1,4 @@
-"""A bundle's layout, and the manifest that lists all that is in it."""
+"""A bundle's layout, and the manifest that lists its files."""
 
 import datetime
 import re
@@ -20,14 +20,14 @@ MANIFEST = "manifest.json"
 CATALOG = "models.yaml"
 PROBES = "probes.json"
 INSTALL = "INSTALL.txt"
-# There from a bundle's first byte until its last.
+# A marker file that exists only while the bundle is being written.
 UNFINISHED = "UNFINISHED"
 MODEL = "model"
 CALIBRATION = "calibration"
 WHEELS = "wheels"
 
 _NAME = r"\w[\w.+-]*"
-# All that a bundle may hold. So no path leaves the folder, and no loader meets code or a pickle.
+# The allowlist of paths. It excludes code, pickles and anything outside the folder.
 ALLOWED_PATH = re.compile(
     rf"{MODEL}/{_NAME}\.(safetensors|json|jinja|txt|model|md)"
     rf"|{MODEL}/(LICEN[CS]E|NOTICE|COPYING)([\w-]|\.\d)*"
@@ -44,8 +44,8 @@ class File(Struct, frozen=True):
     sha256: Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
 
 
-class Pins(Struct, frozen=True, forbid_unknown_fields=True):
-    """The settings that shape the answers, and that a catalog entry has no place for."""
+class PinnedSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """Settings that affect the answers but are not part of a catalog entry."""
 
     dtype: Dtype
     orders: Annotated[int, Meta(ge=1, le=16)]
@@ -60,23 +60,23 @@ class Manifest(Struct, frozen=True, kw_only=True):
     origin: str | None
     # As the model's card names it.
     licence: str | None
-    backend: Pins
+    backend: PinnedSettings
     files: dict[str, File]
 
 
-class _Stamp(Struct):
+class _Header(Struct):
     format: str = ""
     version: int = 0
 
 
 def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST
-    stamp = read_json(path, _Stamp)
-    if stamp.format != FORMAT:
-        raise SetupError(f"{path}: is not a bundle's; `systemone bundle create` makes one")
-    if stamp.version > VERSION:
+    header = read_json(path, _Header)
+    if header.format != FORMAT:
+        raise SetupError(f"{path}: is not a bundle manifest; `systemone bundle create` makes one")
+    if header.version > VERSION:
         raise SetupError(
-            f"{path}: has version {stamp.version}, and this systemone reads up to {VERSION}; "
+            f"{path}: has version {header.version}, and this systemone reads up to {VERSION}; "
             "upgrade systemone"
         )
     manifest = read_json(path, Manifest)

@@ -15,8 +15,8 @@ from systemone.version import VERSION
 Json: TypeAlias = dict[str, Any]
 
 
-class Setup(Struct, frozen=True):
-    """What computed some answers."""
+class Environment(Struct, frozen=True):
+    """The engine, device and library versions that computed the answers."""
 
     engine: str
     device: str
@@ -24,7 +24,7 @@ class Setup(Struct, frozen=True):
     versions: dict[str, str]
 
     @classmethod
-    def of(cls, info: EngineInfo) -> "Setup":
+    def of(cls, info: EngineInfo) -> "Environment":
         versions = {name: metadata.version(name) for name in ("torch", "transformers")}
         if info.backend == "vllm":
             (package, *_) = metadata.packages_distributions()["vllm"]
@@ -42,12 +42,12 @@ class Probe(Struct, frozen=True):
 
 
 class Recording(Struct, frozen=True):
-    setup: Setup
+    setup: Environment
     probes: Annotated[dict[str, Probe], Meta(min_length=1)]
 
 
 def requests_for(entry: Entry) -> dict[str, Json]:
-    """Each is open to doubt: a probability near 0 or 1 would hide a change in the logits."""
+    """Each is ambiguous on purpose: a probability near 0 or 1 would hide a change in the logits."""
     ticket = "The parcel came late and the box was dented. I may keep it, but the price seems off."
     if "decide" not in entry.tasks:
         return {"fields": {"state": ticket, "fields": {"complaint": {"type": "text"}}}}

@@ -1,4 +1,4 @@
-"""Refuses whatever in a catalog entry or a model's JSON would run code or reach outside."""
+"""Refuses settings in a bundle that could run code or refer to files or hosts outside it."""
 
 import json
 import re
@@ -37,10 +37,10 @@ IMAGE_OPTION = re.compile(r"(do|crop|pan_and_scan)_\w+|(min|max)_\w+|(\w+_)?size
 # Their keys are tokens, not settings.
 VOCABULARIES = {"tokenizer.json", "vocab.json", "added_tokens.json"}
 # They make transformers load a second model, from wherever they say.
-POINTERS = {"adapter_config.json", "audio_tokenizer_config.json"}
+MODEL_REFERENCES = {"adapter_config.json", "audio_tokenizer_config.json"}
 NAMES_A_FILE = re.compile(r"weight_map|transformers_weights|.*_(files?|path)")
-# Notes of where a model was once saved, which the loaders overwrite.
-MEMENTOS = {"_name_or_path", "name_or_path", "special_tokens_map_file"}
+# These record where a model was saved. The loaders overwrite them.
+PROVENANCE_KEYS = {"_name_or_path", "name_or_path", "special_tokens_map_file"}
 
 
 def check_entry(entry: Entry) -> None:
@@ -49,14 +49,14 @@ def check_entry(entry: Entry) -> None:
             _check_settings(value, f"{entry.name}: engine_args.{name}", files=())
         elif name not in ENGINE_ARGUMENTS or not _is_plain(value):
             raise SetupError(
-                f"{entry.name}: engine_args.{shorten(name)} cannot travel in a bundle, since it "
-                "could run code or reach outside; set it at the site, in `backend.engine_args`"
+                f"{entry.name}: engine_args.{shorten(name)} is not allowed in a bundle, since it "
+                "could run code or read outside it; set it on the server, in `backend.engine_args`"
             )
     for name, value in entry.image_options.items():
         parts = value.values() if isinstance(value, dict) else [value]
         if not IMAGE_OPTION.fullmatch(name) or not all(isinstance(p, int | float) for p in parts):
             raise SetupError(
-                f"{entry.name}: image_options.{shorten(name)} cannot travel in a bundle, which "
+                f"{entry.name}: image_options.{shorten(name)} is not allowed in a bundle, which "
                 "takes sizes and switches only; set it in the model's preprocessor_config.json"
             )
 
@@ -64,11 +64,11 @@ def check_entry(entry: Entry) -> None:
 def check_model(files: Collection[Path]) -> None:
     names = {file.name for file in files}
     for file in files:
-        if file.name in POINTERS:
+        if file.name in MODEL_REFERENCES:
             raise SetupError(f"{file}: points to another model; merge the two, and bundle that")
         if file.suffix == ".json" and file.name not in VOCABULARIES:
             try:
-                # The loaders' own parser, so that both see the same of a repeated key.
+                # The loaders' own parser, so that a repeated key gets the same value in both.
                 _check_settings(json.loads(file.read_bytes()), str(file), names)
             except (ValueError, RecursionError) as error:
                 raise SetupError(f"{file}: is not valid JSON ({error}); fetch it again") from error
@@ -93,13 +93,17 @@ def _problem(key: str, value: Any, files: Collection[str]) -> str | None:
         foreign = [text for text in _texts(value) if not re.fullmatch(r"\w+\.\w+", text)]
     elif "_implementation" in key:
         foreign = [text for text in _texts(value) if "/" in text]  # a kernel from the hub
-    elif NAMES_A_FILE.fullmatch(key) and key not in MEMENTOS:
+    elif NAMES_A_FILE.fullmatch(key) and key not in PROVENANCE_KEYS:
         # transformers unpickles weights of any other ending.
         ending = (".safetensors", ".safetensors.index.json") if "weight" in key else ""
         foreign = [t for t in _texts(value) if t and not (t in files and t.endswith(ending))]
     else:
         return None
-    return f"names {shorten(foreign[0])!r}, which is not data of this model" if foreign else None
+    return (
+        f"names {shorten(foreign[0])!r}, which is not one of this model's data files"
+        if foreign
+        else None
+    )
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -2,20 +2,20 @@
 
 from msgspec import Struct
 
-from systemone.bundles.asking import ask
+from systemone.bundles.loading import Bundle
 from systemone.bundles.manifest import PROBES, read_json
-from systemone.bundles.opening import Bundle
-from systemone.bundles.probes import Json, Recording, Setup
+from systemone.bundles.probes import Environment, Json, Recording
+from systemone.bundles.runner import run_probes
 from systemone.config.settings import Settings
 from systemone.protocol.errors import SetupError, SystemOneError
 
-# By the precision of the recording: what engines differ by among themselves, with room to spare.
-# docs/bundles.md has the measurements.
+# By the recording's dtype: the largest difference measured between engines, plus a margin.
+# docs/quality.md has the measurements.
 TOLERANCES = {"float32": 0.001, "float16": 0.03, "bfloat16": 0.15}
 
 
-class Outcome(Struct, frozen=True):
-    """A probe's probability that moved most."""
+class ProbeResult(Struct, frozen=True):
+    """The probability that changed most in one probe."""
 
     probe: str
     place: str
@@ -28,29 +28,29 @@ class Outcome(Struct, frozen=True):
 
 
 class Replay(Struct, frozen=True):
-    recorded_on: Setup
-    replayed_on: Setup
-    outcomes: list[Outcome]
+    recorded_on: Environment
+    replayed_on: Environment
+    probe_results: list[ProbeResult]
 
     @property
     def tolerance(self) -> float:
         return TOLERANCES.get(self.recorded_on.precision, max(TOLERANCES.values()))
 
 
-def replay(bundle: Bundle, site: Settings) -> Replay:
+def replay(bundle: Bundle, settings: Settings) -> Replay:
     recording = read_json(bundle.folder / PROBES, Recording)
     requests = {name: probe.request for name, probe in recording.probes.items()}
-    setup, replies = ask(bundle.settings(site), requests)
-    outcomes = []
+    setup, replies = run_probes(bundle.settings(settings), requests)
+    probe_results = []
     for name, probe in recording.probes.items():
         if isinstance(reply := replies[name], SystemOneError):
             raise SetupError(f"probe `{name}`: was answered when recorded, but not here: {reply}")
         then, now = probabilities(probe.answers), probabilities(reply)
         if then.keys() != now.keys():
-            raise SetupError(f"probe `{name}`: its recorded answers are not to its questions")
-        moved = [Outcome(name, place, then[place], now[place]) for place in then]
-        outcomes.append(max(moved, key=lambda outcome: outcome.shift))
-    return Replay(recording.setup, setup, outcomes)
+            raise SetupError(f"probe `{name}`: its recorded answers do not match its questions")
+        moved = [ProbeResult(name, place, then[place], now[place]) for place in then]
+        probe_results.append(max(moved, key=lambda probe_result: probe_result.shift))
+    return Replay(recording.setup, setup, probe_results)
 
 
 def probabilities(answers: dict[str, Json]) -> dict[str, float]:

@@ -59,14 +59,14 @@ class Wheels:
         return [*folder.iterdir(), bundle / INSTALL]
 
     def locked(self) -> list[str]:
-        """The platform's requirements. pip would judge their markers by the machine it runs on."""
+        """The platform's requirements. pip would evaluate their markers for this machine."""
         extras = ["--extra", "cuda"] if self._platform.endswith("-cuda") else []
         lock = self._run(
             *("export", "--frozen", "--no-default-groups", "--no-emit-project", *extras),
             *("--format", "pylock.toml"),
             capture=True,
         )
-        site = {
+        environment = {
             "os_name": "posix",
             "sys_platform": "linux",
             "platform_system": "Linux",
@@ -80,11 +80,11 @@ class Wheels:
             f"{package['name']}=={package['version']}"
             + "".join(f" --hash=sha256:{w['hashes']['sha256']}" for w in package.get("wheels", ()))
             for package in tomllib.loads(lock)["packages"]
-            if "marker" not in package or Marker(package["marker"]).evaluate(site)
+            if "marker" not in package or Marker(package["marker"]).evaluate(environment)
         ]
 
     def _download(self, requirements: list[str], folder: Path) -> None:
-        """By pip, which follows the user's own index, proxy and certificates."""
+        """Uses pip, which follows the user's own index, proxy and certificates."""
         log.info("Downloading %d wheels for %s", len(requirements), self._platform)
         libcs = [f"_2_{minor}" for minor in range(self._glibc, 4, -1)] + ["2014"]
         with tempfile.NamedTemporaryFile("w", suffix=".txt") as file:

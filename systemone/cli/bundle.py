@@ -9,7 +9,7 @@ from systemone.cli.options import calibration_option, engine_options, log_plainl
 from systemone.config.settings import Settings
 
 if TYPE_CHECKING:
-    from systemone.bundles.opening import Bundle
+    from systemone.bundles.loading import Bundle
 
 PLATFORMS = ["linux-x86_64-cuda", "linux-aarch64-cuda", "linux-x86_64", "linux-aarch64"]
 PYTHONS = ["3.11", "3.12", "3.13", "3.14"]
@@ -43,7 +43,7 @@ def create(
     python: str | None,
     **engine: str | None,
 ) -> None:
-    """Write MODEL, its sums and its answers to a few probes into a folder.
+    """Write MODEL, its checksums and its answers to a few probe requests into a folder.
 
     MODEL is a catalog name, a hub id or a folder. The bundle keeps the precision that it is made
     in, so give --dtype the one that the site should run.
@@ -73,36 +73,36 @@ def create(
     help="How far a probability may move.  [default: by the bundle's precision]",
 )
 def verify(folder: str, tolerance: float | None, **engine: str | None) -> None:
-    """Check a bundle's sums, then load it and replay its probes."""
-    stay_offline()
-    from systemone.bundles.opening import open_bundle
+    """Check a bundle's checksums, then load it and replay its probes."""
+    disable_hub_access()
+    from systemone.bundles.loading import open_bundle
     from systemone.bundles.verify import replay
 
     settings = _settings(engine)
     opened = open_bundle(Path(folder), wheels=True)
     _describe(opened)
-    click.echo("Every file has its sum.")
+    click.echo("Every file matches its checksum.")
     result = replay(opened, settings)
     tolerance = result.tolerance if tolerance is None else tolerance
     click.echo(f"Recorded on {result.recorded_on}\nReplayed on {result.replayed_on}")
-    changed = [outcome for outcome in result.outcomes if not outcome.shift <= tolerance]
-    for outcome in result.outcomes:
-        verdict = click.style("CHANGED", "red") if outcome in changed else "ok     "
+    changed = [probe for probe in result.probe_results if not probe.shift <= tolerance]
+    for probe in result.probe_results:
+        verdict = click.style("CHANGED", "red") if probe in changed else "ok     "
         click.echo(
-            f"  {verdict} {outcome.probe:<13} moved {outcome.shift:.6f}  "
-            f"({outcome.place}: {outcome.recorded:.4f}, now {outcome.replayed:.4f})"
+            f"  {verdict} {probe.probe:<13} moved {probe.shift:.6f}  "
+            f"({probe.place}: {probe.recorded:.4f}, now {probe.replayed:.4f})"
         )
     if changed:
-        names = ", ".join(f"`{outcome.probe}`" for outcome in changed)
+        names = ", ".join(f"`{probe.probe}`" for probe in changed)
         raise click.ClickException(
             f"answers moved by over {tolerance:g} in {names}. Run it as it was recorded "
-            f"({result.recorded_on.engine}, {result.recorded_on.precision}); or judge this setup "
+            f"({result.recorded_on.engine}, {result.recorded_on.precision}); or test this setup "
             "with `systemone eval` on your own rows, and allow it with --tolerance"
         )
     click.echo(f"Verified: every answer is within {tolerance:g} of the recording.")
 
 
-def stay_offline() -> None:
+def disable_hub_access() -> None:
     """Some architectures fetch parts that their config names. Call it before the hub's import."""
     os.environ["HF_HUB_OFFLINE"] = "1"
 

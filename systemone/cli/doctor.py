@@ -26,7 +26,7 @@ def doctor(
 
     Loads no model. Exits with 1 where it finds a problem.
     """
-    from systemone.bundles.opening import model_or_bundle, with_bundle
+    from systemone.bundles.loading import model_or_bundle, with_bundle
     from systemone.config.loading import load_settings
     from systemone.doctor.examination import examine
 

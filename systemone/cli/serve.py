@@ -1,6 +1,6 @@
 import click
 
-from systemone.cli.bundle import stay_offline
+from systemone.cli.bundle import disable_hub_access
 from systemone.cli.options import MODEL_HELP, calibration_option, data_dir_option, engine_options
 
 
@@ -24,7 +24,7 @@ def serve(
     port: int | None,
 ) -> None:
     """Answer decisions over HTTP."""
-    from systemone.bundles.opening import model_or_bundle, with_bundle
+    from systemone.bundles.loading import model_or_bundle, with_bundle
     from systemone.config.loading import load_settings
     from systemone.monitoring.logs import configure_logging
     from systemone.runtime.service import Service
@@ -42,5 +42,5 @@ def serve(
     settings = load_settings(config, flags)
     configure_logging(settings.log)
     if settings.bundle:
-        stay_offline()
+        disable_hub_access()
     run(Service(with_bundle(settings)))

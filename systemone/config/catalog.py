@@ -58,8 +58,8 @@ PLACEHOLDERS = {
 }
 
 
-class OwnLimits(Struct, frozen=True, omit_defaults=True):
-    """Where one is None, the server's setting holds."""
+class LimitOverrides(Struct, frozen=True, omit_defaults=True):
+    """A model's own limits. None means the server's setting."""
 
     body_bytes: Count | None = None
     text_bytes: Count | None = None
@@ -83,12 +83,12 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     aliases: list[str] = []
     description: str = ""
     release_date: datetime.date = datetime.date(1970, 1, 1)
-    # None: whatever the checkpoint can take.
+    # None: detected from the checkpoint.
     inputs: list[Literal["text", "image"]] | None = None
     tasks: Annotated[list[Literal["decide", "extract"]], Meta(min_length=1)] = field(
         default_factory=lambda: ["decide", "extract"]
     )
-    limits: OwnLimits = OwnLimits()
+    limits: LimitOverrides = LimitOverrides()
     pricing: Price = Price()
     prompt: PromptFormat = PromptFormat()
     temperature: Annotated[float, Meta(gt=0, le=1000)] = 1.0
@@ -99,7 +99,7 @@ class Entry(Struct, frozen=True, omit_defaults=True):
 
     @property
     def names(self) -> set[str]:
-        """What selects this model, in lower case."""
+        """The names that select this model, in lower case."""
         return {name.lower() for name in (self.name, *self.aliases, self.source.hub or self.name)}
 
 
@@ -135,14 +135,14 @@ class Catalog(Struct, frozen=True):
         )
 
 
-def load_catalog(own: str | None = None) -> Catalog:
-    """The built-in catalog, under the user's own where there is one."""
+def load_catalog(user_catalog: str | None = None) -> Catalog:
+    """The built-in catalog, with the user's entries added or replacing those of the same name."""
     package = Path(__file__).parents[1]
     packed = package / "models.yaml"
     built_in = _read(packed if packed.exists() else package.parent / "models.yaml")
-    if own is None:
+    if user_catalog is None:
         return built_in
-    added = _read(Path(own).expanduser())
+    added = _read(Path(user_catalog).expanduser())
     replaced = {entry.name.lower() for entry in added.models}
     return Catalog(
         models=added.models + [e for e in built_in.models if e.name.lower() not in replaced],
@@ -158,12 +158,14 @@ def _read(path: Path) -> Catalog:
     names = [name.lower() for entry in catalog.models for name in {entry.name, *entry.aliases}]
     if repeated := {name for name in names if names.count(name) > 1}:
         raise SetupError(f"{path}: `{min(repeated)}` names two models; rename one")
-    return structs.replace(catalog, models=[_beside(path, entry) for entry in catalog.models])
+    return structs.replace(
+        catalog, models=[_resolve_paths(path, entry) for entry in catalog.models]
+    )
 
 
-def _beside(catalog: Path, entry: Entry) -> Entry:
-    def whole(path: str) -> str:
+def _resolve_paths(catalog: Path, entry: Entry) -> Entry:
+    def absolute(path: str) -> str:
         return str(catalog.absolute().parent / Path(path).expanduser())
 
-    source = Source(folder=whole(entry.source.folder)) if entry.source.folder else entry.source
-    return structs.replace(entry, source=source, calibration=list(map(whole, entry.calibration)))
+    source = Source(folder=absolute(entry.source.folder)) if entry.source.folder else entry.source
+    return structs.replace(entry, source=source, calibration=list(map(absolute, entry.calibration)))

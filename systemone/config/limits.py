@@ -1,12 +1,12 @@
 """One model's limits: those of its catalog entry, and the server's where the entry has none."""
 
-from systemone.config.catalog import OwnLimits
+from systemone.config.catalog import LimitOverrides
 from systemone.config.settings import Settings
 from systemone.protocol.limits import Limits
 from systemone.protocol.schema import MAX_LEVELS, MAX_OPTIONS
 
 
-def limits_for(own: OwnLimits, settings: Settings) -> Limits:
+def limits_for(own: LimitOverrides, settings: Settings) -> Limits:
     request, multimodal = settings.request, settings.multimodal
     return Limits(
         body_bytes=own.body_bytes or request.max_body_bytes,

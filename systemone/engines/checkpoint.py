@@ -1,4 +1,4 @@
-"""A model's files on disk: fetched where they are missing, and identified by their content."""
+"""A model's files on disk: downloaded if missing, and identified by their content."""
 
 import hashlib
 import logging
@@ -22,13 +22,13 @@ IDENTIFYING_FILES = ["*.safetensors", "config.json", "tokenizer.json", "*process
 CHUNK_BYTES = 1 << 22
 
 # By path, size and time of change, so that a restart or a bundle's check reads no file twice.
-_sums: dict[tuple[Path, int, int], str] = {}
+_sha256_cache: dict[tuple[Path, int, int], str] = {}
 
 
 class Checkpoint(Struct, frozen=True):
     folder: Path
     config: Any
-    # None for a model that cannot see.
+    # None for a text-only model.
     processor: Any
     chat: Chat
     digest: str
@@ -50,7 +50,7 @@ def open_checkpoint(entry: Entry) -> Checkpoint:
     if config.model_type in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES:
         processor = transformers.AutoProcessor.from_pretrained(folder, **local)  # type: ignore[no-untyped-call]
     elif "image" in (entry.inputs or ()):
-        raise SetupError(f"{entry.name}: cannot see; remove `image` from its `inputs`")
+        raise SetupError(f"{entry.name}: takes no images; remove `image` from its `inputs`")
     window = getattr(config.get_text_config(), "max_position_embeddings", None)
     longest = [limit for limit in (entry.limits.context_tokens, window and window - 1) if limit]
     if not longest:
@@ -84,7 +84,7 @@ def on_disk(source: Source) -> Path | None:
     if source.folder:
         return Path(source.folder)
     try:
-        # What can be done without, such as the licence, is no reason to go online.
+        # Missing optional files, such as the licence, do not cause a download.
         folder = snapshot(source, WANTED_FILES[:3], local_files_only=True)
     except FileNotFoundError:
         return None
@@ -106,12 +106,12 @@ def snapshot(source: Source, patterns: list[str], *, local_files_only: bool = Fa
 
 
 def files_in(folder: Path, patterns: list[str]) -> list[Path]:
-    """Less hidden files and second copies of the weights, which no engine reads."""
+    """Excludes hidden files and duplicate copies of the weights, which no engine reads."""
     found = {file for pattern in patterns for file in folder.glob(pattern) if file.is_file()}
     return sorted(file for file in found if not file.name.startswith((".", "consolidated")))
 
 
-def stated_sum(file: Path) -> str | None:
+def cached_sha256(file: Path) -> str | None:
     """The hub's cache names large files by their SHA-256."""
     blob = file.resolve()
     named = blob.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", blob.name)
@@ -121,19 +121,19 @@ def stated_sum(file: Path) -> str | None:
 def sha256_of(file: Path, progress: Callable[[int], object] = lambda _: None) -> str:
     status = file.stat()
     key = (file.resolve(), status.st_size, status.st_ctime_ns)
-    if key in _sums:
+    if key in _sha256_cache:
         progress(status.st_size)
-        return _sums[key]
+        return _sha256_cache[key]
     digest = hashlib.sha256()
     with file.open("rb") as content:
         while chunk := content.read(CHUNK_BYTES):
             digest.update(chunk)
             progress(len(chunk))
-    return _sums.setdefault(key, digest.hexdigest())
+    return _sha256_cache.setdefault(key, digest.hexdigest())
 
 
 def _digest(folder: Path) -> str:
-    sums = [stated_sum(file) or sha256_of(file) for file in files_in(folder, IDENTIFYING_FILES)]
+    sums = [cached_sha256(file) or sha256_of(file) for file in files_in(folder, IDENTIFYING_FILES)]
     return hashlib.sha256("".join(sums).encode()).hexdigest()
 
 

@@ -1,4 +1,4 @@
-"""Builds every task's prompts. The state is tokenised once, and options go under labels."""
+"""Builds every task's prompts. The state is tokenised once, and each option gets a label."""
 
 import functools
 import sys
@@ -29,12 +29,12 @@ class Prompt(Struct, frozen=True):
     place: str
     prefix: list[int]
     suffix: list[int]
-    # For each option, in the request's order, the tokens that spell its label.
-    spellings: Sequence[tuple[int, ...]]
+    # For each option, in the request's order, the tokens of its label (` A`, `A` or both).
+    label_tokens: Sequence[tuple[int, ...]]
 
     @property
     def targets(self) -> list[int]:
-        return [token for tokens in self.spellings for token in tokens]
+        return [token for tokens in self.label_tokens for token in tokens]
 
 
 class PromptBuilder:
@@ -45,87 +45,92 @@ class PromptBuilder:
         self._layout = layout
         self._orders = orders
         self._context_tokens = context_tokens
-        self._spellings = [label.tokens for label in chat.labels]
+        self._label_tokens = [label.tokens for label in chat.labels]
         self._encode_cached = functools.lru_cache(CACHED_TEXTS)(self._encode)
 
     def build(self, request: Request) -> list[Prompt]:
         """A prompt for each question of a decision, in each of its orders."""
-        wording, images = self._chat.wording, len(request.images or ())
+        prompt_format, images = self._chat.prompt_format, len(request.images or ())
         frame, text = self._chat.frame(images), render(request.state)
-        state = self._word_state(text)
+        state = self._format_state(text)
         state_first: list[int] | None = None
         state_last: list[int] | None = None
         prompts = []
-        for place, asked, spellings in self._questions(request):
-            if not images and self._goes_first(len(spellings), asked, state):
-                prefix = frame.head + self._encode_repeated(f"{frame.opening}{asked}\n", place)
+        for place, question_text, label_tokens in self._questions(request):
+            if not images and self._question_goes_first(len(label_tokens), question_text, state):
+                prefix = frame.head + self._encode_repeated(
+                    f"{frame.opening}{question_text}\n", place
+                )
                 suffix = state_last = state_last or (
-                    self._encode(state + wording.closing + frame.closing, "state") + frame.tail
+                    self._encode(state + prompt_format.closing + frame.closing, "state")
+                    + frame.tail
                 )
             else:
                 prefix = state_first = state_first or self.state_prefix(text, images)
-                suffix = self._suffix(asked + wording.closing, images, place)
-            prompts.append(Prompt(place, prefix, suffix, spellings))
+                suffix = self._suffix(question_text + prompt_format.closing, images, place)
+            prompts.append(Prompt(place, prefix, suffix, label_tokens))
         return prompts
 
     def state_prefix(self, state: str, images: int) -> list[int]:
         """The same tokens for every task, so that they share the engine's prefix cache."""
         frame = self._chat.frame(images)
-        return frame.head + self._encode(frame.opening + self._word_state(state), "state")
+        return frame.head + self._encode(frame.opening + self._format_state(state), "state")
 
     def choice(
         self, place: str, prefix: list[int], question: str, options: Sequence[str], images: int
     ) -> Prompt:
         """A prompt that asks for one of `options` after the state."""
-        asked = self._word_question(question, options) + self._chat.wording.closing
-        suffix = self._suffix(asked, images, place)
-        return Prompt(place, prefix, suffix, self._spellings[: len(options)])
+        question_text = self._format_question(question, options) + self._chat.prompt_format.closing
+        suffix = self._suffix(question_text, images, place)
+        return Prompt(place, prefix, suffix, self._label_tokens[: len(options)])
 
     def open_suffix(
         self, place: str, question: str, closing: str, reply: str, images: int
     ) -> list[int]:
         """What follows the state for a question whose reply is begun, for the model to finish."""
-        wording, frame = self._chat.wording, self._chat.frame(images)
+        prompt_format, frame = self._chat.prompt_format, self._chat.frame(images)
         ending = frame.closing + self._chat.decode(frame.tail)
-        space = " " if ending.endswith(wording.reply or "\0") else ""
-        asked = wording.question.format(instructions=question) + closing
-        return self._suffix(asked, images, place) + self._encode(space + reply, place)
+        space = " " if ending.endswith(prompt_format.reply or "\0") else ""
+        question_text = prompt_format.question.format(instructions=question) + closing
+        return self._suffix(question_text, images, place) + self._encode(space + reply, place)
 
     def _questions(self, request: Request) -> Iterator[tuple[str, str, list[tuple[int, ...]]]]:
         """Each question in each of its orders: its place, its text and its options' labels."""
         for name, question in request.questions.items():
             place, options = f"questions.{name}", list(option_texts(question))
-            if len(options) > (limit := len(self._spellings)):
+            if len(options) > (limit := len(self._label_tokens)):
                 problem = f"this model has labels for {limit} options; send at most that many"
                 raise invalid(f"{place}.criteria", problem, limit=limit)
             instructions = render(question.instructions) or (
                 DEFAULT_NOUL_INSTRUCTIONS if isinstance(question, Noul) else DEFAULT_INSTRUCTIONS
             )
             for order in option_orders(len(options), self._orders, isinstance(question, Score)):
-                asked = self._word_question(instructions, [options[option] for option in order])
+                question_text = self._format_question(
+                    instructions, [options[option] for option in order]
+                )
                 positions = sorted(range(len(order)), key=order.__getitem__)
-                yield place, asked, [self._spellings[position] for position in positions]
+                yield place, question_text, [self._label_tokens[position] for position in positions]
 
-    def _goes_first(self, options: int, question: str, state: str) -> bool:
-        """Whether requests gain more by sharing this question than questions by sharing the state.
+    def _question_goes_first(self, options: int, question: str, state: str) -> bool:
+        """Whether caching this question across requests saves more than caching the state.
 
         It looks at no other question, so that none can change this one's answer.
         """
         long = options >= QUESTION_FIRST_OPTIONS and len(question) > len(state)
         return self._layout == "auto" and long
 
-    def _word_state(self, state: str) -> str:
-        return self._chat.wording.state.format(state=state) if state else ""
+    def _format_state(self, state: str) -> str:
+        return self._chat.prompt_format.state.format(state=state) if state else ""
 
-    def _word_question(self, instructions: str, options: Sequence[str]) -> str:
-        wording = self._chat.wording
+    def _format_question(self, instructions: str, options: Sequence[str]) -> str:
+        prompt_format = self._chat.prompt_format
         # An option's further lines are indented, so that none can pass for another option.
         lines = "\n".join(
-            wording.option.format(label=label.text, text=text.replace("\n", "\n   "))
+            prompt_format.option.format(label=label.text, text=text.replace("\n", "\n   "))
             for label, text in zip(self._chat.labels, options, strict=False)
         )
-        question = wording.question.format(instructions=instructions)
-        return question + wording.options.format(options=lines)
+        question = prompt_format.question.format(instructions=instructions)
+        return question + prompt_format.options.format(options=lines)
 
     def _suffix(self, text: str, images: int, place: str) -> list[int]:
         frame = self._chat.frame(images)
@@ -161,8 +166,8 @@ def option_orders(options: int, orders: int, is_scale: bool) -> list[list[int]]:
         return [given[start:] + given[:start] for start in given]
     pairs = (orders + 1) // 2
     starts = [pair * options // pairs for pair in range(pairs)]
-    turned = [given[start:] + given[:start] for start in starts]
-    return [order for rotation in turned for order in (rotation, rotation[::-1])][:orders]
+    rotations = [given[start:] + given[:start] for start in starts]
+    return [order for rotation in rotations for order in (rotation, rotation[::-1])][:orders]
 
 
 def option_texts(question: Question) -> Iterator[str]:

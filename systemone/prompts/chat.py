@@ -1,4 +1,4 @@
-"""A model's own chat template, split around a caller's text, and the labels that it can answer."""
+"""A model's own chat template, split around a caller's text, and the label tokens for options."""
 
 import datetime
 import functools
@@ -16,7 +16,7 @@ from systemone.config.catalog import PromptFormat
 from systemone.prompts.words import Words
 from systemone.protocol.errors import SetupError
 
-SLOT = "\ue000"
+PLACEHOLDER = "\ue000"
 # Some templates print today's date, which would change the answers overnight.
 TEMPLATE_DATE = datetime.date(2024, 7, 26)
 LABELS = [*ascii_uppercase, *map("".join, product(ascii_uppercase, repeat=2))]
@@ -37,29 +37,29 @@ class Frame(Struct, frozen=True):
 
 class Label(Struct, frozen=True):
     text: str
-    # The tokens that spell it where the answer goes: ` A`, `A` or both.
+    # Its tokens at the answer position: ` A`, `A` or both.
     tokens: tuple[int, ...]
 
 
 class Chat:
-    def __init__(self, tokenizer: Any, wording: PromptFormat, processor: Any = None) -> None:
-        """Takes a tokenizer of transformers and, for a model that sees, its processor."""
-        self.wording = wording
-        self._templater = processor or tokenizer
+    def __init__(self, tokenizer: Any, prompt_format: PromptFormat, processor: Any = None) -> None:
+        """Takes a tokenizer of transformers and, for a vision model, its processor."""
+        self.prompt_format = prompt_format
+        self._template_source = processor or tokenizer
         self._takes_parts = processor is not None
-        if not (wording.chat_template or self._templater.chat_template):
+        if not (prompt_format.chat_template or self._template_source.chat_template):
             raise SetupError(
                 "the model has no chat template; choose an instruction-tuned model, "
                 "or give it a catalog entry with `prompt.chat_template`"
             )
         definition = json.loads(tokenizer.backend_tokenizer.to_str())
         definition |= {"truncation": None, "padding": None}
-        self._whole = Tokenizer.from_str(json.dumps(definition))
-        plain, self._control = _without_control_tokens(definition)
+        self._tokenizer = Tokenizer.from_str(json.dumps(definition))
+        plain, self._control_ids = _without_control_tokens(definition)
         self._words = Words(plain)
         starts_with_bos = tokenizer.encode("a")[0] == tokenizer.bos_token_id
         self._bos: str = tokenizer.bos_token if starts_with_bos else ""
-        self._end: int | None = getattr(tokenizer, "eos_token_id", None)
+        self._eos_id: int | None = getattr(tokenizer, "eos_token_id", None)
         self._frames: dict[int, Frame] = {}
         self.labels = self._find_labels()
 
@@ -68,12 +68,12 @@ class Chat:
         return [self._words.encode(text) for text in texts]
 
     def decode(self, tokens: Sequence[int]) -> str:
-        return str(self._whole.decode(tokens, skip_special_tokens=False))
+        return str(self._tokenizer.decode(tokens, skip_special_tokens=False))
 
     @functools.cached_property
     def vocabulary(self) -> LLTokenizer:
-        """The tokens as a grammar sees them. It takes up to a second to make."""
-        return LLTokenizer(self._whole.to_str(), eos_token=self._end)
+        """The vocabulary for guided decoding. It takes up to a second to build."""
+        return LLTokenizer(self._tokenizer.to_str(), eos_token=self._eos_id)
 
     def frame(self, images: int = 0) -> Frame:
         if images not in self._frames:
@@ -84,38 +84,42 @@ class Chat:
         """The template's text before and after the caller's."""
         parts: list[dict[str, str]] = []
         for number in range(1, images + 1):
-            caption = "\n" * (number > 1) + self.wording.image.format(number=number)
+            caption = "\n" * (number > 1) + self.prompt_format.image.format(number=number)
             parts += [{"type": "text", "text": caption}, {"type": "image"}]
-        parts.append({"type": "text", "text": "\n" * (images > 0) + SLOT})
+        parts.append({"type": "text", "text": "\n" * (images > 0) + PLACEHOLDER})
         turns = [("user", parts)]
-        if self.wording.system is not None:
-            turns.insert(0, ("system", [{"type": "text", "text": self.wording.system}]))
-        text = self._templater.apply_chat_template(
+        if self.prompt_format.system is not None:
+            turns.insert(0, ("system", [{"type": "text", "text": self.prompt_format.system}]))
+        text = self._template_source.apply_chat_template(
             [
                 {"role": role, "content": content if self._takes_parts else content[0]["text"]}
                 for role, content in turns
             ],
-            chat_template=self.wording.chat_template,
+            chat_template=self.prompt_format.chat_template,
             tokenize=False,
             add_generation_prompt=True,
             enable_thinking=False,
             thinking=False,
             strftime_now=TEMPLATE_DATE.strftime,
         )
-        if text.count(SLOT) != 1:
+        if text.count(PLACEHOLDER) != 1:
             raise SetupError("the chat template must show the user's message once")
-        before, after = text.split(SLOT)
+        before, after = text.split(PLACEHOLDER)
         if after.rstrip().endswith("<think>"):
             after += "\n</think>\n\n"
-        if after.endswith(":") and self.wording.reply:
+        if after.endswith(":") and self.prompt_format.reply:
             after += " "
-        return self._bos + before.removeprefix(self._bos), after + self.wording.reply
+        return self._bos + before.removeprefix(self._bos), after + self.prompt_format.reply
 
     def _split(self, before: str, after: str) -> Frame:
-        head = self._whole.encode(before, add_special_tokens=False)
-        tail = self._whole.encode(after, add_special_tokens=False)
-        head_end = max((i + 1 for i, id in enumerate(head.ids) if id in self._control), default=0)
-        tail_start = min((i for i, id in enumerate(tail.ids) if id in self._control), default=None)
+        head = self._tokenizer.encode(before, add_special_tokens=False)
+        tail = self._tokenizer.encode(after, add_special_tokens=False)
+        head_end = max(
+            (i + 1 for i, id in enumerate(head.ids) if id in self._control_ids), default=0
+        )
+        tail_start = min(
+            (i for i, id in enumerate(tail.ids) if id in self._control_ids), default=None
+        )
         opening_at = head.offsets[head_end - 1][1] if head_end else 0
         return Frame(
             head=head.ids[:head_end],
@@ -126,17 +130,17 @@ class Chat:
         )
 
     def _find_labels(self) -> list[Label]:
-        """A to Z, then the pairs of letters that are one token where the answer goes."""
+        """A to Z, then the pairs of letters that are one token at the answer position."""
         _, after = self._render(0)
-        context = self._whole.encode(after, add_special_tokens=False).ids
+        context = self._tokenizer.encode(after, add_special_tokens=False).ids
         start = len(self.decode(context))
         wanted = set(LABELS)
         token_of = {
             self.decode([*context, token])[start:]: token
-            for piece, token in self._whole.get_vocab(with_added_tokens=False).items()
+            for piece, token in self._tokenizer.get_vocab(with_added_tokens=False).items()
             if piece.lstrip("Ġ▁ ") in wanted
         }
-        natural = "" if after[-1].isspace() or context[-1] in self._control else " "
+        natural = "" if after[-1].isspace() or context[-1] in self._control_ids else " "
         labels = [
             Label(text, tuple(token_of[s] for s in (" " + text, text) if s in token_of))
             for text in LABELS
@@ -148,7 +152,7 @@ class Chat:
 
 
 def _without_control_tokens(definition: dict[str, Any]) -> tuple[Tokenizer, set[int]]:
-    """A tokenizer that spells out every added token, such as `<think>`, not only special ones."""
+    """A tokenizer that treats all added tokens, even `<think>`, as plain text, and their ids."""
     control = set()
     for added in definition["added_tokens"]:
         if added["content"].strip():  # runs of white space are ordinary text

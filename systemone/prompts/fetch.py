@@ -1,4 +1,4 @@
-"""Fetches a remote image without becoming a way into the server's own network."""
+"""Fetches a remote image with protection against server-side request forgery."""
 
 import asyncio
 import ipaddress
@@ -62,7 +62,7 @@ async def _follow(url: httpx2.URL, max_bytes: int, allowed_hosts: list[str]) -> 
 
 
 async def _checked_address(url: httpx2.URL, allowed_hosts: list[str]) -> str:
-    """The address to connect to. A second look-up could give another, so there is none."""
+    """The address to connect to. It is resolved only once, to prevent DNS rebinding."""
     if url.scheme not in ("http", "https") or not url.host or (url.port or 0) > 65_535:
         raise ValueError("it is not an http or https URL")
     addresses = await resolve(url.raw_host.decode())

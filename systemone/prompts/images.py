@@ -1,4 +1,4 @@
-"""Image files become pixels as a person sees them: upright, on white, in 8-bit colour."""
+"""Decodes image files to 8-bit RGB, rotated by their EXIF tag and on a white background."""
 
 import base64
 import io
@@ -52,16 +52,16 @@ def to_pixels(file: ImageFile) -> Image.Image:
         with Image.open(io.BytesIO(file.data), formats=FORMATS) as opened:
             image = _to_eight_bits(ImageOps.exif_transpose(opened))
             if image.has_transparency_data:
-                page = Image.new("RGBA", image.size, "white")
-                image = Image.alpha_composite(page, image.convert("RGBA"))
+                background = Image.new("RGBA", image.size, "white")
+                image = Image.alpha_composite(background, image.convert("RGBA"))
             image = image.convert("RGB")
     except Exception as error:  # each of Pillow's decoders has its own ways to fail
         raise _damaged(file.place, error) from error
-    image.info.clear()  # so that no later step turns it or takes its identity from EXIF
+    image.info.clear()  # so that no later step rotates it or takes its cache key from EXIF
     return image
 
 
-def _undo_base64(text: str, place: str) -> bytes:
+def _decode_base64(text: str, place: str) -> bytes:
     if text[:16].lstrip().lower().startswith("data:"):
         text = text.partition(",")[2]
     try:
@@ -75,7 +75,7 @@ def _undo_base64(text: str, place: str) -> bytes:
 
 
 def _inspect_base64(text: str, place: str, limits: Limits) -> ImageFile:
-    return _inspect(_undo_base64(text, place), place, limits)
+    return _inspect(_decode_base64(text, place), place, limits)
 
 
 def _inspect(data: bytes, place: str, limits: Limits) -> ImageFile:

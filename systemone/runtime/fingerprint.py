@@ -13,12 +13,12 @@ PROMPT_VERSION = 1
 def base_fingerprint(engine: Engine, layout: Layout, image_options: object, orders: int = 1) -> str:
     """Covers all that shapes the logits. Both engines give the same for the same model."""
     chat, info = engine.chat, engine.info
-    wording = msgspec.structs.replace(chat.wording, layout=layout)
+    prompt_format = msgspec.structs.replace(chat.prompt_format, layout=layout)
     return fingerprint(
         PROMPT_VERSION,
         info.digest,
         info.precision,
-        msgspec.structs.astuple(wording),
+        msgspec.structs.astuple(prompt_format),
         chat.frame(),
         image_options,
         orders,

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Protocol
 
-from systemone.bundles.opening import model_or_bundle, with_bundle
+from systemone.bundles.loading import model_or_bundle, with_bundle
 from systemone.config.loading import load_settings
 from systemone.protocol.errors import SetupError
 from systemone.protocol.fields import Extraction

@@ -7,13 +7,13 @@ import pytest
 from PIL import Image
 
 from systemone.bench.workloads import SHAPES, Shape, named_shapes, synthetic
-from systemone.config.catalog import OwnLimits
+from systemone.config.catalog import LimitOverrides
 from systemone.config.limits import limits_for
 from systemone.config.settings import Settings
 from systemone.protocol.fields import ExtractRequest
 from systemone.tasks.registry import check_limits, decode
 
-LIMITS = limits_for(OwnLimits(), Settings())
+LIMITS = limits_for(LimitOverrides(), Settings())
 
 
 def bodies(shape, count, **options):

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from msgspec import structs
 from safetensors.numpy import save_file
 
-from systemone.bundles import asking
+from systemone.bundles import runner
 from systemone.cli import main
 from systemone.runtime.service import Service
 from systemone.sdk import backends
@@ -70,7 +70,7 @@ def engines(monkeypatch):
             return engine
 
     loader = Loader()
-    for module in (asking, backends):
+    for module in (runner, backends):
         monkeypatch.setattr(module, "Service", functools.partial(Service, load_engine=loader))
     return loader
 

@@ -109,8 +109,8 @@ def test_the_trace_shows_a_childs_connection(tmp_path, tmp_path_factory):
 def test_a_bundle_is_served_and_no_outside_connection_is_tried(tiny_bundle, engine, tmp_path):
     if engine == "vllm" and vllm_device() is None:
         pytest.skip("vLLM is not installed; run scripts/install --dev")
-    island = ("-m", "tests.bundles.island", tiny_bundle, engine, tmp_path)
-    tried = addresses_tried(tiny_bundle, tmp_path, *island)
+    offline = ("-m", "tests.bundles.offline", tiny_bundle, engine, tmp_path)
+    tried = addresses_tried(tiny_bundle, tmp_path, *offline)
     assert tried, "the requests to the server should be in the trace"
     assert outside(tried) == set()
 

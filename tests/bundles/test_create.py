@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 from systemone.bundles import licence
-from systemone.bundles.opening import with_bundle
-from systemone.bundles.workspace import workspace
+from systemone.bundles.loading import with_bundle
+from systemone.bundles.output_folder import output_folder
 from systemone.config.catalog import load_catalog
 from systemone.config.loading import load_settings
 from systemone.engines import checkpoint
@@ -63,7 +63,7 @@ def test_the_probes_are_asked_of_the_copy(create, engines, tmp_path):
     assert entry.source.folder == str(tmp_path / "out/model")
 
 
-def test_code_pickles_and_second_copies_stay_behind(create, model, tmp_path):
+def test_code_pickles_and_second_copies_are_left_out(create, model, tmp_path):
     left = ["modeling.py", "LICENSE.py", "model.bin", "consolidated.safetensors", "._a.safetensors"]
     for name in left:
         (model / name).write_text("x")
@@ -73,7 +73,7 @@ def test_code_pickles_and_second_copies_stay_behind(create, model, tmp_path):
     assert checkpoint._digest(model) == checkpoint._digest(tmp_path / "out/model")
 
 
-def test_all_that_shapes_the_answers_travels(create, tmp_path):
+def test_settings_that_affect_answers_are_bundled(create, tmp_path):
     backend = {"layout": "auto", "orders": 2, "engine_args": {"quantization": "fp8", "seed": 1}}
     prompt = {"closing": "Réponds: une lettre."}
     create("--dtype", "bfloat16", backend=backend, prompt=prompt, temperature=2.5, aliases=["l"])
@@ -112,7 +112,7 @@ def test_a_hub_model_becomes_plain_files_and_keeps_its_id(at_hub, engines, tmp_p
     assert "model/LICENSE" in manifest["files"]
 
 
-def test_a_damaged_cache_is_not_sealed_in(at_hub, engines, tmp_path):
+def test_a_damaged_cache_is_refused(at_hub, engines, tmp_path):
     (at_hub / "model.safetensors").write_bytes(b"rot")
     result = run("bundle", "create", "owner/tiny", "--out", tmp_path / "out")
     assert (result.exit_code, "is damaged" in result.output) == (1, True)
@@ -126,7 +126,7 @@ def test_a_model_with_no_licence_is_warned_of(create, model):
 
 def test_what_the_site_would_refuse_is_refused_here(create, model, tmp_path):
     result = create(engine_args={"trust_remote_code": True})
-    assert "engine_args.trust_remote_code cannot travel" in result.output
+    assert "engine_args.trust_remote_code is not allowed" in result.output
     assert "none.json: is not a file" in create("--calibration", tmp_path / "none.json").output
     (model / "model.safetensors").rename(model / "pytorch_model.bin")
     assert "has no .safetensors weights" in create().output
@@ -147,7 +147,7 @@ def test_a_folder_in_use_is_left_alone(create, tmp_path, name):
 
 
 def test_two_runs_do_not_share_a_folder(create, tmp_path):
-    with workspace(tmp_path / "out"):
+    with output_folder(tmp_path / "out"):
         assert "another run is writing it" in create().output
         assert (tmp_path / "out/UNFINISHED").exists()
 
@@ -163,7 +163,7 @@ def test_a_failed_run_leaves_nothing(create, engines, tmp_path):
 def test_a_killed_run_never_looks_complete_and_can_be_run_again(create, model, tmp_path):
     program = (
         "import os; from systemone.bundles import create; from systemone.cli import main;"
-        "create.ask = lambda *_: os.kill(os.getpid(), 9); main()"
+        "create.run_probes = lambda *_: os.kill(os.getpid(), 9); main()"
     )
     command = [sys.executable, "-c", program, "bundle", "create", model, "--out", tmp_path / "out"]
     assert subprocess.run(command, cwd=ROOT).returncode == -signal.SIGKILL

@@ -85,6 +85,6 @@ def test_a_flipped_bit_is_named_and_nothing_is_loaded(bundle, engines):
     (bundle / "model/LICENSE").unlink()
     result = run("bundle", "verify", bundle)
     assert result.exit_code == 1
-    assert "model/model.safetensors: has another SHA-256" in result.output
+    assert "model/model.safetensors: has a different SHA-256" in result.output
     assert "model/LICENSE: is missing" in result.output
     assert not engines.loaded

@@ -51,7 +51,7 @@ def test_no_text_of_a_callers_becomes_a_control_token(control, images):
         question = Choice(instructions=word, criteria={word: word, "b": [word]})
         return tokens(build(word, question, images=images)[0]).count(token)
 
-    token = len(CHAT._whole.get_vocab(False)) + CONTROL_TOKENS.index(control)
+    token = len(CHAT._tokenizer.get_vocab(False)) + CONTROL_TOKENS.index(control)
     assert CHAT.decode([token]) == control
     assert count(control) == count("plain")
 
@@ -76,7 +76,7 @@ def test_the_model_never_sees_an_id(server):
 
 def test_255_options_have_255_labels():
     (prompt,) = build("s", Choice(criteria=dict.fromkeys(map(str, range(255)))))
-    assert len(prompt.spellings) == 255
+    assert len(prompt.label_tokens) == 255
     assert len(set(prompt.targets)) == len(prompt.targets)
 
 

@@ -2,14 +2,14 @@ import json
 
 import pytest
 
-from systemone.config.catalog import OwnLimits
+from systemone.config.catalog import LimitOverrides
 from systemone.config.limits import limits_for
 from systemone.config.settings import Settings
 from systemone.prompts.builder import render
 from systemone.protocol.errors import SystemOneError
 from systemone.tasks.registry import check_limits, decode
 
-LIMITS = limits_for(OwnLimits(), Settings())
+LIMITS = limits_for(LimitOverrides(), Settings())
 NOUL = {"q": {"type": "noul"}}
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from systemone.config.catalog import OwnLimits
+from systemone.config.catalog import LimitOverrides
 from systemone.config.limits import limits_for
 from systemone.config.settings import Settings
 from systemone.protocol.decode_fields import KEYS
@@ -12,7 +12,7 @@ from systemone.protocol.errors import SystemOneError
 from systemone.protocol.fields import ExtractRequest
 from systemone.tasks.registry import decode
 
-LIMITS = limits_for(OwnLimits(), Settings())
+LIMITS = limits_for(LimitOverrides(), Settings())
 RANGE = {"type": "estimate", "min": 0, "max": 10}
 DAYS = {"type": "estimate", "min": "2024-01-01", "max": "2025-01-01"}
 

@@ -103,7 +103,9 @@ def _answer(
     runtime: "ModelRuntime",
     temperature: float | None,
 ) -> tuple[Answer, QuestionDiagnostics]:
-    labels = [logits.label_logprobs(result.logprobs, prompt.spellings) for prompt, result in orders]
+    labels = [
+        logits.label_logprobs(result.logprobs, prompt.label_tokens) for prompt, result in orders
+    ]
     prediction = runtime.heads.find(question).predict(logits.average(labels), temperature)
     return answers.answer(question, prediction.probabilities), QuestionDiagnostics(
         latency_ms=round(max(result.seconds for _, result in orders) * 1000, 3),

@@ -42,4 +42,4 @@ def build_job(
         return Job(name, [GenerateRequest(suffix, step.grammar, step.max_tokens)])
     prompts = [builder.choice(place, prefix, text, step.options, images) for text in step.questions]
     parts: list[EngineRequest] = [ScoreRequest(it.suffix, it.targets) for it in prompts]
-    return Job(name, parts, prompts[0].spellings)
+    return Job(name, parts, prompts[0].label_tokens)

@@ -1,4 +1,4 @@
-"""Turns a bundle, which is trusted in nothing, into the settings that serve it."""
+"""Validates a bundle as untrusted input, and returns the settings that serve it."""
 
 import logging
 from collections.abc import Sequence
@@ -7,8 +7,8 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from systemone.bundles.contents import check_contents
-from systemone.bundles.manifest import CALIBRATION, CATALOG, MODEL, Manifest, Pins
+from systemone.bundles.integrity import check_integrity
+from systemone.bundles.manifest import CALIBRATION, CATALOG, MODEL, Manifest, PinnedSettings
 from systemone.bundles.safety import check_entry, check_model
 from systemone.config.catalog import Catalog, Source
 from systemone.config.settings import Settings
@@ -19,22 +19,22 @@ log = logging.getLogger(__name__)
 
 
 class Bundle(Struct, frozen=True):
-    """One that has passed every check."""
+    """A bundle that has passed every check."""
 
     folder: Path
     manifest: Manifest
 
-    def settings(self, site: Settings) -> Settings:
-        return serving(self.folder, self.manifest.model, self.manifest.backend, site)
+    def settings(self, settings: Settings) -> Settings:
+        return serving_settings(self.folder, self.manifest.model, self.manifest.backend, settings)
 
 
 def model_or_bundle(models: Sequence[str], bundle: str | None = None) -> dict[str, Any]:
-    """The two flags as settings. Either one replaces the other in a file or a variable."""
+    """`--model` and `--bundle` as settings. Either flag overrides both in a file or variable."""
     return {"model": list(models), "bundle": bundle or ""} if models or bundle else {}
 
 
 def with_bundle(settings: Settings) -> Settings:
-    """The settings that serve `settings.bundle`, once it is checked; without one, the same."""
+    """Checks `settings.bundle`, if it is set, and returns the settings that serve it."""
     if not settings.bundle:
         return settings
     if settings.model:
@@ -44,9 +44,9 @@ def with_bundle(settings: Settings) -> Settings:
 
 
 def open_bundle(folder: Path, *, wheels: bool = False) -> Bundle:
-    # Resolved once, so that a link to the current bundle can move while this one is served.
+    # Resolved once, so that a symlink can be repointed while this bundle is served.
     folder = folder.expanduser().resolve()
-    manifest = check_contents(folder, wheels=wheels)
+    manifest = check_integrity(folder, wheels=wheels)
     path = folder / CATALOG
     entries = convert(read_yaml(path, Catalog), Catalog, str(path)).models
     if [entry.name for entry in entries] != [manifest.model]:
@@ -62,12 +62,14 @@ def open_bundle(folder: Path, *, wheels: bool = False) -> Bundle:
     return Bundle(folder, manifest)
 
 
-def serving(folder: Path, model: str, pins: Pins, site: Settings) -> Settings:
-    """A pin gives way only to a setting that the site has moved from its default."""
+def serving_settings(
+    folder: Path, model: str, pinned: PinnedSettings, settings: Settings
+) -> Settings:
+    """The bundle's pinned settings apply unless the user has set a non-default value."""
     backend = structs.replace(
-        site.backend,
-        dtype=pins.dtype if site.backend.dtype == "auto" else site.backend.dtype,
-        orders=pins.orders if site.backend.orders == 1 else site.backend.orders,
+        settings.backend,
+        dtype=pinned.dtype if settings.backend.dtype == "auto" else settings.backend.dtype,
+        orders=pinned.orders if settings.backend.orders == 1 else settings.backend.orders,
     )
     catalog = str(folder / CATALOG)
-    return structs.replace(site, bundle=None, catalog=catalog, model=[model], backend=backend)
+    return structs.replace(settings, bundle=None, catalog=catalog, model=[model], backend=backend)

@@ -1,4 +1,4 @@
-"""Loads a model and asks it the probes, one after another, on the path that a server's take."""
+"""Loads a model and runs the probe requests one at a time, through the server's pipeline."""
 
 import asyncio
 from collections.abc import Mapping
@@ -8,24 +8,26 @@ import msgspec
 from msgspec import structs
 from tqdm import tqdm
 
-from systemone.bundles.probes import Json, Setup
+from systemone.bundles.probes import Environment, Json
 from systemone.config.settings import MultimodalSettings, RequestSettings, Settings
 from systemone.protocol.errors import SystemOneError
 from systemone.runtime.local import Local
 from systemone.runtime.service import Service
 
-# Each named request's `answers`, or why it has none.
+# Each request's `answers`, or the error that it got.
 Replies: TypeAlias = dict[str, Json | SystemOneError]
 
 # A bundle is often made on a slow machine without a GPU.
-PATIENCE_SECONDS = 1800
+TIMEOUT_SECONDS = 1800
 
 
-def ask(settings: Settings, requests: Mapping[str, Json]) -> tuple[Setup, Replies]:
-    return asyncio.run(_ask(Service(_for_probes(settings)), requests))
+def run_probes(settings: Settings, requests: Mapping[str, Json]) -> tuple[Environment, Replies]:
+    return asyncio.run(_run_probes(Service(_for_probes(settings)), requests))
 
 
-async def _ask(service: Service, requests: Mapping[str, Json]) -> tuple[Setup, Replies]:
+async def _run_probes(
+    service: Service, requests: Mapping[str, Json]
+) -> tuple[Environment, Replies]:
     local = Local(service)
     replies: Replies = {}
     try:
@@ -38,18 +40,18 @@ async def _ask(service: Service, requests: Mapping[str, Json]) -> tuple[Setup, R
                 replies[name] = error
         info = service.models[0].info
         assert info is not None
-        return Setup.of(info), replies
+        return Environment.of(info), replies
     finally:
         await local.close()
 
 
 def _for_probes(settings: Settings) -> Settings:
-    """No limit of a site's refuses a probe, and no probe fetches a URL."""
+    """Resets the request limits, so that none refuses a probe, and turns off remote images."""
     return structs.replace(
         settings,
-        request=RequestSettings(total_timeout_seconds=PATIENCE_SECONDS),
+        request=RequestSettings(total_timeout_seconds=TIMEOUT_SECONDS),
         multimodal=MultimodalSettings(),
         backend=structs.replace(
-            settings.backend, timeout_seconds=PATIENCE_SECONDS, stall_seconds=PATIENCE_SECONDS
+            settings.backend, timeout_seconds=TIMEOUT_SECONDS, stall_seconds=TIMEOUT_SECONDS
         ),
     )

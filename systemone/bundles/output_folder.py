@@ -1,4 +1,4 @@
-"""The folder that a bundle is written into, which never looks complete before it is."""
+"""The folder that a bundle is written into, which is marked unfinished until the end."""
 
 import fcntl
 import os
@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from systemone.bundles import manifest
-from systemone.bundles.contents import is_litter
+from systemone.bundles.integrity import is_system_file
 from systemone.protocol.errors import SetupError
 
 FOLDERS = (manifest.MODEL, manifest.CALIBRATION, manifest.WHEELS)
@@ -16,14 +16,14 @@ FILES = (manifest.MANIFEST, manifest.CATALOG, manifest.PROBES, manifest.INSTALL)
 
 
 @contextmanager
-def workspace(folder: Path) -> Iterator[None]:
-    """A failure removes what was written. What a kill leaves is marked, and the next run's."""
+def output_folder(folder: Path) -> Iterator[None]:
+    """An error removes what was written. After a kill, the marker lets the next run clean up."""
     marker, is_new = folder / manifest.UNFINISHED, not os.path.exists(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         ours = {marker.name, *FOLDERS, *FILES} if marker.exists() else set()
-        if strangers := {name for name in os.listdir(folder) if not is_litter(name)} - ours:
-            raise SetupError(f"{folder}: holds {min(strangers)}; give --out a new or empty folder")
+        if unexpected := {name for name in os.listdir(folder) if not is_system_file(name)} - ours:
+            raise SetupError(f"{folder}: holds {min(unexpected)}; give --out a new or empty folder")
         with marker.open("a") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -57,7 +57,7 @@ def _clear(folder: Path) -> None:
 
 
 def _flush(folder: Path) -> None:
-    """A drive is often pulled as soon as the command ends."""
+    """Syncs every file, since a USB drive is often unplugged as soon as the command ends."""
     for name in FOLDERS + FILES:
         if (path := folder / name).exists():
             for item in [*path.glob("*"), path]:

@@ -1,4 +1,4 @@
-"""Holds a bundle's folder against its manifest: nothing missing, changed, linked or added."""
+"""Checks a bundle's folder against its manifest for missing, changed, linked or extra files."""
 
 import os
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ from systemone.engines.checkpoint import sha256_of
 from systemone.protocol.errors import SetupError
 
 # What file systems and file managers leave on a drive. Nothing reads or imports these.
-LITTER = {
+SYSTEM_FILES = {
     ".DS_Store",
     ".Spotlight-V100",
     ".Trashes",
@@ -30,13 +30,13 @@ LITTER = {
     "desktop.ini",
     "lost+found",
 }
-MAX_FAULTS_SHOWN = 20
+MAX_PROBLEMS_SHOWN = 20
 
 
-def check_contents(folder: Path, *, wheels: bool) -> Manifest:
-    """The manifest of a whole bundle. Without `wheels`, those may be gone and are not read."""
+def check_integrity(folder: Path, *, wheels: bool) -> Manifest:
+    """Returns the manifest of an intact bundle. The wheels are checked only with `wheels`."""
     if not os.path.isdir(folder):
-        raise SetupError(f"{folder}: is not a folder that this user can open; name a bundle's")
+        raise SetupError(f"{folder}: is not a folder that this user can open; check the path")
     try:
         found = dict(_walk(folder))
     except OSError as error:
@@ -49,7 +49,7 @@ def check_contents(folder: Path, *, wheels: bool) -> Manifest:
             "or make one with `systemone bundle create`"
         )
     manifest = read_manifest(folder)
-    faults = dict.fromkeys(found.keys() - manifest.files, "is not in the manifest; remove it")
+    problems = dict.fromkeys(found.keys() - manifest.files, "is not in the manifest; remove it")
     wanted = {
         name: file
         for name, file in manifest.files.items()
@@ -58,24 +58,26 @@ def check_contents(folder: Path, *, wheels: bool) -> Manifest:
     with progress_bar("Checking", sum(file.bytes for file in wanted.values())) as bar:
         for name, file in wanted.items():
             if name not in found:
-                faults[name] = "is missing; copy it again"
-            elif found[name] and (fault := _fault(folder / name, file, bar)):
-                faults[name] = fault
-    faults |= {
-        name: "is a link, a device or a stray folder; a bundle holds plain files only"
+                problems[name] = "is missing; copy it again"
+            elif found[name] and (problem := _file_problem(folder / name, file, bar)):
+                problems[name] = problem
+    problems |= {
+        name: "is a link, a device or an unexpected folder; a bundle holds plain files only"
         for name, plain in found.items()
         if not plain
     }
-    if faults:
-        lines = [f"{name}: {fault}" for name, fault in sorted(faults.items())]
-        if (more := len(lines) - MAX_FAULTS_SHOWN) > 0:
-            lines[MAX_FAULTS_SHOWN:] = [f"and {more} more"]
-        raise SetupError("\n  ".join([f"{folder}: is not as it was made", *lines]))
+    if problems:
+        lines = [f"{name}: {problem}" for name, problem in sorted(problems.items())]
+        if (more := len(lines) - MAX_PROBLEMS_SHOWN) > 0:
+            lines[MAX_PROBLEMS_SHOWN:] = [f"and {more} more"]
+        raise SetupError("\n  ".join([f"{folder}: does not match its manifest", *lines]))
     return manifest
 
 
-def is_litter(name: str) -> bool:
-    return name in LITTER or name.startswith("._")  # macOS puts one beside each file on a stick
+def is_system_file(name: str) -> bool:
+    return name in SYSTEM_FILES or name.startswith(
+        "._"
+    )  # macOS puts one beside each file on a USB drive
 
 
 def progress_bar(title: str, total_bytes: int) -> "tqdm[None]":
@@ -89,16 +91,16 @@ def _walk(folder: Path, within: str = "") -> Iterator[tuple[str, bool]]:
         name = within + item.name
         if name in (MODEL, CALIBRATION, WHEELS) and item.is_dir(follow_symlinks=False):
             yield from _walk(folder / name, f"{name}/")
-        elif not is_litter(item.name):
+        elif not is_system_file(item.name):
             yield name, item.is_file(follow_symlinks=False)
 
 
-def _fault(path: Path, listed: File, bar: "tqdm[None]") -> str | None:
+def _file_problem(path: Path, listed: File, bar: "tqdm[None]") -> str | None:
     try:
         if (size := path.stat().st_size) != listed.bytes:
             return f"has {size:,} bytes, not {listed.bytes:,}; copy it again, unchanged"
         if sha256_of(path, bar.update) != listed.sha256:
-            return "has another SHA-256 than the manifest's; copy it again, unchanged"
+            return "has a different SHA-256 from the manifest's; copy it again, unchanged"
     except OSError as error:
         return f"cannot be read: {error.strerror}"
     return None

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from systemone.bundles.loading import open_bundle, with_bundle
 from systemone.bundles.manifest import read_json
-from systemone.bundles.opening import open_bundle, with_bundle
 from systemone.bundles.probes import Recording
 from systemone.bundles.safety import check_entry
 from systemone.config.catalog import load_catalog
@@ -37,7 +37,7 @@ def test_a_newer_version_is_refused_untouched(bundle):
 @pytest.mark.parametrize("text", ["", "{", "[]", '{"name": "a web app"}', "[" * 200_000])
 def test_a_damaged_manifest_is_named(bundle, text):
     (bundle / "manifest.json").write_text(text)
-    with pytest.raises(SetupError, match=r"manifest\.json: is (damaged|not a bundle's)"):
+    with pytest.raises(SetupError, match=r"manifest\.json: is (damaged|not a bundle manifest)"):
         open_bundle(bundle)
 
 
@@ -83,7 +83,7 @@ def test_an_unlisted_file_is_refused(bundle, name):
         open_bundle(bundle)
 
 
-def test_a_drives_litter_and_a_link_to_the_bundle_are_fine(bundle, tmp_path):
+def test_system_files_and_a_link_to_the_bundle_are_fine(bundle, tmp_path):
     (bundle / "lost+found").mkdir()
     (bundle / "model/.DS_Store").touch()
     (bundle / "model/._model.safetensors").touch()
@@ -107,13 +107,13 @@ def test_wheels_may_be_deleted_once_they_are_installed(bundle):
         ({"source": {"hub": "owner/name"}}, "points outside"),
         ({"name": "another"}, "must list the manifest's model"),
         ({"calibration": ["../fit.json"]}, "own calibrations"),
-        ({"engine_args": {"trust_remote_code": True}}, "trust_remote_code cannot travel"),
-        ({"engine_args": {"worker_cls": "a.B"}}, "worker_cls cannot travel"),
-        ({"engine_args": {"load_format": "pt"}}, "load_format cannot travel"),
-        ({"engine_args": {"model": "elsewhere"}}, "model cannot travel"),
-        ({"engine_args": {"quantization": "../file"}}, "quantization cannot travel"),
+        ({"engine_args": {"trust_remote_code": True}}, "trust_remote_code is not allowed"),
+        ({"engine_args": {"worker_cls": "a.B"}}, "worker_cls is not allowed"),
+        ({"engine_args": {"load_format": "pt"}}, "load_format is not allowed"),
+        ({"engine_args": {"model": "elsewhere"}}, "model is not allowed"),
+        ({"engine_args": {"quantization": "../file"}}, "quantization is not allowed"),
         ({"engine_args": {"hf_overrides": {"auto_map": {"A": "o/n--m.C"}}}}, "`auto_map` names"),
-        ({"image_options": {"trust_remote_code": True}}, "trust_remote_code cannot travel"),
+        ({"image_options": {"trust_remote_code": True}}, "trust_remote_code is not allowed"),
     ],
 )
 def test_the_entry_is_not_trusted(bundle, keys, message):
@@ -124,7 +124,7 @@ def test_the_entry_is_not_trusted(bundle, keys, message):
 
 
 @pytest.mark.parametrize("entry", load_catalog().models, ids=lambda entry: entry.name)
-def test_every_built_in_entry_can_travel(entry):
+def test_every_built_in_entry_can_be_bundled(entry):
     assert check_entry(entry) is None
 
 
