@@ -20,7 +20,7 @@ from tests.servers import ROOT, wait_until
 
 DEPLOY = ROOT / "deploy"
 DOCKERFILE = (ROOT / "Dockerfile.cuda").read_text()
-UNIT = (DEPLOY / "systemone.runtime.service").read_text()
+UNIT = (DEPLOY / "systemone.service").read_text()
 COMPOSE = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]["systemone"]
 POD = next(yaml.safe_load_all((DEPLOY / "kubernetes.yaml").read_text()))["spec"]["template"]["spec"]
 (CONTAINER,) = POD["containers"]
@@ -32,7 +32,7 @@ def run(*command, **variables):
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
 def test_systemd_accepts_the_unit(tmp_path):
-    unit = tmp_path / "systemone.runtime.service"
+    unit = tmp_path / "systemone.service"
     unit.write_text(UNIT.replace("/opt/systemone/", f"{sys.prefix}/"))
     done = run("systemd-analyze", "verify", unit)
     # It only warns of a key or a value that it does not know.

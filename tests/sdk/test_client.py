@@ -12,6 +12,7 @@ from click.testing import CliRunner
 
 from systemone import AsyncSystemOne, Response, SetupError, SystemOne, SystemOneError
 from systemone.cli import main
+from systemone.protocol.context import RequestContext
 from systemone.protocol.fields import Extraction
 from systemone.sdk import client
 from systemone.sdk.client import Client
@@ -86,7 +87,7 @@ def test_the_api_gives_the_server_s_answers_in_our_types(server):
 def test_an_error_is_the_one_that_a_model_in_process_raises(server):
     body = b'{"state": "", "questions": {"q": {"type": "boolean"}}}'
     with pytest.raises(SystemOneError) as local:
-        asyncio.run(server.service.decode(body))
+        asyncio.run(server.service.decode(body, RequestContext()))
     remote = failure(server.url, body)
     for name in ("code", "message", "status", "detail"):
         assert getattr(remote, name) == getattr(local.value, name)

@@ -147,7 +147,7 @@ def test_spans_are_marked_by_characters(server, visit, monkeypatch):
     def span(text):
         return state.index(text), state.index(text) + len(text)
 
-    async def extract(decoded, **_):
+    async def extract(decoded, context):
         sure = {"confidence": 0.9, "p_null": 0.1}
         answers = {
             "supplier": fields.TextValue(value="Zoë 🎉 Ltd", span=span("Zoë 🎉 Ltd"), **sure),
