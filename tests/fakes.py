@@ -81,7 +81,7 @@ class FakeEngine:
         self.logprobs = arbitrary
         self.paused = False
         self.seconds = 0
-        # Raised by reads and by pings.
+        # Raised by `score` and by `ping`.
         self.failure = None
         self.forget()
 
@@ -93,20 +93,18 @@ class FakeEngine:
         self.images += images
         return Prefix(tokens, list(images))
 
-    async def score(self, prefix, reads, context):
+    async def score(self, prefix, requests, context):
         self.calls.append(
-            {"reads": len(reads), "priority": context.priority, "cache_salt": context.cache_salt}
+            {"score": len(requests), "priority": context.priority, "cache_salt": context.cache_salt}
         )
         await self._work()
-        readings = []
-        for read in reads:
-            tokens = prefix.tokens + read.suffix
+        results = []
+        for request in requests:
+            tokens = prefix.tokens + request.suffix
             self.prompts.append(prompt := self.chat.decode(tokens))
-            labels = [self.chat.decode([target]) for target in read.targets]
-            readings.append(
-                ScoreResult(self.logprobs(prompt, labels), len(tokens), 0, self.seconds)
-            )
-        return readings
+            labels = [self.chat.decode([target]) for target in request.targets]
+            results.append(ScoreResult(self.logprobs(prompt, labels), len(tokens), 0, self.seconds))
+        return results
 
     async def ping(self):
         if self.failure:

@@ -1,4 +1,4 @@
-"""The contract between the deciders and an engine."""
+"""The contract between the scheduler and an engine."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -11,7 +11,7 @@ from systemone.protocol.context import RequestContext
 
 
 class Capacity(Struct, frozen=True):
-    """The defaults of admission: what fills this engine, and what may wait for it."""
+    """Default admission limits: how much work saturates this engine, and how much may queue."""
 
     slots: int
     running_tokens: int
@@ -31,13 +31,13 @@ class EngineInfo(Struct, frozen=True):
 
 
 class Prefix(Struct, frozen=True):
-    """What several prompts begin with. Its images are processed and counted among its tokens."""
+    """The tokens that several prompts share, including those of its processed images."""
 
     tokens: list[int]
-    # Only the engine that made this knows what it is.
+    # The processed images, in a form private to the engine that made this prefix.
     images: Any = None
     # What an engine keeps from one call with this prefix to the next, such as its replica.
-    notes: dict[str, Any] = {}
+    engine_state: dict[str, Any] = {}
 
 
 class ScoreRequest(Struct, frozen=True):
@@ -56,7 +56,7 @@ class ScoreResult(Struct, frozen=True):
 
 
 class GenerateRequest(Struct, frozen=True):
-    """The rest of one prompt, and what may be written after it, as a Lark grammar of llguidance."""
+    """The rest of one prompt, and an llguidance Lark grammar for the text to generate after it."""
 
     suffix: list[int]
     grammar: str
@@ -83,16 +83,16 @@ class Engine(Protocol):
         """Process the images, once, for tokens that begin with `chat.frame(len(images)).head`."""
 
     async def score(
-        self, prefix: Prefix, reads: Sequence[ScoreRequest], context: RequestContext
+        self, prefix: Prefix, requests: Sequence[ScoreRequest], context: RequestContext
     ) -> list[ScoreResult]:
-        """Run the reads together. A failure or a cancellation drops all that are left."""
+        """Run the requests as one batch. A failure or a cancellation aborts the rest."""
 
     async def generate(
-        self, prefix: Prefix, writes: Sequence[GenerateRequest], context: RequestContext
+        self, prefix: Prefix, requests: Sequence[GenerateRequest], context: RequestContext
     ) -> list[GenerateResult]:
-        """Run the writes together. A failure or a cancellation drops all that are left."""
+        """Run the requests as one batch. A failure or a cancellation aborts the rest."""
 
     async def ping(self) -> None:
-        """Return at the engine's next sign of life, however busy it is; raise if it is dead."""
+        """Return once the engine makes progress, however busy it is; raise if it is dead."""
 
     async def close(self) -> None: ...

@@ -8,10 +8,10 @@ from systemone.engines.base import GenerateRequest, GenerateResult
 
 
 class GuidedDecoder:
-    def __init__(self, write: GenerateRequest, vocabulary: LLTokenizer) -> None:
-        self._matcher = LLMatcher(vocabulary, write.grammar, log_level=0)
+    def __init__(self, request: GenerateRequest, vocabulary: LLTokenizer) -> None:
+        self._matcher = LLMatcher(vocabulary, request.grammar, log_level=0)
         self._vocabulary = vocabulary
-        self._max_tokens = write.max_tokens
+        self._max_tokens = request.max_tokens
         self._tokens: list[int] = []
         self._logprob = 0.0
 
@@ -19,8 +19,8 @@ class GuidedDecoder:
     def done(self) -> bool:
         return self._matcher.is_stopped() or len(self._tokens) == self._max_tokens
 
-    def choose(self, logits: NDArray[np.float32]) -> int:
-        """Write the likeliest token that the grammar allows."""
+    def step(self, logits: NDArray[np.float32]) -> int:
+        """Pick the likeliest token that the grammar allows."""
         bias = np.frombuffer(self._matcher.compute_logit_bias(), np.uint8)
         allowed = np.flatnonzero(bias[: len(logits)])
         scores = logits[allowed]
@@ -30,14 +30,14 @@ class GuidedDecoder:
         self._tokens.append(token)
         return token
 
-    def writing(self) -> GenerateResult:
+    def result(self) -> GenerateResult:
         if self._matcher.is_error():
             raise ValueError(f"the grammar failed: {self._matcher.get_error().splitlines()[0]}")
         return GenerateResult(
-            spell(self._tokens, self._vocabulary), len(self._tokens), self._logprob
+            detokenize(self._tokens, self._vocabulary), len(self._tokens), self._logprob
         )
 
 
-def spell(tokens: list[int], vocabulary: LLTokenizer) -> str:
-    """The text that a grammar saw. The limit of tokens may have cut its last character in two."""
+def detokenize(tokens: list[int], vocabulary: LLTokenizer) -> str:
+    """The text that the grammar matched. `max_tokens` may have split its last character."""
     return vocabulary.decode_bytes(tokens).decode(errors="ignore")

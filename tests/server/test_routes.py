@@ -34,7 +34,7 @@ def test_a_decision_answers_every_question_in_order(server):
     assert body["usage"]["output_tokens"] == 3
     assert diagnostics["questions"]["team"]["label_mass"] == pytest.approx(1)
     assert diagnostics["questions"]["team"]["truncated"] is False
-    assert [call["reads"] for call in server.engine.calls] == [3]
+    assert [call["score"] for call in server.engine.calls] == [3]
 
 
 @pytest.mark.parametrize("name", ["B", "A", "yes", "1"])

@@ -95,7 +95,7 @@ def test_priority_decides_who_goes_next(start_fake, pool):
 def test_a_request_larger_than_the_concurrency_goes_in_groups(start_fake, server):
     narrow = start_fake({"backend.max_concurrency": 2})
     assert narrow.post().json()["answers"] == server.post().json()["answers"]
-    assert [call["reads"] for call in narrow.engine.calls] == [2, 1]
+    assert [call["score"] for call in narrow.engine.calls] == [2, 1]
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ from systemone.engines.base import (
     ScoreResult,
 )
 from systemone.engines.checkpoint import Checkpoint
-from systemone.engines.transformers.runner import ModelRunner, Pictures
+from systemone.engines.transformers.runner import ImageInputs, ModelRunner
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SystemOneError, invalid
 from systemone.protocol.schema import MAX_QUESTIONS
@@ -33,8 +33,8 @@ T = TypeVar("T")
 QUEUED_TOKENS = {"cuda": 100_000, "cpu": 24_000}
 
 
-class Abandoned(Exception):
-    """Nobody waits for this work any more."""
+class Cancelled(Exception):
+    """The caller no longer waits for this work."""
 
 
 class TransformersEngine:
@@ -43,13 +43,13 @@ class TransformersEngine:
         dtype = settings.backend.dtype
         # Most CPUs only emulate the 16-bit types, slowly.
         model = _load(checkpoint, "float32" if (dtype, device) == ("auto", "cpu") else dtype)
-        self._passes = ModelRunner(model.to(device), pack=not settings.backend.deterministic)
+        self._runner = ModelRunner(model.to(device), pack=not settings.backend.deterministic)
         self._processor = checkpoint.processor
         self._image_options = entry.image_options
         self._model_thread = ThreadPoolExecutor(1, "model")
         self._image_thread = ThreadPoolExecutor(1, "images")
         # The running job's flag, which its caller sets on leaving; None while the thread is idle.
-        self._abandoned: threading.Event | None = None
+        self._cancelled: threading.Event | None = None
         self._layers_run = 0
         for layers in model.modules():
             if isinstance(layers, torch.nn.ModuleList):
@@ -79,7 +79,7 @@ class TransformersEngine:
                 **self._image_options,
             )
             head = inputs["input_ids"][0].tolist()
-            return Prefix(head + tokens[len(frame.head) :], Pictures.of(dict(inputs)))
+            return Prefix(head + tokens[len(frame.head) :], ImageInputs.of(dict(inputs)))
 
         try:
             return await asyncio.wrap_future(self._image_thread.submit(process))
@@ -87,66 +87,68 @@ class TransformersEngine:
             raise invalid("images", f"the model cannot take these: {error}") from error
 
     async def score(
-        self, prefix: Prefix, reads: Sequence[ScoreRequest], context: RequestContext
+        self, prefix: Prefix, requests: Sequence[ScoreRequest], context: RequestContext
     ) -> list[ScoreResult]:
-        return await self._on_model_thread(lambda: self._read(prefix, reads, context.cache_salt))
+        return await self._on_model_thread(
+            lambda: self._score(prefix, requests, context.cache_salt)
+        )
 
     async def generate(
-        self, prefix: Prefix, writes: Sequence[GenerateRequest], context: RequestContext
+        self, prefix: Prefix, requests: Sequence[GenerateRequest], context: RequestContext
     ) -> list[GenerateResult]:
         def generate() -> list[GenerateResult]:
-            computed, _ = self._passes.compute(prefix, context.cache_salt)
-            return list(self._passes.generate(computed, writes, self.chat.vocabulary))
+            cached, _ = self._runner.prefill(prefix, context.cache_salt)
+            return list(self._runner.generate(cached, requests, self.chat.vocabulary))
 
         return await self._on_model_thread(generate)
 
     async def ping(self) -> None:
         layers_run = self._layers_run
-        while self._abandoned is not None and self._layers_run == layers_run:
+        while self._cancelled is not None and self._layers_run == layers_run:
             await asyncio.sleep(0.05)
 
     async def close(self) -> None:
-        if abandoned := self._abandoned:
-            abandoned.set()
+        if cancelled := self._cancelled:
+            cancelled.set()
         for thread in (self._model_thread, self._image_thread):
             thread.shutdown(wait=False, cancel_futures=True)
 
     async def _on_model_thread(self, work: Callable[[], T]) -> T:
-        abandoned = threading.Event()
+        cancelled = threading.Event()
 
         def run() -> T:
-            self._abandoned = abandoned
+            self._cancelled = cancelled
             try:
                 return work()
             finally:
-                self._abandoned = None
+                self._cancelled = None
 
         try:
             return await asyncio.wrap_future(self._model_thread.submit(run))
         except Exception as error:
             raise SystemOneError("BACKEND_UNAVAILABLE", f"the engine failed: {error}") from error
         finally:
-            abandoned.set()
+            cancelled.set()
 
-    def _read(
-        self, prefix: Prefix, reads: Sequence[ScoreRequest], cache_salt: str | None
+    def _score(
+        self, prefix: Prefix, requests: Sequence[ScoreRequest], cache_salt: str | None
     ) -> list[ScoreResult]:
         started = time.perf_counter()
-        computed, was_cached = self._passes.compute(prefix, cache_salt)
+        cached, was_cached = self._runner.prefill(prefix, cache_salt)
         return [
             ScoreResult(
                 logprobs=logprobs,
-                prompt_tokens=computed.length + len(reads[index].suffix),
-                cached_tokens=computed.length if was_cached or index else 0,
+                prompt_tokens=cached.length + len(requests[index].suffix),
+                cached_tokens=cached.length if was_cached or index else 0,
                 seconds=time.perf_counter() - started,
             )
-            for index, logprobs in enumerate(self._passes.score(computed, reads))
+            for index, logprobs in enumerate(self._runner.score(cached, requests))
         ]
 
     def _before_layer(self, *_: Any) -> None:
         self._layers_run += 1
-        if self._abandoned is not None and self._abandoned.is_set():
-            raise Abandoned
+        if self._cancelled is not None and self._cancelled.is_set():
+            raise Cancelled
 
 
 def _load(checkpoint: Checkpoint, dtype: str) -> Any:

@@ -10,7 +10,7 @@ from systemone.engines.checkpoint import Checkpoint
 from systemone.engines.hardware import vllm_device
 
 # Holds the server's process id, and so tells the core that it is one.
-OWNER_VARIABLE = "_SYSTEMONE_OWNER"
+SERVER_PID_VARIABLE = "_SYSTEMONE_OWNER"
 # Names the file in which the core says why it could not start.
 CAUSE_VARIABLE = "_SYSTEMONE_CAUSE"
 # Engine arguments that change the answers, and with them the fingerprint.
@@ -24,7 +24,7 @@ ARGUMENTS_OF_PRECISION = (
 
 
 def prepare_environment(backend: BackendSettings) -> None:
-    os.environ[OWNER_VARIABLE] = str(os.getpid())
+    os.environ[SERVER_PID_VARIABLE] = str(os.getpid())
     # A forked core would inherit the listening socket.
     os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"
     defaults = {
@@ -43,7 +43,7 @@ def prepare_environment(backend: BackendSettings) -> None:
 
 
 def engine_arguments(checkpoint: Checkpoint, entry: Entry, settings: Settings) -> dict[str, Any]:
-    """Ours, under the catalog entry's, under the settings'."""
+    """Our defaults, overridden by the catalog entry's `engine_args`, then by the settings'."""
     backend = settings.backend
     ours: dict[str, Any] = {
         "model": str(checkpoint.folder),
@@ -71,8 +71,8 @@ def engine_arguments(checkpoint: Checkpoint, entry: Entry, settings: Settings) -
     return arguments
 
 
-def altering(arguments: dict[str, Any], entry: Entry) -> dict[str, Any]:
-    """Those that the fingerprint must cover. It has the entry's `image_options` already."""
+def fingerprinted_arguments(arguments: dict[str, Any], entry: Entry) -> dict[str, Any]:
+    """The arguments that the fingerprint must cover. It has the entry's `image_options` already."""
     names = [*ARGUMENTS_OF_PRECISION]
     if arguments.get("mm_processor_kwargs") != entry.image_options:
         names.append("mm_processor_kwargs")

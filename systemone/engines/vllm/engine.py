@@ -1,4 +1,4 @@
-"""The vLLM engine: `AsyncLLM` in this process, one generation for each read or write."""
+"""The vLLM engine: `AsyncLLM` in this process, one vLLM request for each of ours."""
 
 import asyncio
 import itertools
@@ -26,8 +26,13 @@ from systemone.engines.base import (
 from systemone.engines.checkpoint import Checkpoint
 from systemone.engines.hardware import vllm_device
 from systemone.engines.vllm import core
-from systemone.engines.vllm.arguments import altering, engine_arguments
-from systemone.engines.vllm.sampling import one_token, reading, under_grammar, writing
+from systemone.engines.vllm.arguments import engine_arguments, fingerprinted_arguments
+from systemone.engines.vllm.sampling import (
+    generate_params,
+    generate_result,
+    score_params,
+    score_result,
+)
 from systemone.engines.vllm.startup import start
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SystemOneError, invalid
@@ -47,7 +52,7 @@ class VllmEngine:
         self._ids = itertools.count()
         device, replicas = str(vllm_device()), len(self._replicas)
         precision = str(model.dtype).removeprefix("torch.")
-        changed = altering(arguments, entry)
+        changed = fingerprinted_arguments(arguments, entry)
         self.chat = checkpoint.chat
         self.info = EngineInfo(
             backend="vllm",
@@ -74,51 +79,56 @@ class VllmEngine:
         return Prefix([*rendered["prompt_token_ids"], *tokens[len(head) :]], rendered)
 
     async def score(
-        self, prefix: Prefix, reads: Sequence[ScoreRequest], context: RequestContext
+        self, prefix: Prefix, requests: Sequence[ScoreRequest], context: RequestContext
     ) -> list[ScoreResult]:
-        # Values over the whole vocabulary join exactly, so many targets can take several reads.
-        pieces = [
-            (index, ScoreRequest(read.suffix, read.targets[at : at + MAX_LOGPROB_TOKEN_IDS]))
-            for index, read in enumerate(reads)
-            for at in range(0, len(read.targets), MAX_LOGPROB_TOKEN_IDS)
+        # Values over the whole vocabulary join exactly, so many targets can be split up.
+        chunks = [
+            (index, ScoreRequest(request.suffix, request.targets[at : at + MAX_LOGPROB_TOKEN_IDS]))
+            for index, request in enumerate(requests)
+            for at in range(0, len(request.targets), MAX_LOGPROB_TOKEN_IDS)
         ]
         cache_salt = context.cache_salt
         with self._replica(prefix) as rank:
             options = {"priority": context.priority, "data_parallel_rank": rank}
-            if self._needs_priming and len(pieces) > 1:
+            if self._needs_priming and len(chunks) > 1:
                 await self._run(
-                    prefix, [ScoreRequest([], reads[0].targets[:1])], cache_salt, options
+                    prefix, [ScoreRequest([], requests[0].targets[:1])], cache_salt, options
                 )
-            results = await self._run(prefix, [piece for _, piece in pieces], cache_salt, options)
-        readings: list[ScoreResult] = []
-        for (index, _), result in zip(pieces, results, strict=True):
-            if index == len(readings):
-                readings.append(result)
+            results = await self._run(prefix, [chunk for _, chunk in chunks], cache_salt, options)
+        merged: list[ScoreResult] = []
+        for (index, _), result in zip(chunks, results, strict=True):
+            if index == len(merged):
+                merged.append(result)
             else:
-                readings[index].logprobs.extend(result.logprobs)
-        return readings
+                merged[index].logprobs.extend(result.logprobs)
+        return merged
 
     async def generate(
-        self, prefix: Prefix, writes: Sequence[GenerateRequest], context: RequestContext
+        self, prefix: Prefix, requests: Sequence[GenerateRequest], context: RequestContext
     ) -> list[GenerateResult]:
-        # No family: the core compiles a grammar before its scheduler sees the request.
+        # No prefix group: the core compiles a grammar before its scheduler sees the request.
         batch = next(self._ids)
-        ids = [f"{batch}.{index}" for index in range(len(writes))]
+        ids = [f"{batch}.{index}" for index in range(len(requests))]
         cache_salt = context.cache_salt
         with self._replica(prefix) as rank:
             options = {"priority": context.priority, "data_parallel_rank": rank}
-            if self._needs_priming and len(writes) > 1:
+            if self._needs_priming and len(requests) > 1:
                 await self._run(
-                    prefix, [ScoreRequest([], writes[0].suffix[:1])], cache_salt, options
+                    prefix, [ScoreRequest([], requests[0].suffix[:1])], cache_salt, options
                 )
             async with self._submitting(ids):
                 outputs = [
                     await self._llm.add_request(
-                        id, _whole(prefix, write, cache_salt), under_grammar(write), **options
+                        id,
+                        _full_prompt(prefix, request, cache_salt),
+                        generate_params(request),
+                        **options,
                     )
-                    for id, write in zip(ids, writes, strict=True)
+                    for id, request in zip(ids, requests, strict=True)
                 ]
-                return [writing(await output.get(), self.chat.vocabulary) for output in outputs]
+                return [
+                    generate_result(await output.get(), self.chat.vocabulary) for output in outputs
+                ]
 
     async def ping(self) -> None:
         # The core answers this between two steps, however long its queue is.
@@ -138,7 +148,7 @@ class VllmEngine:
     def _replica(self, prefix: Prefix) -> Iterator[int | None]:
         """The least busy replica. All that follows this prefix goes to it, to share its cache."""
         least_busy = min(self._replicas, key=self._replicas.__getitem__)
-        rank, tokens = prefix.notes.setdefault("replica", least_busy), len(prefix.tokens)
+        rank, tokens = prefix.engine_state.setdefault("replica", least_busy), len(prefix.tokens)
         self._replicas[rank] += tokens
         try:
             yield rank if len(self._replicas) > 1 else None
@@ -148,30 +158,30 @@ class VllmEngine:
     async def _run(
         self,
         prefix: Prefix,
-        reads: list[ScoreRequest],
+        requests: list[ScoreRequest],
         cache_salt: str | None,
         options: dict[str, Any],
     ) -> list[ScoreResult]:
         started = time.perf_counter()
-        family = str(next(self._ids))
-        ids = [f"{family}.{index}" for index in range(len(reads))]
-        extra = {core.FAMILY: (family, len(reads), len(prefix.tokens))}
+        group = str(next(self._ids))
+        ids = [f"{group}.{index}" for index in range(len(requests))]
+        extra = {core.PREFIX_GROUP: (group, len(requests), len(prefix.tokens))}
         prompts: list[dict[str, Any]] = [
-            {"type": "token", "prompt_token_ids": read.suffix} for read in reads
+            {"type": "token", "prompt_token_ids": request.suffix} for request in requests
         ]
         prompts[0] = {
             **(prefix.images or prompts[0]),
-            "prompt_token_ids": prefix.tokens + reads[0].suffix,
+            "prompt_token_ids": prefix.tokens + requests[0].suffix,
             "cache_salt": cache_salt,
         }
         async with self._submitting(ids):
             outputs = [
-                await self._llm.add_request(id, prompt, one_token(read, extra), **options)
-                for id, prompt, read in zip(ids, prompts, reads, strict=True)
+                await self._llm.add_request(id, prompt, score_params(request, extra), **options)
+                for id, prompt, request in zip(ids, prompts, requests, strict=True)
             ]
             return [
-                reading(await output.get(), prefix, read, started)
-                for read, output in zip(reads, outputs, strict=True)
+                score_result(await output.get(), prefix, request, started)
+                for request, output in zip(requests, outputs, strict=True)
             ]
 
     @asynccontextmanager
@@ -193,7 +203,9 @@ class VllmEngine:
                 await self._llm.abort(ids)
 
 
-def _whole(prefix: Prefix, write: GenerateRequest, cache_salt: str | None) -> dict[str, Any]:
+def _full_prompt(
+    prefix: Prefix, request: GenerateRequest, cache_salt: str | None
+) -> dict[str, Any]:
     """Without a `type`, as text has none here, vLLM checks the grammar off the event loop."""
     salt = {} if cache_salt is None else {"cache_salt": cache_salt}
-    return {**(prefix.images or {}), "prompt_token_ids": prefix.tokens + write.suffix, **salt}
+    return {**(prefix.images or {}), "prompt_token_ids": prefix.tokens + request.suffix, **salt}

@@ -1,4 +1,4 @@
-"""Reads and writes in vLLM's terms: their sampling parameters, and what their outputs mean."""
+"""Converts our requests to vLLM's sampling parameters, and its outputs to our results."""
 
 import time
 from typing import Any
@@ -14,7 +14,7 @@ from systemone.engines.base import (
     ScoreRequest,
     ScoreResult,
 )
-from systemone.engines.guided import spell
+from systemone.engines.guided import detokenize
 from systemone.protocol.errors import SystemOneError
 
 GREEDY = {
@@ -25,38 +25,42 @@ GREEDY = {
 }
 
 
-def one_token(read: ScoreRequest, extra: dict[str, Any]) -> SamplingParams:
-    return SamplingParams(max_tokens=1, logprob_token_ids=read.targets, extra_args=extra, **GREEDY)
-
-
-def under_grammar(write: GenerateRequest) -> SamplingParams:
+def score_params(request: ScoreRequest, extra: dict[str, Any]) -> SamplingParams:
     return SamplingParams(
-        max_tokens=write.max_tokens,
+        max_tokens=1, logprob_token_ids=request.targets, extra_args=extra, **GREEDY
+    )
+
+
+def generate_params(request: GenerateRequest) -> SamplingParams:
+    return SamplingParams(
+        max_tokens=request.max_tokens,
         logprobs=0,
-        structured_outputs=StructuredOutputsParams(grammar=write.grammar),
+        structured_outputs=StructuredOutputsParams(grammar=request.grammar),
         **GREEDY,
     )
 
 
-def reading(output: Any, prefix: Prefix, read: ScoreRequest, started: float) -> ScoreResult:
+def score_result(output: Any, prefix: Prefix, request: ScoreRequest, started: float) -> ScoreResult:
     try:
         by_token = output.outputs[0].logprobs[0]
-        logprobs = [by_token[target].logprob for target in read.targets]
+        logprobs = [by_token[target].logprob for target in request.targets]
     except (LookupError, TypeError) as error:
         message = "the engine ended a question without its labels' probabilities; retry"
         raise SystemOneError("BACKEND_PROTOCOL_ERROR", message) from error
     return ScoreResult(
         logprobs=logprobs,
-        prompt_tokens=len(prefix.tokens) + len(read.suffix),
+        prompt_tokens=len(prefix.tokens) + len(request.suffix),
         cached_tokens=output.num_cached_tokens or 0,
         seconds=time.perf_counter() - started,
     )
 
 
-def writing(output: Any, vocabulary: LLTokenizer) -> GenerateResult:
+def generate_result(output: Any, vocabulary: LLTokenizer) -> GenerateResult:
     (completion,) = output.outputs
     if completion.finish_reason not in ("stop", "length"):
-        message = f"the engine broke off a value ({completion.finish_reason}); retry"
+        message = f"the engine aborted a generation ({completion.finish_reason}); retry"
         raise SystemOneError("BACKEND_PROTOCOL_ERROR", message)
     tokens = [token for token in completion.token_ids if token != vocabulary.eos_token]
-    return GenerateResult(spell(tokens, vocabulary), len(tokens), completion.cumulative_logprob)
+    return GenerateResult(
+        detokenize(tokens, vocabulary), len(tokens), completion.cumulative_logprob
+    )

@@ -35,7 +35,7 @@ def start(arguments: dict[str, Any]) -> AsyncLLM:
             "systemone needs its own; choose another model, or leave `scheduler_cls` out"
         )
     scheduler.scheduler_cls = (
-        core.AsyncFamilyScheduler if scheduler.async_scheduling else core.FamilyScheduler
+        core.AsyncPrefixGroupScheduler if scheduler.async_scheduling else core.PrefixGroupScheduler
     )
     with _starting, _main_not_run_again(), tempfile.NamedTemporaryFile("r") as causes:
         os.environ[CAUSE_VARIABLE] = causes.name

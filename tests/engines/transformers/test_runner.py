@@ -6,24 +6,24 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageText
 
 from systemone.engines.base import Prefix, ScoreRequest
 from systemone.engines.transformers import runner
-from systemone.engines.transformers.runner import ModelRunner, Pictures
+from systemone.engines.transformers.runner import ImageInputs, ModelRunner
 from tests.engines.tiny import SHAPE
 
-READS = [ScoreRequest(list(range(10 + n, 10 + 2 * n)), [5, 6, 7]) for n in (3, 9, 1, 50)]
+REQUESTS = [ScoreRequest(list(range(10 + n, 10 + 2 * n)), [5, 6, 7]) for n in (3, 9, 1, 50)]
 TEXT = SHAPE | {"vocab_size": 256}
 
 
-def assert_as_plain_passes(model, prefix, pack=True, **inputs):
+def assert_matches_full_forward(model, prefix, pack=True, **inputs):
     runner = ModelRunner(model.eval(), pack=pack)
     for was_cached in (False, True):
-        computed, cached = runner.compute(prefix, None)
+        state, cached = runner.prefill(prefix, None)
         assert cached is was_cached
-        for read, logprobs in zip(READS, list(runner.score(computed, READS)), strict=True):
-            tokens = torch.tensor([prefix.tokens + read.suffix])
+        for request, logprobs in zip(REQUESTS, list(runner.score(state, REQUESTS)), strict=True):
+            tokens = torch.tensor([prefix.tokens + request.suffix])
             kinds = {"mm_token_type_ids": (tokens == 250).int()} if inputs else {}
             whole = model(input_ids=tokens, **inputs, **kinds).logits[0, -1].log_softmax(-1)
-            assert logprobs == pytest.approx(whole[read.targets].tolist(), abs=1e-3)
-    assert not runner.compute(prefix, "another account")[1]
+            assert logprobs == pytest.approx(whole[request.targets].tolist(), abs=1e-3)
+    assert not runner.prefill(prefix, "another account")[1]
 
 
 @pytest.mark.parametrize(
@@ -36,10 +36,10 @@ def assert_as_plain_passes(model, prefix, pack=True, **inputs):
     ],
 )
 def test_text(architecture, options, pack, monkeypatch):
-    monkeypatch.setattr(runner, "TOKENS_PER_PASS", 40)
+    monkeypatch.setattr(runner, "MAX_BATCHED_TOKENS", 40)
     torch.manual_seed(0)
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model(architecture, **TEXT | options))
-    assert_as_plain_passes(model, Prefix(list(range(100))), pack)
+    assert_matches_full_forward(model, Prefix(list(range(100))), pack)
 
 
 def test_positions_after_an_image_of_qwens():
@@ -56,5 +56,5 @@ def test_positions_after_an_image_of_qwens():
     model = AutoModelForImageTextToText.from_config(config)
     head = torch.tensor([[1, 251, *[250] * 12, 252]])
     image = {"pixel_values": torch.randn(48, 1536), "image_grid_thw": torch.tensor([[1, 6, 8]])}
-    pictures = Pictures.of({"input_ids": head, "mm_token_type_ids": (head == 250).int(), **image})
-    assert_as_plain_passes(model, Prefix([*head[0].tolist(), 3, 4, 5], pictures), **image)
+    images = ImageInputs.of({"input_ids": head, "mm_token_type_ids": (head == 250).int(), **image})
+    assert_matches_full_forward(model, Prefix([*head[0].tolist(), 3, 4, 5], images), **image)

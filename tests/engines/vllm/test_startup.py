@@ -39,7 +39,7 @@ def test_a_model_that_needs_a_scheduler_of_its_own_is_refused(monkeypatch):
 
 
 def test_an_orphaned_core_exits_though_a_worker_has_gone_first(monkeypatch):
-    monkeypatch.delenv(arguments.OWNER_VARIABLE, raising=False)
+    monkeypatch.delenv(arguments.SERVER_PID_VARIABLE, raising=False)
     mocks = {
         "vllm.v1.core.sched.scheduler": Mock(Scheduler=type("Scheduler", (), {})),
         "vllm.v1.core.sched.async_scheduler": Mock(AsyncScheduler=type("Async", (), {})),
@@ -57,6 +57,8 @@ def test_an_orphaned_core_exits_though_a_worker_has_gone_first(monkeypatch):
 def test_the_fingerprint_covers_the_arguments_that_change_answers():
     entry = load_catalog().find("smolvlm-256m")
     usual = {"mm_processor_kwargs": entry.image_options, "max_num_seqs": 8}
-    assert arguments.altering(usual, entry) == {}
+    assert arguments.fingerprinted_arguments(usual, entry) == {}
     for name in ("quantization_config", "mm_processor_kwargs"):
-        assert arguments.altering(usual | {name: {"a": 1}}, entry) == {name: {"a": 1}}
+        assert arguments.fingerprinted_arguments(usual | {name: {"a": 1}}, entry) == {
+            name: {"a": 1}
+        }

@@ -28,7 +28,7 @@ def test_orders_cancel_a_leaning_to_one_position(start_fake):
     reply = server.post().json()
     assert reply["answers"]["refund"]["noul"] == pytest.approx(0.5)
     assert list(reply["answers"]["team"]["probabilities"].values()) == pytest.approx([1 / 3] * 3)
-    assert [call["reads"] for call in server.engine.calls] == [2 + 3 + 2]  # on one shared state
+    assert [call["score"] for call in server.engine.calls] == [2 + 3 + 2]  # on one shared state
     assert reply["usage"]["output_tokens"] == 7
 
 

@@ -39,16 +39,20 @@ class WritingEngine(FakeEngine):
         vocabulary = chat.vocabulary
         self._pieces = [vocabulary.decode_bytes([token]) for token in range(vocabulary.vocab_size)]
 
-    async def generate(self, prefix, writes, context):
+    async def generate(self, prefix, requests, context):
         self.calls.append(
-            {"writes": len(writes), "priority": context.priority, "cache_salt": context.cache_salt}
+            {
+                "generate": len(requests),
+                "priority": context.priority,
+                "cache_salt": context.cache_salt,
+            }
         )
         await self._work()
-        return [self._write(prefix, write) for write in writes]
+        return [self._write(prefix, request) for request in requests]
 
-    def _write(self, prefix, write):
-        self.prompts.append(prompt := self.chat.decode(prefix.tokens + write.suffix))
-        pen, written = GuidedDecoder(write, self.chat.vocabulary), b""
-        while not pen.done:
-            written += self._pieces[pen.choose(self.logits(prompt, written, self._pieces))]
-        return pen.writing()
+    def _write(self, prefix, request):
+        self.prompts.append(prompt := self.chat.decode(prefix.tokens + request.suffix))
+        decoder, written = GuidedDecoder(request, self.chat.vocabulary), b""
+        while not decoder.done:
+            written += self._pieces[decoder.step(self.logits(prompt, written, self._pieces))]
+        return decoder.result()

@@ -21,7 +21,7 @@ REQUEST = {"state": "Anna paid 5 on Monday.", "fields": FIELDS}
 def test_fields_are_written_together_and_then_read_together(server):
     usage = extract(server, REQUEST["state"], FIELDS, priority=3)["usage"]
     common = {"priority": 3, "cache_salt": None}
-    assert server.engine.calls == [{"writes": 3, **common}, {"reads": 3, **common}]
+    assert server.engine.calls == [{"generate": 3, **common}, {"score": 3, **common}]
     assert usage["passes"] == 6
     assert usage["input_tokens"] == 6 * usage["state_tokens"] + usage["schema_tokens"]
 
@@ -29,7 +29,7 @@ def test_fields_are_written_together_and_then_read_together(server):
 def test_no_more_run_at_once_than_the_setting_allows(start_fake):
     server = start_fake({"backend.max_concurrency": 2}, make_engine=WritingEngine)
     extract(server, REQUEST["state"], FIELDS)
-    assert [call.get("writes") or call["reads"] for call in server.engine.calls] == [2, 1, 2, 1]
+    assert [call.get("generate") or call["score"] for call in server.engine.calls] == [2, 1, 2, 1]
 
 
 def test_a_callers_text_makes_no_control_token(server, monkeypatch):
