@@ -13,7 +13,7 @@ import quality_sets as sets
 from quality_runs import Answers, Model, Setup
 from quality_simulation import by_eye, certified, simulate
 
-from systemone.evals.scores import Outcomes, changes, question_outcomes, score
+from systemone.evals.metrics import Outcomes, changes, compute_metrics, question_outcomes
 from systemone.heads.calibration.fitting import fit
 from systemone.heads.calibration.maps import Transform, log_softmax
 from systemone.heads.calibration.stored import Map
@@ -38,7 +38,7 @@ async def before_and_after(model: Model, setup: Setup, sample: sets.Sample) -> l
     unseen = await model.answer(setup, sample, sample.test)
     fitted = fit(known.logits, known.labels).map
     before, after = judge(unseen), judge(unseen, fitted)
-    old, new = score(before), score(after)
+    old, new = compute_metrics(before), compute_metrics(after)
     gain, (low, high) = changes(before, after)["accuracy"]
     return [
         f"{len(sample.fit)}, {len(sample.test):,}",
@@ -80,7 +80,7 @@ async def orders(model: Model, data: Path) -> Rows:
     for sample in small_samples(data):
         for count in (1, 2, 4) if sample.question["type"] == "choice" else (1, 2):
             answers = await model.answer(Setup(orders=count), sample, sample.test)
-            scores = score(judge(answers))
+            scores = compute_metrics(judge(answers))
             cells = [f"{scores[name]:.2f}" for name in ("log_loss", "ece", "accuracy")]
             yield [sample.name, count, f"{answers.tokens:.0f}", *cells]
 
@@ -102,7 +102,7 @@ async def wording(model: Model, data: Path) -> Rows:
     samples = [*small_samples(data), sets.routing(reverse=False), sets.routing(reverse=True)]
     for name, parts in WORDINGS.items():
         runs = [await model.answer(Setup(wording=parts), one, one.test) for one in samples]
-        scores = [score(judge(run)) for run in runs]
+        scores = [compute_metrics(judge(run)) for run in runs]
         loss = np.mean([one["log_loss"] for one in scores[:3]])
         yield [name, *(f"{one['accuracy']:.2f}" for one in scores), f"{loss:.2f}"]
 

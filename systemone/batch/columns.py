@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from systemone.batch.job import Asked
+from systemone.batch.job import RequestTemplate
 from systemone.batch.journal import Record
 from systemone.protocol import fields
 from systemone.protocol.schema import Choice, Noul, Question
@@ -19,7 +19,12 @@ class Column(Struct):
 
 
 def added_columns(
-    asked: Asked, example: Record | None, *, nested: bool, probabilities: bool, diagnostics: bool
+    template: RequestTemplate,
+    example: Record | None,
+    *,
+    nested: bool,
+    probabilities: bool,
+    diagnostics: bool,
 ) -> Iterator[Column]:
     """`example` is an answered row, which shows which questions have a threshold."""
     thresholds = example.accept if example else {}
@@ -28,12 +33,12 @@ def added_columns(
         if thresholds:
             yield Column("accept", dict, lambda record: record.accept or None)
     else:
-        for name, question in asked.questions.items():
+        for name, question in template.questions.items():
             for path, kind in _of_question(question, probabilities):
                 yield Column(".".join([name, *path]), kind, partial(_follow, [name, *path]))
             if name in thresholds:
                 yield Column(f"{name}.accept", bool, partial(_accept, name))
-        for name, field in asked.fields.items():
+        for name, field in template.fields.items():
             for key, kind in _of_field(field).items():
                 yield Column(f"{name}.{key}", kind, partial(_follow, [name, key]))
     if diagnostics:

@@ -16,17 +16,17 @@ from systemone.protocol.errors import SetupError, SystemOneError, invalid
 from systemone.protocol.fields import ExtractRequest, Field
 from systemone.protocol.schema import Question
 from systemone.storage.hashing import fingerprint
-from systemone.tables.cells import Row, encode, is_empty, text_of
+from systemone.tables.cells import Row, encode, is_empty, to_text
 from systemone.tables.reading import Table
 from systemone.tasks.registry import check_limits, decode
 
 # Only the form of the questions is checked here; the model has its own limits.
-FORM_LIMITS = limits_for(LimitOverrides(text_bytes=32 << 20), Settings())
-LARGEST_IMAGE_FILE = 32 << 20
+SCHEMA_LIMITS = limits_for(LimitOverrides(text_bytes=32 << 20), Settings())
+MAX_IMAGE_FILE_BYTES = 32 << 20
 
 
-class Asked:
-    """The file given as `--questions` or as `--fields`."""
+class RequestTemplate:
+    """The part of the request that is the same for every row: `--questions` or `--fields`."""
 
     def __init__(self, path: Path, key: str, reference_date: datetime.date | None = None) -> None:
         self.path, self.key = path, key
@@ -42,8 +42,8 @@ class Asked:
             }
             if reference_date:
                 self.members["reference_date"] = reference_date
-            decoded = decode(encode({"state": "", **self.members}), FORM_LIMITS)
-            check_limits(decoded, FORM_LIMITS)
+            decoded = decode(encode({"state": "", **self.members}), SCHEMA_LIMITS)
+            check_limits(decoded, SCHEMA_LIMITS)
         except SystemOneError as error:
             raise SetupError(f"{path}: {error.message.removeprefix('body: ')}") from error
         request = decoded.request
@@ -57,22 +57,22 @@ class Asked:
         return self.questions[name] if self.questions else self.fields[name]
 
 
-class Job:
+class BatchJob:
     def __init__(
         self,
         file: Path,
-        asked: Asked,
+        template: RequestTemplate,
         state: Sequence[str] = (),
         images: Sequence[str] = (),
         encoding: str = "utf-8",
         other_columns: Collection[str] = (),
     ) -> None:
         state = state if state or images else ["state"]
-        self.asked = asked
+        self.template = template
         self.table = Table(file, [*state, *images, *other_columns], encoding)
         self._state = {name: self.table.column(name, "; name it with --state") for name in state}
         self._images = {name: self.table.column(name, "; name it with --image") for name in images}
-        self.digest = fingerprint(encode([asked.members, self._state, self._images, encoding]))
+        self.digest = fingerprint(encode([template.members, self._state, self._images, encoding]))
 
     @property
     def has_images(self) -> bool:
@@ -85,18 +85,18 @@ class Job:
             return {name: "" if is_empty(value) else value for name, value in values.items()}
         value = next(iter(values.values()), None)
         return (
-            value if isinstance(value, dict | list) else text_of(None if is_empty(value) else value)
+            value if isinstance(value, dict | list) else to_text(None if is_empty(value) else value)
         )
 
     def images(self, row: Row) -> list[str]:
         cells = (row.cells[index] for index in self._images.values())
-        return [text_of(cell).strip() for cell in cells if not is_empty(cell)]
+        return [to_text(cell).strip() for cell in cells if not is_empty(cell)]
 
     def body(self, row: Row, **extra: Any) -> bytes:
         """The row's request. A row that can make none raises as a server would refuse it."""
-        if row.fault:
-            raise SystemOneError("INVALID_REQUEST", row.fault)
-        request = {"state": self.state(row), **self.asked.members, **extra}
+        if row.error:
+            raise SystemOneError("INVALID_REQUEST", row.error)
+        request = {"state": self.state(row), **self.template.members, **extra}
         if images := self.images(row):
             request["images"] = [self._load(image) for image in images]
         elif all(is_empty(row.cells[index]) for index in self._state.values()):
@@ -110,10 +110,10 @@ class Job:
             beside = self.table.path.parent / Path(image).expanduser()
             path = beside if beside.is_file() else Path(image)
             if not path.is_file():
-                remedy = "give a path from the table's folder, or from the current one"
-                raise invalid(image, f"is not a file; {remedy}")
-            if path.stat().st_size > LARGEST_IMAGE_FILE:
-                raise invalid(image, f"is over {LARGEST_IMAGE_FILE:,} bytes; shrink it")
+                hint = "give a path from the table's folder, or from the current one"
+                raise invalid(image, f"is not a file; {hint}")
+            if path.stat().st_size > MAX_IMAGE_FILE_BYTES:
+                raise invalid(image, f"is over {MAX_IMAGE_FILE_BYTES:,} bytes; shrink it")
             return base64.b64encode(path.read_bytes()).decode()
         except (OSError, RuntimeError) as error:
             raise invalid(image, f"cannot be read: {error}") from error

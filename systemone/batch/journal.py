@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from systemone.batch.job import Job
-from systemone.batch.runner import Identity, Result, accepted
+from systemone.batch.job import BatchJob
+from systemone.batch.runner import ModelIdentity, RowResult, accepted
 from systemone.protocol.errors import SetupError
 
 VERSION = 1
@@ -26,15 +26,15 @@ class Record(Struct, omit_defaults=True):
     answers: dict[str, dict[str, Any]] | None = None
     accept: dict[str, bool] = {}
     error: str | None = None
-    identity: Identity | None = None
+    identity: ModelIdentity | None = None
     latency_ms: float | None = None
 
     @classmethod
-    def of(cls, result: Result) -> "Record":
+    def of(cls, result: RowResult) -> "Record":
         if (reply := result.reply) is None:
             return cls(error=result.error)
         answers, milliseconds = msgspec.to_builtins(reply.answers), round(result.seconds * 1000, 3)
-        return cls(answers, accepted(reply), None, Identity.of(reply), milliseconds)
+        return cls(answers, accepted(reply), None, ModelIdentity.of(reply), milliseconds)
 
 
 _records = msgspec.json.Decoder(Record)
@@ -43,7 +43,7 @@ _records = msgspec.json.Decoder(Record)
 class Journal:
     """A header, then a line for each row in order. Only a whole line counts."""
 
-    def __init__(self, out: Path, job: Job) -> None:
+    def __init__(self, out: Path, job: BatchJob) -> None:
         self.path = out.with_name(out.name + ".resume")
         self.rows = self.failed = 0
         self.first_answered: Record | None = None
@@ -58,9 +58,9 @@ class Journal:
             raise
 
     def add(self, record: Record) -> None:
-        earlier = self.first_answered and self.first_answered.identity
-        if earlier and record.identity and record.identity != earlier:
-            raise self._refusal(f"was answered by {earlier}, and this is {record.identity}")
+        first = self.first_answered and self.first_answered.identity
+        if first and record.identity and record.identity != first:
+            raise self._resume_error(f"was answered by {first}, and this is {record.identity}")
         self._write(record)
         self._count(record)
 
@@ -81,12 +81,12 @@ class Journal:
             message = f"{self.path}: another batch is writing this; wait, or choose another --out"
             raise SetupError(message) from error
 
-    def _recover(self, header: Header, job: Job) -> None:
-        whole = 0
+    def _recover(self, header: Header, job: BatchJob) -> None:
+        valid_bytes = 0
         with self.path.open("rb") as file:
             if (line := file.readline()).endswith(b"\n"):
                 self._check(line, header, job)
-                whole = len(line)
+                valid_bytes = len(line)
             for line in file:
                 try:
                     if not line.endswith(b"\n"):
@@ -94,22 +94,22 @@ class Journal:
                     self._count(_records.decode(line))
                 except (msgspec.DecodeError, UnicodeDecodeError):
                     break  # torn by a power cut; the rows from here on are asked again
-                whole += len(line)
-        self._file.truncate(whole)
-        if not whole:
+                valid_bytes += len(line)
+        self._file.truncate(valid_bytes)
+        if not valid_bytes:
             self._write(header)
 
-    def _check(self, line: bytes, header: Header, job: Job) -> None:
+    def _check(self, line: bytes, header: Header, job: BatchJob) -> None:
         try:
             found = msgspec.json.decode(line, type=Header)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise SetupError(f"{self.path}: is not a batch's record; move it away") from error
         if found.version != VERSION:
-            raise self._refusal("was begun by a newer version of systemone")
+            raise self._resume_error("was begun by a newer version of systemone")
         if found.table != header.table:
-            raise self._refusal(f"read another file than {job.table.path} is now")
+            raise self._resume_error(f"read another file than {job.table.path} is now")
         if found.job != header.job:
-            raise self._refusal(f"had other {job.asked.key} or columns")
+            raise self._resume_error(f"had other {job.template.key} or columns")
 
     def _count(self, record: Record) -> None:
         self.rows += 1
@@ -121,7 +121,7 @@ class Journal:
         self._file.write(msgspec.json.encode(line) + b"\n")
         self._file.flush()
 
-    def _refusal(self, reason: str) -> SetupError:
+    def _resume_error(self, reason: str) -> SetupError:
         return SetupError(
             f"cannot resume: the unfinished run {reason}; "
             f"run it as it was, or delete {self.path} to start again"

@@ -13,31 +13,31 @@ from pathlib import Path
 from systemone.batch.columns import added_columns
 from systemone.batch.journal import Journal, Record
 from systemone.batch.runner import BatchRunner
-from systemone.tables.cells import Row, format_of, unique
-from systemone.tables.writing import check_room, open_writer
+from systemone.tables.cells import Row, deduplicate_names, format_of
+from systemone.tables.writing import check_capacity, open_writer
 
 log = logging.getLogger(__name__)
 
 
 async def run_batch(
-    asker: BatchRunner, out: Path, *, probabilities: bool = False, diagnostics: bool = False
+    runner: BatchRunner, out: Path, *, probabilities: bool = False, diagnostics: bool = False
 ) -> int:
     """Returns how many rows failed."""
-    job, table = asker.job, asker.job.table
-    check_room(out, table)
+    job, table = runner.job, runner.job.table
+    check_capacity(out, table)
     journal, finished = Journal(out, job), False
 
     def begin_output() -> Callable[[Row, Record], None]:
         added = [
             *added_columns(
-                job.asked,
+                job.template,
                 journal.first_answered,
                 nested=format_of(out) == "jsonl",
                 probabilities=probabilities,
                 diagnostics=diagnostics,
             )
         ]
-        names = unique([*table.columns, *(column.name for column in added)])
+        names = deduplicate_names([*table.columns, *(column.name for column in added)])
         kinds = [*(table.types.get(name, str) for name in table.columns), *(c.kind for c in added)]
         write = output.enter_context(open_writer(out, dict(zip(names, kinds, strict=True))))
 
@@ -55,7 +55,7 @@ async def run_batch(
                 log.info("Resuming after %s of %s rows", f"{journal.rows:,}", f"{table.count:,}")
             if journal.rows < table.count:
                 left = islice(table.rows(), journal.rows, None)
-                async with aclosing(asker.ask(left, table.count, journal.rows)) as results:
+                async with aclosing(runner.run(left, table.count, journal.rows)) as results:
                     async for result in results:
                         journal.add(record := Record.of(result))
                         if add:

@@ -9,7 +9,7 @@ from collections.abc import AsyncGenerator, Iterable
 from msgspec import Struct
 from tqdm import tqdm
 
-from systemone.batch.job import Job
+from systemone.batch.job import BatchJob
 from systemone.protocol.errors import SetupError, SystemOneError
 from systemone.protocol.fields import Extraction
 from systemone.protocol.schema import Diagnostics, Response
@@ -17,7 +17,7 @@ from systemone.sdk.backends import Backend
 from systemone.tables.cells import Row
 
 # These may be the row's doing. Any other failure would meet every row, so it stops the run.
-ROW_FAULTS = {
+ROW_ERROR_CODES = {
     "INVALID_REQUEST",
     "PAYLOAD_TOO_LARGE",
     "INTERNAL_ERROR",
@@ -27,17 +27,17 @@ ROW_FAULTS = {
 }
 MAX_IN_FLIGHT = 256
 # Rows in flight grow while answers come within this, so a slow model's queue meets no time limit.
-BRISK_SECONDS = 2.0
+TARGET_LATENCY_SECONDS = 2.0
 
 
-class Identity(Struct, frozen=True):
+class ModelIdentity(Struct, frozen=True):
     """Who answered. Only a server with diagnostics has a fingerprint."""
 
     model: str
     fingerprint: str | None
 
     @classmethod
-    def of(cls, reply: Response | Extraction) -> "Identity":
+    def of(cls, reply: Response | Extraction) -> "ModelIdentity":
         diagnostics = diagnostics_of(reply)
         return cls(reply.model, diagnostics.fingerprint if diagnostics else None)
 
@@ -45,7 +45,7 @@ class Identity(Struct, frozen=True):
         return self.model + (f" (fingerprint {self.fingerprint})" if self.fingerprint else "")
 
 
-class Result(Struct):
+class RowResult(Struct):
     row: Row
     reply: Response | Extraction | None = None
     error: str | None = None
@@ -53,62 +53,64 @@ class Result(Struct):
 
 
 class BatchRunner:
-    def __init__(self, backend: Backend, job: Job, concurrency: int | None = None) -> None:
+    def __init__(self, backend: Backend, job: BatchJob, concurrency: int | None = None) -> None:
         self.backend = backend
         self.job = job
-        self.identity: Identity | None = None
+        self.identity: ModelIdentity | None = None
         self._concurrency = concurrency
 
-    async def ask(self, rows: Iterable[Row], total: int, done: int = 0) -> AsyncGenerator[Result]:
+    async def run(
+        self, rows: Iterable[Row], total: int, done: int = 0
+    ) -> AsyncGenerator[RowResult]:
         """Rows go alone until one is answered. Close the generator to drop those in flight."""
         await self.backend.open()
         waiting, window = iter(rows), 1
-        flying: deque[asyncio.Task[Result]] = deque()
+        in_flight: deque[asyncio.Task[RowResult]] = deque()
         pause = 0.2 if sys.stderr.isatty() else 10  # a log keeps every line
         with tqdm(total=total, initial=done, unit=" rows", mininterval=pause) as progress:
             try:
                 while True:
-                    while len(flying) < window and (row := next(waiting, None)):
-                        flying.append(asyncio.create_task(self._try(row)))
-                    if not flying:
+                    while len(in_flight) < window and (row := next(waiting, None)):
+                        in_flight.append(asyncio.create_task(self._answer_row(row)))
+                    if not in_flight:
                         return
-                    result = await flying.popleft()
+                    result = await in_flight.popleft()
                     if result.reply is not None:
                         self._check_identity(result.reply)
-                        step = 1 if result.seconds < BRISK_SECONDS else -1
+                        step = 1 if result.seconds < TARGET_LATENCY_SECONDS else -1
                         window = self._concurrency or min(max(window + step, 2), MAX_IN_FLIGHT)
                     progress.update()
                     yield result
             finally:
-                for task in flying:
+                for task in in_flight:
                     task.cancel()
-                await asyncio.gather(*flying, return_exceptions=True)
+                await asyncio.gather(*in_flight, return_exceptions=True)
 
     async def answer(self, row: Row) -> Response | Extraction:
         return await self.backend.answer(self.job.body(row))
 
-    async def _try(self, row: Row) -> Result:
+    async def _answer_row(self, row: Row) -> RowResult:
         started = time.perf_counter()
         try:
             reply = await self.answer(row)
         except SystemOneError as error:
-            if error.code not in ROW_FAULTS:
+            if error.code not in ROW_ERROR_CODES:
                 raise
-            return Result(row, error=error.message)
-        if fault := self._mismatch(reply):
-            return Result(row, error=fault)
-        return Result(row, reply, seconds=time.perf_counter() - started)
+            return RowResult(row, error=error.message)
+        if mismatch := self._check_reply(reply):
+            return RowResult(row, error=mismatch)
+        return RowResult(row, reply, seconds=time.perf_counter() - started)
 
-    def _mismatch(self, reply: Response | Extraction) -> str | None:
+    def _check_reply(self, reply: Response | Extraction) -> str | None:
         """Another make of server may answer something else than was asked."""
-        for name in self.job.asked.ids:
-            asked, answer = self.job.asked[name], reply.answers.get(name)
-            if answer is None or answer.__struct_config__.tag != asked.__struct_config__.tag:
+        for name in self.job.template.ids:
+            template, answer = self.job.template[name], reply.answers.get(name)
+            if answer is None or answer.__struct_config__.tag != template.__struct_config__.tag:
                 return f"{name}: the server gave no answer of this type"
         return None
 
     def _check_identity(self, reply: Response | Extraction) -> None:
-        identity = Identity.of(reply)
+        identity = ModelIdentity.of(reply)
         self.identity = self.identity or identity
         if identity != self.identity:
             raise SetupError(

@@ -5,8 +5,8 @@ from typing import Any, BinaryIO
 import click
 import msgspec
 
-from systemone.cli.bars import draw
 from systemone.cli.options import backend_options, calibration_option, log_plainly
+from systemone.cli.terminal import format_response
 from systemone.protocol.fields import Extraction
 from systemone.protocol.schema import Response
 
@@ -26,7 +26,7 @@ def ask(request: BinaryIO, as_json: bool, **where: Any) -> None:
     if as_json or not sys.stdout.isatty():
         click.echo(msgspec.json.encode(response))
     else:
-        click.echo(draw(response))
+        click.echo(format_response(response))
 
 
 async def _answer(body: bytes, where: dict[str, Any]) -> Response | Extraction:

@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from systemone.cli.options import calibration_option
-from systemone.cli.rows import FELL_SHORT, OUTPUT, Rows, row_options
+from systemone.cli.rows import EXIT_CHECK_FAILED, OUTPUT, TableOptions, row_options
 
 
 @click.command()
@@ -20,14 +20,14 @@ def batch(out: Path, probabilities: bool, diagnostics: bool, **options: Any) -> 
     """
     from systemone.batch.run import run_batch
 
-    rows = Rows(**options)
-    rows.check_outputs(out)
-    job = rows.job()
-    failed = rows.run(
+    inputs = TableOptions(**options)
+    inputs.check_outputs(out)
+    job = inputs.job()
+    failed = inputs.run(
         job,
-        lambda asker: run_batch(asker, out, probabilities=probabilities, diagnostics=diagnostics),
+        lambda runner: run_batch(runner, out, probabilities=probabilities, diagnostics=diagnostics),
     )
     click.echo(f"Wrote {job.table.count:,} rows to {out}", err=True)
     if failed:
         click.echo(f"{failed:,} of them failed; the last column says why", err=True)
-        raise SystemExit(FELL_SHORT)
+        raise SystemExit(EXIT_CHECK_FAILED)

@@ -3,7 +3,14 @@ from typing import Any
 
 import click
 
-from systemone.cli.rows import FELL_SHORT, OUTPUT, Rows, label_option, row_options, writing
+from systemone.cli.rows import (
+    EXIT_CHECK_FAILED,
+    OUTPUT,
+    TableOptions,
+    label_option,
+    row_options,
+    writing,
+)
 
 
 @click.command()
@@ -22,25 +29,25 @@ def calibrate(labels: tuple[str, ...], out: Path, max_error: float | None, **opt
 
     Exits with 3 if a row failed, or a threshold could not be certified.
     """
-    from systemone.evals.calibrating import calibrate_run, check_enough
-    from systemone.evals.labelled import Labelled, label_columns
+    from systemone.evals.calibration import calibrate_run, check_row_counts
+    from systemone.evals.dataset import LabelledDataset, label_columns
     from systemone.heads.calibration.stored import encode_calibration
 
     if max_error is not None and not 1e-9 < max_error < 1:
         raise click.BadParameter(
             "give a rate between 0 and 1, as in 0.05", None, None, "--max-error"
         )
-    rows = Rows(**options)
-    rows.check_outputs(out)
-    columns = label_columns(rows.asked, labels)
-    labelled = Labelled(rows.job(columns.values()), columns)
-    check_enough(labelled.counts, max_error)
+    inputs = TableOptions(**options)
+    inputs.check_outputs(out)
+    columns = label_columns(inputs.template, labels)
+    dataset = LabelledDataset(inputs.job(columns.values()), columns)
+    check_row_counts(dataset.counts, max_error)
 
-    run = rows.run(labelled.job, labelled.ask, raw=True)
-    calibration, account = calibrate_run(run, max_error)
+    run = inputs.run(dataset.job, dataset.predict, raw=True)
+    calibration, summary = calibrate_run(run, max_error)
     with writing():
         out.write_bytes(encode_calibration(calibration))
-    click.echo(f"{account}\n\nWrote {out}; load it with --calibration")
+    click.echo(f"{summary}\n\nWrote {out}; load it with --calibration")
     uncertified = max_error and not all(q.threshold for q in calibration.questions.values())
     if uncertified or run.failures:
-        raise SystemExit(FELL_SHORT)
+        raise SystemExit(EXIT_CHECK_FAILED)

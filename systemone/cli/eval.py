@@ -4,7 +4,15 @@ from typing import Any
 import click
 
 from systemone.cli.options import calibration_option
-from systemone.cli.rows import FELL_SHORT, INPUT, OUTPUT, Rows, label_option, row_options, writing
+from systemone.cli.rows import (
+    EXIT_CHECK_FAILED,
+    INPUT,
+    OUTPUT,
+    TableOptions,
+    label_option,
+    row_options,
+    writing,
+)
 
 
 @click.command("eval")
@@ -41,22 +49,22 @@ def evaluate(
 
     Exits with 3 if a row failed, or a score misses --min or --max.
     """
-    from systemone.evals.demands import parse_demands
+    from systemone.evals.dataset import LabelledDataset, label_columns
     from systemone.evals.evaluation import Evaluation, read_evaluation
-    from systemone.evals.labelled import Labelled, label_columns
+    from systemone.evals.gates import parse_gates
     from systemone.evals.summary import as_text
 
-    rows = Rows(**options)
-    rows.check_outputs(json_file, report, reading=compare)
-    demands = parse_demands(minima, maxima, rows.asked, comparing=compare is not None)
-    earlier = read_evaluation(compare) if compare else None
-    columns = label_columns(rows.asked, labels)
-    labelled = Labelled(rows.job(columns.values()), columns)
-    if earlier:
-        earlier.check_overlap(labelled, str(compare))
+    inputs = TableOptions(**options)
+    inputs.check_outputs(json_file, report, reading=compare)
+    gates = parse_gates(minima, maxima, inputs.template, comparing=compare is not None)
+    baseline = read_evaluation(compare) if compare else None
+    columns = label_columns(inputs.template, labels)
+    dataset = LabelledDataset(inputs.job(columns.values()), columns)
+    if baseline:
+        baseline.check_overlap(dataset, str(compare))
 
-    run = rows.run(labelled.job, labelled.ask)
-    evaluation = Evaluation.of(run, earlier)
+    run = inputs.run(dataset.job, dataset.predict)
+    evaluation = Evaluation.of(run, baseline)
     click.echo(as_text(evaluation))
     with writing():
         if json_file:
@@ -65,8 +73,8 @@ def evaluate(
             from systemone.evals.report import render_report
 
             report.write_text(render_report(evaluation, run), encoding="utf-8")
-    misses = [miss for demand in demands for miss in demand.misses(evaluation)]
-    for miss in misses:
-        click.echo(miss, err=True)
-    if misses or run.failures:
-        raise SystemExit(FELL_SHORT)
+    failures = [failure for gate in gates for failure in gate.failures(evaluation)]
+    for failure in failures:
+        click.echo(failure, err=True)
+    if failures or run.failures:
+        raise SystemExit(EXIT_CHECK_FAILED)

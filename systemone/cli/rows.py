@@ -1,4 +1,4 @@
-"""What `batch`, `eval` and `calibrate` share: a table, what is asked of its rows, and of whom."""
+"""What `batch`, `eval` and `calibrate` share: the input table, questions and backend."""
 
 import asyncio
 import os
@@ -13,13 +13,13 @@ from systemone.cli.options import Command, backend_options, log_plainly
 from systemone.protocol.errors import SetupError
 
 if TYPE_CHECKING:
-    from systemone.batch.job import Job
+    from systemone.batch.job import BatchJob
     from systemone.batch.runner import BatchRunner
 
 T = TypeVar("T")
 
-# The run finished and its files are written, but a row failed or a demand was not met.
-FELL_SHORT = 3
+# The run finished and its files are written, but a row failed or a metric gate was not met.
+EXIT_CHECK_FAILED = 3
 INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
 OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
 
@@ -33,7 +33,7 @@ label_option = click.option(
 
 
 def row_options(*, fields: bool) -> Callable[[Command], Command]:
-    """The values go to `Rows`."""
+    """The values go to `TableOptions`."""
     options = [
         click.argument("file", type=INPUT),
         click.option(
@@ -77,7 +77,7 @@ def row_options(*, fields: bool) -> Callable[[Command], Command]:
     return decorate
 
 
-class Rows:
+class TableOptions:
     def __init__(
         self,
         file: Path,
@@ -91,7 +91,7 @@ class Rows:
         calibration: tuple[str, ...] = (),
         **where: Any,
     ) -> None:
-        from systemone.batch.job import Asked
+        from systemone.batch.job import RequestTemplate
 
         log_plainly()
         path = questions or fields
@@ -102,7 +102,7 @@ class Rows:
         if fields and calibration:
             raise click.UsageError("--calibration is for --questions.")
         key = "questions" if questions else "fields"
-        self.asked = Asked(path, key, reference_date and reference_date.date())
+        self.template = RequestTemplate(path, key, reference_date and reference_date.date())
         self._table = file, state, image, encoding
         self._inputs = [file, path, *map(Path, calibration), Path(where["config"] or file)]
         self._calibration, self._concurrency, self._where = calibration, concurrency, where
@@ -117,21 +117,21 @@ class Rows:
                 raise SetupError(f"{output}: its folder does not exist, or cannot be written")
             taken.append(output)
 
-    def job(self, other_columns: Collection[str] = ()) -> "Job":
-        from systemone.batch.job import Job
+    def job(self, other_columns: Collection[str] = ()) -> "BatchJob":
+        from systemone.batch.job import BatchJob
 
         file, state, image, encoding = self._table
-        return Job(file, self.asked, state, image, encoding, other_columns)
+        return BatchJob(file, self.template, state, image, encoding, other_columns)
 
     def run(
-        self, job: "Job", work: Callable[["BatchRunner"], Awaitable[T]], *, raw: bool = False
+        self, job: "BatchJob", work: Callable[["BatchRunner"], Awaitable[T]], *, raw: bool = False
     ) -> T:
         """`raw` asks for the model's answers before any temperature or calibration."""
         from systemone.batch.runner import BatchRunner
-        from systemone.evals.raw import CalibratingAsker, RawAsker, read_fitting
+        from systemone.evals.runners import CalibratedRunner, RawRunner, read_calibrations
         from systemone.sdk.backends import connect
 
-        calibrations = read_fitting(self._calibration, self.asked)
+        calibrations = read_calibrations(self._calibration, self.template)
         remote = self._where["url"] is not None
 
         async def main() -> T:
@@ -139,10 +139,10 @@ class Rows:
             try:
                 if remote and calibrations:
                     return await work(
-                        CalibratingAsker(backend, job, self._concurrency, calibrations)
+                        CalibratedRunner(backend, job, self._concurrency, calibrations)
                     )
                 return await work(
-                    (RawAsker if raw else BatchRunner)(backend, job, self._concurrency)
+                    (RawRunner if raw else BatchRunner)(backend, job, self._concurrency)
                 )
             finally:
                 await backend.close()

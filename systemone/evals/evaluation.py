@@ -10,8 +10,8 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
-from systemone.evals import scores
-from systemone.evals.labelled import Labelled, Run
+from systemone.evals import metrics
+from systemone.evals.dataset import EvalRun, LabelledDataset
 from systemone.evals.outcomes import outcomes_of
 from systemone.protocol.errors import SetupError
 from systemone.protocol.schema import MAX_OPTIONS
@@ -22,10 +22,10 @@ log = logging.getLogger(__name__)
 VERSION = 1
 
 # `type`, `rows`, and for each score its number under NAME and its bounds under NAME_interval.
-Sheet: TypeAlias = dict[str, Any]
+MetricResults: TypeAlias = dict[str, Any]
 
 
-class Rows(Struct):
+class RowOutcomes(Struct):
     keys: Annotated[list[str], Meta(min_length=1)]
     outcomes: dict[str, list[float]]
 
@@ -36,15 +36,15 @@ class Rows(Struct):
         if not all(0 <= option < MAX_OPTIONS for option in options):
             raise ValueError("an option's index is out of range")
         try:
-            scores.score(self.arrays())
+            metrics.compute_metrics(self.arrays())
         except KeyError as error:
             raise ValueError(f"the outcome {error} is missing") from error
 
-    def arrays(self) -> scores.Outcomes:
+    def arrays(self) -> metrics.Outcomes:
         return {name: np.array(values) for name, values in self.outcomes.items()}
 
 
-class Earlier(Struct):
+class Baseline(Struct):
     model: str
     fingerprint: str | None
 
@@ -55,47 +55,49 @@ class Evaluation(Struct, kw_only=True, omit_defaults=True):
     fingerprint: str | None
     file: str
     failed_rows: int
-    compared_with: Earlier | None = None
-    questions: dict[str, Sheet] = {}
-    fields: dict[str, Sheet] = {}
+    compared_with: Baseline | None = None
+    questions: dict[str, MetricResults] = {}
+    fields: dict[str, MetricResults] = {}
     # For a later `--compare`. It holds no text of the rows.
-    by_row: dict[str, Rows]
+    by_row: dict[str, RowOutcomes]
 
     @classmethod
-    def of(cls, run: Run, earlier: "Evaluation | None" = None) -> "Evaluation":
-        job, sheets, by_row = run.asker.job, {}, {}
+    def of(cls, run: EvalRun, baseline: "Evaluation | None" = None) -> "Evaluation":
+        job, results, by_row = run.runner.job, {}, {}
         for name, examples in run.examples.items():
-            asked = job.asked[name]
-            outcomes = outcomes_of(asked, examples)
-            sheet: Sheet = {"type": asked.__struct_config__.tag, "rows": len(examples)}
-            if job.asked.questions:
-                sheet["calibrated"] = name in run.calibrated
-            sheets[name] = sheet | _entries(scores.with_intervals(outcomes))
+            template = job.template[name]
+            outcomes = outcomes_of(template, examples)
+            result: MetricResults = {"type": template.__struct_config__.tag, "rows": len(examples)}
+            if job.template.questions:
+                result["calibrated"] = name in run.calibrated
+            results[name] = result | _entries(metrics.with_intervals(outcomes))
             keys = [example.key for example in examples]
-            by_row[name] = Rows(keys, {key: values.tolist() for key, values in outcomes.items()})
-            if earlier:
-                sheets[name] |= _compare(name, earlier.by_row.get(name), by_row[name])
+            by_row[name] = RowOutcomes(
+                keys, {key: values.tolist() for key, values in outcomes.items()}
+            )
+            if baseline:
+                results[name] |= _compare(name, baseline.by_row.get(name), by_row[name])
         return cls(
             version=VERSION,
             model=run.identity.model,
             fingerprint=run.identity.fingerprint,
             file=job.table.path.name,
             failed_rows=len(run.failures),
-            compared_with=Earlier(earlier.model, earlier.fingerprint) if earlier else None,
-            questions=sheets if job.asked.questions else {},
-            fields=sheets if job.asked.fields else {},
+            compared_with=Baseline(baseline.model, baseline.fingerprint) if baseline else None,
+            questions=results if job.template.questions else {},
+            fields=results if job.template.fields else {},
             by_row=by_row,
         )
 
     @property
-    def sheets(self) -> dict[str, Sheet]:
+    def results(self) -> dict[str, MetricResults]:
         return self.questions | self.fields
 
-    def check_overlap(self, labelled: Labelled, path: str) -> None:
+    def check_overlap(self, dataset: LabelledDataset, path: str) -> None:
         known = {(name, key) for name, rows in self.by_row.items() for key in rows.keys}
-        if known.isdisjoint(labelled.keys()):
+        if known.isdisjoint(dataset.keys()):
             raise SetupError(
-                f"{path}: shares no row with {labelled.job.table.path}; "
+                f"{path}: shares no row with {dataset.job.table.path}; "
                 "two runs are paired where the id, the state and the label are the same"
             )
 
@@ -107,12 +109,14 @@ def read_evaluation(path: Path) -> Evaluation:
     return read_versioned(path, Evaluation, VERSION, "an evaluation", "systemone eval --json")
 
 
-def scores_in(sheet: Sheet) -> list[str]:
-    return [name for name in sheet if f"{name}_interval" in sheet and not name.endswith("_change")]
+def metrics_in(result: MetricResults) -> list[str]:
+    return [
+        name for name in result if f"{name}_interval" in result and not name.endswith("_change")
+    ]
 
 
-def _entries(found: dict[str, tuple[float, scores.Interval]], suffix: str = "") -> Sheet:
-    entries: Sheet = {}
+def _entries(found: dict[str, tuple[float, metrics.Interval]], suffix: str = "") -> MetricResults:
+    entries: MetricResults = {}
     for name, (value, interval) in found.items():
         defined = not math.isnan(value)
         entries[name + suffix] = value if defined else None
@@ -120,15 +124,19 @@ def _entries(found: dict[str, tuple[float, scores.Interval]], suffix: str = "") 
     return entries
 
 
-def _compare(name: str, before: Rows | None, after: Rows) -> Sheet:
-    places: defaultdict[str, deque[int]] = defaultdict(deque)
-    for place, key in enumerate(before.keys if before else ()):
-        places[key].append(place)
-    pairs = [(places[key].popleft(), place) for place, key in enumerate(after.keys) if places[key]]
+def _compare(name: str, before: RowOutcomes | None, after: RowOutcomes) -> MetricResults:
+    positions: defaultdict[str, deque[int]] = defaultdict(deque)
+    for position, key in enumerate(before.keys if before else ()):
+        positions[key].append(position)
+    pairs = [
+        (positions[key].popleft(), position)
+        for position, key in enumerate(after.keys)
+        if positions[key]
+    ]
     if len(pairs) < len(after.keys):
         log.warning("The earlier run has %s of `%s`'s %s rows", len(pairs), name, len(after.keys))
     if before is None or not pairs:
         return {"paired_rows": 0}
     old, new = np.array(pairs).T
-    found = scores.changes(scores.take(before.arrays(), old), scores.take(after.arrays(), new))
+    found = metrics.changes(metrics.take(before.arrays(), old), metrics.take(after.arrays(), new))
     return {"paired_rows": len(pairs), **_entries(found, "_change")}

@@ -12,9 +12,9 @@ from typing import Any
 import msgspec
 from dateutil import parser
 
-from systemone.evals.labels import BadLabel
+from systemone.evals.labels import LabelError
 from systemone.protocol import fields
-from systemone.tables.cells import fold, is_empty, text_of
+from systemone.tables.cells import is_empty, normalize, to_text
 
 # One to three digits and a comma before three more: a thousand and more, or a fraction.
 EITHER_COMMA = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
@@ -28,40 +28,40 @@ FORMS = {"date": "%Y-%m-%d", "time": "%H:%M:%S", "datetime": "%Y-%m-%dT%H:%M:%S"
 EXAMPLE = datetime.datetime(2024, 3, 15, 14, 30)
 
 
-def label_reader(field: fields.Field, column: Iterable[Any]) -> Callable[[Any], Any]:
+def field_label_parser(field: fields.Field, column: Iterable[Any]) -> Callable[[Any], Any]:
     """Where other labels in the `column` have a decimal comma, `1.500` may well be 1500."""
     is_amount = (
         not isinstance(field.min, str)
         if isinstance(field, fields.EstimateField)
         else fields.item_type(field) in ("number", "duration")
     )
-    has_commas = is_amount and any(DECIMAL_COMMA.search(_typed(cell)) for cell in column)
+    has_commas = is_amount and any(DECIMAL_COMMA.search(_free_text(cell)) for cell in column)
 
     def read(cell: Any) -> Any:
-        if has_commas and EITHER_POINT.search(_typed(cell)):
-            raise BadLabel(
+        if has_commas and EITHER_POINT.search(_free_text(cell)):
+            raise LabelError(
                 "could be in thousands, as other labels have a decimal comma; "
                 "write them all as 1234.5"
             )
-        return comparable(field, cell)
+        return canonical_value(field, cell)
 
     return read
 
 
-def _typed(cell: Any) -> str:
+def _free_text(cell: Any) -> str:
     """Its text, unless it is stored as a number or as JSON, which leave no doubt."""
     return cell if isinstance(cell, str) and not cell.lstrip().startswith("[") else ""
 
 
-def comparable(field: fields.Field, value: Any) -> Any:
+def canonical_value(field: fields.Field, value: Any) -> Any:
     """Takes a label or an answer's `value`. None is null; a list's order does not count."""
     if isinstance(field, fields.EstimateField):
         return _points(field, value)
     read = _reader(fields.item_type(field))
-    is_null = is_empty(value) or fold(value) == "null"
+    is_null = is_empty(value) or normalize(value) == "null"
     if isinstance(field, fields.ListField):
-        if field.items == "number" and re.fullmatch(r"\d+(,\d+)+", _typed(value).strip()):
-            raise BadLabel("could be one number or several; write 1234.5, or 1; 2")
+        if field.items == "number" and re.fullmatch(r"\d+(,\d+)+", _free_text(value).strip()):
+            raise LabelError("could be one number or several; write 1234.5, or 1; 2")
         return None if is_null else sorted(map(read, _items(value))) or None
     return None if is_null else read(value)
 
@@ -70,35 +70,35 @@ def _points(field: fields.EstimateField, value: Any) -> list[float]:
     """One for an estimate, and one for each step of a forecast. A date is counted in days."""
     steps = field.horizon if isinstance(field, fields.ForecastField) else 1
     if len(items := _items(value)) != steps:
-        raise BadLabel(f"has {len(items)} values, not {steps}; separate them with semicolons")
+        raise LabelError(f"has {len(items)} values, not {steps}; separate them with semicolons")
     if isinstance(field.min, str):
-        return [datetime.date.fromisoformat(_moment("date", item)).toordinal() for item in items]
+        return [datetime.date.fromisoformat(_timestamp("date", item)).toordinal() for item in items]
     return list(map(_number, items))
 
 
 def _reader(kind: str) -> Callable[[Any], Any]:
     if kind == "text":
-        return lambda value: fold(value).removeprefix("'")
-    return (lambda value: _moment(kind, value)) if kind in FORMS else _number
+        return lambda value: normalize(value).removeprefix("'")
+    return (lambda value: _timestamp(kind, value)) if kind in FORMS else _number
 
 
 def _items(value: Any) -> list[Any]:
     if isinstance(value, list):
         return value
-    if (text := text_of(value).strip()).startswith("["):
+    if (text := to_text(value).strip()).startswith("["):
         try:
             return msgspec.json.decode(text, type=list[str | int | float])
         except msgspec.DecodeError as error:
-            raise BadLabel('is not a JSON array; write ["a", "b"], or a; b') from error
+            raise LabelError('is not a JSON array; write ["a", "b"], or a; b') from error
     return [item for item in re.split("[;\n]", text) if item.strip()]
 
 
 def _number(value: Any) -> float:
-    text = unicodedata.normalize("NFKC", text_of(value)).replace("\u2212", "-")
+    text = unicodedata.normalize("NFKC", to_text(value)).replace("\u2212", "-")
     text = SPARE_BLANK.sub("", text.strip())
     if EITHER_COMMA.fullmatch(text):
         either = f"{text.replace(',', '')} or {text.replace(',', '.')}"
-        raise BadLabel(f"could be {either}; write one of those")
+        raise LabelError(f"could be {either}; write one of those")
     if GROUPED.fullmatch(text):
         text = text.replace(",", "")
     elif GROUPED_BY_POINTS.fullmatch(text):
@@ -107,25 +107,25 @@ def _number(value: Any) -> float:
         if math.isfinite(number := float(text.replace(",", "."))):
             # A converted unit may differ in its last digits; an order's number may not.
             return number if number.is_integer() else float(f"{number:.12g}")
-    raise BadLabel("is not a number; write it as 1234.5, with no unit")
+    raise LabelError("is not a number; write it as 1234.5, with no unit")
 
 
-def _moment(kind: str, value: Any) -> str:
+def _timestamp(kind: str, value: Any) -> str:
     """Parsed in each order and with two defaults, so that nothing in it is a guess."""
-    text, form = text_of(value).strip(), FORMS[kind]
+    text, form = to_text(value).strip(), FORMS[kind]
     orders = [(False, False)] if re.match(r"\d{4}\D", text) else [(False, False), (True, False)]
     if re.match(r"\d\d-\d\d-\d\d\b", text):  # an ISO date may have lost its century
         orders.append((False, True))
     try:
         with warnings.catch_warnings(action="ignore"):  # about names of time zones
-            readings = {
+            parsed = {
                 parser.parse(text, default=default, dayfirst=day, yearfirst=year).strftime(form)
                 for default in (datetime.datetime(2000, 1, 1), datetime.datetime(2004, 3, 3))
                 for day, year in orders
             }
     except (ValueError, OverflowError):
-        readings = set()
+        parsed = set()
     # Bare digits parse as a day, which leaves the default's midnight.
-    if len(readings) != 1 or (kind == "time" and not re.search(r"(?i):|\d\s*[ap]\.?m", text)):
-        raise BadLabel(f"is not one certain {kind}; write it as {EXAMPLE.strftime(form)}")
-    return readings.pop()
+    if len(parsed) != 1 or (kind == "time" and not re.search(r"(?i):|\d\s*[ap]\.?m", text)):
+        raise LabelError(f"is not one certain {kind}; write it as {EXAMPLE.strftime(form)}")
+    return parsed.pop()

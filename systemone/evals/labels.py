@@ -7,13 +7,13 @@ from typing import Any
 from systemone.prompts.builder import option_texts, render
 from systemone.protocol.errors import shorten
 from systemone.protocol.schema import Choice, Noul, Question
-from systemone.tables.cells import fold, nearest, text_of
+from systemone.tables.cells import closest_matches, normalize, to_text
 
 YES = ("true", "yes", "y", "t", "1")
 NO = ("false", "no", "n", "f", "0")
 
 
-class BadLabel(Exception):
+class LabelError(Exception):
     """Its message goes on from "the label `x`"."""
 
 
@@ -23,28 +23,30 @@ def option_names(question: Question) -> list[str]:
     return list(question.criteria if isinstance(question, Choice) else option_texts(question))
 
 
-class LabelReader:
+class LabelParser:
     def __init__(self, question: Question) -> None:
         self._names = option_names(question)
         self._exact = {name: index for index, name in enumerate(self._names)}
         self._loose: dict[str, set[int]] = {}
         self._hint = ""
-        self._learn(enumerate(self._names))
+        self._add_spellings(enumerate(self._names))
         if isinstance(question, Noul):
             self._hint = "write yes or no, true or false, or 1 or 0"
             sides = question.criteria or {}
             # A side may read "No" and mean true, and then the label `no` could be either.
-            self._learn(enumerate(map(render, (sides.get("true"), sides.get("false")))))
-            self._learn((side, word) for side, words in enumerate((YES, NO)) for word in words)
+            self._add_spellings(enumerate(map(render, (sides.get("true"), sides.get("false")))))
+            self._add_spellings(
+                (side, word) for side, words in enumerate((YES, NO)) for word in words
+            )
         elif isinstance(question, Choice):
-            self._learn_yes_and_no()
+            self._add_boolean_spellings()
         # Where a level is named `1`, an index could be taken for a name.
         elif not any(_key(name).lstrip("-").isdigit() for name in self._names):
-            self._learn((level, str(level)) for level in range(len(self._names)))
+            self._add_spellings((level, str(level)) for level in range(len(self._names)))
             self._hint = f"write a level's text, or its index from 0 to {len(self._names) - 1}"
 
     def __call__(self, cell: Any) -> int:
-        text = text_of(cell)
+        text = to_text(cell)
         if (exact := self._exact.get(text, self._exact.get(text.strip()))) is not None:
             return exact
         found = sorted(self._loose.get(_key(text), ()))
@@ -52,28 +54,30 @@ class LabelReader:
             return found[0]
         if found:
             both = " or ".join(f"`{shorten(self._names[index])}`" for index in found)
-            raise BadLabel(f"could mean {both}; write it exactly")
+            raise LabelError(f"could mean {both}; write it exactly")
         hint = f"; {self._hint}" if self._hint else ""
-        raise BadLabel(f"is not an option; the nearest: {nearest(text, self._names)}{hint}")
+        raise LabelError(
+            f"is not an option; the nearest: {closest_matches(text, self._names)}{hint}"
+        )
 
-    def _learn(self, spellings: Iterable[tuple[int, str]]) -> None:
+    def _add_spellings(self, spellings: Iterable[tuple[int, str]]) -> None:
         for index, spelling in spellings:
             self._loose.setdefault(_key(spelling), set()).add(index)
 
-    def _learn_yes_and_no(self) -> None:
+    def _add_boolean_spellings(self) -> None:
         """A spreadsheet turns an option named `yes` or `true` into TRUE."""
         sides = [
             [i for word in words[:2] for i in self._loose.get(word, ())] for words in (YES, NO)
         ]
         if [len(side) for side in sides] == [1, 1]:
             for side, words in zip(sides, (YES, NO), strict=True):
-                self._learn([(side[0], word) for word in words if word not in self._loose])
+                self._add_spellings([(side[0], word) for word in words if word not in self._loose])
 
 
 def _key(text: str) -> str:
     """Also takes `2.0`, as a data frame saves a whole number in a column with gaps."""
     # `batch` guards a cell such as `+1` with an apostrophe.
-    folded = fold(text).removeprefix("'")
+    folded = normalize(text).removeprefix("'")
     with suppress(ValueError):
         if (number := float(folded.replace(",", "."))).is_integer() and abs(number) < 1e15:
             return str(int(number))

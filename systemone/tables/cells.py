@@ -29,7 +29,7 @@ class Row(Struct):
     number: int
     cells: list[Any]
     # Why it cannot be used.
-    fault: str | None = None
+    error: str | None = None
 
 
 def format_of(path: Path) -> str:
@@ -38,7 +38,7 @@ def format_of(path: Path) -> str:
     return FORMATS[path.suffix.lower()]
 
 
-def text_of(value: Any) -> str:
+def to_text(value: Any) -> str:
     if value is None or isinstance(value, str):
         return value or ""
     if isinstance(value, datetime.datetime) and value.time() == datetime.time.min:
@@ -53,19 +53,19 @@ def is_empty(value: Any) -> bool:
     return value is None or value != value or (isinstance(value, str) and not value.strip())
 
 
-def fold(value: Any) -> str:
+def normalize(value: Any) -> str:
     """A name or a label, less its letter case, stray spaces and underscores."""
-    text = unicodedata.normalize("NFKC", text_of(value)).casefold()
+    text = unicodedata.normalize("NFKC", to_text(value)).casefold()
     return " ".join(text.replace("_", " ").split()) or text.strip()
 
 
-def nearest(name: str, known: Collection[str], count: int = 3) -> str:
-    by_folded = {fold(candidate): candidate for candidate in known}
-    found = difflib.get_close_matches(shorten(fold(name)), by_folded, count, cutoff=0)
+def closest_matches(name: str, known: Collection[str], count: int = 3) -> str:
+    by_folded = {normalize(candidate): candidate for candidate in known}
+    found = difflib.get_close_matches(shorten(normalize(name)), by_folded, count, cutoff=0)
     return ", ".join(f"`{shorten(by_folded[match])}`" for match in found)
 
 
-def unique(names: Iterable[str]) -> list[str]:
+def deduplicate_names(names: Iterable[str]) -> list[str]:
     """A name that is taken gets a number: `error`, `error_2`."""
     taken: dict[str, int] = {}
     for name in names:

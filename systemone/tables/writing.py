@@ -10,10 +10,10 @@ from typing import Any, TypeAlias
 import msgspec
 
 from systemone.protocol.errors import SetupError
-from systemone.tables.cells import encode, format_of, text_of
+from systemone.tables.cells import encode, format_of, to_text
 from systemone.tables.reading import Table
 
-GenerateRequest: TypeAlias = Callable[[Sequence[Any]], None]
+RowWriter: TypeAlias = Callable[[Sequence[Any]], None]
 # For each name `float`, `bool`, `str` or a type of Arrow's. Only Parquet records them.
 Columns: TypeAlias = dict[str, Any]
 
@@ -26,12 +26,12 @@ SHEET_DIGITS = 15
 ROW_GROUP = 4096
 
 
-def open_writer(path: Path, columns: Columns) -> AbstractContextManager[GenerateRequest]:
+def open_writer(path: Path, columns: Columns) -> AbstractContextManager[RowWriter]:
     writers = {"xlsx": _workbook, "jsonl": _json_lines, "parquet": _parquet}
     return writers.get(format_of(path), _delimited)(path, columns)
 
 
-def check_room(path: Path, table: Table) -> None:
+def check_capacity(path: Path, table: Table) -> None:
     """Refuse a format that would lose part of the table."""
     if format_of(path) == "xlsx" and (table.count >= SHEET_ROWS or table.longest_cell > SHEET_CELL):
         raise SetupError(
@@ -41,9 +41,9 @@ def check_room(path: Path, table: Table) -> None:
 
 
 @contextmanager
-def _delimited(path: Path, columns: Columns) -> Iterator[GenerateRequest]:
+def _delimited(path: Path, columns: Columns) -> Iterator[RowWriter]:
     def as_text(value: Any) -> str:
-        text = text_of(value)
+        text = to_text(value)
         return f"'{text}" if FORMULA.match(text) and not NUMBER.fullmatch(text) else text
 
     with path.open("w", encoding="utf-8", newline="", buffering=1) as file:
@@ -53,7 +53,7 @@ def _delimited(path: Path, columns: Columns) -> Iterator[GenerateRequest]:
 
 
 @contextmanager
-def _json_lines(path: Path, columns: Columns) -> Iterator[GenerateRequest]:
+def _json_lines(path: Path, columns: Columns) -> Iterator[RowWriter]:
     with path.open("wb") as file:
 
         def write(cells: Sequence[Any]) -> None:
@@ -64,7 +64,7 @@ def _json_lines(path: Path, columns: Columns) -> Iterator[GenerateRequest]:
 
 
 @contextmanager
-def _workbook(path: Path, columns: Columns) -> Iterator[GenerateRequest]:
+def _workbook(path: Path, columns: Columns) -> Iterator[RowWriter]:
     import openpyxl
     from openpyxl.cell.cell import KNOWN_TYPES, WriteOnlyCell
 
@@ -81,7 +81,7 @@ def _workbook(path: Path, columns: Columns) -> Iterator[GenerateRequest]:
         too_long = isinstance(value, int) and abs(value) >= 10**SHEET_DIGITS
         if fits and not too_long and getattr(value, "tzinfo", None) is None:
             return value
-        text = TO_ESCAPE.sub(lambda match: f"_x{ord(match[0]):04X}_", text_of(value))
+        text = TO_ESCAPE.sub(lambda match: f"_x{ord(match[0]):04X}_", to_text(value))
         cell = WriteOnlyCell(sheet, text)
         cell.data_type = "s"  # never a formula
         return cell
@@ -94,13 +94,13 @@ def _workbook(path: Path, columns: Columns) -> Iterator[GenerateRequest]:
 
 
 @contextmanager
-def _parquet(path: Path, columns: Columns) -> Iterator[GenerateRequest]:
+def _parquet(path: Path, columns: Columns) -> Iterator[RowWriter]:
     import pyarrow.parquet
 
     types = {float: pyarrow.float64(), bool: pyarrow.bool_(), str: pyarrow.string()}
     schema = pyarrow.schema([(name, types.get(kind, kind)) for name, kind in columns.items()])
     # Arrow refuses to round a long whole number, such as an extracted parcel number.
-    casts: dict[Any, Callable[[Any], Any]] = {str: text_of, float: float}
+    casts: dict[Any, Callable[[Any], Any]] = {str: to_text, float: float}
     group: list[list[Any]] = []
 
     def write(cells: Sequence[Any]) -> None:

@@ -1,3 +1,3 @@
-from tests.evals.conftest import desk
+from tests.evals.conftest import workspace
 
-__all__ = ["desk"]
+__all__ = ["workspace"]

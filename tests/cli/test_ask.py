@@ -5,7 +5,7 @@ import msgspec
 from click.testing import CliRunner
 
 from systemone.cli import main
-from systemone.cli.bars import draw
+from systemone.cli.terminal import format_response
 from systemone.protocol.schema import Response
 from tests.fakes import favouring
 from tests.servers import TICKET
@@ -33,7 +33,7 @@ def test_bars_show_the_likeliest_options_and_no_text_steers_the_terminal(server)
     server.engine.logprobs = favouring("last")
     options = dict.fromkeys([*map(str, range(11)), "last\x1b[2J"])
     request = {"state": "", "questions": {"pick\x07": {"type": "choice", "criteria": options}}}
-    drawn = draw(msgspec.json.decode(server.post(request).content, type=Response))
+    drawn = format_response(msgspec.json.decode(server.post(request).content, type=Response))
     assert "\x07" not in drawn
     assert "\x1b[2J" not in drawn
     title, first, *_, rest, _, _ = click.unstyle(drawn).splitlines()

@@ -3,15 +3,15 @@ import logging
 
 import pytest
 
-from systemone.evals import scores
+from systemone.evals import metrics
 from systemone.runtime.service import Service
 from systemone.sdk import backends
-from tests.evals.desk import Desk, overconfident
+from tests.evals.workspace import Workspace, overconfident
 from tests.fakes import FakeEngine, byte_chat
 
 
 @pytest.fixture
-def desk(tmp_path, start_fake, monkeypatch):
+def workspace(tmp_path, start_fake, monkeypatch):
     """The same faulty model answers at the desk's server and in this process."""
 
     async def load(entry, _):
@@ -20,9 +20,9 @@ def desk(tmp_path, start_fake, monkeypatch):
         return engine
 
     monkeypatch.setattr(backends, "Service", functools.partial(Service, load_engine=load))
-    monkeypatch.setattr(scores, "RESAMPLES", 100)
+    monkeypatch.setattr(metrics, "RESAMPLES", 100)
     # A command sets up the log, on a stream that ends with it.
     for name in ("handlers", "propagate"):
         monkeypatch.setattr(log := logging.getLogger("systemone"), name, getattr(log, name))
     monkeypatch.chdir(tmp_path)
-    return Desk(tmp_path, start_fake)
+    return Workspace(tmp_path, start_fake)

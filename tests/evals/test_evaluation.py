@@ -6,51 +6,51 @@ import pytest
 
 from systemone.protocol import fields
 from systemone.sdk.client import Client
-from tests.evals.desk import TEAMS, read_csv, tickets
+from tests.evals.workspace import TEAMS, read_csv, tickets
 from tests.fakes import favouring
 from tests.servers import ROOT
 
 
-def test_each_score_is_a_plain_number_inside_its_interval(desk):
-    sheets = desk.evaluate()["questions"]
+def test_each_score_is_a_plain_number_inside_its_interval(workspace):
+    results = workspace.evaluate()["questions"]
     for name in ("accuracy", "log_loss", "ece", "brier", "macro_f1", "mean_error"):
-        low, high = sheets["urgency"][f"{name}_interval"]
-        assert low <= sheets["urgency"][name] <= high
+        low, high = results["urgency"][f"{name}_interval"]
+        assert low <= results["urgency"][name] <= high
         assert low < high
-    assert "mean_error" not in sheets["team"]
+    assert "mean_error" not in results["team"]
 
 
-def test_the_scores_are_those_of_the_answers_that_batch_writes(desk):
-    desk.run("batch", "--out", "out.csv", "--probabilities")
-    rows, sheets = read_csv(Path("out.csv")), desk.evaluate()["questions"]
-    assert sheets["team"]["accuracy"] == np.mean([r["team"] == r["team.choice"] for r in rows])
+def test_the_scores_are_those_of_the_answers_that_batch_writes(workspace):
+    workspace.run("batch", "--out", "out.csv", "--probabilities")
+    rows, results = read_csv(Path("out.csv")), workspace.evaluate()["questions"]
+    assert results["team"]["accuracy"] == np.mean([r["team"] == r["team.choice"] for r in rows])
     right = [float(row[f"team.probabilities.{row['team']}"]) for row in rows]
-    assert sheets["team"]["log_loss"] == pytest.approx(-np.log(right).mean())
+    assert results["team"]["log_loss"] == pytest.approx(-np.log(right).mean())
     said = [(float(row["refund.noul"]) >= 0.5) == (row["refund"] == "Yes") for row in rows]
-    assert sheets["refund"]["accuracy"] == np.mean(said)
+    assert results["refund"]["accuracy"] == np.mean(said)
 
 
-def test_an_empty_label_skips_that_question_for_that_row(desk):
+def test_an_empty_label_skips_that_question_for_that_row(workspace):
     rows = [{**row, "Who ": row.pop("team")} for row in tickets(12)]
     rows[0]["Who "] = rows[1]["Who "] = " "
-    desk.fill(rows)
-    sheets = desk.evaluate("--label", "team=who")["questions"]
-    assert (sheets["team"]["rows"], sheets["refund"]["rows"]) == (10, 12)
+    workspace.set_rows(rows)
+    results = workspace.evaluate("--label", "team=who")["questions"]
+    assert (results["team"]["rows"], results["refund"]["rows"]) == (10, 12)
 
 
-def test_an_unknown_label_is_named_with_its_row_before_any_is_asked(desk):
+def test_an_unknown_label_is_named_with_its_row_before_any_is_asked(workspace):
     rows = tickets(5)
     rows[3]["team"] = "biling"
-    desk.fill(rows)
+    workspace.set_rows(rows)
     message = "row 5, column `team`: the label `biling` is not an option; the nearest: `billing`"
-    assert message in desk.run("eval", status=1)
-    assert not desk.server.engine.prompts
+    assert message in workspace.run("eval", status=1)
+    assert not workspace.server.engine.prompts
 
 
-def test_a_failed_row_is_named_and_sets_the_status(desk):
-    desk.fill([*tickets(3), {**tickets(1)[0], "state": ""}])
-    assert "row 5: state: is empty" in desk.run("eval", status=3)
-    assert desk.evaluate(status=3)["failed_rows"] == 1
+def test_a_failed_row_is_named_and_sets_the_status(workspace):
+    workspace.set_rows([*tickets(3), {**tickets(1)[0], "state": ""}])
+    assert "row 5: state: is empty" in workspace.run("eval", status=3)
+    assert workspace.evaluate(status=3)["failed_rows"] == 1
 
 
 @pytest.mark.parametrize(
@@ -66,41 +66,45 @@ def test_a_failed_row_is_named_and_sets_the_status(desk):
         ("--min accuracy_change=0", 1, "needs --compare"),
     ],
 )
-def test_demands_on_the_scores_set_the_exit_status(desk, flags, status, message):
-    assert message in desk.run("eval", *flags.split(), status=status)
+def test_demands_on_the_scores_set_the_exit_status(workspace, flags, status, message):
+    assert message in workspace.run("eval", *flags.split(), status=status)
 
 
-def test_runs_are_paired_by_content_wherever_the_rows_have_moved(desk):
-    desk.evaluate(name="before.json")
-    desk.fill(tickets(40)[:9:-1])
-    sheet = desk.evaluate("--compare", "before.json")["questions"]["team"]
-    assert (sheet["paired_rows"], sheet["accuracy_change_interval"]) == (20, [0, 0])
-    desk.fill(tickets(5, start=100))
-    assert "shares no row" in desk.run("eval", "--compare", "before.json", status=1)
+def test_runs_are_paired_by_content_wherever_the_rows_have_moved(workspace):
+    workspace.evaluate(name="before.json")
+    workspace.set_rows(tickets(40)[:9:-1])
+    result = workspace.evaluate("--compare", "before.json")["questions"]["team"]
+    assert (result["paired_rows"], result["accuracy_change_interval"]) == (20, [0, 0])
+    workspace.set_rows(tickets(5, start=100))
+    assert "shares no row" in workspace.run("eval", "--compare", "before.json", status=1)
 
 
-def test_a_noul_is_still_paired_once_it_has_criteria(desk):
-    desk.ask("refund")
-    desk.evaluate(name="before.json")
-    desk.ask({"refund": {"type": "noul", "criteria": {"true": "asks for money back"}}})
-    assert desk.evaluate("--compare", "before.json")["questions"]["refund"]["paired_rows"] == 30
+def test_a_noul_is_still_paired_once_it_has_criteria(workspace):
+    workspace.set_questions("refund")
+    workspace.evaluate(name="before.json")
+    workspace.set_questions(
+        {"refund": {"type": "noul", "criteria": {"true": "asks for money back"}}}
+    )
+    assert (
+        workspace.evaluate("--compare", "before.json")["questions"]["refund"]["paired_rows"] == 30
+    )
 
 
-def test_a_worse_model_shows_as_a_change_below_zero(desk):
-    before = desk.evaluate(name="before.json")["questions"]["team"]["accuracy"]
-    desk.server.engine.logprobs = favouring("billing")
+def test_a_worse_model_shows_as_a_change_below_zero(workspace):
+    before = workspace.evaluate(name="before.json")["questions"]["team"]["accuracy"]
+    workspace.server.engine.logprobs = favouring("billing")
     flags = ["--compare", "before.json", "--min", "team.accuracy_change=-0.01"]
-    sheet = desk.evaluate(*flags, status=3)["questions"]["team"]
-    assert sheet["accuracy_change"] == pytest.approx(1 / 3 - before)
-    assert sheet["accuracy_change_interval"][1] < 0
+    result = workspace.evaluate(*flags, status=3)["questions"]["team"]
+    assert result["accuracy_change"] == pytest.approx(1 / 3 - before)
+    assert result["accuracy_change_interval"][1] < 0
 
 
-def test_version_1_is_compared_with_and_a_newer_or_damaged_one_refused(desk):
+def test_version_1_is_compared_with_and_a_newer_or_damaged_one_refused(workspace):
     frozen = json.loads((ROOT / "tests/evals/version-1/scores.json").read_text())
 
     def compare(status=0, **changes):
         Path("old.json").write_text(json.dumps(frozen | changes))
-        return desk.run("eval", "--compare", "old.json", status=status)
+        return workspace.run("eval", "--compare", "old.json", status=status)
 
     assert "3 paired with the earlier run" in compare()
     assert "of version 2" in compare(1, version=2)
@@ -108,11 +112,13 @@ def test_version_1_is_compared_with_and_a_newer_or_damaged_one_refused(desk):
     assert "is not an evaluation" in compare(1, by_row=damaged)
 
 
-def test_the_report_is_one_offline_page_in_which_text_stays_text(desk):
-    desk.ask("team")
-    desk.server.engine.logprobs = favouring("billing")
-    desk.fill([{"state": f"<script>{team}</script> {{{{1+1}}}}", "team": team} for team in TEAMS])
-    desk.run("eval", "--report", "report.html")
+def test_the_report_is_one_offline_page_in_which_text_stays_text(workspace):
+    workspace.set_questions("team")
+    workspace.server.engine.logprobs = favouring("billing")
+    workspace.set_rows(
+        [{"state": f"<script>{team}</script> {{{{1+1}}}}", "team": team} for team in TEAMS]
+    )
+    workspace.run("eval", "--report", "report.html")
     page = Path("report.html").read_text()
     assert "&lt;script&gt;shipping&lt;/script&gt; {{1+1}}" in page
     assert "&lt;script&gt;billing" not in page  # that one is no mistake
@@ -121,16 +127,18 @@ def test_the_report_is_one_offline_page_in_which_text_stays_text(desk):
     assert "http://" not in page.replace("http-equiv", "")
 
 
-def test_a_report_on_many_options_lists_the_commonest_confusions(desk):
-    desk.ask({"n": {"type": "choice", "criteria": dict.fromkeys(f"o{n}" for n in range(20))}})
-    desk.server.engine.logprobs = favouring("o3")
-    desk.fill([{"state": "s", "n": label} for label in ("o1", "o1", "o3")])
-    desk.run("eval", "--report", "report.html")
+def test_a_report_on_many_options_lists_the_commonest_confusions(workspace):
+    workspace.set_questions(
+        {"n": {"type": "choice", "criteria": dict.fromkeys(f"o{n}" for n in range(20))}}
+    )
+    workspace.server.engine.logprobs = favouring("o3")
+    workspace.set_rows([{"state": "s", "n": label} for label in ("o1", "o1", "o3")])
+    workspace.run("eval", "--report", "report.html")
     assert '<td>o1</td><td>o3</td><td class="number">2 of 2' in Path("report.html").read_text()
 
 
 @pytest.fixture
-def extracting(desk, monkeypatch):
+def extracting(workspace, monkeypatch):
     """A server that extracts the state `5` as the amount 5, and `none` as null."""
 
     async def answer(_, body):
@@ -145,18 +153,20 @@ def extracting(desk, monkeypatch):
         return fields.Extraction(model="m", answers=answers, truncated=False, usage=usage)
 
     monkeypatch.setattr(Client, "answer", answer)
-    desk.ask({"amount": {"type": "number"}, "age": {"type": "estimate", "min": 0, "max": 99}})
+    workspace.set_questions(
+        {"amount": {"type": "number"}, "age": {"type": "estimate", "min": 0, "max": 99}}
+    )
     rows = [("5", "5.0", 35), ("6", "7", 45), ("none", "", ""), ("none", "8", ""), ("9", "", "")]
     rows += [("3", "null", "")]
-    desk.fill([dict(zip(["state", "amount", "age"], row, strict=True)) for row in rows])
+    workspace.set_rows([dict(zip(["state", "amount", "age"], row, strict=True)) for row in rows])
     return ["--reference-date", "2022-03-15"]
 
 
-def test_fields_are_scored_on_exact_values_and_on_null(desk, extracting):
-    sheets = desk.evaluate(*extracting, "--report", "r.html", asked="--fields")["fields"]
+def test_fields_are_scored_on_exact_values_and_on_null(workspace, extracting):
+    results = workspace.evaluate(*extracting, "--report", "r.html", template="--fields")["fields"]
     names = ["accuracy", "value_accuracy", "null_precision", "null_recall"]
-    assert [sheets["amount"][name] for name in names] == [2 / 6, 1 / 3, 1 / 2, 1 / 3]
-    assert [sheets["age"][name] for name in ("rows", "mean_error", "within_p10_p90")] == [
+    assert [results["amount"][name] for name in names] == [2 / 6, 1 / 3, 1 / 2, 1 / 3]
+    assert [results["age"][name] for name in ("rows", "mean_error", "within_p10_p90")] == [
         2,
         10,
         0.5,
@@ -164,14 +174,14 @@ def test_fields_are_scored_on_exact_values_and_on_null(desk, extracting):
     assert "<td>8.0</td><td>null</td>" in Path("r.html").read_text()
 
 
-def test_a_fields_label_is_read_beside_the_others_of_its_column(desk, extracting):
-    desk.fill([{"state": "5", "amount": label, "age": ""} for label in ("1.500", "2,5")])
+def test_a_fields_label_is_read_beside_the_others_of_its_column(workspace, extracting):
+    workspace.set_rows([{"state": "5", "amount": label, "age": ""} for label in ("1.500", "2,5")])
     message = "row 2, column `amount`: the label `1.500` could be in thousands"
-    assert message in desk.run("eval", *extracting, asked="--fields", status=1)
+    assert message in workspace.run("eval", *extracting, template="--fields", status=1)
 
 
-def test_batch_writes_the_values_of_fields(desk, extracting):
-    desk.run("batch", "--out", "out.csv", *extracting, asked="--fields")
+def test_batch_writes_the_values_of_fields(workspace, extracting):
+    workspace.run("batch", "--out", "out.csv", *extracting, template="--fields")
     rows = read_csv(Path("out.csv"))
     assert [row["amount.value"] for row in rows] == ["5", "6", "", "", "9", "3"]
     assert (rows[0]["amount.p_null"], rows[0]["age.p90"]) == ("0.2", "40")

@@ -2,8 +2,8 @@ import datetime
 
 import pytest
 
-from systemone.evals.field_labels import comparable, label_reader
-from systemone.evals.labels import BadLabel, LabelReader
+from systemone.evals.field_labels import canonical_value, field_label_parser
+from systemone.evals.labels import LabelError, LabelParser
 from systemone.protocol import fields
 from systemone.protocol.schema import Choice, Noul, Score
 
@@ -29,7 +29,7 @@ def choice(*names):
     ],
 )
 def test_a_label_is_read_however_it_is_written(question, index, cells):
-    assert [LabelReader(question)(cell) for cell in cells] == [index] * len(cells)
+    assert [LabelParser(question)(cell) for cell in cells] == [index] * len(cells)
 
 
 @pytest.mark.parametrize(
@@ -44,8 +44,8 @@ def test_a_label_is_read_however_it_is_written(question, index, cells):
     ],
 )
 def test_a_label_is_never_guessed(question, cell, message):
-    with pytest.raises(BadLabel, match=message):
-        LabelReader(question)(cell)
+    with pytest.raises(LabelError, match=message):
+        LabelParser(question)(cell)
 
 
 @pytest.mark.parametrize(
@@ -64,8 +64,10 @@ def test_a_label_is_never_guessed(question, cell, message):
     ],
 )
 def test_a_fields_label_equals_the_value_that_it_means(field, value, cells):
-    assert [comparable(field, cell) for cell in cells] == [comparable(field, value)] * len(cells)
-    assert (comparable(field, value) is None) == (not value)
+    assert [canonical_value(field, cell) for cell in cells] == [
+        canonical_value(field, value)
+    ] * len(cells)
+    assert (canonical_value(field, value) is None) == (not value)
 
 
 @pytest.mark.parametrize(
@@ -84,17 +86,17 @@ def test_a_fields_label_equals_the_value_that_it_means(field, value, cells):
     ],
 )
 def test_a_value_that_could_be_two_things_is_refused(field, cell):
-    with pytest.raises(BadLabel):
-        comparable(field, cell)
+    with pytest.raises(LabelError):
+        canonical_value(field, cell)
 
 
 def test_a_point_before_three_digits_is_refused_only_among_decimal_commas():
-    assert label_reader(NUMBER, ["1.500", "2.25", "1,234.5"])("1.500") == 1.5
-    read = label_reader(NUMBER, ["1.500", "2,25"])
+    assert field_label_parser(NUMBER, ["1.500", "2.25", "1,234.5"])("1.500") == 1.5
+    read = field_label_parser(NUMBER, ["1.500", "2,25"])
     assert [read(cell) for cell in ("1.500,5", "0.125", 1.125)] == [1500.5, 0.125, 1.125]
-    with pytest.raises(BadLabel, match="decimal comma"):
+    with pytest.raises(LabelError, match="decimal comma"):
         read("1.500")
 
 
 def test_long_whole_numbers_differ_in_their_last_digit():
-    assert comparable(NUMBER, "4006381333931") != comparable(NUMBER, 4006381333932)
+    assert canonical_value(NUMBER, "4006381333931") != canonical_value(NUMBER, 4006381333932)

@@ -75,12 +75,12 @@ def test_json_lines_may_lack_keys_and_a_broken_line_is_one_bad_row(saved):
     lines = [json.dumps({"state": "a"}), "", "{broken", json.dumps({"team": "b", "state": [1]})]
     first, broken, last = read(saved("\n".join(lines), "t.jsonl"))
     assert (first.cells, last.cells) == (["a", None], [[1], "b"])
-    assert "line 3" in broken.fault
+    assert "line 3" in broken.error
 
 
 def test_a_stray_quote_or_comma_spoils_its_own_row_alone(saved):
     rows = read(saved('state,team\n"open,billing\nfine,shipping\na, b,billing\n'))
-    assert [row.fault and row.fault[:11] for row in rows] == ["has a stray", None, "has 3 cells"]
+    assert [row.error and row.error[:11] for row in rows] == ["has a stray", None, "has 3 cells"]
     assert rows[1].cells == ["fine", "shipping"]
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from systemone.protocol.errors import SetupError
 from systemone.tables.reading import Table
-from systemone.tables.writing import check_room, open_writer
+from systemone.tables.writing import check_capacity, open_writer
 
 FORMULAS = ["=1+1", "+A1", "-A1", "@SUM(A1)", " =1", "\t=1"]
 
@@ -33,7 +33,7 @@ def test_a_formula_stays_text_in_a_workbook_and_a_long_id_keeps_its_digits(tmp_p
 def test_a_cell_that_a_sheet_would_cut_is_refused(tmp_path):
     table = Table(write(tmp_path / "t.csv", ["x" * 40_000]), [])
     with pytest.raises(SetupError, match="choose another format"):
-        check_room(tmp_path / "t.xlsx", table)
+        check_capacity(tmp_path / "t.xlsx", table)
 
 
 def test_a_workbook_gives_back_the_text_that_went_in(tmp_path):

@@ -8,32 +8,32 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from systemone.evals.dataset import EvalRun, Example
 from systemone.evals.evaluation import Evaluation
-from systemone.evals.labelled import Example, Run
 from systemone.evals.labels import option_names
+from systemone.evals.metrics import Outcomes
 from systemone.evals.report import plots
-from systemone.evals.scores import Outcomes
-from systemone.evals.summary import describe, score_rows
+from systemone.evals.summary import describe, metric_rows
 from systemone.prompts.builder import render
 from systemone.protocol.errors import shorten
-from systemone.tables.cells import text_of
+from systemone.tables.cells import to_text
 
 LISTED = 20
 # With more options a matrix is unreadable, so the commonest confusions are listed.
-WIDEST_MATRIX = 12
+MAX_MATRIX_OPTIONS = 12
 
 
-def render_report(evaluation: Evaluation, run: Run) -> str:
-    asked, sections = run.asker.job.asked, []
-    for name, sheet in evaluation.sheets.items():
+def render_report(evaluation: Evaluation, run: EvalRun) -> str:
+    template, sections = run.runner.job.template, []
+    for name, result in evaluation.results.items():
         outcomes, examples = evaluation.by_row[name].arrays(), run.examples[name]
         section = {
             "name": name,
-            "about": describe(sheet),
-            "instructions": shorten(render(asked[name].instructions), 500),
-            "scores": list(score_rows(sheet)),
+            "about": describe(result),
+            "instructions": shorten(render(template[name].instructions), 500),
+            "scores": list(metric_rows(result)),
         }
-        if question := asked.questions.get(name):
+        if question := template.questions.get(name):
             section |= _of_question(list(map(shorten, option_names(question))), outcomes, examples)
         elif "exact" in outcomes:
             section["mistakes"] = _wrong_values(outcomes, examples)
@@ -63,7 +63,7 @@ def _of_question(names: list[str], outcomes: Outcomes, examples: list[Example]) 
             for i in sorted(wrong, key=lambda i: -probability[i])[:LISTED]
         ],
     }
-    if len(names) <= WIDEST_MATRIX:
+    if len(names) <= MAX_MATRIX_OPTIONS:
         options = range(len(names))
         section["matrix"] = [[pairs[label, answer] for answer in options] for label in options]
     else:
@@ -77,7 +77,7 @@ def _of_question(names: list[str], outcomes: Outcomes, examples: list[Example]) 
 
 def _wrong_values(outcomes: Outcomes, examples: list[Example]) -> list[tuple[Any, ...]]:
     def shown(value: Any) -> str:
-        return "null" if value is None else shorten(text_of(value))
+        return "null" if value is None else shorten(to_text(value))
 
     def probability(answer: Any) -> float:
         p_null: float = getattr(answer, "p_null", 0.0)

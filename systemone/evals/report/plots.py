@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from systemone.evals.scores import BINS, Outcomes, bin_of
+from systemone.evals.metrics import BINS, Outcomes, bin_of
 from systemone.heads.calibration.maps import Floats
 
 BLUE, ORANGE, GREY = "#2563a8", "#c2570c", "#8a8f98"

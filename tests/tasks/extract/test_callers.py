@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 import systemone
 from systemone.cli import main
-from systemone.cli.bars import draw
+from systemone.cli.terminal import format_response
 from tests.fakes import favouring
 from tests.tasks.extract.contract import EVERY_TYPE, extract
 from tests.tasks.extract.fakes import replying
@@ -46,7 +46,9 @@ def test_a_terminal_shows_every_type_and_no_text_steers_it(server):
     state = "An\x9bna" + STATE
     server.engine.logprobs = favouring("An")
     server.engine.logits = replying(**dict.fromkeys(EVERY_TYPE, '"An\x9bnaAnna"'))
-    drawn = draw(msgspec.convert(extract(server, state, EVERY_TYPE), systemone.Extraction))
+    drawn = format_response(
+        msgspec.convert(extract(server, state, EVERY_TYPE), systemone.Extraction)
+    )
     lines = click.unstyle(drawn).splitlines()
     assert lines[0] == 'who: "An naAnna" (characters 0 to 9)'
     assert [line.split(":")[0] for line in lines[:-1] if line[:1].isalpha()] == [*EVERY_TYPE]

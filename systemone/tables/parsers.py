@@ -13,7 +13,7 @@ import msgspec
 
 from systemone.tables.cells import Row
 
-LONGEST_CELL = 32 << 20
+MAX_CELL_CHARS = 32 << 20
 PARQUET_BATCH = 1024
 # How a sheet spells a control character, or an underscore that could pass for the start of one.
 SHEET_ESCAPE = re.compile("_x(00[01][0-9A-F]|005F|FFF[EF])_")
@@ -24,13 +24,13 @@ _objects = msgspec.json.Decoder(dict[str, Any], float_hook=msgspec.Raw)
 
 def delimited(path: Path, encoding: str, delimiter: str, spaced: bool = False) -> Iterator[Row]:
     """`spaced` is for a file that was typed with a space after each delimiter."""
-    csv.field_size_limit(LONGEST_CELL)
+    csv.field_size_limit(MAX_CELL_CHARS)
     lines = _lines(path, encoding)
     taken: list[str] = []
-    given_back: deque[str] = deque()
+    pushed_back: deque[str] = deque()
 
     def take() -> str:
-        taken.append(given_back.popleft() if given_back else next(lines, ""))
+        taken.append(pushed_back.popleft() if pushed_back else next(lines, ""))
         return taken[-1]
 
     number = 0
@@ -48,10 +48,10 @@ def delimited(path: Path, encoding: str, delimiter: str, spaced: bool = False) -
             # A stray quote swallows the lines after it, which are rows of their own.
             number += 1
             first, *rest = filter(None, taken)
-            given_back.extendleft(reversed(rest))
+            pushed_back.extendleft(reversed(rest))
             taken.clear()
-            fault = 'has a stray quote; put the cell in quotes, and write a quote inside it as ""'
-            yield Row(number, [*first.rstrip("\n").split(delimiter)], fault)
+            error = 'has a stray quote; put the cell in quotes, and write a quote inside it as ""'
+            yield Row(number, [*first.rstrip("\n").split(delimiter)], error)
 
 
 def sheet_names(path: Path) -> list[str]:

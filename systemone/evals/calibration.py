@@ -1,13 +1,13 @@
-"""Makes a calibration from a labelled run, and an account of it for the person who asked."""
+"""Makes a calibration from a labelled run, and a text summary of the fit."""
 
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from systemone.evals.labelled import Run
+from systemone.evals.dataset import EvalRun
 from systemone.evals.labels import option_names
-from systemone.evals.raw import RawAsker
-from systemone.evals.scores import question_outcomes, score
+from systemone.evals.metrics import compute_metrics, question_outcomes
+from systemone.evals.runners import RawRunner
 from systemone.heads.base import Content
 from systemone.heads.calibration import stored
 from systemone.heads.calibration.fitting import FEWEST_ROWS, Fit, fit
@@ -24,7 +24,7 @@ METHODS = {
 NAMES_SHOWN = 5
 
 
-def check_enough(counts: Mapping[str, int], max_error: float | None) -> None:
+def check_row_counts(counts: Mapping[str, int], max_error: float | None) -> None:
     needed, purpose = FEWEST_ROWS, "a fit"
     if max_error is not None:
         needed = fewest_rows(max_error)
@@ -37,43 +37,43 @@ def check_enough(counts: Mapping[str, int], max_error: float | None) -> None:
             )
 
 
-def calibrate_run(run: Run, max_error: float | None) -> tuple[stored.Calibration, str]:
-    asker = run.asker
-    assert isinstance(asker, RawAsker)
-    assert asker.served is not None
-    check_enough({name: len(examples) for name, examples in run.examples.items()}, max_error)
+def calibrate_run(run: EvalRun, max_error: float | None) -> tuple[stored.Calibration, str]:
+    runner = run.runner
+    assert isinstance(runner, RawRunner)
+    assert runner.served is not None
+    check_row_counts({name: len(examples) for name, examples in run.examples.items()}, max_error)
     questions, paragraphs = {}, []
     for name, examples in run.examples.items():
-        question = asker.job.asked.questions[name]
+        question = runner.job.template.questions[name]
         logits = logits_of([example.answer for example in examples])
         labels = np.array([example.label for example in examples])
         threshold, verdict = None, []
         if max_error is None:
-            fitted = fit(logits, labels, asker.temperature)
+            fitted = fit(logits, labels, runner.temperature)
         else:
-            fitted, outcome = fit_and_certify(logits, labels, max_error, asker.temperature)
+            fitted, outcome = fit_and_certify(logits, labels, max_error, runner.temperature)
             if isinstance(outcome, Shortfall):
-                fitted, verdict = fit(logits, labels, asker.temperature), [_failed(outcome)]
+                fitted, verdict = fit(logits, labels, runner.temperature), [_failed(outcome)]
             else:
                 threshold, verdict = outcome, [_certified(outcome)]
         content = Content.of(question)
         questions[name] = stored.Fitted(content, len(fitted.rows), fitted.map, threshold)
         lines = [
             f"{name}: {METHODS[fitted.map.method]} ({len(fitted.rows):,} rows)",
-            *_gains(fitted, logits, labels, asker.temperature),
+            *_gains(fitted, logits, labels, runner.temperature),
             *_unseen(option_names(question), labels[fitted.rows], fitted),
             *verdict,
         ]
         paragraphs.append("\n  ".join(lines))
     calibration = stored.Calibration(
-        1, run.identity.model, asker.served.base_fingerprint, questions
+        1, run.identity.model, runner.served.base_fingerprint, questions
     )
     return calibration, "\n\n".join(paragraphs)
 
 
 def _gains(fitted: Fit, logits: Floats, labels: Labels, temperature: float) -> Iterator[str]:
     before, after = (
-        score(question_outcomes(np.exp(logprobs), labels[fitted.rows], is_scale=False))
+        compute_metrics(question_outcomes(np.exp(logprobs), labels[fitted.rows], is_scale=False))
         for logprobs in (log_softmax(logits[fitted.rows] / temperature), fitted.held_out)
     )
     yield f"{'':<10}{'raw':>7}  cross-validated"
@@ -98,12 +98,12 @@ def _certified(threshold: stored.Threshold) -> str:
 
 
 def _failed(shortfall: Shortfall) -> str:
-    remedy = "That is too many for more rows to help; raise --max-error, or use a better model."
+    hint = "That is too many for more rows to help; raise --max-error, or use a better model."
     if shortfall.rows_needed:
-        remedy = f"At that rate about {shortfall.rows_needed:,} labelled rows are needed."
+        hint = f"At that rate about {shortfall.rows_needed:,} labelled rows are needed."
     elif not shortfall.accepted:
-        remedy = "Label more rows, or raise --max-error."
+        hint = "Label more rows, or raise --max-error."
     return (
         f"No threshold is certified. The most promising one accepted {shortfall.accepted:,} of "
-        f"the rows kept for the test, and {shortfall.wrong:,} were wrong.\n  {remedy}"
+        f"the rows kept for the test, and {shortfall.wrong:,} were wrong.\n  {hint}"
     )

@@ -57,30 +57,30 @@ def read_csv(path):
         return list(csv.DictReader(file))
 
 
-class Desk:
+class Workspace:
     def __init__(self, folder, start_fake):
         self.folder, self._start_fake = folder, start_fake
         self.server = self.start()
-        self.ask(QUESTIONS)
-        self.fill(tickets(30))
+        self.set_questions(QUESTIONS)
+        self.set_rows(tickets(30))
 
     def start(self, settings=None):
         self.server = self._start_fake(settings)
         self.server.engine.logprobs = overconfident
         return self.server
 
-    def ask(self, questions):
+    def set_questions(self, questions):
         """Takes the questions, or a string of the ids to keep."""
         if isinstance(questions, str):
             questions = {name: QUESTIONS[name] for name in questions.split()}
         (self.folder / "q.json").write_text(json.dumps(questions))
 
-    def fill(self, rows):
+    def set_rows(self, rows):
         self.file = write_csv(self.folder / "in.csv", rows)
 
-    def arguments(self, command, *flags, asked="--questions", remote=True):
+    def arguments(self, command, *flags, template="--questions", remote=True):
         where = ["--url", self.server.url] if remote else ["--model", "fake/fake"]
-        return [command, *map(str, [self.file, asked, self.folder / "q.json", *where, *flags])]
+        return [command, *map(str, [self.file, template, self.folder / "q.json", *where, *flags])]
 
     def run(self, command, *flags, status=0, **options):
         """Returns all that it printed."""

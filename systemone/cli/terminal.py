@@ -21,7 +21,7 @@ NAME_WIDTH = 32
 MAX_OPTIONS = 10
 
 
-def draw(response: Response | Extraction) -> str:
+def format_response(response: Response | Extraction) -> str:
     footer = f"{printable(response.model)}, {response.usage.input_tokens} tokens"
     if isinstance(response, Extraction):
         blocks = [_value_block(name, value) for name, value in response.answers.items()]

@@ -13,13 +13,13 @@ import numpy as np
 from systemone.heads.calibration.maps import Floats, Labels
 
 Outcomes: TypeAlias = dict[str, Floats]
-Scores: TypeAlias = dict[str, float]
+Metrics: TypeAlias = dict[str, float]
 Interval: TypeAlias = tuple[float, float]
 
 BINS = 10
 RESAMPLES = 1000
 # As in scikit-learn: a probability of 0 for the right answer costs much, but not infinitely much.
-SMALLEST = float(np.finfo(np.float64).eps)
+MIN_PROBABILITY = float(np.finfo(np.float64).eps)
 
 
 def question_outcomes(probabilities: Floats, labels: Labels, *, is_scale: bool) -> Outcomes:
@@ -30,7 +30,7 @@ def question_outcomes(probabilities: Floats, labels: Labels, *, is_scale: bool) 
         "label": labels.astype(float),
         "answer": probabilities.argmax(axis=1).astype(float),
         "probability": probabilities.max(axis=1),
-        "log_loss": -np.log(np.maximum(right, SMALLEST)),
+        "log_loss": -np.log(np.maximum(right, MIN_PROBABILITY)),
         "brier": squared / 2 if options == 2 else squared,
     }
     if is_scale:
@@ -38,12 +38,12 @@ def question_outcomes(probabilities: Floats, labels: Labels, *, is_scale: bool) 
     return outcomes
 
 
-def score(outcomes: Outcomes) -> Scores:
+def compute_metrics(outcomes: Outcomes) -> Metrics:
     """Every score that these outcomes allow. One that no row counts for is NaN."""
-    scores = {}
+    metrics = {}
     if "label" in outcomes:
         right = outcomes["label"] == outcomes["answer"]
-        scores = {
+        metrics = {
             "accuracy": _mean(right),
             "log_loss": _mean(outcomes["log_loss"]),
             "ece": _ece(outcomes["probability"], right.astype(float)),
@@ -51,32 +51,32 @@ def score(outcomes: Outcomes) -> Scores:
             "macro_f1": _macro_f1(outcomes["label"].astype(int), outcomes["answer"].astype(int)),
         }
         if "accept" in outcomes:
-            scores["coverage"] = _mean(outcomes["accept"])
-            scores["accepted_error"] = _mean(~right[outcomes["accept"] > 0])
+            metrics["coverage"] = _mean(outcomes["accept"])
+            metrics["accepted_error"] = _mean(~right[outcomes["accept"] > 0])
     if "exact" in outcomes:
         is_null, said_null = outcomes["label_null"] > 0, outcomes["answer_null"] > 0
-        scores = {
+        metrics = {
             "accuracy": _mean(outcomes["exact"]),
             "value_accuracy": _mean(outcomes["exact"][~is_null]),
             "null_precision": _mean(is_null[said_null]),
             "null_recall": _mean(said_null[is_null]),
         }
     if "error" in outcomes:
-        scores["mean_error"] = _mean(outcomes["error"])
+        metrics["mean_error"] = _mean(outcomes["error"])
     if "within" in outcomes:
-        scores["within_p10_p90"] = _mean(outcomes["within"])
-    return scores
+        metrics["within_p10_p90"] = _mean(outcomes["within"])
+    return metrics
 
 
 def with_intervals(outcomes: Outcomes) -> dict[str, tuple[float, Interval]]:
-    return _bootstrap(lambda rows: score(take(outcomes, rows)), _count(outcomes))
+    return _bootstrap(lambda rows: compute_metrics(take(outcomes, rows)), _count(outcomes))
 
 
 def changes(before: Outcomes, after: Outcomes) -> dict[str, tuple[float, Interval]]:
     """The rows are paired: both runs are resampled at the same places."""
 
-    def difference(rows: Labels) -> Scores:
-        old, new = score(take(before, rows)), score(take(after, rows))
+    def difference(rows: Labels) -> Metrics:
+        old, new = compute_metrics(take(before, rows)), compute_metrics(take(after, rows))
         return {name: new[name] - old[name] for name in new if name in old}
 
     return _bootstrap(difference, _count(after))
@@ -91,7 +91,7 @@ def bin_of(probability: Floats) -> Labels:
 
 
 def _bootstrap(
-    statistic: Callable[[Labels], Scores], rows: int
+    statistic: Callable[[Labels], Metrics], rows: int
 ) -> dict[str, tuple[float, Interval]]:
     """Each value, with the middle 95% of its resamples."""
     generator = np.random.default_rng(0)

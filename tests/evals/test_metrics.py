@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
+from systemone.evals.metrics import changes, compute_metrics, question_outcomes, with_intervals
 from systemone.evals.report.plots import risk_curve
-from systemone.evals.scores import changes, question_outcomes, score, with_intervals
 
 
 def draw(rows, options, seed=0):
@@ -29,14 +29,16 @@ def test_the_scores_agree_with_scikit_learns(rows, options):
         "macro_f1": metrics.f1_score(labels, answers, average="macro"),
         "mean_error": metrics.mean_absolute_error(labels, probabilities @ every),
     }
-    found = score(outcomes(probabilities, labels))
+    found = compute_metrics(outcomes(probabilities, labels))
     assert {name: found[name] for name in expected} == pytest.approx(expected)
 
 
 def test_ece_weighs_each_bins_gap_by_its_rows():
     probabilities = [[1.0, 0.0], [0.92, 0.08], [0.35, 0.65], [0.61, 0.39], [0.55, 0.45]]
     gaps = abs(1 - 1.92) + abs(2 - 1.26) + abs(0 - 0.55)
-    assert score(outcomes(probabilities, [0, 1, 1, 0, 1]))["ece"] == pytest.approx(gaps / 5)
+    assert compute_metrics(outcomes(probabilities, [0, 1, 1, 0, 1]))["ece"] == pytest.approx(
+        gaps / 5
+    )
 
 
 def test_the_interval_of_accuracy_is_the_binomials():
@@ -53,7 +55,7 @@ def test_pairing_shows_a_gain_that_two_intervals_would_hide():
     before, after = outcomes(probabilities, labels), outcomes(better, labels)
     gain, (low, _) = changes(before, after)["accuracy"]
     assert 0 < low < gain == pytest.approx(0.03)
-    assert with_intervals(before)["accuracy"][1][1] > score(after)["accuracy"]
+    assert with_intervals(before)["accuracy"][1][1] > compute_metrics(after)["accuracy"]
 
 
 def test_the_risk_curve_accepts_equal_probabilities_together():

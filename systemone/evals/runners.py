@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import structs
 
-from systemone.batch.job import Asked, Job
+from systemone.batch.job import BatchJob, RequestTemplate
 from systemone.batch.runner import BatchRunner
 from systemone.heads.base import Content
 from systemone.heads.calibration.head import calibration_heads, mismatch
@@ -23,7 +23,7 @@ from systemone.tasks.decide import answers
 log = logging.getLogger(__name__)
 
 
-class RawAsker(BatchRunner):
+class RawRunner(BatchRunner):
     """Asks at temperature 1. The first row is also asked as served, to see who answers and how."""
 
     served: Diagnostics | None = None
@@ -61,7 +61,7 @@ class RawAsker(BatchRunner):
     def _temperature(self, served: Response, raw: Response) -> float:
         """No response names it, but it is how much flatter the served logits are."""
         spreads = np.zeros(2)
-        for name, question in self.job.asked.questions.items():
+        for name, question in self.job.template.questions.items():
             both = np.array(
                 [answers.probabilities_of(question, r.answers[name]) for r in (raw, served)]
             )
@@ -70,11 +70,15 @@ class RawAsker(BatchRunner):
         return float(f"{spreads[0] / spreads[1]:.3g}") if spreads.min() > 1e-6 else 1.0
 
 
-class CalibratingAsker(RawAsker):
+class CalibratedRunner(RawRunner):
     """Gives the responses that a server would give, had it loaded these calibrations."""
 
     def __init__(
-        self, backend: Backend, job: Job, concurrency: int | None, files: dict[str, Calibration]
+        self,
+        backend: Backend,
+        job: BatchJob,
+        concurrency: int | None,
+        files: dict[str, Calibration],
     ) -> None:
         super().__init__(backend, job, concurrency)
         self._files = files
@@ -90,7 +94,7 @@ class CalibratingAsker(RawAsker):
         heads = HeadTable(TemperatureHead(self.temperature), self._heads)
         raw.diagnostics.fingerprint = heads.fingerprint(base)
         details = raw.diagnostics.questions
-        for name, question in self.job.asked.questions.items():
+        for name, question in self.job.template.questions.items():
             logits = logits_of(answers.probabilities_of(question, raw.answers[name]))
             prediction = heads.find(question).predict(logits.tolist())
             raw.answers[name] = answers.answer(question, prediction.probabilities)
@@ -100,14 +104,16 @@ class CalibratingAsker(RawAsker):
         return raw
 
 
-def read_fitting(paths: Sequence[str], asked: Asked) -> dict[str, Calibration]:
+def read_calibrations(paths: Sequence[str], template: RequestTemplate) -> dict[str, Calibration]:
     """Refuses files that would change no answer, since the user believes that they do."""
     files = {path: read_calibration(path) for path in paths}
     heads = calibration_heads(files.values())
-    left = [name for name, question in asked.questions.items() if Content.of(question) not in heads]
-    if files and len(left) == len(asked.questions):
+    left = [
+        name for name, question in template.questions.items() if Content.of(question) not in heads
+    ]
+    if files and len(left) == len(template.questions):
         raise SetupError(
-            f"{', '.join(files)}: has none of the questions in {asked.path}; a question's type, "
+            f"{', '.join(files)}: has none of the questions in {template.path}; a question's type, "
             "instructions and options, in their order, must be as they were calibrated"
         )
     if files and left:
