@@ -32,7 +32,7 @@ class RequestTemplate:
         self.path, self.key = path, key
         try:
             content = path.read_bytes().removeprefix(strict_json.BOM)
-            tree = dict(strict_json.audit(content))
+            tree = dict(strict_json.parse_object(content))
             # A whole request will do, unless `questions` is the id of a question.
             inner = tree.get(key)
             if isinstance(inner, strict_json.Pairs) and not _has_type(inner):

@@ -34,7 +34,7 @@ def format_response(response: Response | Extraction) -> str:
 
 
 def printable(text: object) -> str:
-    """Text that cannot steer the terminal."""
+    """Replaces control characters, so that text cannot inject terminal escape sequences."""
     shown = text if isinstance(text, str) else msgspec.json.encode(text).decode()
     return "".join(character if character.isprintable() else " " for character in shown)
 

@@ -10,7 +10,7 @@ import yaml
 from msgspec import inspect
 
 from systemone.config.settings import Settings
-from systemone.config.yaml_files import convert, read_yaml, tidy
+from systemone.config.yaml_files import convert, normalize, read_yaml
 from systemone.protocol.errors import SetupError
 from systemone.protocol.messages import suggest
 
@@ -50,7 +50,7 @@ def load_settings(
     kinds = dict(leaves())
     for name, value in (flags or {}).items():
         if value is not None:
-            values[name] = tidy(value, kinds[name], name)
+            values[name] = normalize(value, kinds[name], name)
     return _build(values, source="")
 
 
@@ -63,18 +63,18 @@ def _from_file(path: Path) -> dict[str, Any]:
         if key in (branch := tree.get(section, {}) if section else tree):
             values[name] = branch[key]
     for name in values.keys() & PATHS:
-        values[name] = _beside(path, values[name])
+        values[name] = _relative_to(path, values[name])
     if "model" in values:
         values["model"] = [
-            folder if os.path.isdir(folder := _beside(path, model)) else model
+            folder if os.path.isdir(folder := _relative_to(path, model)) else model
             for model in values["model"]
         ]
     return values
 
 
-def _beside(file: Path, relative: Any) -> Any:
+def _relative_to(file: Path, relative: Any) -> Any:
     if isinstance(relative, list):
-        return [_beside(file, item) for item in relative]
+        return [_relative_to(file, item) for item in relative]
     return str(file.absolute().parent / Path(relative).expanduser())
 
 
@@ -90,7 +90,7 @@ def _from_environment() -> dict[str, Any]:
         if spelling not in known:
             raise SetupError(f"{variable}: is not a setting; {suggest(spelling, known)}")
         name, kind = known[spelling]
-        values[name] = tidy(_parse(variable, text.strip()), kind, variable)
+        values[name] = normalize(_parse(variable, text.strip()), kind, variable)
         _build({name: values[name]}, source=variable)
     return values
 

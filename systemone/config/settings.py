@@ -1,4 +1,4 @@
-"""The tree of settings. `configuration` fills it; docs/configuration.md explains each leaf."""
+"""The tree of settings. `loading.py` fills it, and docs/configuration.md explains each one."""
 
 from typing import Annotated, Any, Literal, TypeAlias
 

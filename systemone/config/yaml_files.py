@@ -1,4 +1,4 @@
-"""Reads the YAML that people type, settings and catalogs alike, into typed trees."""
+"""Reads hand-edited YAML files, such as settings and catalogs, into typed structs."""
 
 import datetime
 from pathlib import Path
@@ -31,10 +31,10 @@ class _Loader(yaml.SafeLoader):
 
 
 def read_yaml(path: Path, kind: type) -> dict[str, Any]:
-    """The file's tree, tidied for `kind` but not yet checked against it."""
+    """The file's tree, normalized for `kind` but not yet validated against it."""
     try:
         with path.open("rb") as file:
-            tree: dict[str, Any] = tidy(yaml.load(file, _Loader), inspect.type_info(kind), "")
+            tree: dict[str, Any] = normalize(yaml.load(file, _Loader), inspect.type_info(kind), "")
     except OSError as error:
         raise SetupError(f"{path}: cannot be read: {error.strerror}") from error
     except (yaml.YAMLError, ValueError, RecursionError) as error:
@@ -44,18 +44,20 @@ def read_yaml(path: Path, kind: type) -> dict[str, Any]:
     return tree
 
 
-def tidy(value: Any, kind: inspect.Type, place: str) -> Any:
-    """Forgive what is unambiguous (letter case, dashes, one item for a list); refuse the rest."""
+def normalize(value: Any, kind: inspect.Type, place: str) -> Any:
+    """Accepts unambiguous variations: letter case, dashes, or one item in place of a list."""
     if isinstance(kind, inspect.UnionType):
         kind = kind.types[0]  # the only unions here are `X | None`
     match kind, value:
         case inspect.StructType(), _:
-            return _tidy_section({} if value is None else value, kind, place)
+            return _normalize_section({} if value is None else value, kind, place)
         case inspect.ListType(), list():
-            return [tidy(item, kind.item_type, f"{place}[{i}]") for i, item in enumerate(value)]
+            return [
+                normalize(item, kind.item_type, f"{place}[{i}]") for i, item in enumerate(value)
+            ]
         case inspect.ListType(), str():
             items = [item.strip() for item in value.split(",")]
-            return tidy([item for item in items if item], kind, place)
+            return normalize([item for item in items if item], kind, place)
         case inspect.LiteralType(), _:
             word = str(value).strip().lower()
             if word not in kind.values:
@@ -72,25 +74,25 @@ def tidy(value: Any, kind: inspect.Type, place: str) -> Any:
     return value
 
 
-def _tidy_section(section: Any, kind: inspect.StructType, place: str) -> dict[str, Any]:
+def _normalize_section(section: Any, kind: inspect.StructType, place: str) -> dict[str, Any]:
     fields = {field.name: field.type for field in kind.fields}
     if not isinstance(section, dict):
         where = place or "the top level"
         raise SetupError(f"{where}: expected `name: value` lines, of: {', '.join(fields)}")
-    tidied = {}
+    normalized = {}
     for key, value in section.items():
         name = str(key).strip().lower().replace("-", "_")
         inner = f"{place}.{name}".lstrip(".")
         if name not in fields:
-            raise SetupError(f"{inner}: is unknown; {_remedy(name, kind)}")
-        if name in tidied:
+            raise SetupError(f"{inner}: is unknown; {_hint(name, kind)}")
+        if name in normalized:
             raise SetupError(f"{inner}: is given twice; keep one")
         if value is not None:  # an empty value keeps the default
-            tidied[name] = tidy(value, fields[name], inner)
-    return tidied
+            normalized[name] = normalize(value, fields[name], inner)
+    return normalized
 
 
-def _remedy(name: str, kind: inspect.StructType) -> str:
+def _hint(name: str, kind: inspect.StructType) -> str:
     for field in kind.fields:
         if isinstance(field.type, inspect.StructType):
             for inner in field.type.fields:

@@ -1,4 +1,4 @@
-"""The SDKs' form of images becomes the plain one.
+"""Converts the SDKs' `assets` into the request's `images`.
 
 An asset goes by a reference, a string that the caller also writes wherever the image is meant. The
 assets follow the request's `images`, and each reference becomes its image's name, as "image 1".

@@ -39,7 +39,7 @@ def read_body(body: bytes, limits: Limits, *, refuse_unknown_keys: bool) -> Body
     json = body.removeprefix(strict_json.BOM)
     text_bytes = _text_bytes(json)
     check_size(len(body), text_bytes, limits)
-    tree = dict(strict_json.audit(json))
+    tree = dict(strict_json.parse_object(json))
     if "assets" in tree:
         _check_assets(as_object(tree["assets"]), limits, refuse_unknown_keys)
     if refuse_unknown_keys and isinstance(images := tree.get("images"), list):
@@ -70,11 +70,11 @@ def _text_bytes(body: bytes) -> int:
     if b'"images"' not in body and b'"assets"' not in body:
         return len(body)
     try:
-        members = strict_json.skim(body, _images)
+        members = strict_json.decode_shallow(body, _images)
     except SystemOneError:
         if len(body) > SMALL_BODY:
             raise
-        return len(body)  # the audit says more exactly what is wrong
+        return len(body)  # `parse_object` gives a more precise error
     size = len(body)
     for images in (bytes(members.images), bytes(members.assets)):
         # Base64 has no punctuation, so this tells images from a million nested values.
@@ -92,5 +92,5 @@ def _check_assets(by_reference: dict[str, Any], limits: Limits, refuse_unknown_k
             msgspec.convert(dict(pairs) if isinstance(pairs, Pairs) else pairs, Asset)
         except msgspec.ValidationError as error:
             place, problem = locate(error, f"assets.{reference}")
-            remedy = "give an object with `part`, or with `format` and `data_base64`"
-            raise invalid(place, f"{problem}; {remedy}") from error
+            hint = "give an object with `part`, or with `format` and `data_base64`"
+            raise invalid(place, f"{problem}; {hint}") from error

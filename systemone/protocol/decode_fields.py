@@ -26,14 +26,14 @@ KEYS = {tag: ("type", *kind.__struct_encode_fields__) for tag, kind in TYPES.ite
 TEXT = "give a string, an object or an array"
 DATE = "give a real date as YYYY-MM-DD"
 POINT = "give a number, or a real date as YYYY-MM-DD"
-REMEDIES = {
+HINTS = {
     "state": TEXT,
     "fields": f"give an object of 1 to {MAX_QUESTIONS} fields, each under its name",
     "reference_date": DATE,
     "priority": "give a whole number from -100 to 100",
     "options": "give an object with `include_quantiles` or `return_state_text`",
 }
-OPTION_REMEDIES = {
+OPTION_HINTS = {
     "instructions": f"{TEXT}, or null",
     "null_threshold": "give a number above 0 and at most 1",
     "integer": "give true or false",
@@ -55,7 +55,7 @@ _requests = msgspec.json.Decoder(ExtractRequest, float_hook=msgspec.Raw)
 def decode_fields(
     body: bytes, tree: dict[str, Any], *, refuse_unknown_keys: bool
 ) -> ExtractRequest:
-    """`tree` is the audited body, with `strict_json.Pairs` for its inner objects."""
+    """`tree` is the parsed body, with `strict_json.Pairs` for its inner objects."""
     if "questions" in tree:
         raise invalid("fields", "cannot go with `questions`; send each in a request of its own")
     for name, pairs in as_object(tree["fields"]).items():
@@ -83,18 +83,18 @@ def _check_form(name: str, pairs: Any, refuse_unknown_keys: bool) -> None:
     """A field's name, its type, and that its options are that type's."""
     place = f"fields.{name}"
     if not re.fullmatch(NAME_PATTERN, name):
-        remedy = "use up to 64 of A-Z, a-z, 0-9, `_`, `.` and `-`, the first a letter or `_`"
-        raise invalid(place, f"is no name for a field; {remedy}")
+        hint = "use up to 64 of A-Z, a-z, 0-9, `_`, `.` and `-`, the first a letter or `_`"
+        raise invalid(place, f"is no name for a field; {hint}")
     if not isinstance(pairs, Pairs):
         raise invalid(place, 'must be an object with a `type`, such as {"type": "text"}')
     options = dict(pairs)
     kind = str(options.get("type", ""))
     if kind not in TYPES:
         problem = f"`{shorten(kind)}` is unknown" if kind else "is missing"
-        remedy = suggest(OTHER_NAMES.get(kind, kind), TYPES)
+        hint = suggest(OTHER_NAMES.get(kind, kind), TYPES)
         if kind in ("noul", "choice", "score", "boolean"):
-            remedy = "ask for a choice under `questions`, in a request of its own"
-        raise invalid(f"{place}.type", f"{problem}; {remedy}")
+            hint = "ask for a choice under `questions`, in a request of its own"
+        raise invalid(f"{place}.type", f"{problem}; {hint}")
     for key in options:
         owners = [tag for tag, keys in KEYS.items() if key in keys]
         if owners and kind not in owners:
@@ -135,13 +135,13 @@ def _bound(place: str, point: float | str) -> float:
 
 
 def _explain(error: msgspec.ValidationError, body: bytes) -> SystemOneError:
-    """msgspec's paths leave out the keys of a map, so the faulty field is looked for again."""
+    """msgspec's paths leave out the keys of a map, so the invalid field is looked for again."""
     place, problem = locate(error)
     if place.startswith("fields["):
         for name, field in msgspec.json.decode(body)["fields"].items():
             if refusal := _explain_field(f"fields.{name}", field):
                 return refusal
-    return invalid(place, f"{problem}; {REMEDIES[place]}" if place in REMEDIES else problem)
+    return invalid(place, f"{problem}; {HINTS[place]}" if place in HINTS else problem)
 
 
 def _explain_field(place: str, field: dict[str, Any]) -> SystemOneError | None:
@@ -151,8 +151,8 @@ def _explain_field(place: str, field: dict[str, Any]) -> SystemOneError | None:
         option, problem = locate(error)
         if not option:
             option, problem = problem.rpartition(" ")[2].strip("`"), "is missing"
-        remedy = OPTION_REMEDIES[option]
+        hint = OPTION_HINTS[option]
         if (field["type"], option) == ("duration", "unit"):
-            remedy = suggest(str(field["unit"]), get_args(DurationUnit))
-        return invalid(f"{place}.{option}", f"{problem}; {remedy}")
+            hint = suggest(str(field["unit"]), get_args(DurationUnit))
+        return invalid(f"{place}.{option}", f"{problem}; {hint}")
     return None

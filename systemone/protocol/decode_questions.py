@@ -30,7 +30,7 @@ _requests = msgspec.json.Decoder(Request, float_hook=msgspec.Raw)
 def decode_questions(
     body: bytes, tree: dict[str, Any], limits: Limits, *, refuse_unknown_keys: bool
 ) -> Request:
-    """`tree` is the audited body, with `strict_json.Pairs` for its inner objects."""
+    """`tree` is the parsed body, with `strict_json.Pairs` for its inner objects."""
     if refuse_unknown_keys:
         _check_keys(tree)
     try:
@@ -45,7 +45,7 @@ def _check_keys(request: dict[str, Any]) -> None:
         question = as_object(pairs)
         kind = question.get("type")
         if isinstance(kind, str) and kind in OTHER_TYPES:
-            continue  # the type is the better thing to be told about
+            continue  # an error about the type is more useful
         refuse_unknown(f"questions.{name}.", question, QUESTION_KEYS)
         if kind == "noul":
             sides = as_object(question.get("criteria"))
@@ -53,7 +53,7 @@ def _check_keys(request: dict[str, Any]) -> None:
 
 
 def _explain(error: msgspec.ValidationError, body: bytes, limits: Limits) -> SystemOneError:
-    """msgspec's paths leave out the keys of a map, so the faulty question is looked for again."""
+    """msgspec's paths leave out the keys of a map, so the invalid question is looked for again."""
     place, problem = locate(error)
     if place.startswith("questions["):
         for name, question in msgspec.json.decode(body)["questions"].items():
@@ -85,7 +85,7 @@ def _explain_question(place: str, question: Any) -> SystemOneError | None:
             criteria = question["criteria"].items()
             name = next(name for name, text in criteria if isinstance(text, int | float))
             inner = f"criteria.{name}"
-        remedy = CRITERIA[kind] if inner in ("", "criteria") else f"{TEXT}, or null"
+        hint = CRITERIA[kind] if inner in ("", "criteria") else f"{TEXT}, or null"
         problem = problem if inner else "is missing"
-        return invalid(f"{place}.{inner or 'criteria'}", f"{problem}; {remedy}")
+        return invalid(f"{place}.{inner or 'criteria'}", f"{problem}; {hint}")
     return None

@@ -1,4 +1,4 @@
-"""Every way in which a request or a start-up can fail."""
+"""The exceptions for a failed request or start-up, and each error code's HTTP status."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ STATUS_OF_CODE = {
 
 
 class SetupError(Exception):
-    """A setting, a file or a model keeps the program from starting. The message has the remedy."""
+    """A setting, a file or a model keeps the program from starting. The message has the fix."""
 
 
 class SystemOneError(Exception):

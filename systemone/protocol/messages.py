@@ -1,4 +1,4 @@
-"""Turns a parser's complaints into messages that name the place and the remedy."""
+"""Turns validation errors into messages that give the path and a hint."""
 
 import difflib
 from collections.abc import Collection
@@ -11,7 +11,7 @@ MARKER = " - at `$"
 
 
 def suggest(name: str, known: Collection[str]) -> str:
-    """The remedy for a name that is not among the known ones."""
+    """A hint for a name that is not among the known ones."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}
     if nearest := difflib.get_close_matches(shorten(name).lower(), by_lower_case, n=1):
         return f"did you mean `{by_lower_case[nearest[0]]}`?"

@@ -1,4 +1,4 @@
-"""The rules that every JSON body obeys, and that parsers leave unchecked.
+"""Strict JSON checks: no duplicate keys, deep nesting, non-finite numbers or lone surrogates.
 
 msgspec lets a repeated key win and nests without bound, so the standard library's parser, which
 can keep every pair, reads the body first.
@@ -32,8 +32,8 @@ _parser = json.JSONDecoder(object_pairs_hook=Pairs, parse_int=float)
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
-def audit(body: bytes) -> Pairs:
-    """Parse a body that must be one JSON object, or refuse it with the place of the fault."""
+def parse_object(body: bytes) -> Pairs:
+    """Parse a body that must be one JSON object, or refuse it with the path of the error."""
     try:
         tree = _parser.decode(body.decode())
     except UnicodeDecodeError as error:
@@ -51,11 +51,11 @@ def audit(body: bytes) -> Pairs:
 
 def members(body: bytes) -> dict[str, msgspec.Raw]:
     """A large object's members, unparsed, so that they can be measured before they are built."""
-    return skim(body, _members)
+    return decode_shallow(body, _members)
 
 
-def skim(body: bytes, decoder: msgspec.json.Decoder[T]) -> T:
-    """What a decoder of `Raw` members takes from an object that has not been audited."""
+def decode_shallow(body: bytes, decoder: msgspec.json.Decoder[T]) -> T:
+    """What a decoder of `Raw` members takes from an object that has not been validated."""
     try:
         return decoder.decode(body)
     except (msgspec.MsgspecError, UnicodeDecodeError) as error:
@@ -65,7 +65,7 @@ def skim(body: bytes, decoder: msgspec.json.Decoder[T]) -> T:
 
 
 def as_object(node: Any) -> dict[str, Any]:
-    """A part of an audited body. What is no object reads as empty: the typed decoder refuses it."""
+    """A node of a parsed body as a dict. A non-object gives {}; the typed decoder refuses it."""
     return dict(node) if isinstance(node, Pairs) else {}
 
 
@@ -89,14 +89,14 @@ def _check(node: list[Any], path: list[str | int], escapes: bool) -> None:
             largest = f"{sys.float_info.max:.1e}"
             raise invalid(_place([*path, step]), f"use a finite number, at most {largest} in size")
         elif escapes and isinstance(value, str) and SURROGATE.search(value):
-            raise _half_character([*path, step])
+            raise _lone_surrogate([*path, step])
 
 
 def _check_keys(pairs: Pairs, path: list[str | int], escapes: bool) -> None:
     seen = set()
     for key, _ in pairs:
         if escapes and SURROGATE.search(key):
-            raise _half_character(path)
+            raise _lone_surrogate(path)
         if key in seen:
             raise invalid(_place([*path, key]), "is a duplicate key; give it once")
         seen.add(key)
@@ -111,5 +111,5 @@ def _too_deep(place: str) -> SystemOneError:
     return invalid(place, f"is nested more than {MAX_DEPTH} levels deep; flatten it")
 
 
-def _half_character(path: list[str | int]) -> SystemOneError:
+def _lone_surrogate(path: list[str | int]) -> SystemOneError:
     return invalid(_place(path), "holds a lone surrogate; send both halves of the character")

@@ -55,7 +55,9 @@ class Table:
                 f"{where}: {len(found)} columns are named `{name}`; rename all but one"
             )
         if not self.columns:
-            raise SetupError(f"{where}: {next((row.error for row in self._data_rows()), 'is empty')}")
+            raise SetupError(
+                f"{where}: {next((row.error for row in self._data_rows()), 'is empty')}"
+            )
         known = f"the nearest: {closest_matches(name, self.columns)}"
         raise SetupError(f"{where}: has no column `{name}`; {known}{hint}")
 

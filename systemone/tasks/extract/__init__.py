@@ -1,1 +1,1 @@
-"""Typed values from a state. `extractor.py` has the steps; docs/extraction.md the rules."""
+"""Extracts typed values from a state. Start at `task.py`; docs/extraction.md has the rules."""

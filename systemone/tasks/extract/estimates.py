@@ -1,24 +1,26 @@
-"""The fields that are read from labels alone: a distribution over a range, now or in the future."""
+"""Estimates and forecasts: a distribution over a range, from the probabilities of bin labels."""
 
 import datetime
 
 from systemone.protocol.fields import EstimateField, ForecastField, ForecastValue
-from systemone.tasks.extract import questions
+from systemone.tasks.extract import wording
 from systemone.tasks.extract.ranges import Range
-from systemone.tasks.extract.steps import Choose, Steps
-from systemone.tasks.extract.values import Answered
+from systemone.tasks.extract.steps import ScoreStep, Steps
+from systemone.tasks.extract.values import FieldResult
 
 
 def estimate(
     name: str, field: EstimateField, today: datetime.date, *, quantiles: bool
-) -> Steps[Answered]:
-    """A forecast's intervals are asked side by side: none sees what was said of another."""
+) -> Steps[FieldResult]:
+    """A forecast's intervals are scored independently of each other."""
     bins = Range(field)
-    result = yield Choose(questions.to_estimate(name, field, today), bins.options(field.unit))
-    steps = [bins.estimate(read, quantiles=quantiles) for read in result.probabilities]
+    result = yield ScoreStep(
+        wording.estimate_questions(name, field, today), bins.options(field.unit)
+    )
+    steps = [bins.estimate(row, quantiles=quantiles) for row in result.probabilities]
     if not isinstance(field, ForecastField):
-        return Answered(steps[0])
-    return Answered(
+        return FieldResult(steps[0])
+    return FieldResult(
         ForecastValue(
             value=[step.value for step in steps],
             median=[step.median for step in steps],

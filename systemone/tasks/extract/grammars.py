@@ -1,4 +1,4 @@
-"""What the model may write, in llguidance's Lark. A value is always the inside of a JSON string."""
+"""Grammars for guided decoding, in llguidance's Lark. A value is the content of a JSON string."""
 
 import json
 import re
@@ -22,7 +22,7 @@ DURATION = f"{AMOUNT} (?:second|minute|hour|day|week|month|year)s?"
 ANY_TEXT = r'[^\s"\\\x00-\x1f](?:[^"\\\x00-\x1f]*[^\s"\\\x00-\x1f])?'
 _VISIBLE = r'(?:[^\s\\]|\\["\\])'
 _TRIMMED = rf"{_VISIBLE}(?:(?:[^\\]|\\.)*{_VISIBLE})?"
-# What is whole of a JSON string that may be cut off anywhere.
+# The complete characters of a JSON string that may be truncated anywhere.
 _INSIDE = re.compile(r'(?:[^"\\]|\\[^u]|\\u[0-9a-f]{4})*')
 
 
@@ -44,7 +44,7 @@ def grammar(
     regex: str | None = None,
     runs: Sequence[Sequence[str]] = (),
 ) -> str:
-    """One of the literals, a match of the regex, or consecutive pieces of one of the runs.
+    """One of the literals, a match of the regex, or consecutive segments of one of the runs.
 
     All are given escaped. A run compiles to a suffix automaton, which is linear in its length.
     """
@@ -53,8 +53,8 @@ def grammar(
         choices.append(f"/{regex}/")
     rules = []
     for index, run in enumerate(runs):
-        pieces = json.dumps({"substring_chunks": run})
-        rules.append(f"RUN_{index}: %regex {pieces}")
+        segments = json.dumps({"substring_chunks": run})
+        rules.append(f"RUN_{index}: %regex {segments}")
         choices.append(f"(RUN_{index} & /{_TRIMMED}/)")
     # One lexeme, so that no choice among them is made before the ending is written.
     reply = f"REPLY: ({' | '.join(choices)}) ({' | '.join(map(json.dumps, endings))})"

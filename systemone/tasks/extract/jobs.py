@@ -8,7 +8,7 @@ from msgspec import Struct
 from systemone.engines.base import GenerateRequest, GenerateResult, ScoreRequest, ScoreResult
 from systemone.heads.logits import label_logprobs, softmax
 from systemone.prompts.builder import PromptBuilder
-from systemone.tasks.extract.steps import Choose, Fill, Result
+from systemone.tasks.extract.steps import GenerateStep, ScoreStep, StepResult
 
 EngineRequest: TypeAlias = ScoreRequest | GenerateRequest
 EngineResult: TypeAlias = ScoreResult | GenerateResult
@@ -22,8 +22,8 @@ class Job(Struct, frozen=True):
     # For each option, the tokens that spell its label.
     spellings: Sequence[tuple[int, ...]] = ()
 
-    def result(self, outcomes: list[EngineResult], temperature: float) -> Result:
-        result = Result()
+    def result(self, outcomes: list[EngineResult], temperature: float) -> StepResult:
+        result = StepResult()
         for outcome in outcomes:
             if isinstance(outcome, GenerateResult):
                 result.generated = outcome
@@ -34,10 +34,14 @@ class Job(Struct, frozen=True):
 
 
 def build_job(
-    builder: PromptBuilder, prefix: list[int], images: int, name: str, step: Choose | Fill
+    builder: PromptBuilder,
+    prefix: list[int],
+    images: int,
+    name: str,
+    step: ScoreStep | GenerateStep,
 ) -> Job:
     place = f"fields.{name}"
-    if isinstance(step, Fill):
+    if isinstance(step, GenerateStep):
         suffix = builder.open_suffix(place, step.question, step.closing, step.reply, images)
         return Job(name, [GenerateRequest(suffix, step.grammar, step.max_tokens)])
     prompts = [builder.choice(place, prefix, text, step.options, images) for text in step.questions]

@@ -18,7 +18,7 @@ MONTHS = {"month": 1, "year": 12}
 
 
 class Range:
-    """Dates are counted in days. A bin is even inside, on the field's scale."""
+    """Dates are counted in days. Probability is uniform within a bin, on the field's scale."""
 
     def __init__(self, field: EstimateField) -> None:
         self._dated = isinstance(field.min, str)

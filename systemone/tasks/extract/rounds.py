@@ -1,38 +1,38 @@
-"""Takes all of a request's fields through their steps, one step of each at a time."""
+"""Runs a request's fields in rounds: each round batches the next step of every field."""
 
 import itertools
 from collections.abc import Callable
 
 from systemone.engines.base import GenerateResult, ScoreResult
 from systemone.protocol import fields
+from systemone.tasks.extract.constraints import State
 from systemone.tasks.extract.estimates import estimate
 from systemone.tasks.extract.jobs import Job
-from systemone.tasks.extract.sources import State
-from systemone.tasks.extract.steps import Choose, Fill, Result, Steps
-from systemone.tasks.extract.values import Answered, all_values, one_value
+from systemone.tasks.extract.steps import GenerateStep, ScoreStep, StepResult, Steps
+from systemone.tasks.extract.values import FieldResult, extract_list, extract_value
 
 
-class Rounds:
+class RoundRunner:
     def __init__(
         self,
         request: fields.ExtractRequest,
         state: State,
-        build_job: Callable[[str, Choose | Fill], Job],
+        build_job: Callable[[str, ScoreStep | GenerateStep], Job],
         temperature: float,
     ) -> None:
-        self.answered: dict[str, Answered] = {}
+        self.results: dict[str, FieldResult] = {}
         self._build_job = build_job
         self._temperature = temperature
         self._passes = self._schema_tokens = self._output_tokens = 0
         quantiles = bool(request.options and request.options.include_quantiles)
-        self._steps: dict[str, Steps[Answered]] = {}
+        self._steps: dict[str, Steps[FieldResult]] = {}
         for name, field in request.fields.items():
             if isinstance(field, fields.EstimateField):
                 self._steps[name] = estimate(name, field, state.today, quantiles=quantiles)
             elif isinstance(field, fields.ListField):
-                self._steps[name] = all_values(name, field, state)
+                self._steps[name] = extract_list(name, field, state)
             else:
-                self._steps[name] = one_value(name, field, state)
+                self._steps[name] = extract_value(name, field, state)
 
     def begin(self) -> list[Job]:
         return [job for name in self._steps if (job := self._resume(name, None))]
@@ -61,10 +61,10 @@ class Rounds:
             passes=self._passes,
         )
 
-    def _resume(self, name: str, result: Result | None) -> Job | None:
+    def _resume(self, name: str, result: StepResult | None) -> Job | None:
         steps = self._steps[name]
         try:
             return self._build_job(name, next(steps) if result is None else steps.send(result))
         except StopIteration as end:
-            self.answered[name] = end.value
+            self.results[name] = end.value
             return None

@@ -1,4 +1,4 @@
-"""What a field asks of the model. A field is a generator: it yields steps and is sent results."""
+"""The model calls of a field. A field is a generator that yields steps and is sent results."""
 
 from collections.abc import Generator, Sequence
 from typing import TypeAlias, TypeVar
@@ -11,15 +11,15 @@ from systemone.protocol.fields import Span
 T = TypeVar("T")
 
 
-class Choose(Struct, frozen=True):
-    """Questions with the same options under labels. The result has each one's probabilities."""
+class ScoreStep(Struct, frozen=True):
+    """Multiple-choice questions that share their options. The result has their probabilities."""
 
     questions: Sequence[str]
     options: Sequence[str]
 
 
-class Fill(Struct, frozen=True):
-    """A question whose reply is begun, for the model to finish under a grammar."""
+class GenerateStep(Struct, frozen=True):
+    """A question with a prefilled reply, which the model completes under a grammar."""
 
     question: str
     closing: str
@@ -28,18 +28,18 @@ class Fill(Struct, frozen=True):
     max_tokens: int
 
 
-class Result(Struct):
+class StepResult(Struct):
     probabilities: list[list[float]] = []
     generated: GenerateResult = GenerateResult("", 0, 0.0)
 
 
-class Taken(Struct, frozen=True):
-    """The value that the model's words stand for, and for a quotation its place in the state."""
+class ParsedValue(Struct, frozen=True):
+    """The value of the generated text, and its span in the state if it is copied text."""
 
     value: str | int | float
     span: Span | None = None
-    # What the same words may just as well stand for.
-    rival: str | int | float | None = None
+    # The other reading of an ambiguous date.
+    alternative: str | int | float | None = None
 
 
-Steps: TypeAlias = Generator[Choose | Fill, Result, T]
+Steps: TypeAlias = Generator[ScoreStep | GenerateStep, StepResult, T]

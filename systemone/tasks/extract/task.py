@@ -16,9 +16,9 @@ from systemone.protocol.fields import Extraction, ExtractOptions, ExtractRequest
 from systemone.protocol.limits import Limits
 from systemone.scheduling.scheduler import TOKENS_PER_IMAGE
 from systemone.tasks.base import Decoded, collect_images
+from systemone.tasks.extract.constraints import State
 from systemone.tasks.extract.jobs import EngineRequest, EngineResult, Job, build_job
-from systemone.tasks.extract.rounds import Rounds
-from systemone.tasks.extract.sources import State
+from systemone.tasks.extract.rounds import RoundRunner
 
 if TYPE_CHECKING:
     from systemone.runtime.model_runtime import ModelRuntime
@@ -53,7 +53,7 @@ class ExtractTask:
         state = State(render(request.state), today, has_images=bool(files))
         tokens = await in_thread(partial(_tokenise_state, state.text, len(files), runtime))
         build = partial(build_job, runtime.prompts, tokens, len(files))
-        rounds = Rounds(request, state, build, runtime.entry.temperature)
+        rounds = RoundRunner(request, state, build, runtime.entry.temperature)
         jobs = await in_thread(rounds.begin)
         _check_lengths(jobs, len(tokens), runtime)
 
@@ -79,8 +79,8 @@ class ExtractTask:
         options = request.options or ExtractOptions()
         return Extraction(
             model=runtime.entry.name,
-            answers={name: rounds.answered[name].value for name in request.fields},
-            truncated=any(answered.truncated for answered in rounds.answered.values()),
+            answers={name: rounds.results[name].value for name in request.fields},
+            truncated=any(result.truncated for result in rounds.results.values()),
             state_text=state.text if options.return_state_text else None,
             usage=rounds.usage(len(tokens), len(prefix.tokens) - len(tokens)),
         )

@@ -1,4 +1,4 @@
-"""The fields that are written: one value, or a list of them."""
+"""The fields whose values are generated: one value, or a list of them."""
 
 import math
 from typing import Any
@@ -8,16 +8,16 @@ from msgspec import Struct
 from systemone.engines.base import GenerateResult
 from systemone.protocol import fields
 from systemone.protocol.errors import SystemOneError
-from systemone.tasks.extract import grammars, questions
+from systemone.tasks.extract import grammars, wording
+from systemone.tasks.extract.constraints import State
 from systemone.tasks.extract.grammars import END, LAST, MORE
-from systemone.tasks.extract.sources import State
-from systemone.tasks.extract.steps import Fill, Steps, Taken
+from systemone.tasks.extract.steps import GenerateStep, ParsedValue, Steps
 
 # Only text can be so long; any other type's grammar ends sooner.
 MAX_TOKENS = 128
 MAX_ITEMS = 32
-# The finders seldom miss a value, so where they find none the odds of null are multiplied by this.
-UNFOUND_ODDS = 20
+# The mention rules seldom miss a value, so if they find none, this multiplies the odds of null.
+NO_MENTION_NULL_ODDS = 20
 VALUES: dict[str, Any] = {
     "text": fields.TextValue,
     "number": fields.NumberValue,
@@ -28,7 +28,7 @@ VALUES: dict[str, Any] = {
 }
 
 
-class Answered(Struct, frozen=True):
+class FieldResult(Struct, frozen=True):
     value: fields.Value
     # Whether a limit of tokens or of items ended it.
     truncated: bool = False
@@ -36,38 +36,38 @@ class Answered(Struct, frozen=True):
 
 class _Item(Struct, frozen=True):
     words: str
-    taken: Taken
+    parsed: ParsedValue
     probability: float
     ending: str
 
 
-def one_value(name: str, field: fields.Nullable, state: State) -> Steps[Answered]:
-    writer = _Writer(name, field, state)
-    item = yield from writer.write(f'{{"{name}": "', [END])
-    own: dict[str, Any] = {"unit": field.unit} if isinstance(field, fields.DurationField) else {}
+def extract_value(name: str, field: fields.Nullable, state: State) -> Steps[FieldResult]:
+    generator = _ValueGenerator(name, field, state)
+    item = yield from generator.generate(f'{{"{name}": "', [END])
+    extra: dict[str, Any] = {"unit": field.unit} if isinstance(field, fields.DurationField) else {}
     kind = VALUES[fields.item_type(field)]
     if item is None:  # a blank state has no text to quote
-        return Answered(kind(value=None, confidence=0.0, p_null=1.0, **own))
-    p_null = yield from writer.p_null(item)
-    if item.taken.span:
-        own["span"] = item.taken.span
-    guess = item.taken.value
+        return FieldResult(kind(value=None, confidence=0.0, p_null=1.0, **extra))
+    p_null = yield from generator.p_null(item)
+    if item.parsed.span:
+        extra["span"] = item.parsed.span
+    guess = item.parsed.value
     value = None if p_null > field.null_threshold else guess
-    return Answered(
-        kind(value=value, guess=guess, confidence=item.probability, p_null=p_null, **own),
+    return FieldResult(
+        kind(value=value, guess=guess, confidence=item.probability, p_null=p_null, **extra),
         truncated=not item.ending and value is not None,
     )
 
 
-def all_values(name: str, field: fields.ListField, state: State) -> Steps[Answered]:
-    """Item by item, so that each one's grammar leaves out what is taken."""
-    writer = _Writer(name, field, state)
+def extract_list(name: str, field: fields.ListField, state: State) -> Steps[FieldResult]:
+    """Item by item, so that each one's grammar leaves out the earlier items."""
+    generator = _ValueGenerator(name, field, state)
     reply, confidence, ending = f'{{"{name}": ["', 1.0, MORE
     items: list[_Item] = []
     while ending == MORE and len(items) < MAX_ITEMS:
-        item = yield from writer.write(reply, [MORE, LAST])
+        item = yield from generator.generate(reply, [MORE, LAST])
         if item and not items:
-            p_null = yield from writer.p_null(item)
+            p_null = yield from generator.p_null(item)
             confidence = max(p_null, 1 - p_null)
             item = None if p_null > 0.5 else item
         if item is None:
@@ -76,51 +76,61 @@ def all_values(name: str, field: fields.ListField, state: State) -> Steps[Answer
         items.append(item)
         confidence *= item.probability
         reply, ending = reply + grammars.escape(item.words) + MORE, item.ending
-    value = fields.ListValue(value=[item.taken.value for item in items], confidence=confidence)
+    value = fields.ListValue(value=[item.parsed.value for item in items], confidence=confidence)
     if field.items != "text":
         value.confidences = [item.probability for item in items]
     elif not state.has_images:
-        value.spans = [item.taken.span for item in items if item.taken.span]
-    return Answered(value, truncated=ending != LAST)
+        value.spans = [item.parsed.span for item in items if item.parsed.span]
+    return FieldResult(value, truncated=ending != LAST)
 
 
-class _Writer:
+class _ValueGenerator:
     def __init__(self, name: str, field: fields.Nullable | fields.ListField, state: State) -> None:
         self._name, self._field, self._state = name, field, state
-        self._source = state.source(name, field)
+        self._constraint = state.constraint(name, field)
 
-    def write(self, reply: str, endings: list[str]) -> Steps[_Item | None]:
+    def generate(self, reply: str, endings: list[str]) -> Steps[_Item | None]:
         """The next value, unless none is left or the model repeats itself."""
-        name, field, source = self._name, self._field, self._source
-        if (grammar := source.grammar(endings)) is None:
+        name, field, constraint = self._name, self._field, self._constraint
+        if (grammar := constraint.grammar(endings)) is None:
             return None
-        closing = questions.COPY if source.copies else questions.to_spell(field, self._state.today)
-        fill = Fill(questions.asked(name, field), closing, reply, grammar, MAX_TOKENS)
-        item = self._read((yield fill).generated)
-        if item is None or item.taken.rival is None:
+        closing = (
+            wording.COPY_INSTRUCTION
+            if constraint.copy_only
+            else wording.format_instruction(field, self._state.today)
+        )
+        step = GenerateStep(
+            wording.field_question(name, field), closing, reply, grammar, MAX_TOKENS
+        )
+        item = self._parse((yield step).generated)
+        if item is None or item.parsed.alternative is None:
             return item
-        days = [item.taken.value, item.taken.rival]
-        (chances,) = (yield questions.which_day(name, field, item.words, days)).probabilities
-        day = days[chances.index(max(chances))]
-        return _Item(item.words, Taken(day), item.probability * max(chances), item.ending)
+        days = [item.parsed.value, item.parsed.alternative]
+        (probabilities,) = (
+            yield wording.date_order_step(name, field, item.words, days)
+        ).probabilities
+        day = days[probabilities.index(max(probabilities))]
+        return _Item(
+            item.words, ParsedValue(day), item.probability * max(probabilities), item.ending
+        )
 
     def p_null(self, item: _Item) -> Steps[float]:
-        asked = questions.is_there(self._name, self._field, item.words)
-        ((present, absent),) = (yield asked).probabilities
-        if not (self._source.copies or self._state.has_images):
-            absent *= UNFOUND_ODDS
+        step = wording.presence_step(self._name, self._field, item.words)
+        ((present, absent),) = (yield step).probabilities
+        if not (self._constraint.copy_only or self._state.has_images):
+            absent *= NO_MENTION_NULL_ODDS
         return absent / (present + absent)
 
-    def _read(self, writing: GenerateResult) -> _Item | None:
+    def _parse(self, result: GenerateResult) -> _Item | None:
         try:
-            words, ending = grammars.split(writing.text)
+            words, ending = grammars.split(result.text)
             cut = not ending.startswith('"')
             # NaN fails every comparison, so it cannot pass as small enough.
-            if not writing.logprob < 1 or not words or (cut and writing.tokens < MAX_TOKENS):
+            if not result.logprob < 1 or not words or (cut and result.tokens < MAX_TOKENS):
                 raise ValueError("it is unfinished, or has no probability")
-            taken = self._source.take(words.rstrip() if cut else words, cut=cut)
+            parsed = self._constraint.consume(words.rstrip() if cut else words, cut=cut)
         except (ValueError, LookupError) as error:
-            message = "the engine wrote an unusable value; try another --dtype"
+            message = "the engine generated an invalid value; try another --dtype"
             raise SystemOneError("BACKEND_PROTOCOL_ERROR", message) from error
-        probability = min(1.0, math.exp(writing.logprob))
-        return _Item(words, taken, probability, "" if cut else ending) if taken else None
+        probability = min(1.0, math.exp(result.logprob))
+        return _Item(words, parsed, probability, "" if cut else ending) if parsed else None

@@ -5,14 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from systemone.tasks.extract.mentions.anchor import Anchor
-from systemone.tasks.extract.mentions.base import fold
+from systemone.tasks.extract.mentions.base import ascii_digits
+from systemone.tasks.extract.mentions.context import DateContext
 from systemone.tasks.extract.mentions.dates import find_dates
 from systemone.tasks.extract.mentions.durations import find_durations
 from systemone.tasks.extract.mentions.numbers import find_numbers
 from systemone.tasks.extract.mentions.times import find_datetimes, find_times
 
-WEDNESDAY = Anchor(date(2026, 3, 4))
+WEDNESDAY = DateContext(date(2026, 3, 4))
 
 
 def cases(table):
@@ -41,7 +41,9 @@ def cases(table):
     """),
 )
 def test_numbers(text, values):
-    assert [mention.value for mention in find_numbers(fold(text))] == [*map(Fraction, values)]
+    assert [mention.value for mention in find_numbers(ascii_digits(text))] == [
+        *map(Fraction, values)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -111,7 +113,7 @@ def test_dates(text, days):
 
 
 @pytest.mark.parametrize(
-    ("rest", "value", "rival"),
+    ("rest", "value", "alternative"),
     [
         ("", date(2024, 3, 5), date(2024, 5, 3)),
         (" to 25/05/2024", date(2024, 5, 3), None),
@@ -119,9 +121,9 @@ def test_dates(text, days):
         (" to 05/25/2024 or 26/05/2024", date(2024, 3, 5), date(2024, 5, 3)),
     ],
 )
-def test_other_dates_settle_the_order_of_day_and_month(rest, value, rival):
+def test_other_dates_settle_the_order_of_day_and_month(rest, value, alternative):
     first = find_dates(f"03/05/2024{rest}", WEDNESDAY)[0]
-    assert (first.value, first.rival) == (value, rival)
+    assert (first.value, first.alternative) == (value, alternative)
 
 
 @pytest.mark.parametrize(
@@ -167,8 +169,8 @@ def test_any_text_on_any_day_gives_mentions_that_lie_in_it(text, today):
     mentions = [
         *find_numbers(text, "m"),
         *find_durations(text),
-        *find_datetimes(text, Anchor(today)),
+        *find_datetimes(text, DateContext(today)),
     ]
     for mention in mentions:
-        for start, end in [(mention.start, mention.end), *mention.others]:
+        for start, end in [(mention.start, mention.end), *mention.alias_spans]:
             assert 0 <= start < end <= len(text)

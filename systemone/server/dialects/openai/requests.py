@@ -48,7 +48,7 @@ def translate(
 
 
 def _parse(body: bytes, refuse_unknown_keys: bool) -> wire.DecisionRequest:
-    strict_json.audit(body)
+    strict_json.parse_object(body)
     tree = _bodies.decode(body)
     if refuse_unknown_keys:
         refuse_unknown("", tree, wire.DecisionRequest.__struct_fields__)

@@ -1,4 +1,4 @@
-"""What every finder gives back, and what its patterns are made of."""
+"""The `Mention` type, and helpers for the regular expressions that find mentions."""
 
 import re
 import unicodedata
@@ -19,13 +19,13 @@ class Mention(Struct, Generic[T], frozen=True):
     start: int
     end: int
     value: T
-    # Other stretches by which a model may point at it: `5` and `$5` for `5 dollars`.
-    others: tuple[tuple[int, int], ...] = ()
-    # What the words may just as well mean: 3 May for `03/05/2024`.
-    rival: T | None = None
+    # Other spans that select it: `5` and `$5` for `5 dollars`.
+    alias_spans: tuple[tuple[int, int], ...] = ()
+    # The other reading of an ambiguous date: 3 May for `03/05/2024`.
+    alternative: T | None = None
 
 
-def fold(text: str) -> str:
+def ascii_digits(text: str) -> str:
     """The digits of every script become 0 to 9. Each character keeps its place."""
     return re.sub(r"(?![0-9])\d", lambda digit: str(unicodedata.decimal(digit[0])), text)
 
@@ -39,7 +39,7 @@ def pattern(source: str, *, whole_words: bool = True) -> re.Pattern[str]:
     return re.compile(source, re.IGNORECASE | re.ASCII)
 
 
-def listed(words: str) -> list[str]:
+def word_list(words: str) -> list[str]:
     return words.split()
 
 
@@ -47,17 +47,17 @@ def one_of(words: Iterable[str]) -> str:
     return f"(?:{'|'.join(sorted(words, key=lambda word: (-len(word), word)))})"
 
 
-def plain(words: str | None) -> str:
-    """Matched words as a table spells them."""
+def normalize(words: str | None) -> str:
+    """Lower case with single spaces, as in the lookup tables."""
     return " ".join((words or "").lower().split())
 
 
-def place(match: re.Match[str]) -> tuple[int, int]:
+def mention_span(match: re.Match[str]) -> tuple[int, int]:
     """A pattern that needs more than a mention's own words has those in the group `own`."""
     return match.span("own" if "own" in match.re.groupindex else 0)
 
 
-def longest(mentions: Iterable[Mention[T]]) -> list[Mention[T]]:
+def drop_overlaps(mentions: Iterable[Mention[T]]) -> list[Mention[T]]:
     """In order. Of two that overlap the earlier is kept, then the longer, then the first given."""
     kept: list[Mention[T]] = []
     for mention in sorted(mentions, key=lambda mention: (mention.start, -mention.end)):

@@ -8,21 +8,28 @@ from datetime import date, timedelta
 from dateutil.relativedelta import relativedelta
 
 from systemone.tasks.extract.mentions import relative_days
-from systemone.tasks.extract.mentions.anchor import SHIFT, WEEKDAYS, Anchor, Rule, position, shift
 from systemone.tasks.extract.mentions.base import (
     Mention,
-    listed,
-    longest,
+    drop_overlaps,
+    mention_span,
+    normalize,
     one_of,
     pattern,
-    place,
-    plain,
+    word_list,
+)
+from systemone.tasks.extract.mentions.context import (
+    SHIFT,
+    WEEKDAYS,
+    DateContext,
+    Rule,
+    position,
+    shift,
 )
 
-MONTHS = listed(
+MONTHS = word_list(
     "january february march april may june july august september october november december"
 )
-ORDINALS = listed(
+ORDINALS = word_list(
     "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth "
     "thirteenth fourteenth fifteenth sixteenth seventeenth eighteenth nineteenth twentieth"
 )
@@ -42,31 +49,35 @@ _UP_TO = r"(?:-|\u2013| (?:-|\u2013|to|and|till|until) (?:the )?)"
 _FIRST_MONTH, _FIRST_DAY = (part.replace("<", "<first_") for part in (_MONTH, _DAY))
 _FULL_YEAR = r",? (?P<year>(?:1[6-9]|2[01])\d\d)\b"
 _NO_MORE = r"(?![.:,]\d| ?(?:[ap]m|%|times)\b)"
-_IN_FIGURES = pattern(
+_NUMERIC_DATE = pattern(
     r"(?<!\d\.)(?P<first>\d\d?)(?P<mark>[-/.])(?P<second>\d\d?)(?P=mark)(?P<year>\d{4}|\d\d)"
     r"(?!\.\d)"
 )
 
 
-def find_dates(text: str, anchor: Anchor) -> list[Mention[date]]:
-    found: list[Mention[date | None]] = [*_in_figures(text, anchor)]
+def find_dates(text: str, context: DateContext) -> list[Mention[date]]:
+    found: list[Mention[date | None]] = [*_numeric_dates(text, context)]
     for regex, rule in _RULES:
         for match in regex.finditer(text):
-            # Words for no day still claim their place, or `30th February` would leave `30th`.
+            # An invalid date still occupies its span, or `30th February` would leave `30th`.
             day = None
             with contextlib.suppress(ValueError, OverflowError):
-                day = rule(match, anchor)
-            found.append(Mention(*place(match), day))
-    return [Mention(m.start, m.end, m.value, rival=m.rival) for m in longest(found) if m.value]
+                day = rule(match, context)
+            found.append(Mention(*mention_span(match), day))
+    return [
+        Mention(m.start, m.end, m.value, alternative=m.alternative)
+        for m in drop_overlaps(found)
+        if m.value
+    ]
 
 
-def _in_figures(text: str, anchor: Anchor) -> Iterator[Mention[date | None]]:
+def _numeric_dates(text: str, context: DateContext) -> Iterator[Mention[date | None]]:
     """Dots put the day first. Otherwise the text's other dates show the order, or it stays open."""
     readings: dict[tuple[int, int], dict[str, date]] = {}
-    for match in _IN_FIGURES.finditer(text):
-        year, a, b = _year(match["year"], anchor), int(match["first"]), int(match["second"])
+    for match in _NUMERIC_DATE.finditer(text):
+        year, a, b = _year(match["year"], context), int(match["first"]), int(match["second"])
         orders = {"month first": (year, a, b), "day first": (year, b, a)}
-        real = {order: day for order, parts in orders.items() for day in _real([parts])}
+        real = {order: day for order, parts in orders.items() for day in _valid_dates([parts])}
         if match["mark"] == "." and len(real) > 1:
             del real["month first"]
         readings[match.span()] = real
@@ -74,46 +85,46 @@ def _in_figures(text: str, anchor: Anchor) -> Iterator[Mention[date | None]]:
     for span, real in readings.items():
         days = [real[order] for order in shown & real.keys()] if len(shown) == 1 else []
         first, second, *_ = *dict.fromkeys(days or real.values()), None, None
-        yield Mention(*span, first, rival=second)
+        yield Mention(*span, first, alternative=second)
 
 
-def _with_month(match: re.Match[str], anchor: Anchor) -> date:
-    month, day, today = position(match["month"], MONTHS) + 1, _day(match["day"]), anchor.today
+def _with_month(match: re.Match[str], context: DateContext) -> date:
+    month, day, today = position(match["month"], MONTHS) + 1, _day(match["day"]), context.today
     if match["year"]:
-        return date(_year(match["year"], anchor), month, day)
+        return date(_year(match["year"], context), month, day)
     if match["shift"]:
         return date(today.year + shift(match), month, day)
-    days = _real((today.year + n, month, day) for n in range(-8, 9))
-    if anchor.is_past(match):
+    days = _valid_dates((today.year + n, month, day) for n in range(-8, 9))
+    if context.is_past(match):
         return max(day for day in days if day - today <= NEAR)
     return min(day for day in days if today - day <= NEAR)
 
 
-def _start_of_range(match: re.Match[str], anchor: Anchor) -> date:
+def _start_of_range(match: re.Match[str], context: DateContext) -> date:
     """`from the 28th to the 3rd of May` begins in April."""
-    last, first = _with_month(match, anchor), _day(match["own"])
+    last, first = _with_month(match, context), _day(match["own"])
     return (last - relativedelta(months=int(first > last.day))).replace(day=first)
 
 
-def _start_of_months(match: re.Match[str], anchor: Anchor) -> date:
+def _start_of_months(match: re.Match[str], context: DateContext) -> date:
     """`Dec 28 - Jan 3, 2025` begins in 2024."""
-    last = _with_month(match, anchor)
+    last = _with_month(match, context)
     start = position(match["first_month"], MONTHS) + 1, _day(match["first_day"])
     return date(last.year - (start > (last.month, last.day)), *start)
 
 
-def _day_alone(match: re.Match[str], anchor: Anchor) -> date:
-    today, wanted = anchor.today, _day(match["day"])
+def _day_alone(match: re.Match[str], context: DateContext) -> date:
+    today, wanted = context.today, _day(match["day"])
     if match["shift"]:
         return (today + relativedelta(months=shift(match))).replace(day=wanted)
     months = (today + relativedelta(months=n) for n in range(-2, 3))
-    days = _real((month.year, month.month, wanted) for month in months)
-    if anchor.is_past(match):
+    days = _valid_dates((month.year, month.month, wanted) for month in months)
+    if context.is_past(match):
         return max(day for day in days if day <= today)
     return min(day for day in days if day >= today)
 
 
-def _real(days: Iterable[tuple[int, int, int]]) -> list[date]:
+def _valid_dates(days: Iterable[tuple[int, int, int]]) -> list[date]:
     real = []
     for day in days:
         with contextlib.suppress(ValueError):
@@ -122,15 +133,15 @@ def _real(days: Iterable[tuple[int, int, int]]) -> list[date]:
 
 
 def _day(words: str) -> int:
-    word = plain(words).replace(" ", "-") or "first"
+    word = normalize(words).replace(" ", "-") or "first"
     return ORDINALS.index(word) + 1 if word in ORDINALS else int(word.rstrip("stndrh"))
 
 
-def _year(figures: str, anchor: Anchor) -> int:
-    """Two figures stand for a year from 80 years ago to 19 ahead."""
+def _year(figures: str, context: DateContext) -> int:
+    """Two digits stand for a year from 80 years ago to 19 ahead."""
     if len(figures) == 4:
         return int(figures)
-    return anchor.today.year + (int(figures[-2:]) - anchor.today.year + 80) % 100 - 80
+    return context.today.year + (int(figures[-2:]) - context.today.year + 80) % 100 - 80
 
 
 _SOURCES: dict[str, Rule] = {

@@ -3,7 +3,7 @@
 import re
 from fractions import Fraction
 
-from systemone.tasks.extract.mentions.base import Mention, longest, one_of, pattern, plain
+from systemone.tasks.extract.mentions.base import Mention, drop_overlaps, normalize, one_of, pattern
 from systemone.tasks.extract.mentions.numbers import COUNT, count
 from systemone.tasks.extract.mentions.units import SECONDS
 
@@ -59,10 +59,10 @@ def find_durations(text: str) -> list[Mention[Fraction]]:
             int(digits or 0) * size for digits, size in zip(match.groups(), _PLACES, strict=True)
         )
         found.append(Mention(*match.span(), sum(parts, Fraction(0))))
-    return longest(found)
+    return drop_overlaps(found)
 
 
 def _amount(part: re.Match[str]) -> Fraction:
-    amount = count(part["count"]) if part["count"] else AMOUNTS[plain(part["amount"])]
-    more = "half" if part["half"] else plain(part["more"])
+    amount = count(part["count"]) if part["count"] else AMOUNTS[normalize(part["amount"])]
+    more = "half" if part["half"] else normalize(part["more"])
     return amount + {"half": Fraction(1, 2), "quarter": Fraction(1, 4)}.get(more, 0)

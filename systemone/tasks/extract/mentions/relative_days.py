@@ -6,8 +6,15 @@ from fractions import Fraction
 
 from dateutil.relativedelta import relativedelta
 
-from systemone.tasks.extract.mentions.anchor import SHIFT, WEEKDAYS, Anchor, Rule, position, shift
-from systemone.tasks.extract.mentions.base import listed, one_of, plain
+from systemone.tasks.extract.mentions.base import normalize, one_of, word_list
+from systemone.tasks.extract.mentions.context import (
+    SHIFT,
+    WEEKDAYS,
+    DateContext,
+    Rule,
+    position,
+    shift,
+)
 from systemone.tasks.extract.mentions.durations import AMOUNTS
 from systemone.tasks.extract.mentions.numbers import COUNT, count
 
@@ -23,7 +30,7 @@ PERIODS = {
 }
 
 # In lower case, `wed`, `sat` and `sun` are other words.
-_SHORT = [*listed("mon tue tues thu thur thurs fri"), "(?-i:Wed|Sat|Sun)"]
+_SHORT = [*word_list("mon tue tues thu thur thurs fri"), "(?-i:Wed|Sat|Sun)"]
 _WEEKDAY = rf"(?P<weekday>{one_of([*WEEKDAYS, *_SHORT])})"
 _COUNT = rf"(?P<count>{COUNT}|a couple of|half a|a)"
 _LENGTH = (
@@ -33,37 +40,41 @@ _LENGTH = (
 _CALENDAR = "(?P<period>week|month|year)"
 
 
-def _weekday(match: re.Match[str], anchor: Anchor) -> date:
+def _weekday(match: re.Match[str], context: DateContext) -> date:
     """`next Friday` is in next week; a bare `Friday` is the nearest that is not today."""
-    today = anchor.today
+    today = context.today
     ahead = position(match["weekday"], WEEKDAYS) - today.weekday()
     if shift(match) > 0:
         return today + timedelta(ahead + 7)
-    on_the_day = 0 if plain(match["shift"]) == "this" else 7
-    if shift(match) < 0 or anchor.is_past(match):
+    on_the_day = 0 if normalize(match["shift"]) == "this" else 7
+    if shift(match) < 0 or context.is_past(match):
         return today - timedelta(-ahead % 7 or on_the_day)
     return today + timedelta(ahead % 7 or on_the_day)
 
 
-def _weekday_of_week(match: re.Match[str], anchor: Anchor) -> date:
+def _weekday_of_week(match: re.Match[str], context: DateContext) -> date:
     weeks = _whole(_amount(match["count"])) if "count" in match.re.groupindex else shift(match)
-    ahead = position(match["weekday"], WEEKDAYS) - anchor.today.weekday()
-    return anchor.today + timedelta(ahead + 7 * weeks)
+    ahead = position(match["weekday"], WEEKDAYS) - context.today.weekday()
+    return context.today + timedelta(ahead + 7 * weeks)
 
 
-def _edge(match: re.Match[str], anchor: Anchor) -> date:
-    today, period = anchor.today, plain(match["period"])
+def _period_boundary(match: re.Match[str], context: DateContext) -> date:
+    today, period = context.today, normalize(match["period"])
     first = {
         "week": today - timedelta(today.weekday()),
         "month": today.replace(day=1),
         "year": today.replace(month=1, day=1),
     }[period] + PERIODS[period] * shift(match)
-    return first + PERIODS[period] - timedelta(1) if plain(match[0]).startswith("end") else first
+    return (
+        first + PERIODS[period] - timedelta(1) if normalize(match[0]).startswith("end") else first
+    )
 
 
-def _away(sign: int) -> Rule:
-    def rule(match: re.Match[str], anchor: Anchor) -> date:
-        start = anchor.today + timedelta(NEAR_DAYS.get(plain(match.groupdict().get("near")), 0))
+def _offset_rule(sign: int) -> Rule:
+    def rule(match: re.Match[str], context: DateContext) -> date:
+        start = context.today + timedelta(
+            NEAR_DAYS.get(normalize(match.groupdict().get("near")), 0)
+        )
         return start + _length(match) * sign
 
     return rule
@@ -71,17 +82,17 @@ def _away(sign: int) -> Rule:
 
 def _length(match: re.Match[str]) -> relativedelta:
     amount = _amount(match["count"]) + Fraction(bool(match["half"]), 2)
-    period = plain(match["period"])
+    period = normalize(match["period"])
     if period == "year":
         amount, period = amount * 12, "month"
     length = PERIODS[period] * _whole(amount)
     if match["more"]:
-        length += PERIODS[plain(match["smaller"])] * _whole(_amount(match["more"]))
+        length += PERIODS[normalize(match["smaller"])] * _whole(_amount(match["more"]))
     return length
 
 
 def _amount(words: str) -> Fraction:
-    return AMOUNTS.get(plain(words)) or count(words)
+    return AMOUNTS.get(normalize(words)) or count(words)
 
 
 def _whole(amount: Fraction) -> int:
@@ -95,10 +106,12 @@ RULES: dict[str, Rule] = {
     rf"{_WEEKDAY},? (?:of )?{SHIFT} week": _weekday_of_week,
     rf"{SHIFT} week,? (?:on )?{_WEEKDAY}": _weekday_of_week,
     rf"{_WEEKDAY} in {_COUNT} weeks?": _weekday_of_week,
-    one_of(NEAR_DAYS): lambda match, anchor: anchor.today + timedelta(NEAR_DAYS[plain(match[0])]),
-    rf"{_LENGTH} (?:ago|back)": _away(-1),
-    rf"(?:in|within) {_LENGTH}": _away(1),
-    rf"(?:in )?{_LENGTH} (?:away )?from (?P<near>now|today|tomorrow|yesterday)": _away(1),
-    rf"(?:start|beginning|end) of (?:the )?(?:{SHIFT} )?{_CALENDAR}": _edge,
-    rf"(?:since|from) (?P<own>{SHIFT} {_CALENDAR})": _edge,
+    one_of(NEAR_DAYS): lambda match, context: (
+        context.today + timedelta(NEAR_DAYS[normalize(match[0])])
+    ),
+    rf"{_LENGTH} (?:ago|back)": _offset_rule(-1),
+    rf"(?:in|within) {_LENGTH}": _offset_rule(1),
+    rf"(?:in )?{_LENGTH} (?:away )?from (?P<near>now|today|tomorrow|yesterday)": _offset_rule(1),
+    rf"(?:start|beginning|end) of (?:the )?(?:{SHIFT} )?{_CALENDAR}": _period_boundary,
+    rf"(?:since|from) (?P<own>{SHIFT} {_CALENDAR})": _period_boundary,
 }

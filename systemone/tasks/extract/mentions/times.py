@@ -4,23 +4,23 @@ import bisect
 import re
 from datetime import date, datetime, time
 
-from systemone.tasks.extract.mentions.anchor import Anchor
 from systemone.tasks.extract.mentions.base import (
     Mention,
-    listed,
-    longest,
+    drop_overlaps,
+    mention_span,
+    normalize,
     one_of,
     pattern,
-    place,
-    plain,
+    word_list,
 )
+from systemone.tasks.extract.mentions.context import DateContext
 from systemone.tasks.extract.mentions.dates import find_dates
 from systemone.tasks.extract.mentions.numbers import SMALL, count
 from systemone.tasks.extract.mentions.units import UNIT
 
 NAMED_HOURS = {"noon": 12, "midday": 12, "midnight": 0}
 NAMED_MINUTES = {"quarter": 15, "half": 30}
-# A day and a time further apart than this are pointed at by either's words alone.
+# A day and a time further apart than this are selected by the words of either alone.
 MAX_CHARACTERS_BETWEEN = 24
 
 _ANY_HOUR = rf"(?:2[0-4]|[01]?\d|{one_of([*SMALL[1:13], *NAMED_HOURS])})"
@@ -39,7 +39,7 @@ _PAST_OR_TO = (
     rf"(?: (?:minute|min)s?)? (?P<way>past|after|to) {_HOUR}(?![:.]\d)"
 )
 _UP_TO = r"(?: ?[-\u2013] ?| (?:to|and|till|until) )"
-_LEAD = one_of(listed("at by from till until before after around about between than"))
+_LEAD = one_of(word_list("at by from till until before after around about between than"))
 _NO_QUANTITY = rf"(?![-/.,:]\d| ?(?:{UNIT}\b|[%$£€]))"
 # Where two match the same words, the first counts.
 _RULES = [
@@ -66,21 +66,21 @@ def find_times(text: str) -> list[Mention[time]]:
     certain: list[Mention[time]] = []
     doubtful: list[Mention[time]] = []
     for match in (match for regex in _RULES for match in regex.finditer(text)):
-        mention = Mention(*place(match), _time(match))
-        offset = match["offset"] if plain(match.groupdict().get("way")) == "to" else ""
+        mention = Mention(*mention_span(match), _time(match))
+        offset = match["offset"] if normalize(match.groupdict().get("way")) == "to" else ""
         if not offset.isdigit():
             certain.append(mention)
         elif int(offset) % 5 == 0:
             (doubtful if int(offset) <= 12 else certain).append(mention)
-    return sorted(longest(certain) + doubtful, key=lambda mention: mention.start)
+    return sorted(drop_overlaps(certain) + doubtful, key=lambda mention: mention.start)
 
 
-def find_datetimes(text: str, anchor: Anchor) -> list[Mention[datetime]]:
+def find_datetimes(text: str, context: DateContext) -> list[Mention[datetime]]:
     """A time is on the nearer day of its sentence, else on the last one named, else today.
 
     A day without a time begins at midnight.
     """
-    days, found = find_dates(text, anchor), []
+    days, found = find_dates(text, context), []
     starts = [day.start for day in days]
     untimed = set(days)
     for hour in find_times(text):
@@ -89,18 +89,18 @@ def find_datetimes(text: str, anchor: Anchor) -> list[Mention[datetime]]:
         if index < len(days) and _gap(text, days[index], hour) < _gap(text, day, hour):
             day = days[index]
         untimed -= {day}
-        found.append(_together(day or Mention(hour.start, hour.end, anchor.today), hour))
-    found += [_together(day, Mention(day.start, day.end, time())) for day in untimed]
+        found.append(_combine(day or Mention(hour.start, hour.end, context.today), hour))
+    found += [_combine(day, Mention(day.start, day.end, time())) for day in untimed]
     return sorted(found, key=lambda mention: mention.start)
 
 
-def _together(day: Mention[date], hour: Mention[time]) -> Mention[datetime]:
+def _combine(day: Mention[date], hour: Mention[time]) -> Mention[datetime]:
     start, end = min(day.start, hour.start), max(day.end, hour.end)
     if max(day.start, hour.start) - min(day.end, hour.end) > MAX_CHARACTERS_BETWEEN:
         start, end = hour.start, hour.end
-    others = ((day.start, day.end), (hour.start, hour.end))
-    rival = datetime.combine(day.rival, hour.value) if day.rival else None
-    return Mention(start, end, datetime.combine(day.value, hour.value), others, rival)
+    alias_spans = ((day.start, day.end), (hour.start, hour.end))
+    alternative = datetime.combine(day.alternative, hour.value) if day.alternative else None
+    return Mention(start, end, datetime.combine(day.value, hour.value), alias_spans, alternative)
 
 
 def _gap(text: str, day: Mention[date] | None, hour: Mention[time]) -> int:
@@ -113,7 +113,7 @@ def _gap(text: str, day: Mention[date] | None, hour: Mention[time]) -> int:
 
 
 def _time(match: re.Match[str]) -> time:
-    parts = {name: plain(word) for name, word in match.groupdict().items() if word}
+    parts = {name: normalize(word) for name, word in match.groupdict().items() if word}
     word = parts["hour"]
     hour = NAMED_HOURS[word] if word in NAMED_HOURS else int(count(word))
     half = parts.get("half") or parts.get("part") or parts.get("later")

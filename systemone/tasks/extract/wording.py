@@ -1,4 +1,4 @@
-"""How a field is put to the model."""
+"""The wording of the prompts for a field."""
 
 import datetime
 import re
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from systemone.prompts.builder import render
 from systemone.protocol import fields
-from systemone.tasks.extract.steps import Choose
+from systemone.tasks.extract.steps import ScoreStep
 
 FORMS = {
     "date": "YYYY-MM-DD",
@@ -14,11 +14,11 @@ FORMS = {
     "datetime": "YYYY-MM-DDTHH:MM",
     "duration": "a number and its unit",
 }
-COPY = "Copy the answer from the text, in JSON."
+COPY_INSTRUCTION = "Copy the answer from the text, in JSON."
 
 
-def to_spell(field: fields.Nullable | fields.ListField, today: datetime.date) -> str:
-    """The closing words for a value that the model spells itself."""
+def format_instruction(field: fields.Nullable | fields.ListField, today: datetime.date) -> str:
+    """The prompt's last sentence, for a value that is generated and not copied."""
     kind = fields.item_type(field)
     closing = f"Answer in JSON, as {FORMS[kind]}." if kind in FORMS else "Answer in JSON."
     if kind == "number" and (unit := getattr(field, "unit", None)):
@@ -26,40 +26,42 @@ def to_spell(field: fields.Nullable | fields.ListField, today: datetime.date) ->
     return f"Today is {today:%A} {today}. {closing}" if kind in ("date", "datetime") else closing
 
 
-def is_there(name: str, field: fields.Nullable | fields.ListField, words: str) -> Choose:
+def presence_step(name: str, field: fields.Nullable | fields.ListField, words: str) -> ScoreStep:
     """Its second option says that the state has no value."""
-    return Choose([asked(name, field)], [words, "None is mentioned"])
+    return ScoreStep([field_question(name, field)], [words, "None is mentioned"])
 
 
-def which_day(name: str, field: fields.Field, words: str, values: Sequence[object]) -> Choose:
+def date_order_step(
+    name: str, field: fields.Field, words: str, values: Sequence[object]
+) -> ScoreStep:
     days = [datetime.datetime.fromisoformat(str(value)) for value in values]
-    question = f"{asked(name, field)} Which day is meant by {words}?"
-    return Choose([question], [f"{day.day} {day:%B} {day.year}" for day in days])
+    question = f"{field_question(name, field)} Which day is meant by {words}?"
+    return ScoreStep([question], [f"{day.day} {day:%B} {day.year}" for day in days])
 
 
-def to_estimate(name: str, field: fields.EstimateField, today: datetime.date) -> list[str]:
+def estimate_questions(name: str, field: fields.EstimateField, today: datetime.date) -> list[str]:
     """One question, or for a forecast one for each interval."""
-    question = asked(name, field)
+    question = field_question(name, field)
     if isinstance(field.min, str):
         question += f" Today is {today}."
     if not isinstance(field, fields.ForecastField):
-        return [f"{question} Give your best estimate of the {in_words(name)}."]
+        return [f"{question} Give your best estimate of the {as_words(name)}."]
     return [
-        f"{question} Forecast the {in_words(name)} {ahead} {field.interval}{'s' * (ahead > 1)} "
+        f"{question} Forecast the {as_words(name)} {ahead} {field.interval}{'s' * (ahead > 1)} "
         "after the last known."
         for ahead in range(1, field.horizon + 1)
     ]
 
 
-def asked(name: str, field: fields.Field) -> str:
+def field_question(name: str, field: fields.Field) -> str:
     instructions = render(field.instructions).strip()
     if not instructions.endswith("?"):
         plain = "What are all the {}?" if isinstance(field, fields.ListField) else "What is the {}?"
-        instructions = f"{plain.format(in_words(name))} {instructions}".rstrip()
+        instructions = f"{plain.format(as_words(name))} {instructions}".rstrip()
     return instructions
 
 
-def in_words(name: str) -> str:
+def as_words(name: str) -> str:
     """`dueDate` and `due_date` are `due date`."""
     spaced = re.sub(r"(?<=[a-z])[A-Z](?![A-Z])", lambda capital: f" {capital[0].lower()}", name)
     return " ".join(re.split(r"[_.-]+", spaced)).strip() or name

@@ -1,4 +1,4 @@
-"""What a day's words leave unsaid: from when they count, and in which direction."""
+"""The context that resolves a relative date: the reference date, and the sentence's tense."""
 
 import re
 from collections.abc import Callable
@@ -7,9 +7,9 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
-from systemone.tasks.extract.mentions.base import listed, one_of, pattern, plain
+from systemone.tasks.extract.mentions.base import normalize, one_of, pattern, word_list
 
-WEEKDAYS = listed("monday tuesday wednesday thursday friday saturday sunday")
+WEEKDAYS = word_list("monday tuesday wednesday thursday friday saturday sunday")
 SHIFTS = {"last": -1, "past": -1, "previous": -1, "this": 0, "next": 1, "following": 1}
 SHIFT = f"(?P<shift>{one_of(SHIFTS)})"
 # How far a sentence is searched for its tense, either way.
@@ -27,7 +27,7 @@ _FUTURE = pattern(
 _SENTENCE_END = re.compile(r"[.?!]\s|\n")
 
 
-class Anchor(Struct, frozen=True):
+class DateContext(Struct, frozen=True):
     today: date
     # The tense of a sentence that has none: the question's. None where that has none either.
     past: bool | None = None
@@ -41,11 +41,11 @@ class Anchor(Struct, frozen=True):
 
 
 # The day that a match stands for. Raises ValueError where there is no such day.
-Rule: TypeAlias = Callable[[re.Match[str], Anchor], date]
+Rule: TypeAlias = Callable[[re.Match[str], DateContext], date]
 
 
 def tense(words: str) -> bool | None:
-    """True for the past and False for the future, by the last word that tells."""
+    """True for the past and False for the future, by the last word that shows a tense."""
     marks = [
         (m.start(), regex is _PAST) for regex in (_PAST, _FUTURE) for m in regex.finditer(words)
     ]
@@ -53,7 +53,7 @@ def tense(words: str) -> bool | None:
 
 
 def shift(match: re.Match[str]) -> int:
-    return SHIFTS.get(plain(match["shift"]), 0)
+    return SHIFTS.get(normalize(match["shift"]), 0)
 
 
 def position(word: str, names: list[str]) -> int:
