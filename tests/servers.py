@@ -16,8 +16,8 @@ import uvloop
 from systemone.config.loading import load_settings
 from systemone.runtime.service import Service
 from systemone.server.app import App
+from systemone.server.http_server import HttpServer
 from systemone.server.lifecycle import serve
-from systemone.server.listening import Listener
 from tests.fakes import FakeEngine, byte_chat
 
 ROOT = Path(__file__).parent.parent
@@ -89,11 +89,11 @@ class FakeServer(Server):
 
         flags = {"model": ["fake/fake"], "server.port": 0, **settings}
         self.service = Service(load_settings(None, flags), load)
-        listener = Listener(App(self.service), self.service.settings.server)
-        self._connect(listener.url)
+        http_server = HttpServer(App(self.service), self.service.settings.server)
+        self._connect(http_server.url)
         self.failure = None
         self.loop, self._stop = uvloop.new_event_loop(), asyncio.Event()
-        self.thread = threading.Thread(target=self._run, args=[listener], daemon=True)
+        self.thread = threading.Thread(target=self._run, args=[http_server], daemon=True)
         self.thread.start()
         if wait:
             wait_until(lambda: self.service.ready or not self.thread.is_alive())
@@ -110,9 +110,9 @@ class FakeServer(Server):
         self.signal_stop()
         self.thread.join(60)
 
-    def _run(self, listener):
+    def _run(self, http_server):
         try:
-            self.loop.run_until_complete(serve(self.service, listener, self._stop))
+            self.loop.run_until_complete(serve(self.service, http_server, self._stop))
         except Exception as error:
             self.failure = error
 

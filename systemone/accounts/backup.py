@@ -6,7 +6,7 @@ import sqlite3
 import tempfile
 from pathlib import Path
 
-from systemone.accounts.database import Database, explained
+from systemone.accounts.database import Database, storage_errors
 from systemone.protocol.errors import SetupError
 
 
@@ -21,13 +21,13 @@ def back_up(database: Database, target: Path, *, replace: bool = False) -> Path:
         raise SetupError(f"{target}: is the database itself; choose another file")
     if os.path.exists(target) and not replace:
         raise SetupError(f"{target}: exists; choose another file, or pass --force to replace it")
-    with database.opened() as source, explained(target):
+    with database.opened() as source, storage_errors(target):
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".backup-") as folder:
-            draft = Path(folder, target.name)
-            draft.touch(0o600)
-            with contextlib.closing(sqlite3.connect(draft)) as copy:
+            temporary = Path(folder, target.name)
+            temporary.touch(0o600)
+            with contextlib.closing(sqlite3.connect(temporary)) as copy:
                 source.backup(copy)
                 copy.execute("PRAGMA journal_mode = DELETE")  # one file, readable anywhere
-            draft.replace(target)
+            temporary.replace(target)
     return target

@@ -28,8 +28,8 @@ class StorageError(SetupError):
         super().__init__(f"{path}: {problem}; {remedy}")
         self._problem = problem
 
-    def refusal(self) -> SystemOneError:
-        """As a caller is told, who has no business knowing the path."""
+    def for_client(self) -> SystemOneError:
+        """The error for an HTTP client, which leaves out the server's path."""
         message = (
             f"the server cannot use its database ({self._problem}), so nothing was charged; "
             "retry later, or tell its owner"
@@ -38,8 +38,8 @@ class StorageError(SetupError):
 
 
 @contextlib.contextmanager
-def explained(path: Path) -> Iterator[None]:
-    """Turn a fault of the file or of its disk into a `StorageError`."""
+def storage_errors(path: Path) -> Iterator[None]:
+    """Turns an error of the file or of its disk into a `StorageError`."""
     usual = "check that this user can write there, and that the disk is not full"
     try:
         yield
@@ -66,15 +66,15 @@ class Database:
         # But a service user often has somebody else's home, or none.
         if not self._chosen and not os.path.exists(self.path.parent):
             return False
-        # Taken as "no keys", the database's own path would leave a server open.
+        # If the database's own path counted as a folder with no keys, the server would be open.
         if os.path.isfile(self.path.parent):
             raise StorageError(self.path.parent, "is a file", "give --data-dir a folder")
-        with explained(self.path), contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        with storage_errors(self.path), contextlib.suppress(FileNotFoundError, NotADirectoryError):
             return bool(self.path.stat())
         return False
 
     def connect(self, *, create: bool = False) -> Connection:
-        with explained(self.path):
+        with storage_errors(self.path):
             if create and not self.exists():
                 self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 # SQLite gives its other files the mode of this one.
@@ -83,7 +83,7 @@ class Database:
             connection = _connect(f"{self.path.as_uri()}?mode=rw")
             try:
                 self.check_version(connection)
-                _use_log(connection)
+                _enable_wal(connection)
                 _migrate(connection)
             except BaseException:
                 connection.close()
@@ -94,7 +94,7 @@ class Database:
     def opened(self, *, create: bool = False) -> Iterator[Connection]:
         """A connection for one job. Without `create`, a missing file reads as an empty one."""
         connection = self.connect(create=create) if create or self.exists() else in_memory()
-        with contextlib.closing(connection), explained(self.path):
+        with contextlib.closing(connection), storage_errors(self.path):
             yield connection
 
     def check_version(self, connection: Connection) -> None:
@@ -110,7 +110,7 @@ class Database:
             raise StorageError(self.path, problem, "upgrade systemone")
 
     def flush(self) -> None:
-        """Put what has been committed beyond the reach of a power cut."""
+        """Syncs the write-ahead log, so that what is committed survives a power cut."""
         with contextlib.suppress(OSError), open(f"{self.path}-wal", "rb") as log:
             os.fsync(log)
 
@@ -122,8 +122,8 @@ def in_memory() -> Connection:
 
 
 @contextlib.contextmanager
-def changing(connection: Connection) -> Iterator[None]:
-    """A change to keys or accounts: all or nothing, and noticed by running servers."""
+def revising(connection: Connection) -> Iterator[None]:
+    """A transaction on keys or accounts. The new revision makes running servers reload them."""
     with connection:
         connection.execute("BEGIN IMMEDIATE")
         yield
@@ -138,7 +138,7 @@ def _connect(uri: str) -> Connection:
     return connection
 
 
-def _use_log(connection: Connection) -> None:
+def _enable_wal(connection: Connection) -> None:
     """Write-ahead logging. When two programs switch at once, SQLite refuses one without waiting."""
     deadline = time.monotonic() + BUSY_SECONDS
     while True:

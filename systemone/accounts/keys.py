@@ -8,8 +8,8 @@ from sqlite3 import Connection
 
 from msgspec import Struct
 
-from systemone.accounts.database import changing
-from systemone.accounts.registry import clean_name, moment
+from systemone.accounts.database import revising
+from systemone.accounts.registry import clean_name, to_datetime
 from systemone.protocol.errors import SystemOneError, invalid
 
 PREFIX = "so_"
@@ -25,25 +25,25 @@ class Key(Struct):
     revoked: datetime | None
 
 
-def hashed(secret: str) -> bytes:
+def hash_secret(secret: str) -> bytes:
     """A secret of 192 random bits cannot be guessed, so it needs no slow hash and no salt."""
     return hashlib.sha256(secret.encode()).digest()
 
 
 def create_key(
-    connection: Connection, account: int, name: str = "", *, most: int | None = None
+    connection: Connection, account: int, name: str = "", *, max_keys: int | None = None
 ) -> str:
-    """The key itself, which nothing can show again. `most` bounds the account's live keys."""
+    """The key itself, which nothing can show again. `max_keys` bounds the account's live keys."""
     name = clean_name("name", name)
     key_id = PREFIX + token_hex(ID_BYTES)
     key = f"{key_id}_{token_hex(24)}"
-    with changing(connection):
+    with revising(connection):
         live = "SELECT count(*) FROM keys WHERE account = ? AND revoked IS NULL"
-        if most is not None and connection.execute(live, [account]).fetchone()[0] >= most:
-            raise invalid("name", f"the account already has {most} keys; revoke one first")
+        if max_keys is not None and connection.execute(live, [account]).fetchone()[0] >= max_keys:
+            raise invalid("name", f"the account already has {max_keys} keys; revoke one first")
         connection.execute(
             "INSERT INTO keys (id, account, name, hash, created) VALUES (?, ?, ?, ?, ?)",
-            [key_id, account, name, hashed(key), time.time()],
+            [key_id, account, name, hash_secret(key), time.time()],
         )
     return key
 
@@ -56,7 +56,7 @@ def list_keys(connection: Connection, account: int | None = None) -> list[Key]:
         {"account": account},
     )
     return [
-        Key(key_id, owner, name, moment(created), revoked and moment(revoked))
+        Key(key_id, owner, name, to_datetime(created), revoked and to_datetime(revoked))
         for key_id, owner, name, created, revoked in rows
     ]
 
@@ -64,7 +64,7 @@ def list_keys(connection: Connection, account: int | None = None) -> list[Key]:
 def revoke_key(connection: Connection, key: str, account: int | None = None) -> str:
     """Takes a key or its id, and returns the id. With `account`, others' keys do not exist."""
     key_id = ascii(key.strip()[:ID_LENGTH])[1:-1]
-    with changing(connection):
+    with revising(connection):
         found = connection.execute(
             """UPDATE keys SET revoked = coalesce(revoked, :now)
             WHERE id = :id AND (:account IS NULL OR account = :account)""",

@@ -2,7 +2,7 @@
 
 A reservation lives in this process's memory and nowhere else. So a server that dies leaves none
 behind, and one that starts has nothing to clean up. The database alone decides what is spent: a
-charge that the balance cannot bear fails, whichever server it comes from.
+charge that exceeds the balance fails, whichever server it comes from.
 """
 
 import sqlite3
@@ -17,13 +17,13 @@ DAY = 86_400
 REPLAY_SECONDS = DAY
 # Roughly what a stored reply takes besides its body.
 REPLY_OVERHEAD = 400
-PRUNED_AT_ONCE = 5_000
+MAX_PRUNED_ROWS = 5_000
 # The account of every request while keys are off.
-NOBODY = 0
+ANONYMOUS = 0
 
 
-class Ticket(Struct, kw_only=True):
-    """One attempt at a request."""
+class Attempt(Struct, kw_only=True):
+    """One attempt at a request: who pays for it, and how much."""
 
     account: int
     key: str
@@ -35,6 +35,7 @@ class Ticket(Struct, kw_only=True):
     idempotency_key: str | None = None
     # Of the route and the decoded request.
     digest: bytes = b""
+    # The credits that are reserved for it.
     held: int = 0
 
 
@@ -46,12 +47,14 @@ class Reply(Struct):
 
 
 class _Receipt(Struct):
+    """Records that the request with an Idempotency-Key has been paid for."""
+
     id: int
     # None: evicted.
     reply: Reply | None
 
 
-def conflict() -> SystemOneError:
+def idempotency_conflict() -> SystemOneError:
     message = "Idempotency-Key: was used for another request; give each request a key of its own"
     return SystemOneError("IDEMPOTENCY_CONFLICT", message)
 
@@ -65,45 +68,45 @@ class Ledger:
         self._settings = settings
         self._held: Counter[int] = Counter()
 
-    def reserve(self, ticket: Ticket, now: float) -> Reply | None:
+    def reserve(self, attempt: Attempt, now: float) -> Reply | None:
         """Hold the price, or return the reply that this request has had already."""
-        if receipt := self._receipt(ticket, now):
+        if receipt := self._receipt(attempt, now):
             return receipt.reply
-        if (free := self._free(ticket.account)) is not None:
-            if ticket.price > free:
-                raise _insufficient(ticket.price, free)
-            ticket.held = ticket.price
-            self._held[ticket.account] += ticket.price
+        if (free := self._free(attempt.account)) is not None:
+            if attempt.price > free:
+                raise _insufficient(attempt.price, free)
+            attempt.held = attempt.price
+            self._held[attempt.account] += attempt.price
         return None
 
-    def release(self, ticket: Ticket) -> None:
-        self._held[ticket.account] -= ticket.held
-        ticket.held = 0
+    def release(self, attempt: Attempt) -> None:
+        self._held[attempt.account] -= attempt.held
+        attempt.held = 0
 
-    def settle(self, ticket: Ticket, body: bytes, tokens: int, ms: float, now: float) -> Reply:
+    def settle(self, attempt: Attempt, body: bytes, tokens: int, ms: float, now: float) -> Reply:
         """Charge for an answer, and store it if it may be asked for again."""
-        self.release(ticket)
+        self.release(attempt)
         self._begin()
-        receipt = self._receipt(ticket, now)
+        receipt = self._receipt(attempt, now)
         if receipt and receipt.reply:  # another server was first
             return receipt.reply
-        charge = 0 if receipt else ticket.price
+        charge = 0 if receipt else attempt.price
         try:
-            self._record(ticket, "OK", tokens, charge, ms, now)
+            self._record(attempt, "OK", tokens, charge, ms, now)
         except sqlite3.IntegrityError as error:
             # Another server has spent the balance meanwhile, or the owner has lowered it.
-            raise _insufficient(charge, self._free(ticket.account) or 0) from error
-        if ticket.idempotency_key is not None:
-            self._store(ticket, receipt, body, now)
-        return Reply(ticket.request_id, body, charge)
+            raise _insufficient(charge, self._free(attempt.account) or 0) from error
+        if attempt.idempotency_key is not None:
+            self._store(attempt, receipt, body, now)
+        return Reply(attempt.request_id, body, charge)
 
-    def fail(self, ticket: Ticket, code: str, ms: float, now: float) -> None:
-        self.release(ticket)
+    def fail(self, attempt: Attempt, code: str, ms: float, now: float) -> None:
+        self.release(attempt)
         self._begin()
-        self._record(ticket, code, 0, 0, ms, now)
+        self._record(attempt, code, 0, 0, ms, now)
 
     def prune(self, now: float) -> None:
-        """Forget some of what is too old; never so much at once that requests would wait long."""
+        """Deletes expired rows, in batches small enough that requests do not wait long."""
         ages = {"receipts": REPLAY_SECONDS, "requests": self._settings.history_days * DAY}
         for table, age in ages.items():
             oldest = self._sql(f"SELECT id, time FROM {table} ORDER BY id LIMIT 1").fetchone()
@@ -111,7 +114,7 @@ class Ledger:
                 self._begin()
                 self._sql(
                     f"DELETE FROM {table} WHERE id < ? AND time <= ?",
-                    [oldest[0] + PRUNED_AT_ONCE, now - age],
+                    [oldest[0] + MAX_PRUNED_ROWS, now - age],
                 )
 
     def commit(self) -> None:
@@ -131,55 +134,62 @@ class Ledger:
         rows = self._sql("SELECT credits FROM accounts WHERE id = ?", [account]).fetchall()
         return None if not rows or rows[0][0] is None else max(0, rows[0][0] - self._held[account])
 
-    def _receipt(self, ticket: Ticket, now: float) -> _Receipt | None:
-        if ticket.idempotency_key is None:
+    def _receipt(self, attempt: Attempt, now: float) -> _Receipt | None:
+        if attempt.idempotency_key is None:
             return None
         rows = self._sql(
             """SELECT receipts.id, digest, request_id, body
             FROM receipts LEFT JOIN replies ON receipt = receipts.id
             WHERE account = ? AND idempotency_key = ? AND time > ?""",
-            [ticket.account, ticket.idempotency_key, now - REPLAY_SECONDS],
+            [attempt.account, attempt.idempotency_key, now - REPLAY_SECONDS],
         ).fetchall()
         if not rows:
             return None
         [(row, digest, request_id, body)] = rows
-        if digest != ticket.digest:
-            raise conflict()
+        if digest != attempt.digest:
+            raise idempotency_conflict()
         return _Receipt(row, None if body is None else Reply(request_id, body, replayed=True))
 
     def _record(
-        self, ticket: Ticket, code: str, tokens: int, charge: int, ms: float, now: float
+        self, attempt: Attempt, code: str, tokens: int, charge: int, ms: float, now: float
     ) -> None:
         """The `charge` trigger takes the credits and adds to the day's totals."""
-        if ticket.account != NOBODY:
-            who = (ticket.account, now, ticket.request_id, ticket.key, ticket.route, ticket.model)
+        if attempt.account != ANONYMOUS:
+            who = (
+                attempt.account,
+                now,
+                attempt.request_id,
+                attempt.key,
+                attempt.route,
+                attempt.model,
+            )
             self._sql(
                 """INSERT INTO requests (account, time, request_id, key, route, model, code,
                 questions, input_tokens, credits, latency_ms) VALUES (?,?,?,?,?,?,?,?,?,?,?)""",
-                (*who, code, ticket.questions, tokens, charge, round(ms, 1)),
+                (*who, code, attempt.questions, tokens, charge, round(ms, 1)),
             )
 
-    def _store(self, ticket: Ticket, receipt: _Receipt | None, body: bytes, now: float) -> None:
-        row = receipt.id if receipt else self._issue_receipt(ticket, now)
+    def _store(self, attempt: Attempt, receipt: _Receipt | None, body: bytes, now: float) -> None:
+        row = receipt.id if receipt else self._issue_receipt(attempt, now)
         self._sql(
             "INSERT INTO replies (receipt, request_id, size, body) VALUES (?, ?, ?, ?)",
-            [row, ticket.request_id, len(body) + REPLY_OVERHEAD, body],
+            [row, attempt.request_id, len(body) + REPLY_OVERHEAD, body],
         )
         # An account's receipt stays, so that its retry runs again but is not charged again.
         evict = (
             "DELETE FROM receipts WHERE id = (SELECT receipt FROM replies ORDER BY id LIMIT 1)"
-            if ticket.account == NOBODY
+            if attempt.account == ANONYMOUS
             else "DELETE FROM replies WHERE id = (SELECT min(id) FROM replies)"
         )
         over = "(SELECT reply_bytes FROM counters) > ?"
         while self._sql(f"{evict} AND {over}", [self._settings.max_replay_bytes]).rowcount:
             pass
 
-    def _issue_receipt(self, ticket: Ticket, now: float) -> int | None:
+    def _issue_receipt(self, attempt: Attempt, now: float) -> int | None:
         """In place of an expired one, if that has not been pruned yet."""
         return self._sql(
             "REPLACE INTO receipts (account, idempotency_key, digest, time) VALUES (?, ?, ?, ?)",
-            [ticket.account, ticket.idempotency_key, ticket.digest, now],
+            [attempt.account, attempt.idempotency_key, attempt.digest, now],
         ).lastrowid
 
 

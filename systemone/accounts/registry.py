@@ -1,4 +1,4 @@
-"""Accounts: who exists, with what balance and what rate."""
+"""Creates, changes and lists accounts, with their balances and rate limits."""
 
 import time
 import unicodedata
@@ -8,11 +8,11 @@ from sqlite3 import Connection
 
 from msgspec import UNSET, Struct, UnsetType
 
-from systemone.accounts.database import changing
+from systemone.accounts.database import revising
 from systemone.protocol.errors import SystemOneError, invalid, shorten
 from systemone.protocol.messages import suggest
 
-LONGEST_NAME = 64
+MAX_NAME_LENGTH = 64
 
 
 class Account(Struct):
@@ -34,7 +34,8 @@ def list_accounts(connection: Connection, only: int | None = None) -> list[Accou
         {"only": only},
     )
     return [
-        Account(name, credits, rate, keys, moment(made)) for name, credits, rate, keys, made in rows
+        Account(name, credits, rate, keys, to_datetime(made))
+        for name, credits, rate, keys, made in rows
     ]
 
 
@@ -66,7 +67,7 @@ def set_account(
     rate: int | UnsetType | None = UNSET,
 ) -> tuple[int, bool]:
     """Replace the figures that are given. Returns what `ensure_account` does."""
-    with changing(connection):
+    with revising(connection):
         account, made = ensure_account(connection, name)
         if credits is not UNSET:
             connection.execute("UPDATE accounts SET credits = ? WHERE id = ?", [credits, account])
@@ -77,12 +78,12 @@ def set_account(
 
 def clean_name(place: str, name: str) -> str:
     name = unicodedata.normalize("NFC", " ".join(name.split()))
-    if len(name) > LONGEST_NAME:
-        raise invalid(place, f"has {len(name)} characters; use at most {LONGEST_NAME}")
+    if len(name) > MAX_NAME_LENGTH:
+        raise invalid(place, f"has {len(name)} characters; use at most {MAX_NAME_LENGTH}")
     if not name.isprintable():
         raise invalid(place, f"{shorten(name)!a} has a character that does not print; remove it")
     return name
 
 
-def moment(seconds: float) -> datetime:
+def to_datetime(seconds: float) -> datetime:
     return datetime.fromtimestamp(int(seconds), UTC)

@@ -4,7 +4,7 @@ import time
 from secrets import token_hex
 from sqlite3 import Connection
 
-from systemone.accounts.keys import hashed
+from systemone.accounts.keys import hash_secret
 
 SESSION_SECONDS = 7 * 86_400
 MAX_PER_KEY = 50
@@ -16,7 +16,8 @@ def start_session(connection: Connection, key_id: str) -> str:
     with connection:
         connection.execute("BEGIN IMMEDIATE")
         connection.execute(
-            "INSERT INTO sessions VALUES (?, ?, ?)", [hashed(token), key_id, now + SESSION_SECONDS]
+            "INSERT INTO sessions VALUES (?, ?, ?)",
+            [hash_secret(token), key_id, now + SESSION_SECONDS],
         )
         connection.execute(
             """DELETE FROM sessions WHERE expires <= ? OR hash IN (
@@ -28,10 +29,10 @@ def start_session(connection: Connection, key_id: str) -> str:
 
 def key_of_session(connection: Connection, token: str) -> str | None:
     row = connection.execute(
-        "SELECT key FROM sessions WHERE hash = ? AND expires > ?", [hashed(token), time.time()]
+        "SELECT key FROM sessions WHERE hash = ? AND expires > ?", [hash_secret(token), time.time()]
     ).fetchone()
     return row[0] if row else None
 
 
 def end_session(connection: Connection, token: str) -> None:
-    connection.execute("DELETE FROM sessions WHERE hash = ?", [hashed(token)])
+    connection.execute("DELETE FROM sessions WHERE hash = ?", [hash_secret(token)])

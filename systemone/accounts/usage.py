@@ -9,7 +9,7 @@ from sqlite3 import Connection
 from msgspec import Struct, structs
 
 from systemone.accounts.database import Database
-from systemone.accounts.registry import moment
+from systemone.accounts.registry import to_datetime
 
 LAST_ROW = 2**63 - 1
 EXPORT_ROWS = 500
@@ -26,7 +26,7 @@ class Day(Struct):
     credits: int
 
 
-class Call(Struct):
+class RequestRecord(Struct):
     """A request that reached a model. `code` is OK or its error's."""
 
     time: datetime
@@ -56,30 +56,30 @@ def by_day(connection: Connection, since: date, account: int | None = None) -> l
     return [Day(*row) for row in rows]
 
 
-def latest_calls(
+def latest_requests(
     connection: Connection, account: int, count: int, *, id_prefix: str = "", before: int = LAST_ROW
-) -> dict[int, Call]:
+) -> dict[int, RequestRecord]:
     """The newest first, each under its row's number, which is what `before` takes."""
     rows = connection.execute(
-        f"""SELECT id, {", ".join(Call.__struct_fields__)} FROM requests
+        f"""SELECT id, {", ".join(RequestRecord.__struct_fields__)} FROM requests
         WHERE account = ? AND id < ? AND instr(request_id, ?) = 1 ORDER BY id DESC LIMIT ?""",
         [account, before, id_prefix, count],
     )
-    return {row: Call(moment(seconds), *rest) for row, seconds, *rest in rows}
+    return {row: RequestRecord(to_datetime(seconds), *rest) for row, seconds, *rest in rows}
 
 
 def export(database: Database, account: int, since: date) -> Iterator[str]:
     """CSV, in pieces. No connection is held between them, however slowly they are taken."""
-    yield _as_csv([Call.__struct_fields__])
+    yield _as_csv([RequestRecord.__struct_fields__])
     before = LAST_ROW
     while True:
         with database.opened() as connection:
-            calls = latest_calls(connection, account, EXPORT_ROWS, before=before)
-        wanted = [call for call in calls.values() if call.time.date() >= since]
+            records = latest_requests(connection, account, EXPORT_ROWS, before=before)
+        wanted = [record for record in records.values() if record.time.date() >= since]
         yield _as_csv(map(structs.astuple, wanted))
         if len(wanted) < EXPORT_ROWS:
             return
-        before = min(calls)
+        before = min(records)
 
 
 def _as_csv(rows: Iterable[Iterable[object]]) -> str:

@@ -20,7 +20,7 @@ MASSES = (0.1, 0.5, 0.9, 0.99, 1)
 class Metrics:
     def __init__(self, service: Service) -> None:
         self._registry = registry = CollectorRegistry()
-        registry.register(_Engines(service))
+        registry.register(_ModelCollector(service))
         requests = Counter(
             "systemone_requests", "Requests, by outcome", ["route", "code"], registry=registry
         )
@@ -69,8 +69,8 @@ class Metrics:
         return b"".join(map(prometheus_client.generate_latest, registries))
 
 
-class _Engines(Collector):
-    """What is read off the models when Prometheus asks."""
+class _ModelCollector(Collector):
+    """The gauges that are read from the models at each scrape."""
 
     def __init__(self, service: Service) -> None:
         self._service = service

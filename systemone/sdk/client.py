@@ -24,9 +24,9 @@ log = logging.getLogger(__name__)
 # The server has its own, shorter limit. This one also covers waiting for a model to load.
 DEFAULT_TIMEOUT_SECONDS = 600
 CONNECT_SECONDS = 10
-# Further calls wait their turn, and their time does not run meanwhile.
+# Further calls queue, and their timeout starts when they leave the queue.
 MAX_IN_FLIGHT = 64
-# The pauses before the retries of a failure that came with no Retry-After.
+# The delays before the retries of a failure that came with no Retry-After.
 BACKOFF_SECONDS = (0.1, 0.75)
 JITTER_SECONDS = (0.05, 0.3)
 RETRIED_STATUSES = {408, 429, 502, 503, 529}
@@ -51,14 +51,14 @@ class Client:
         self._timeout = timeout
         self._has_key = bool(api_key)
         self._in_flight = asyncio.Semaphore(MAX_IN_FLIGHT)
-        self._waited_for: set[str] = set()
+        self._logged_codes: set[str] = set()
         limits = httpx2.Limits(max_connections=None, keepalive_expiry=30)
         self._http = httpx2.AsyncClient(
             base_url=base,
             headers={"User-Agent": f"systemone/{VERSION}", **_authorization(api_key)},
             timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
             limits=limits,
-            # With a transport of its own, it heeds no HTTP_PROXY: no proxy can reach our loopback.
+            # With a transport of its own, it ignores HTTP_PROXY: a proxy cannot reach our loopback.
             transport=httpx2.AsyncHTTPTransport(limits=limits) if _is_local(base.host) else None,
         )
 
@@ -97,13 +97,13 @@ class Client:
                 try:
                     return await self._attempt(method, path, body, headers, deadline - now())
                 except SystemOneError as error:
-                    pause = _pause(error, backoff)
-                    if pause is None or now() + pause >= deadline:
+                    delay = _retry_delay(error, backoff)
+                    if delay is None or now() + delay >= deadline:
                         raise
-                    if error.retry_after is not None and error.code not in self._waited_for:
-                        self._waited_for.add(error.code)
+                    if error.retry_after is not None and error.code not in self._logged_codes:
+                        self._logged_codes.add(error.code)
                         log.warning("Waiting for %s, which says: %s", self._name, error)
-                await asyncio.sleep(pause)
+                await asyncio.sleep(delay)
 
     async def _attempt(
         self, method: str, path: str, body: bytes | None, headers: dict[str, str], seconds: float
@@ -129,14 +129,14 @@ class Client:
         return reply
 
 
-def _pause(error: SystemOneError, backoff: Iterator[float]) -> float | None:
+def _retry_delay(error: SystemOneError, backoff: Iterator[float]) -> float | None:
     """The seconds until a retry, or None where there is to be none."""
     seconds = error.retry_after
     if seconds is None and error.status in RETRIED_STATUSES:
         seconds = next(backoff, None)
     if seconds is None:
         return None
-    # Spread out, so that those who were refused together do not come back together.
+    # Jitter keeps clients that were refused together from retrying together.
     return seconds + random.uniform(*JITTER_SECONDS)
 
 

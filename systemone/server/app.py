@@ -1,42 +1,46 @@
-"""Puts the routes and the middleware together."""
+"""Builds the ASGI application from the routes and the middleware."""
 
 from starlette.applications import Starlette
 from starlette.types import ASGIApp
 
-from systemone.accounts.office import AccountService
+from systemone.accounts.service import AccountService
 from systemone.monitoring.metrics import Metrics
 from systemone.runtime.service import Service
-from systemone.server.answering import Answering
-from systemone.server.bodies import Bodies
+from systemone.server.auth import Authenticator
+from systemone.server.bodies import BodyReader
 from systemone.server.console.endpoints import Console
 from systemone.server.console.pages import page_routes
-from systemone.server.gate import Gate
+from systemone.server.inference import InferenceHandler
 from systemone.server.metering import Meter
 from systemone.server.middleware.cors import with_cors
-from systemone.server.middleware.errors import Faults
-from systemone.server.middleware.origins import OriginCheck
-from systemone.server.middleware.request_log import Exchanges
-from systemone.server.routes import api_routes
+from systemone.server.middleware.errors import ErrorMiddleware
+from systemone.server.middleware.origins import OriginMiddleware
+from systemone.server.middleware.request_log import RequestLogMiddleware
+from systemone.server.rate_limits import RateLimits
+from systemone.server.routes import inference_routes, status_routes
 
 
 class App(Starlette):
-    """Starlette with our middleware in place of its own, whose errors are not in the envelope."""
+    """Starlette's default middleware is replaced, because its errors are not our JSON bodies."""
 
     def __init__(self, service: Service) -> None:
         self._settings = service.settings
-        self._metrics = Metrics(service)
-        bodies = Bodies(service)
-        self.office = AccountService(service.settings)
-        gate = Gate(self.office.keyring)
-        answering = Answering(service, bodies, self._metrics, gate, Meter(service, self.office))
-        api = api_routes(service, bodies, answering, self._metrics)
-        for route in api:
-            if route.path == "/v1/models":
-                route.app = gate.by_address(route.app)
-        console = Console(service, bodies, self.office, gate).routes(answering)
-        super().__init__(routes=[*api, *console, *page_routes()])
+        self._metrics = metrics = Metrics(service)
+        self.accounts = accounts = AccountService(service.settings)
+        auth, rate_limits = Authenticator(accounts.key_cache), RateLimits()
+        bodies, meter = BodyReader(service), Meter(service, accounts)
+        inference = InferenceHandler(service, bodies, rate_limits, meter, metrics)
+        super().__init__(
+            routes=[
+                *inference_routes(inference, auth),
+                *status_routes(service, accounts, rate_limits, metrics),
+                *Console(service, bodies, accounts, auth).routes(inference),
+                *page_routes(),
+            ]
+        )
         self.router.redirect_slashes = False
 
     def build_middleware_stack(self) -> ASGIApp:
-        app = with_cors(Faults(self.router), self._settings.server)
-        return Exchanges(OriginCheck(app, self._settings.server), self._settings, self._metrics)
+        server = self._settings.server
+        app = OriginMiddleware(with_cors(ErrorMiddleware(self.router), server), server)
+        return RequestLogMiddleware(app, self._settings, self._metrics)

@@ -1,4 +1,4 @@
-"""Inflates a zstd or gzip body as it arrives, in steps so small that a bomb is stopped in time."""
+"""Inflates a zstd or gzip body in small steps, so that it can be stopped at its size limit."""
 
 import asyncio
 import sys

@@ -1,4 +1,4 @@
-"""A server's life: listen, load, keep the engines alive, and drain on a signal."""
+"""Runs a server: listen, load the models, supervise them, and drain on a signal."""
 
 import asyncio
 import contextlib
@@ -12,7 +12,7 @@ import uvloop
 
 from systemone.runtime.service import Service
 from systemone.server.app import App
-from systemone.server.listening import Listener
+from systemone.server.http_server import HttpServer
 from systemone.server.middleware.origins import is_loopback
 
 log = logging.getLogger(__name__)
@@ -25,32 +25,32 @@ def run(service: Service) -> None:
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        await serve(service, Listener(App(service), service.settings.server), stop)
+        await serve(service, HttpServer(App(service), service.settings.server), stop)
 
     uvloop.run(main())
 
 
-async def serve(service: Service, listener: Listener, stop: asyncio.Event) -> None:
-    office = cast(App, listener.config.app).office
-    log.info("Listening on %s", listener.url)
-    if office.keyring.keys_on:
-        log.info("Keys are on; accounts are in %s", office.database.path)
+async def serve(service: Service, http_server: HttpServer, stop: asyncio.Event) -> None:
+    accounts = cast(App, http_server.config.app).accounts
+    log.info("Listening on %s", http_server.url)
+    if accounts.key_cache.keys_on:
+        log.info("Keys are on; accounts are in %s", accounts.database.path)
     elif is_loopback(service.settings.server.host):
-        log.info("Keys are off; there are none in %s", office.database.path.parent)
+        log.info("Keys are off; there are none in %s", accounts.database.path.parent)
     else:
         log.warning(
             "Anyone who can reach %s can use this server, because there are no keys in %s; "
             "make one with `systemone keys create --account NAME`",
-            *(listener.url, office.database.path.parent),
+            *(http_server.url, accounts.database.path.parent),
         )
-    async with office.running():
-        await _serve_until(service, listener, stop)
+    async with accounts.running():
+        await _serve_until(service, http_server, stop)
 
 
-async def _serve_until(service: Service, listener: Listener, stop: asyncio.Event) -> None:
+async def _serve_until(service: Service, http_server: HttpServer, stop: asyncio.Event) -> None:
     settings = service.settings.server
-    http = asyncio.create_task(listener.serve([listener.socket]))
-    engines = asyncio.create_task(_run_engines(service, listener.url))
+    http = asyncio.create_task(http_server.serve([http_server.socket]))
+    engines = asyncio.create_task(_run_engines(service, http_server.url))
     stopped = asyncio.create_task(stop.wait())
     try:
         done, _ = await asyncio.wait([http, engines, stopped], return_when="FIRST_COMPLETED")
@@ -62,14 +62,14 @@ async def _serve_until(service: Service, listener: Listener, stop: asyncio.Event
     finally:
         engines.cancel()
         stopped.cancel()
-        listener.should_exit = True
+        http_server.should_exit = True
         await service.stop()
         await http
 
 
 async def _run_engines(service: Service, url: str) -> None:
     await service.start()
-    # What the imports and the models left stays for good; a collection over it stalls requests.
+    # The objects from start-up are never freed, and scanning them would stall requests.
     gc.collect()
     gc.freeze()
     log.info("Ready on %s - try the playground at %s", url, _playground(url, service))
@@ -77,6 +77,6 @@ async def _run_engines(service: Service, url: str) -> None:
 
 
 def _playground(url: str, service: Service) -> str:
-    """An address that a browser can open, which "every interface" is not."""
+    """A browser cannot open 0.0.0.0 or [::], so those become localhost."""
     url = re.sub(r"//(0\.0\.0\.0|\[::\]):", "//localhost:", url)
     return f"{url}/{service.settings.server.root_path.strip('/')}".rstrip("/") + "/"

@@ -12,7 +12,7 @@ import pytest
 
 from systemone.protocol.errors import SystemOneError
 from tests.accounts.owner import bearer
-from tests.accounts.test_gate import DECISION
+from tests.accounts.test_auth import DECISION
 from tests.server.envelope import refusal
 from tests.servers import TICKET, wait_until
 

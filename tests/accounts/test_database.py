@@ -131,4 +131,4 @@ def test_a_full_disk_is_named(tmp_path):
     with pytest.raises(StorageError, match="disk is full; free some space") as raised:
         fill()
     assert isinstance(raised.value.__cause__, sqlite3.OperationalError)
-    assert str(tmp_path) not in raised.value.refusal().message
+    assert str(tmp_path) not in raised.value.for_client().message

@@ -9,7 +9,7 @@ import httpx2
 import pytest
 
 from tests.accounts.owner import bearer
-from tests.accounts.test_gate import DECISION
+from tests.accounts.test_auth import DECISION
 from tests.pictures import drawing, saved
 from tests.server.envelope import refusal
 from tests.servers import TICKET, wait_until

@@ -1,9 +1,9 @@
 import pytest
 
 from systemone.accounts.database import in_memory
-from systemone.accounts.ledger import DAY, NOBODY, Ledger
+from systemone.accounts.ledger import ANONYMOUS, DAY, Ledger
 from systemone.accounts.registry import set_account
-from tests.accounts.test_ledger_model import REPLIES_KEPT, SETTINGS, body_of, ticket
+from tests.accounts.test_ledger_model import REPLIES_KEPT, SETTINGS, attempt, body_of
 
 
 @pytest.fixture
@@ -17,7 +17,7 @@ def connection():
 def test_old_requests_are_forgotten_and_their_days_are_kept(connection):
     ledger = Ledger(connection, SETTINGS)
     for day in range(4):
-        ledger.settle(ticket(day, 1, key=str(day)), b"", 1, 1, day * DAY)
+        ledger.settle(attempt(day, 1, key=str(day)), b"", 1, 1, day * DAY)
     ledger.prune(3 * DAY)
     assert connection.execute("SELECT request_id FROM requests").fetchall() == [("2",), ("3",)]
     assert connection.execute("SELECT idempotency_key FROM receipts").fetchall() == [("3",)]
@@ -27,7 +27,7 @@ def test_old_requests_are_forgotten_and_their_days_are_kept(connection):
 def test_without_keys_nothing_outgrows_the_cap(connection):
     ledger = Ledger(connection, SETTINGS)
     for number in range(10):
-        asked = ticket(number, NOBODY, 0, key=str(number))
+        asked = attempt(number, ANONYMOUS, 0, key=str(number))
         ledger.settle(asked, body_of(asked), 1, 1, 0)
     for table, rows in {"receipts": REPLIES_KEPT, "replies": REPLIES_KEPT, "requests": 0}.items():
         assert connection.execute(f"SELECT count(*) FROM {table}").fetchone() == (rows,)

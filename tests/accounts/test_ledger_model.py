@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from systemone.accounts.database import Database
-from systemone.accounts.ledger import DAY, REPLY_OVERHEAD, Ledger, Ticket
+from systemone.accounts.ledger import DAY, REPLY_OVERHEAD, Attempt, Ledger
 from systemone.accounts.registry import set_account
 from systemone.config.settings import AccountSettings
 from systemone.protocol.errors import SystemOneError
@@ -24,8 +24,8 @@ accounts = st.sampled_from([1, 1, 2])
 running = precondition(lambda self: self.running)
 
 
-def ticket(number, account, price=1, key=None, digest=b"a"):
-    return Ticket(
+def attempt(number, account, price=1, key=None, digest=b"a"):
+    return Attempt(
         account=account,
         key="so_0",
         request_id=str(number),
@@ -38,8 +38,8 @@ def ticket(number, account, price=1, key=None, digest=b"a"):
     )
 
 
-def body_of(ticket):
-    return ticket.request_id.encode().ljust(BODY_BYTES)
+def body_of(attempt):
+    return attempt.request_id.encode().ljust(BODY_BYTES)
 
 
 def outcome(entry):
@@ -50,7 +50,7 @@ def outcome(entry):
     return reply and (reply.body, reply.charge, reply.replayed)
 
 
-class Books(RuleBasedStateMachine):
+class LedgerMachine(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.folder = tempfile.TemporaryDirectory()
@@ -104,7 +104,7 @@ class Books(RuleBasedStateMachine):
     )
     def ask(self, server, account, price, key, digest, answered):
         self.count += 1
-        asked = ticket(self.count, account, price, key, digest)
+        asked = attempt(self.count, account, price, key, digest)
         expected, paid = self.earlier(asked)
         holds = not paid and self.balance[account] is not None
         if holds and price > self.free(server, account):
@@ -193,13 +193,13 @@ class Books(RuleBasedStateMachine):
         for server, ledger in enumerate(self.ledgers):
             for account in (each for each in NAMES if self.balance[each] is not None):
                 with pytest.raises(SystemOneError) as refused:
-                    ledger.reserve(ticket(0, account, price=1000), self.now)
+                    ledger.reserve(attempt(0, account, price=1000), self.now)
                 assert refused.value.detail["available"] == self.free(server, account)
 
     @invariant()
     def a_repeat_would_get_what_it_should(self):
         for (account, key), (digest, _) in self.paid.items():
-            repeat = ticket(0, account, 0, key, digest)
+            repeat = attempt(0, account, 0, key, digest)
             found = outcome(lambda it=repeat: self.ledgers[0].reserve(it, self.now))
             assert found == self.earlier(repeat)[0]
 
@@ -214,5 +214,5 @@ class Books(RuleBasedStateMachine):
         assert size == len(self.replies) * (BODY_BYTES + REPLY_OVERHEAD)
 
 
-TestBooks = Books.TestCase
-TestBooks.settings = settings(max_examples=50, stateful_step_count=50)
+TestLedgerMachine = LedgerMachine.TestCase
+TestLedgerMachine.settings = settings(max_examples=50, stateful_step_count=50)

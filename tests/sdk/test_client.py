@@ -16,7 +16,7 @@ from systemone.protocol.context import RequestContext
 from systemone.protocol.fields import Extraction
 from systemone.sdk import client
 from systemone.sdk.client import Client
-from systemone.server.openapi.examples import EXTRACTION_REQUEST, EXTRACTION_RESPONSE
+from systemone.server.dialects.native.examples import EXTRACTION_REQUEST, EXTRACTION_RESPONSE
 from tests.fakes import FakeEngine
 from tests.servers import TICKET, wait_until
 

@@ -1,7 +1,6 @@
-"""The routes under /api/system-one/, which only the console's own page calls."""
+"""The routes under /api/system-one/, which only the console's own page records."""
 
-from collections.abc import Awaitable, Callable
-from typing import TypeAlias, TypeVar
+from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -10,22 +9,23 @@ from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
 from systemone.accounts import keys, usage
-from systemone.accounts.office import AccountService
 from systemone.accounts.registry import list_accounts
-from systemone.protocol.decode import too_large
+from systemone.accounts.service import AccountService
+from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import invalid
 from systemone.runtime.model import Model
 from systemone.runtime.service import Service
-from systemone.server.answering import Answering, Job
-from systemone.server.bodies import Bodies, declared_bytes
+from systemone.server.auth import Authenticator
+from systemone.server.bodies import BodyReader
+from systemone.server.console.auth import SessionAuthenticator, check_same_origin
 from systemone.server.console.pages import HEADERS
-from systemone.server.console.visitors import Visitors, refuse_other_sites
-from systemone.server.gate import Gate
-from systemone.server.replies import json_reply
+from systemone.server.dialects.native.dialect import SYSTEM_ONE
+from systemone.server.inference import Endpoint, InferenceHandler
+from systemone.server.responses import json_response
+from systemone.server.state import state_of
 from systemone.version import VERSION
 
 T = TypeVar("T")
-Endpoint: TypeAlias = Callable[[Request], Awaitable[Response]]
 
 PREFIX = "/api/system-one"
 MAX_FORM_BYTES = 4096
@@ -44,19 +44,20 @@ class _NewKey(Struct):
 
 class Console:
     def __init__(
-        self, service: Service, bodies: Bodies, office: AccountService, gate: Gate
+        self, service: Service, bodies: BodyReader, accounts: AccountService, auth: Authenticator
     ) -> None:
         self._service = service
         self._bodies = bodies
-        self._office = office
-        self._gate = gate
-        self._visitors = Visitors(office, gate)
+        self._accounts = accounts
+        self._auth = auth
+        self._sessions = SessionAuthenticator(accounts, auth)
 
-    def routes(self, answering: Answering) -> list[Route]:
+    def routes(self, inference: InferenceHandler) -> list[Route]:
+        playground = inference.endpoint(SYSTEM_ONE, self._sessions.authenticate)
         return [
             _route("/session", GET=self._session, POST=self._sign_in, DELETE=self._sign_out),
             _route("/status", GET=self._status),
-            _route("/playground", POST=answering.endpoint(self._job, self._visitors.identify)),
+            _route("/playground", POST=playground),
             _route("/keys", GET=self._keys, POST=self._create_key),
             _route("/keys/{id}", DELETE=self._revoke_key),
             _route("/usage", GET=self._usage),
@@ -65,73 +66,70 @@ class Console:
         ]
 
     async def _session(self, request: Request) -> Response:
-        session: dict[str, object] = {"keys_on": self._gate.keys_on(), "account": None}
-        if caller := await self._visitors.signed_in(request):
-            [account] = await self._office.query(lambda it: list_accounts(it, caller.account))
+        session: dict[str, object] = {"keys_on": self._auth.keys_on(), "account": None}
+        if caller := await self._sessions.signed_in(request):
+            [account] = await self._accounts.query(lambda it: list_accounts(it, caller.account))
             session |= {"account": account, "key": caller.key}
-        return json_reply(session)
+        return json_response(session)
 
     async def _sign_in(self, request: Request) -> Response:
-        reply = Response(status_code=204)
-        await self._visitors.sign_in(request, (await self._form(request, _SignIn)).key, reply)
-        return reply
+        response = Response(status_code=204)
+        await self._sessions.sign_in(request, (await self._form(request, _SignIn)).key, response)
+        return response
 
     async def _sign_out(self, request: Request) -> Response:
-        reply = Response(status_code=204)
-        await self._visitors.sign_out(request, reply)
-        return reply
+        response = Response(status_code=204)
+        await self._sessions.sign_out(request, response)
+        return response
 
     async def _status(self, request: Request) -> Response:
-        await self._visitors.identify(request)
+        await self._sessions.authenticate(request)
         models = [_describe(model) for model in self._service.models]
-        return json_reply({"version": VERSION, "ready": self._service.ready, "models": models})
-
-    async def _job(self, request: Request, body: bytes) -> Job:
-        return Job(await self._bodies.decode(request, body))
+        return json_response({"version": VERSION, "ready": self._service.ready, "models": models})
 
     async def _keys(self, request: Request) -> Response:
         account = await self._account(request)
-        return json_reply(await self._office.query(lambda it: keys.list_keys(it, account)))
+        return json_response(await self._accounts.query(lambda it: keys.list_keys(it, account)))
 
     async def _create_key(self, request: Request) -> Response:
         account = await self._account(request)
         name = (await self._form(request, _NewKey)).name
-        key = await self._office.query(lambda it: keys.create_key(it, account, name, most=MAX_KEYS))
-        return json_reply({"key": key}, 201)
+        key = await self._accounts.query(
+            lambda it: keys.create_key(it, account, name, max_keys=MAX_KEYS)
+        )
+        return json_response({"key": key}, 201)
 
     async def _revoke_key(self, request: Request) -> Response:
         account = await self._account(request)
-        await self._office.query(lambda it: keys.revoke_key(it, request.path_params["id"], account))
-        await self._office.keyring.refresh()
+        await self._accounts.query(
+            lambda it: keys.revoke_key(it, request.path_params["id"], account)
+        )
+        await self._accounts.key_cache.refresh()
         return Response(status_code=204)
 
     async def _usage(self, request: Request) -> Response:
         account, since = await self._account(request), usage.first_day(_days(request))
-        days = await self._office.query(lambda it: usage.by_day(it, since, account))
-        return json_reply({"since": since, "days": days})
+        days = await self._accounts.query(lambda it: usage.by_day(it, since, account))
+        return json_response({"since": since, "days": days})
 
     async def _requests(self, request: Request) -> Response:
         account, prefix = await self._account(request), request.query_params.get("id", "").strip()
-        calls = await self._office.query(
-            lambda it: usage.latest_calls(it, account, RECENT_REQUESTS, id_prefix=prefix)
+        records = await self._accounts.query(
+            lambda it: usage.latest_requests(it, account, RECENT_REQUESTS, id_prefix=prefix)
         )
-        return json_reply(list(calls.values()))
+        return json_response(list(records.values()))
 
     async def _export(self, request: Request) -> Response:
         account, since = await self._account(request), usage.first_day(_days(request))
         # Starlette takes each piece on a thread.
-        pieces = usage.export(self._office.database, account, since)
+        pieces = usage.export(self._accounts.database, account, since)
         return StreamingResponse(pieces, media_type="text/csv")
 
     async def _account(self, request: Request) -> int:
-        return (await self._visitors.account_holder(request)).account
+        return (await self._sessions.require_caller(request)).account
 
     async def _form(self, request: Request, kind: type[T]) -> T:
-        if declared_bytes(request) > MAX_FORM_BYTES:
-            raise too_large("its size", MAX_FORM_BYTES)
-        async with self._bodies.received(request) as body:
-            if len(body) > MAX_FORM_BYTES:
-                raise too_large("its size", MAX_FORM_BYTES)
+        async with self._bodies.read(request, RequestContext(), MAX_FORM_BYTES) as body:
             try:
                 return msgspec.json.decode(body, type=kind)
             except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError) as error:
@@ -140,8 +138,8 @@ class Console:
 
 def _route(path: str, **methods: Endpoint) -> Route:
     async def guarded(request: Request) -> Response:
-        request.scope["exchange"].headers.update(HEADERS)
-        refuse_other_sites(request)
+        state_of(request.scope).response_headers.update(HEADERS)
+        check_same_origin(request)
         return await methods["GET" if request.method == "HEAD" else request.method](request)
 
     return Route(PREFIX + path, guarded, methods=list(methods), include_in_schema=False)

@@ -1,4 +1,4 @@
-"""The console's files, from memory, under a policy that lets them load nothing from outside."""
+"""Serves the console's files from memory, with a CSP that allows nothing from outside."""
 
 from pathlib import Path
 
@@ -35,8 +35,8 @@ HEADERS = {
 }
 
 
-class _BarePrefix(Route):
-    """The path prefix without its last slash, from where relative addresses would miss."""
+class _PrefixWithoutSlash(Route):
+    """Matches the path prefix without its last slash, where relative URLs would not resolve."""
 
     def matches(self, scope: Scope) -> tuple[Match, Scope]:
         bare = scope["type"] == "http" and scope["path"] == scope.get("root_path")
@@ -63,7 +63,7 @@ def page_routes() -> list[Route]:
         return RedirectResponse(f"{request.scope['root_path']}/")
 
     return [
-        _BarePrefix("/", add_slash, include_in_schema=False),
+        _PrefixWithoutSlash("/", add_slash, include_in_schema=False),
         Route("/", page, include_in_schema=False),
         Route("/console/{name}", asset, include_in_schema=False),
     ]

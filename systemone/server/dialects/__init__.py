@@ -1,1 +1,1 @@
-"""The APIs that the server speaks."""
+"""The request formats that the server accepts: a folder for each, and a line in `registry`."""

@@ -1,4 +1,4 @@
-"""Lets the pages of `server.allowed_origins` read our replies."""
+"""Lets the pages of `server.allowed_origins` read our responses."""
 
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
@@ -10,7 +10,7 @@ from systemone.server.middleware.origins import allowed_origins
 def with_cors(app: ASGIApp, settings: ServerSettings) -> ASGIApp:
     if not settings.allowed_origins:
         return app
-    # Never with credentials: a page sends a key, and cannot ride on the console's cookie.
+    # Never with credentials: a page sends a key, and cannot use the console's cookie.
     return CORSMiddleware(
         app,
         allow_origins=allowed_origins(settings),

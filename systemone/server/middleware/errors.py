@@ -1,4 +1,4 @@
-"""Puts every failure in the envelope, unknown routes and our own bugs too."""
+"""Turns every exception into a JSON error response, unknown routes and bugs included."""
 
 import logging
 
@@ -7,13 +7,13 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from systemone.protocol.errors import SystemOneError, shorten
-from systemone.server.middleware.request_log import HUNG_UP
-from systemone.server.replies import error_reply
+from systemone.server.responses import error_response
+from systemone.server.state import CLIENT_CLOSED, state_of
 
 log = logging.getLogger(__name__)
 
 
-class Faults:
+class ErrorMiddleware:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
@@ -23,21 +23,25 @@ class Faults:
         except ClientDisconnect:
             return
         except SystemOneError as error:
-            reply = error_reply(error, scope)
+            response = error_response(error, scope)
         except HTTPException as error:
-            reply = error_reply(_from_router(error, scope), scope)
+            response = error_response(_from_router(error, scope), scope)
         except Exception:
-            request_id = scope["exchange"].request_id
-            log.exception("Request %s met a bug", request_id, extra={"request_id": request_id})
-            message = "the server met a bug; its log has the trace, under this request's id"
-            reply = error_reply(SystemOneError("INTERNAL_ERROR", message), scope)
-        if scope["exchange"].status == HUNG_UP:  # nothing has been sent yet
-            await reply(scope, receive, send)
+            request_id = state_of(scope).request_id
+            log.exception(
+                "Request %s raised an exception", request_id, extra={"request_id": request_id}
+            )
+            message = "internal error; the server's log has the traceback under this request's id"
+            response = error_response(SystemOneError("INTERNAL_ERROR", message), scope)
+        if state_of(scope).status == CLIENT_CLOSED:  # nothing has been sent yet
+            await response(scope, receive, send)
 
 
 def _from_router(error: HTTPException, scope: Scope) -> SystemOneError:
     path = shorten(scope["path"])
     if error.status_code == 405:
-        allowed = scope["exchange"].headers["Allow"] = (error.headers or {}).get("Allow", "GET")
+        allowed = state_of(scope).response_headers["Allow"] = (error.headers or {}).get(
+            "Allow", "GET"
+        )
         return SystemOneError("METHOD_NOT_ALLOWED", f"{path}: takes only {allowed}")
     return SystemOneError("NOT_FOUND", f"{path}: no such route; decisions go to POST /v1/systemone")

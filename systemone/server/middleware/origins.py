@@ -1,4 +1,4 @@
-"""Keeps web pages out. Any page can post a form to loopback, or point its own name there."""
+"""Checks Origin and Host, against cross-site requests and DNS rebinding."""
 
 import functools
 import ipaddress
@@ -8,7 +8,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from systemone.config.settings import ServerSettings
 from systemone.protocol.errors import SystemOneError, shorten
-from systemone.server.replies import error_reply
+from systemone.server.responses import error_response
+from systemone.server.state import state_of
 
 
 @functools.lru_cache(16)
@@ -24,7 +25,7 @@ def allowed_origins(settings: ServerSettings) -> list[str]:
     return [origin.lower().rstrip("/") for origin in settings.allowed_origins]
 
 
-class OriginCheck:
+class OriginMiddleware:
     def __init__(self, app: ASGIApp, settings: ServerSettings) -> None:
         self._app = app
         self._origins = set(allowed_origins(settings))
@@ -32,8 +33,8 @@ class OriginCheck:
         self._checks_host = is_loopback(settings.host) and "*" not in self._hosts
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http" and (problem := self._problem(scope["exchange"].received)):
-            await error_reply(SystemOneError("FORBIDDEN", problem), scope)(scope, receive, send)
+        if scope["type"] == "http" and (problem := self._problem(state_of(scope).request_headers)):
+            await error_response(SystemOneError("FORBIDDEN", problem), scope)(scope, receive, send)
         else:
             await self._app(scope, receive, send)
 

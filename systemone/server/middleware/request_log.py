@@ -1,38 +1,25 @@
-"""What every request gets: an id, the common headers, a line in the log and a count."""
+"""Gives every request an id and the common headers, then logs and counts it."""
 
 import logging
 import re
 import time
 from secrets import token_hex
 
-from msgspec import Struct
 from starlette.routing import Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from systemone.config.settings import ServerSettings, Settings
 from systemone.monitoring.metrics import Metrics
+from systemone.server.state import CLIENT_CLOSED, SCOPE_KEY, RequestState
 
 log = logging.getLogger(__name__)
 
-OWN_REQUEST_ID = re.compile(rb"[ -~]{1,128}")
-# A probe every second would drown the requests that matter.
+CLIENT_REQUEST_ID = re.compile(rb"[ -~]{1,128}")
+# Probes and scrapes would outnumber the requests in the log.
 UNLOGGED_ROUTES = {"/healthz", "/readyz", "/metrics"}
-HUNG_UP = 499
 
 
-class Exchange(Struct):
-    """One request and its reply, as `scope["exchange"]`."""
-
-    request_id: str
-    # The request's headers, by their names in lower case.
-    received: dict[bytes, bytes]
-    # Headers for the reply, whether it is an answer or an error.
-    headers: dict[str, str] = {}
-    status: int = HUNG_UP
-    code: str | None = None
-
-
-class Exchanges:
+class RequestLogMiddleware:
     def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics) -> None:
         self._app = app
         self._prefix = path_prefix(settings.server)
@@ -44,34 +31,34 @@ class Exchanges:
             return await self._app(scope, receive, send)
         started = time.perf_counter()
         received = dict(scope["headers"])
-        own_id = received.get(b"x-request-id", b"").strip()
-        request_id = own_id.decode() if OWN_REQUEST_ID.fullmatch(own_id) else token_hex(16)
-        exchange = scope["exchange"] = Exchange(request_id, received)
+        given_id = received.get(b"x-request-id", b"").strip()
+        request_id = given_id.decode() if CLIENT_REQUEST_ID.fullmatch(given_id) else token_hex(16)
+        state = scope[SCOPE_KEY] = RequestState(request_id, received)
         if self._prefix:
             _put_under_prefix(scope, self._prefix)
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                exchange.status = message["status"]
-                message["headers"] = [*message["headers"], *_common_headers(exchange)]
+                state.status = message["status"]
+                message["headers"] = [*message["headers"], *_common_headers(state)]
             await send(message)
 
         try:
             await self._app(scope, receive, send_with_headers)
         finally:
-            self._record(scope, exchange, time.perf_counter() - started)
+            self._record(scope, state, time.perf_counter() - started)
 
-    def _record(self, scope: Scope, exchange: Exchange, seconds: float) -> None:
-        # The route's own path, never the caller's: that could be anything, a key included.
+    def _record(self, scope: Scope, state: RequestState, seconds: float) -> None:
+        # The route's template, because the path that a client sent may hold a secret.
         route = getattr(scope.get("route"), "path", "other")
-        code = exchange.code or ("HUNG_UP" if exchange.status == HUNG_UP else "OK")
+        code = state.error_code or ("HUNG_UP" if state.status == CLIENT_CLOSED else "OK")
         self._metrics.count_request(route, code, seconds)
         if self._logs_requests and route not in UNLOGGED_ROUTES:
             fields = {
-                "request_id": exchange.request_id,
+                "request_id": state.request_id,
                 "method": scope["method"],
                 "route": route,
-                "status": exchange.status,
+                "status": state.status,
                 "code": code,
                 "ms": round(seconds * 1000, 1),
             }
@@ -98,12 +85,15 @@ def _is_routed(scope: Scope) -> bool:
     return any(route.matches(scope)[0] is not Match.NONE for route in scope["app"].routes)
 
 
-def _common_headers(exchange: Exchange) -> list[tuple[bytes, bytes]]:
-    request_id = exchange.request_id.encode()
+def _common_headers(state: RequestState) -> list[tuple[bytes, bytes]]:
+    request_id = state.request_id.encode()
     return [
         (b"cache-control", b"no-store"),
         (b"x-content-type-options", b"nosniff"),
         (b"x-request-id", request_id),
         (b"x-typesafe-request-id", request_id),
-        *((name.lower().encode(), value.encode()) for name, value in exchange.headers.items()),
+        *(
+            (name.lower().encode(), value.encode())
+            for name, value in state.response_headers.items()
+        ),
     ]

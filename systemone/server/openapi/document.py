@@ -1,43 +1,25 @@
 """`/openapi.json`: the routes described in OpenAPI 3.1, with schemas made from the structs."""
 
 from collections.abc import Iterable
-from typing import Any, TypeAlias
 
 import msgspec
 
 from systemone.config.settings import Settings
 from systemone.protocol.errors import STATUS_OF_CODE
-from systemone.protocol.fields import Extraction, ExtractRequest
-from systemone.protocol.schema import ErrorEnvelope, Health, ModelList, Readiness, Request, Response
-from systemone.server.dialects.openai import schema as openai
+from systemone.protocol.schema import ErrorEnvelope, Health, ModelList, Readiness
+from systemone.server.dialects.base import Json, JsonBody, Operation
+from systemone.server.dialects.registry import DIALECTS
 from systemone.server.middleware.request_log import path_prefix
-from systemone.server.openapi import examples
 from systemone.server.openapi.headers import ACCOUNT, ALWAYS, HEADERS, ON_ERRORS, PARAMETERS, RATE
 from systemone.version import VERSION
 
-Json: TypeAlias = dict[str, Any]
-
 REF = "#/components/schemas/{name}"
-STRUCTS = (
-    *(Request, Response, ExtractRequest, Extraction, ModelList, Health, Readiness, ErrorEnvelope),
-    *(openai.DecisionRequest, openai.Decision, openai.DecisionErrorEnvelope),
-)
-CLOSED_OPENAI_STRUCTS = (
-    *(openai.DecisionRequest, openai.Option, openai.Level),
-    *(openai.PredicateQuestion, openai.ChoiceQuestion, openai.ScoreQuestion),
-)
 # What any route may answer with.
 COMMON_ERRORS = ("FORBIDDEN", "INTERNAL_ERROR")
 MODEL_ERRORS = [code for code in STATUS_OF_CODE if code not in ("NOT_FOUND", "METHOD_NOT_ALLOWED")]
 
 
 def document(settings: Settings) -> Json:
-    schemas = msgspec.json.schema_components(STRUCTS, ref_template=REF)[1]
-    schemas["Message"]["required"].remove("type")  # it is filled in before the struct is made
-    if settings.request.unknown_keys == "refuse":
-        own = msgspec.json.schema_components([Request, ExtractRequest])[1]
-        for name in (*own, *(struct.__name__ for struct in CLOSED_OPENAI_STRUCTS)):
-            schemas[name]["additionalProperties"] = False
     return {
         "openapi": "3.1.0",
         "info": {
@@ -48,7 +30,7 @@ def document(settings: Settings) -> Json:
         "servers": [{"url": path_prefix(settings.server) or "/"}],
         "paths": _paths(),
         "components": {
-            "schemas": schemas,
+            "schemas": _schemas(strict=settings.request.unknown_keys == "refuse"),
             "securitySchemes": {
                 "key": {
                     "type": "http",
@@ -62,53 +44,36 @@ def document(settings: Settings) -> Json:
     }
 
 
+def _schemas(*, strict: bool) -> Json:
+    operations = [dialect.operation for dialect in DIALECTS]
+    bodies = [body for it in operations for body in (it.request, it.response, it.error)]
+    structs = [
+        *(struct for body in bodies for struct in body.structs),
+        ModelList,
+        Health,
+        Readiness,
+    ]
+    schemas = msgspec.json.schema_components(structs, ref_template=REF)[1]
+    for operation in operations:
+        operation.adjust_schemas(schemas)
+        if strict:
+            for name in _strict_names(operation):
+                schemas[name]["additionalProperties"] = False
+    return schemas
+
+
+def _strict_names(operation: Operation) -> Iterable[str]:
+    if operation.strict_structs is None:
+        return msgspec.json.schema_components(operation.request.structs)[1]
+    return [struct.__name__ for struct in operation.strict_structs]
+
+
 def _paths() -> Json:
-    requests = _json(
-        Request,
-        ExtractRequest,
-        decision=examples.DECISION_REQUEST,
-        extraction=examples.EXTRACTION_REQUEST,
-    )
-    form = {
-        "schema": {
-            "type": "object",
-            "description": "The JSON in `request`, and a part for each of its `assets`.",
-            "properties": {"request": requests["application/json"]["schema"]},
-            "required": ["request"],
-            "additionalProperties": {"contentMediaType": "application/octet-stream"},
-        },
-        "encoding": {"request": {"contentType": "application/json"}},
-    }
-    replies = _json(
-        Response,
-        Extraction,
-        decision=examples.DECISION_RESPONSE,
-        extraction=examples.EXTRACTION_RESPONSE,
-    )
-    readyz = _get("readyz", "Whether the engines are warm and alive", _json(Readiness))
-    readyz["get"]["responses"]["503"] = _reply("Loading, restarting or stopping", _json(Readiness))
+    readyz = _get("readyz", "Whether the server can answer requests", _json(Readiness))
+    not_ready = "Loading, restarting or stopping, or the database cannot be used"
+    readyz["get"]["responses"]["503"] = _response(not_ready, _json(Readiness))
     return {
-        "/v1/systemone": _post(
-            "systemOne",
-            "Answer `questions` about a state, or extract `fields` from it",
-            {**requests, "multipart/form-data": form},
-            replies,
-            _json(ErrorEnvelope, invalid=examples.ERROR),
-        ),
-        "/v1/extract": _post(
-            "extract",
-            "Extract `fields` from a state, exactly as /v1/systemone does",
-            _json(ExtractRequest, extraction=examples.EXTRACTION_REQUEST),
-            _json(Extraction, extraction=examples.EXTRACTION_RESPONSE),
-            _json(ErrorEnvelope),
-        ),
-        openai.PATH: _post(
-            "createDecision",
-            "Answer questions, in OpenAI's dialect",
-            _json(openai.DecisionRequest, decision=examples.OPENAI_REQUEST),
-            _json(openai.Decision, decision=examples.OPENAI_RESPONSE),
-            _json(openai.DecisionErrorEnvelope),
-        ),
+        **{dialect.path: _post(dialect.operation) for dialect in DIALECTS},
         "/v1/models": _get("listModels", "The loaded models", _json(ModelList), limited=True),
         "/healthz": _get("healthz", "Whether the process runs", _json(Health)),
         "/readyz": readyz,
@@ -121,23 +86,41 @@ def _paths() -> Json:
     }
 
 
-def _post(name: str, summary: str, request: Json, reply: Json, error: Json) -> Json:
-    responses = {"200": _reply("The answers", reply, *ACCOUNT, "X-Idempotency-Replayed")}
-    operation = {
-        "operationId": name,
-        "summary": summary,
+def _post(operation: Operation) -> Json:
+    request = _content(operation.request)
+    if operation.multipart:
+        request["multipart/form-data"] = _form(request["application/json"]["schema"])
+    answer = _response(
+        "The answers", _content(operation.response), *ACCOUNT, "X-Idempotency-Replayed"
+    )
+    described = {
+        "operationId": operation.id,
+        "summary": operation.summary,
         "security": [{"key": []}, {}],
         "parameters": [{"$ref": f"#/components/parameters/{name}"} for name in PARAMETERS],
         "requestBody": {"required": True, "content": request},
-        "responses": responses | _errors(MODEL_ERRORS, error, ACCOUNT),
+        "responses": {"200": answer} | _errors(MODEL_ERRORS, _content(operation.error), ACCOUNT),
     }
-    return {"post": operation}
+    return {"post": described}
+
+
+def _form(request_schema: Json) -> Json:
+    return {
+        "schema": {
+            "type": "object",
+            "description": "The JSON in `request`, and a part for each of its `assets`.",
+            "properties": {"request": request_schema},
+            "required": ["request"],
+            "additionalProperties": {"contentMediaType": "application/octet-stream"},
+        },
+        "encoding": {"request": {"contentType": "application/json"}},
+    }
 
 
 def _get(name: str, summary: str, reply: Json, *, limited: bool = False) -> Json:
     headers = RATE if limited else ()
     codes = (*COMMON_ERRORS, "RATE_LIMITED") if limited else COMMON_ERRORS
-    responses = {"200": _reply(summary, reply, *headers)}
+    responses = {"200": _response(summary, reply, *headers)}
     responses |= _errors(codes, _json(ErrorEnvelope), headers)
     return {"get": {"operationId": name, "summary": summary, "responses": responses}}
 
@@ -147,7 +130,7 @@ def _errors(codes: Iterable[str], content: Json, headers: Iterable[str]) -> Json
     for code in codes:
         by_status.setdefault(STATUS_OF_CODE[code], []).append(f"`{code}`")
     return {
-        str(status): _reply(
+        str(status): _response(
             " or ".join(names),
             # The one example is a 400.
             content if status == 400 else _without_examples(content),
@@ -163,14 +146,18 @@ def _without_examples(content: Json) -> Json:
     return {kind: {"schema": media["schema"]} for kind, media in content.items()}
 
 
-def _reply(description: str, content: Json, *headers: str) -> Json:
+def _response(description: str, content: Json, *headers: str) -> Json:
     named = {name: {"$ref": f"#/components/headers/{name}"} for name in (*ALWAYS, *headers)}
     return {"description": description, "headers": named, "content": content}
 
 
-def _json(*structs: type, **samples: object) -> Json:
-    refs = [{"$ref": REF.format(name=struct.__name__)} for struct in structs]
+def _json(struct: type) -> Json:
+    return _content(JsonBody((struct,)))
+
+
+def _content(body: JsonBody) -> Json:
+    refs = [{"$ref": REF.format(name=struct.__name__)} for struct in body.structs]
     media: Json = {"schema": refs[0] if len(refs) == 1 else {"anyOf": refs}}
-    if samples:
-        media["examples"] = {name: {"value": value} for name, value in samples.items()}
+    if body.examples:
+        media["examples"] = {name: {"value": value} for name, value in body.examples.items()}
     return {"application/json": media}

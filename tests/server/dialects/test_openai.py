@@ -5,8 +5,8 @@ import pytest
 from openai.types import Decision
 
 from tests.fakes import favouring
+from tests.server.dialects.test_multipart import png
 from tests.server.envelope import refusal
-from tests.server.test_multipart import png
 
 PREDICATE = {"type": "predicate", "instructions": "It is late."}
 

@@ -1,4 +1,4 @@
-"""A request in OpenAI's dialect becomes one of our own."""
+"""Converts a request in OpenAI's format to a decide request."""
 
 import re
 from itertools import islice
@@ -36,8 +36,8 @@ _bodies = msgspec.json.Decoder(float_hook=msgspec.Raw)
 def translate(
     body: bytes, limits: Limits, refuse_unknown_keys: bool
 ) -> tuple[Decoded[Any], list[wire.DecisionQuestion]]:
-    """The request in our terms, and the questions as they were asked."""
-    # The text is bounded before its values are built, by a count that can only fall short.
+    """The decide request, and the original questions, which the response needs."""
+    # Check a lower bound of the text's size before parsing it.
     urls = islice(IMAGE_URL.finditer(body), MAX_IMAGE_URLS)
     check_size(len(body), len(body) - sum(url.end(1) - url.start(1) for url in urls), limits)
     asked = _parse(body.removeprefix(strict_json.BOM), refuse_unknown_keys)
@@ -84,7 +84,7 @@ def _explain(error: msgspec.ValidationError) -> tuple[str, str]:
 
 
 class _Translator:
-    """Collects the images as it meets them, and leaves their names in the text."""
+    """Moves each image to `images`, and leaves its name in the text."""
 
     def __init__(self) -> None:
         self.images: list[str] = []

@@ -6,8 +6,6 @@ from msgspec import Meta, Struct
 
 from systemone.protocol.schema import MAX_LEVELS, MAX_OPTIONS, MAX_QUESTIONS, ErrorBody, Probability
 
-PATH = "/v1/decisions"
-
 
 class InputText(Struct, tag="input_text"):
     text: str

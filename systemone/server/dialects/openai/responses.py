@@ -1,4 +1,4 @@
-"""Our answers and errors, put in OpenAI's dialect."""
+"""Converts responses and errors to OpenAI's format."""
 
 import re
 
@@ -14,7 +14,7 @@ ERROR_TYPES = {
 }
 
 
-def present(questions: list[wire.DecisionQuestion], response: Response) -> wire.Decision:
+def render(questions: list[wire.DecisionQuestion], response: Response) -> wire.Decision:
     usage, diagnostics = response.usage, response.diagnostics
     return wire.Decision(
         model=response.model,
@@ -31,11 +31,11 @@ def present(questions: list[wire.DecisionQuestion], response: Response) -> wire.
     )
 
 
-def present_error(error: SystemOneError, request_id: str) -> wire.DecisionErrorEnvelope:
+def render_error(error: SystemOneError, request_id: str) -> wire.DecisionErrorEnvelope:
     message, detail, param = error.message, error.detail, None
     if detail and isinstance(place := detail.get("place"), str):
-        param = _as_asked(place)
-        if not place.startswith("images"):  # which of them it is has no name in the request
+        param = _openai_place(place)
+        if not place.startswith("images"):  # the request has no name for one image
             message = message.replace(place, param, 1)
         detail = {**detail, "place": param}
     usual = "server_error" if error.status >= 500 else "invalid_request_error"
@@ -64,8 +64,8 @@ def _answer(question: wire.DecisionQuestion, answer: Answer) -> wire.DecisionAns
     return wire.ScoreDecision(question.name, answer.score, answer.confidence, levels)
 
 
-def _as_asked(place: str) -> str:
-    """A place in the translated request, as the caller knows it."""
+def _openai_place(place: str) -> str:
+    """Converts a place in the translated request to the place in the request that was sent."""
     if question := re.match(r"questions\.(\d+):", place):
         return f"questions[{question[1]}]"
     return "input" if re.fullmatch(r"state|images(\[\d+\])?", place) else place

@@ -17,7 +17,7 @@ def decode_multipart(
     if not (boundary := parse_options_header(content_type)[1].get(b"boundary")):
         problem = "has no boundary; let the HTTP library write this header along with the body"
         raise invalid("Content-Type", problem)
-    parts = _Splitter(limits.images).split(body, boundary)
+    parts = _PartCollector(limits.images).split(body, boundary)
     if (request := parts.pop("request", None)) is None:
         raise invalid("body", "has no part named `request`; send the JSON in one")
     decoded = decode(request, limits, refuse_unknown_keys=refuse_unknown_keys, parts=parts)
@@ -25,11 +25,11 @@ def decode_multipart(
     return decoded
 
 
-class _Splitter:
-    """Collects the parser's events, and stops it at the first part too many."""
+class _PartCollector:
+    """Collects the parser's events, and stops it as soon as there are too many parts."""
 
-    def __init__(self, most_images: int) -> None:
-        self._most_images = most_images
+    def __init__(self, max_images: int) -> None:
+        self._max_images = max_images
         self._parts: dict[str, bytearray] = {}
         self._header, self._value, self._content = bytearray(), bytearray(), bytearray()
         self._name: bytes | None = None
@@ -69,9 +69,9 @@ class _Splitter:
         name, self._name = self._name.decode(errors="replace"), None
         if name in self._parts:
             raise invalid("body", f"two parts are named `{shorten(name)}`; give each its own name")
-        if len(self._parts) > self._most_images:
-            problem = f"has too many parts; send `request` and at most {self._most_images} images"
-            raise invalid("body", problem, limit=self._most_images)
+        if len(self._parts) > self._max_images:
+            problem = f"has too many parts; send `request` and at most {self._max_images} images"
+            raise invalid("body", problem, limit=self._max_images)
         self._content = self._parts[name] = bytearray()
 
     def _end(self) -> None:

@@ -1,4 +1,4 @@
-"""Everything that a running server keeps of accounts, and its upkeep."""
+"""A running server's access to the accounts' database, and its background maintenance."""
 
 import asyncio
 import contextlib
@@ -8,9 +8,9 @@ from collections.abc import AsyncIterator, Callable
 from sqlite3 import Connection
 from typing import TypeVar
 
-from systemone.accounts.bookkeeper import KeylessBookkeeper, LedgerWriter
 from systemone.accounts.database import Database, StorageError
-from systemone.accounts.keyring import Keyring
+from systemone.accounts.key_cache import KeyCache
+from systemone.accounts.ledger_writer import KeylessLedgerWriter, LedgerWriter
 from systemone.config.settings import Settings
 from systemone.protocol.errors import SystemOneError
 
@@ -18,17 +18,17 @@ T = TypeVar("T")
 
 # Apart from the accounts, so that a server without keys never makes or needs their database.
 KEYLESS_FILE_NAME = "keyless-replays.db"
-WATCH_SECONDS = 0.2
-UPKEEP_SECONDS = 1
+KEY_REFRESH_SECONDS = 0.2
+MAINTENANCE_SECONDS = 1
 
 
 class AccountService:
     def __init__(self, settings: Settings) -> None:
         self.database = Database(settings.data_dir)
-        self.keyring = Keyring(self.database)
-        self.books = LedgerWriter(self.database, settings.accounts)
+        self.key_cache = KeyCache(self.database)
+        self.ledger = LedgerWriter(self.database, settings.accounts)
         keyless = Database(settings.data_dir, KEYLESS_FILE_NAME)
-        self.keyless_books = KeylessBookkeeper(keyless, settings.accounts)
+        self.keyless_ledger = KeylessLedgerWriter(keyless, settings.accounts)
 
     async def query(self, job: Callable[[Connection], T]) -> T:
         """For the console: on a thread and a connection that no decision waits for."""
@@ -40,32 +40,32 @@ class AccountService:
         try:
             return await asyncio.to_thread(run)
         except StorageError as error:
-            raise error.refusal() from error
+            raise error.for_client() from error
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        chores = [asyncio.create_task(self._watch()), asyncio.create_task(self._keep_up())]
+        tasks = [asyncio.create_task(self._refresh_keys()), asyncio.create_task(self._maintain())]
         try:
             yield
         finally:
-            for chore in chores:
-                chore.cancel()
-            await self.books.close()
-            await self.keyless_books.close()
-            await self.keyring.close()
+            for task in tasks:
+                task.cancel()
+            await self.ledger.close()
+            await self.keyless_ledger.close()
+            await self.key_cache.close()
 
-    async def _watch(self) -> None:
+    async def _refresh_keys(self) -> None:
         while True:
-            await asyncio.sleep(WATCH_SECONDS)
-            await self.keyring.refresh()
+            await asyncio.sleep(KEY_REFRESH_SECONDS)
+            await self.key_cache.refresh()
 
-    async def _keep_up(self) -> None:
+    async def _maintain(self) -> None:
         # An earlier server's replies must expire although no request may ever need their file.
-        inherited = os.path.exists(self.keyless_books.database.path)
+        inherited = os.path.exists(self.keyless_ledger.database.path)
         while True:
-            await asyncio.sleep(UPKEEP_SECONDS)
-            for books in (self.books, self.keyless_books):
-                if books.started or (inherited and books is self.keyless_books):
-                    await asyncio.to_thread(books.database.flush)
+            await asyncio.sleep(MAINTENANCE_SECONDS)
+            for writer in (self.ledger, self.keyless_ledger):
+                if writer.started or (inherited and writer is self.keyless_ledger):
+                    await asyncio.to_thread(writer.database.flush)
                     with contextlib.suppress(SystemOneError):  # it is in the log
-                        await books.ask(lambda ledger: ledger.prune(time.time()))
+                        await writer.submit(lambda ledger: ledger.prune(time.time()))

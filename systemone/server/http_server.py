@@ -1,4 +1,8 @@
-"""uvicorn, set up for this server: the socket, TLS, and a limit on slow headers."""
+"""Configures uvicorn: the socket, TLS, and limits on the size and time of headers.
+
+The protocol classes extend uvicorn's own, which is not a stable interface. So pyproject.toml pins
+uvicorn's minor version, and tests/server/test_framing.py shows whether a new one still fits.
+"""
 
 import asyncio
 import contextlib
@@ -16,7 +20,7 @@ from systemone.protocol.errors import SetupError
 MAX_HEADER_BYTES = 64 * 1024
 
 
-class Listener(uvicorn.Server):
+class HttpServer(uvicorn.Server):
     def __init__(self, app: ASGIApp, settings: ServerSettings) -> None:
         """Binds at once, so that a port in use is reported before a model loads."""
         config = uvicorn.Config(
@@ -61,7 +65,7 @@ def _bind(host: str, port: int) -> socket.socket:
         ) from error
 
 
-class _DeclinesUpgrades(HttpToolsProtocol):
+class _NoUpgradeProtocol(HttpToolsProtocol):
     """Java's client and `curl --http2` offer an upgrade, after which httptools skips the body.
 
     Such a request is parsed again without the offer.
@@ -97,7 +101,7 @@ class _DeclinesUpgrades(HttpToolsProtocol):
 
 
 def _bounded_protocol(seconds: float) -> type[HttpToolsProtocol]:
-    class BoundedHeaders(_DeclinesUpgrades):
+    class BoundedHeaders(_NoUpgradeProtocol):
         """uvicorn waits for ever for a request's headers, and keeps any amount of them."""
 
         _deadline: asyncio.TimerHandle | None = None

@@ -56,25 +56,6 @@ EXTRACTION_RESPONSE = {
     },
 }
 
-OPENAI_REQUEST = {
-    "model": _MODEL,
-    "input": _STATE,
-    "questions": [
-        {"type": "predicate", "name": "refund", "instructions": "The customer wants money back."}
-    ],
-}
-OPENAI_RESPONSE = {
-    "model": _MODEL,
-    "answers": [{"type": "predicate", "name": "refund", "probability": 0.98}],
-    "usage": {
-        "input_tokens": 70,
-        "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
-        "output_tokens": 1,
-        "output_tokens_details": {"reasoning_tokens": 0},
-        "total_tokens": 71,
-    },
-}
-
 ERROR: dict[str, Any] = {
     "error": {
         "code": "INVALID_REQUEST",

@@ -1,12 +1,12 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from systemone.accounts.rates import Rates
+from systemone.accounts.rate_limiter import RateLimiter
 
 
 @given(st.lists(st.tuples(st.sampled_from("ab"), st.integers(0, 40)), max_size=40))
 def test_a_request_is_granted_just_when_the_last_minute_has_room(steps):
-    rates, granted, now = Rates(), [], 0
+    rates, granted, now = RateLimiter(), [], 0
     for who, pause in steps:
         now += pause
         recent = [time for other, time in granted if other == who and time > now - 60]
@@ -18,7 +18,7 @@ def test_a_request_is_granted_just_when_the_last_minute_has_room(steps):
 
 
 def test_the_wait_is_right_after_the_limit_is_lowered():
-    rates = Rates()
+    rates = RateLimiter()
     for second in range(5):
         rates.take("a", 5, second)
     wait = rates.take("a", 2, 10).seconds
@@ -27,7 +27,7 @@ def test_the_wait_is_right_after_the_limit_is_lowered():
 
 
 def test_quiet_callers_are_forgotten():
-    rates = Rates()
+    rates = RateLimiter()
     for second in range(1000):
         rates.take(second, 60, second)
     assert len(rates) == 60

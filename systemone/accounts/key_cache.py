@@ -1,4 +1,4 @@
-"""A server's copy of the keys, so that checking one costs a hash and a look-up."""
+"""An in-memory copy of the API keys, so that checking one costs a hash and a look-up."""
 
 import asyncio
 import logging
@@ -7,8 +7,8 @@ from sqlite3 import Connection
 
 from msgspec import Struct
 
-from systemone.accounts.database import Database, StorageError, explained
-from systemone.accounts.keys import hashed
+from systemone.accounts.database import Database, StorageError, storage_errors
+from systemone.accounts.keys import hash_secret
 
 log = logging.getLogger(__name__)
 
@@ -23,22 +23,22 @@ class Caller(Struct, frozen=True):
     cache_salt: str
 
 
-class Keyring:
+class KeyCache:
     def __init__(self, database: Database) -> None:
         """Raises `StorageError` for a database that is there and cannot be used."""
         self.keys_on = False
-        # Why the database cannot be read. Until it can, nobody knows who may call.
-        self.fault: StorageError | None = None
+        # Why the database cannot be read. Requests are refused until it can.
+        self.error: StorageError | None = None
         self._database = database
         self._connection: Connection | None = None
         self._revision: int | None = None
         self._by_hash: dict[bytes, Caller] = {}
         self._by_id: dict[str, Caller] = {}
-        self._thread = ThreadPoolExecutor(1, "keyring")
+        self._thread = ThreadPoolExecutor(1, "key-cache")
         self._read()
 
     def find(self, key: str) -> Caller | None:
-        return self._by_hash.get(hashed(key))
+        return self._by_hash.get(hash_secret(key))
 
     def find_by_id(self, key_id: str) -> Caller | None:
         return self._by_id.get(key_id)
@@ -47,11 +47,11 @@ class Keyring:
         was_on = self.keys_on
         try:
             await asyncio.get_running_loop().run_in_executor(self._thread, self._read)
-            self.fault = None
+            self.error = None
         except StorageError as error:
-            if self.fault is None:
+            if self.error is None:
                 log.error("Requests are refused until the keys can be read. %s", error)
-            self.fault = error
+            self.error = error
         if self.keys_on and not was_on:
             log.info("Keys are on: a request now needs one")
 
@@ -64,7 +64,7 @@ class Keyring:
             return
         connection = self._connection = self._connection or self._database.connect()
         try:
-            with explained(self._database.path):
+            with storage_errors(self._database.path):
                 self._database.check_version(connection)
                 [(revision,)] = connection.execute("SELECT revision FROM counters")
                 if revision != self._revision:

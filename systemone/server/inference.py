@@ -1,0 +1,102 @@
+"""The path of every request that runs a model, whichever dialect it came in."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TypeAlias
+
+import msgspec
+from msgspec import structs
+from starlette.requests import Request
+from starlette.responses import Response
+
+from systemone.accounts.key_cache import Caller
+from systemone.monitoring.metrics import Metrics
+from systemone.protocol.context import RequestContext
+from systemone.runtime.service import Service
+from systemone.server.bodies import BodyReader
+from systemone.server.cancellation import cancel_on_disconnect, timeout_seconds
+from systemone.server.dialects.base import Dialect, ParsedRequest, RawRequest
+from systemone.server.metering import Meter, idempotency_key
+from systemone.server.rate_limits import RateLimits
+from systemone.server.state import state_of
+
+CREDITS = "X-System-One-Credits"
+
+Endpoint: TypeAlias = Callable[[Request], Awaitable[Response]]
+Authenticate: TypeAlias = Callable[[Request], Awaitable[Caller | None]]
+
+
+class InferenceHandler:
+    def __init__(
+        self,
+        service: Service,
+        bodies: BodyReader,
+        rate_limits: RateLimits,
+        meter: Meter,
+        metrics: Metrics,
+    ) -> None:
+        self._service = service
+        self._settings = service.settings.request
+        self._bodies = bodies
+        self._rate_limits = rate_limits
+        self._meter = meter
+        self._metrics = metrics
+
+    def endpoint(self, dialect: Dialect, authenticate: Authenticate) -> Endpoint:
+        async def respond(request: Request) -> Response:
+            caller = await authenticate(request)
+            if caller is not None:
+                state_of(request.scope).response_headers[CREDITS] = "0"
+                self._rate_limits.count_account(request, caller)
+            body = await self._handle(request, dialect, caller)
+            return Response(body, media_type="application/json")
+
+        return respond
+
+    async def _handle(self, request: Request, dialect: Dialect, caller: Caller | None) -> bytes:
+        state = state_of(request.scope)
+        context = RequestContext(
+            request_id=state.request_id,
+            account=caller.account if caller else None,
+            cache_salt=caller.cache_salt if caller else None,
+            timeout_seconds=timeout_seconds(request, self._settings.total_timeout_seconds),
+        )
+        key = idempotency_key(request)
+        async with self._bodies.read(request, context) as body:
+            content_type = state.request_headers.get(b"content-type", b"")
+            parsed = await self._parse(dialect, body, content_type, context)
+            # With a key, the work goes on after a disconnect, because the retry will collect it.
+            work = partial(self._answer, parsed, context, request if key is None else None)
+            if caller is None and key is None:
+                return (await work(context.timeout_seconds))[0]
+            reply = await self._meter.run(request, caller, key, parsed.decoded, context, work)
+        state.request_id = reply.request_id
+        if caller is not None:
+            state.response_headers[CREDITS] = str(reply.charge)
+        if reply.replayed:
+            state.response_headers["X-Idempotency-Replayed"] = "true"
+        return reply.body
+
+    async def _parse(
+        self, dialect: Dialect, body: bytes, content_type: bytes, context: RequestContext
+    ) -> ParsedRequest:
+        service = self._service
+        raw = RawRequest(
+            body, content_type, service.limits, self._settings.unknown_keys == "refuse"
+        )
+        parsed = await service.process_body(partial(dialect.parse, raw), len(body), context)
+        service.check(parsed.decoded)
+        return parsed
+
+    async def _answer(
+        self,
+        parsed: ParsedRequest,
+        context: RequestContext,
+        watched: Request | None,
+        seconds: float,
+    ) -> tuple[bytes, int]:
+        context = structs.replace(context, timeout_seconds=seconds)
+        answer = self._service.answer(parsed.decoded, context)
+        response = await (answer if watched is None else cancel_on_disconnect(watched, answer))
+        self._metrics.count_answers(response)
+        return msgspec.json.encode(parsed.render(response)), response.usage.input_tokens

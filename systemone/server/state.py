@@ -1,0 +1,23 @@
+"""What the middleware and the endpoints share about one HTTP request."""
+
+from msgspec import Struct
+from starlette.types import Scope
+
+SCOPE_KEY = "systemone"
+# nginx's status for a client that disconnected before the response.
+CLIENT_CLOSED = 499
+
+
+class RequestState(Struct):
+    request_id: str
+    # By name in lower case.
+    request_headers: dict[bytes, bytes]
+    # Added to the response, whether that is an answer or an error.
+    response_headers: dict[str, str] = {}
+    status: int = CLIENT_CLOSED
+    error_code: str | None = None
+
+
+def state_of(scope: Scope) -> RequestState:
+    state: RequestState = scope[SCOPE_KEY]
+    return state
