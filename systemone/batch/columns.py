@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from systemone.batch.job import RequestTemplate
-from systemone.batch.journal import Record
+from systemone.batch.records import Record
 from systemone.protocol import fields
 from systemone.protocol.schema import Choice, Noul, Question
 

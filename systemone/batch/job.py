@@ -1,7 +1,8 @@
-"""What is asked of each row of a table: the questions or fields, and the columns to ask about."""
+"""Builds each row's request from the questions or fields, and the state and image columns."""
 
 import base64
 import datetime
+import json
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,13 @@ import msgspec
 from systemone.config.catalog import LimitOverrides
 from systemone.config.limits import limits_for
 from systemone.config.settings import Settings
+from systemone.config.yaml_json import yaml_as_json
 from systemone.protocol import strict_json
 from systemone.protocol.errors import SetupError, SystemOneError, invalid
 from systemone.protocol.fields import ExtractRequest, Field
 from systemone.protocol.schema import Question
 from systemone.storage.hashing import fingerprint
-from systemone.tables.cells import Row, encode, is_empty, to_text
+from systemone.tables.cells import FormattedNumber, Row, encode, is_empty, to_text
 from systemone.tables.reading import Table
 from systemone.tasks.registry import check_limits, decode
 
@@ -31,9 +33,9 @@ class RequestTemplate:
     def __init__(self, path: Path, key: str, reference_date: datetime.date | None = None) -> None:
         self.path, self.key = path, key
         try:
-            content = path.read_bytes().removeprefix(strict_json.BOM)
+            content = _read_as_json(path)
             tree = dict(strict_json.parse_object(content))
-            # A whole request will do, unless `questions` is the id of a question.
+            # The file may hold a whole request, unless `questions` is the id of a question.
             inner = tree.get(key)
             if isinstance(inner, strict_json.Pairs) and not _has_type(inner):
                 content = bytes(strict_json.members(content)[key])
@@ -82,7 +84,7 @@ class BatchJob:
         """One column gives its text, and several give an object under the names that were given."""
         values = {name: row.cells[index] for name, index in self._state.items()}
         if len(values) > 1:
-            return {name: "" if is_empty(value) else value for name, value in values.items()}
+            return {name: _as_shown(value) for name, value in values.items()}
         value = next(iter(values.values()), None)
         return (
             value if isinstance(value, dict | list) else to_text(None if is_empty(value) else value)
@@ -93,7 +95,7 @@ class BatchJob:
         return [to_text(cell).strip() for cell in cells if not is_empty(cell)]
 
     def body(self, row: Row, **extra: Any) -> bytes:
-        """The row's request. A row that can make none raises as a server would refuse it."""
+        """The row's request. An invalid row raises the error that a server would return."""
         if row.error:
             raise SystemOneError("INVALID_REQUEST", row.error)
         request = {"state": self.state(row), **self.template.members, **extra}
@@ -117,6 +119,25 @@ class BatchJob:
             return base64.b64encode(path.read_bytes()).decode()
         except (OSError, RuntimeError) as error:
             raise invalid(image, f"cannot be read: {error}") from error
+
+
+def _read_as_json(path: Path) -> bytes:
+    """A file is YAML unless it is named `.json`, or has another extension and begins with `{`."""
+    try:
+        content = path.read_bytes()
+        text = content.decode(json.detect_encoding(content))
+    except OSError as error:
+        raise SetupError(f"{path}: cannot be read: {error.strerror}") from error
+    except UnicodeError as error:
+        raise SetupError(f"{path}: is not text in UTF-8; save it as UTF-8") from error
+    suffix = path.suffix.lower()
+    if suffix == ".json" or (suffix not in (".yaml", ".yml") and text.lstrip().startswith("{")):
+        return text.encode()
+    return yaml_as_json(path, content)
+
+
+def _as_shown(cell: Any) -> Any:
+    return "" if is_empty(cell) else cell.text if isinstance(cell, FormattedNumber) else cell
 
 
 def _has_type(pairs: strict_json.Pairs) -> bool:

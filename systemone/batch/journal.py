@@ -1,115 +1,165 @@
-"""The record of a batch's finished rows, from which it resumes after a kill."""
+"""The append-only record of a run's finished rows, from which an interrupted run resumes."""
 
 import fcntl
-import hashlib
-from collections.abc import Iterator
+import logging
+import os
+import secrets
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import aclosing, suppress
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from types import TracebackType
 
 import msgspec
 from msgspec import Struct
 
 from systemone.batch.job import BatchJob
-from systemone.batch.runner import ModelIdentity, RowResult, accepted
+from systemone.batch.records import Record
+from systemone.batch.runner import BatchRunner, ModelIdentity
 from systemone.protocol.errors import SetupError
+from systemone.storage.atomic import write_errors
+from systemone.tables.cells import Row
+
+log = logging.getLogger(__name__)
 
 VERSION = 1
-
-
-class Header(Struct):
-    version: int
-    table: str = ""
-    job: str = ""
-
-
-class Record(Struct, omit_defaults=True):
-    answers: dict[str, dict[str, Any]] | None = None
-    accept: dict[str, bool] = {}
-    error: str | None = None
-    identity: ModelIdentity | None = None
-    latency_ms: float | None = None
-
-    @classmethod
-    def of(cls, result: RowResult) -> "Record":
-        if (reply := result.reply) is None:
-            return cls(error=result.error)
-        answers, milliseconds = msgspec.to_builtins(reply.answers), round(result.seconds * 1000, 3)
-        return cls(answers, accepted(reply), None, ModelIdentity.of(reply), milliseconds)
-
+SUFFIX = ".resume"
 
 _records = msgspec.json.Decoder(Record)
 
 
-class Journal:
-    """A header, then a line for each row in order. Only a whole line counts."""
+class Header(Struct):
+    version: int
+    # Hashes of the input file, and of the questions and columns.
+    table: str = ""
+    job: str = ""
+    # Random, and part of every idempotency key. Journals of the first release have none.
+    run: str = ""
 
-    def __init__(self, out: Path, job: BatchJob) -> None:
-        self.path = out.with_name(out.name + ".resume")
+
+def path_beside(out: Path) -> Path:
+    return out.with_name(out.name + SUFFIX)
+
+
+def temporary_path(name: str) -> Path:
+    """For a run that writes no file. Other users can neither read the journal nor plant one."""
+    folder = Path(tempfile.gettempdir(), f"systemone-{os.getuid()}")
+    with write_errors(folder):
+        folder.mkdir(0o700, exist_ok=True)
+    if folder.lstat().st_uid != os.getuid():
+        raise SetupError(f"{folder}: belongs to another user; set TMPDIR to a folder of your own")
+    return folder / (name + SUFFIX)
+
+
+class Journal:
+    """A header line, then one line for each row, in order. Use it in a `with` block.
+
+    The file is deleted when the block succeeds, so the block must also write the run's output.
+    """
+
+    def __init__(self, path: Path, job: BatchJob, digest: str | None = None) -> None:
+        """`digest` identifies the work, where that is more than the job."""
+        self.path = path
         self.rows = self.failed = 0
         self.first_answered: Record | None = None
-        with job.table.path.open("rb") as table:
-            header = Header(VERSION, hashlib.file_digest(table, "sha256").hexdigest(), job.digest)
-        self._file = self.path.open("ab")
-        try:
-            self._lock()
-            self._recover(header, job)
-        except BaseException:
-            self._file.close()
-            raise
+        self._job = job
+        self._header = Header(VERSION, job.table.sha256, digest or job.digest, secrets.token_hex(8))
 
-    def add(self, record: Record) -> None:
+    def __enter__(self) -> "Journal":
+        with write_errors(self.path):
+            self._file = self.path.open("ab")
+            try:
+                self._lock()
+                self._recover()
+            except BaseException:
+                self._close()
+                raise
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        # After Ctrl-C even the header matters: the first row may have been paid for.
+        if error is None or (isinstance(error, Exception) and self.first_answered is None):
+            self.path.unlink(missing_ok=True)
+        elif self.rows:
+            log.info("%s rows are saved in %s; the same command resumes", self.rows, self.path)
+        self._close()
+
+    async def complete(self, runner: BatchRunner, rows: Iterable[Row], total: int) -> None:
+        """Answers and records the rows that are left. `rows` starts at the run's first row."""
+        if self.rows:
+            log.info("Resuming after %s of %s rows", f"{self.rows:,}", f"{total:,}")
+        runner.run_id = self._header.run
+        if self.rows < total:
+            remaining = islice(rows, self.rows, None)
+            async with aclosing(runner.run(remaining, total, self.rows)) as results:
+                async for result in results:
+                    record = Record.of(result)
+                    self.check_model(record.identity)
+                    self._write(record)
+                    self._count(record)
+
+    def check_model(self, identity: ModelIdentity | None) -> None:
         first = self.first_answered and self.first_answered.identity
-        if first and record.identity and record.identity != first:
-            raise self._resume_error(f"was answered by {first}, and this is {record.identity}")
-        self._write(record)
-        self._count(record)
+        if first and identity and identity != first:
+            raise self._resume_error(f"was answered by {first}, and this is {identity}")
 
-    def records(self) -> Iterator[Record]:
+    def join(self, rows: Iterable[Row]) -> Iterator[tuple[Row, Record]]:
+        """Pairs each row with its record, and checks that the record was made for that row."""
         with self.path.open("rb") as file:
             file.readline()
-            yield from map(_records.decode, file)
-
-    def close(self, *, finished: bool) -> None:
-        if finished or not self.rows:
-            self.path.unlink(missing_ok=True)
-        self._file.close()
+            records = map(_records.decode, file)
+            for row in rows:
+                record = next(records, None)
+                if record is None or record.row not in (None, row.digest()):
+                    raise self._resume_error(f"has no answer for row {row.number} as it is now")
+                yield row, record
+            if next(records, None) is not None:
+                raise self._resume_error(f"has more rows than {self._job.table.path}")
 
     def _lock(self) -> None:
         try:
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError as error:
-            message = f"{self.path}: another batch is writing this; wait, or choose another --out"
+            message = f"{self.path}: another run is writing this; wait, or choose another output"
             raise SetupError(message) from error
 
-    def _recover(self, header: Header, job: BatchJob) -> None:
-        valid_bytes = 0
+    def _recover(self) -> None:
         with self.path.open("rb") as file:
-            if (line := file.readline()).endswith(b"\n"):
-                self._check(line, header, job)
-                valid_bytes = len(line)
-            for line in file:
-                try:
-                    if not line.endswith(b"\n"):
-                        break
+            line = file.readline()
+            found = self._read_header(line) if line.endswith(b"\n") else None
+            valid_bytes = len(line)
+            # A power cut can tear a line. The rows from there on are asked again.
+            with suppress(msgspec.DecodeError, UnicodeDecodeError):
+                while (line := file.readline()).endswith(b"\n"):
                     self._count(_records.decode(line))
-                except (msgspec.DecodeError, UnicodeDecodeError):
-                    break  # torn by a power cut; the rows from here on are asked again
-                valid_bytes += len(line)
-        self._file.truncate(valid_bytes)
-        if not valid_bytes:
-            self._write(header)
+                    valid_bytes += len(line)
+        if found and found.run:
+            self._header.run = found.run
+        if found and self.first_answered:
+            self._check_header(found)
+            self._file.truncate(valid_bytes)
+        else:  # it holds no answer that could be lost
+            self.rows = self.failed = 0
+            self._file.truncate(0)
+            self._write(self._header)
 
-    def _check(self, line: bytes, header: Header, job: BatchJob) -> None:
+    def _read_header(self, line: bytes) -> Header:
         try:
             found = msgspec.json.decode(line, type=Header)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise SetupError(f"{self.path}: is not a batch's record; move it away") from error
+            raise SetupError(f"{self.path}: is not a resume journal; move it away") from error
         if found.version != VERSION:
             raise self._resume_error("was begun by a newer version of systemone")
-        if found.table != header.table:
-            raise self._resume_error(f"read another file than {job.table.path} is now")
-        if found.job != header.job:
-            raise self._resume_error(f"had other {job.template.key} or columns")
+        return found
+
+    def _check_header(self, found: Header) -> None:
+        if found.table != self._header.table:
+            raise self._resume_error(f"read another file than {self._job.table.path} is now")
+        if found.job != self._header.job:
+            raise self._resume_error(f"had other {self._job.template.key} or columns")
 
     def _count(self, record: Record) -> None:
         self.rows += 1
@@ -118,8 +168,13 @@ class Journal:
             self.first_answered = record
 
     def _write(self, line: Header | Record) -> None:
-        self._file.write(msgspec.json.encode(line) + b"\n")
-        self._file.flush()
+        with write_errors(self.path):
+            self._file.write(msgspec.json.encode(line) + b"\n")
+            self._file.flush()
+
+    def _close(self) -> None:
+        with suppress(OSError):  # closing retries a write that has already been reported
+            self._file.close()
 
     def _resume_error(self, reason: str) -> SetupError:
         return SetupError(

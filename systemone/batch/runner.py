@@ -1,10 +1,12 @@
-"""Asks about many rows at once, and gives the results back in the rows' order."""
+"""Sends many rows' requests concurrently, and yields the results in the rows' order."""
 
 import asyncio
+import secrets
 import sys
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, Iterable
+from typing import Any
 
 from msgspec import Struct
 from tqdm import tqdm
@@ -16,7 +18,7 @@ from systemone.protocol.schema import Diagnostics, Response
 from systemone.sdk.backends import Backend
 from systemone.tables.cells import Row
 
-# These may be the row's doing. Any other failure would meet every row, so it stops the run.
+# One row can cause these errors. Any other error would affect every row, so it stops the run.
 ROW_ERROR_CODES = {
     "INVALID_REQUEST",
     "PAYLOAD_TOO_LARGE",
@@ -26,12 +28,12 @@ ROW_ERROR_CODES = {
     "REQUEST_TIMEOUT",
 }
 MAX_IN_FLIGHT = 256
-# Rows in flight grow while answers come within this, so a slow model's queue meets no time limit.
+# Concurrency grows while latency is below this, so that requests to a slow model do not time out.
 TARGET_LATENCY_SECONDS = 2.0
 
 
 class ModelIdentity(Struct, frozen=True):
-    """Who answered. Only a server with diagnostics has a fingerprint."""
+    """The model that answered. Only a server with diagnostics has a fingerprint."""
 
     model: str
     fingerprint: str | None
@@ -57,12 +59,14 @@ class BatchRunner:
         self.backend = backend
         self.job = job
         self.identity: ModelIdentity | None = None
+        # The same in a resumed run, so that a server replays the rows that were in flight.
+        self.run_id = secrets.token_hex(8)
         self._concurrency = concurrency
 
     async def run(
         self, rows: Iterable[Row], total: int, done: int = 0
     ) -> AsyncGenerator[RowResult]:
-        """Rows go alone until one is answered. Close the generator to drop those in flight."""
+        """Sends one row at a time until one succeeds. Closing the generator cancels the rest."""
         await self.backend.open()
         waiting, window = iter(rows), 1
         in_flight: deque[asyncio.Task[RowResult]] = deque()
@@ -87,7 +91,11 @@ class BatchRunner:
                 await asyncio.gather(*in_flight, return_exceptions=True)
 
     async def answer(self, row: Row) -> Response | Extraction:
-        return await self.backend.answer(self.job.body(row))
+        return await self._send(row)
+
+    async def _send(self, row: Row, **extra: Any) -> Response | Extraction:
+        body = self.job.body(row, **extra)
+        return await self.backend.answer(body, call_id=f"{self.run_id}:{row.number}")
 
     async def _answer_row(self, row: Row) -> RowResult:
         started = time.perf_counter()
@@ -102,10 +110,10 @@ class BatchRunner:
         return RowResult(row, reply, seconds=time.perf_counter() - started)
 
     def _check_reply(self, reply: Response | Extraction) -> str | None:
-        """Another make of server may answer something else than was asked."""
+        """A third-party server may leave a question out, or answer with another type."""
         for name in self.job.template.ids:
-            template, answer = self.job.template[name], reply.answers.get(name)
-            if answer is None or answer.__struct_config__.tag != template.__struct_config__.tag:
+            spec, answer = self.job.template[name], reply.answers.get(name)
+            if answer is None or answer.__struct_config__.tag != spec.__struct_config__.tag:
                 return f"{name}: the server gave no answer of this type"
         return None
 
@@ -121,9 +129,3 @@ class BatchRunner:
 
 def diagnostics_of(reply: Response | Extraction | None) -> Diagnostics | None:
     return reply.diagnostics if isinstance(reply, Response) else None
-
-
-def accepted(reply: Response | Extraction) -> dict[str, bool]:
-    """The verdicts of the questions that have a threshold."""
-    details = diagnostics.questions if (diagnostics := diagnostics_of(reply)) else {}
-    return {name: detail.accept for name, detail in details.items() if detail.accept is not None}

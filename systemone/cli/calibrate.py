@@ -9,8 +9,8 @@ from systemone.cli.rows import (
     TableOptions,
     label_option,
     row_options,
-    writing,
 )
+from systemone.storage.atomic import write_file
 
 
 @click.command()
@@ -27,10 +27,10 @@ from systemone.cli.rows import (
 def calibrate(labels: tuple[str, ...], out: Path, max_error: float | None, **options: Any) -> None:
     """Fit a model's probabilities to the labels in a file.
 
-    Exits with 3 if a row failed, or a threshold could not be certified.
+    After an interruption, the same command resumes. Exits with 3 if a row failed, or a threshold
+    could not be certified.
     """
     from systemone.evals.calibration import calibrate_run, check_row_counts
-    from systemone.evals.dataset import LabelledDataset, label_columns
     from systemone.heads.calibration.stored import encode_calibration
 
     if max_error is not None and not 1e-9 < max_error < 1:
@@ -39,14 +39,12 @@ def calibrate(labels: tuple[str, ...], out: Path, max_error: float | None, **opt
         )
     inputs = TableOptions(**options)
     inputs.check_outputs(out)
-    columns = label_columns(inputs.template, labels)
-    dataset = LabelledDataset(inputs.job(columns.values()), columns)
+    dataset = inputs.dataset(labels)
     check_row_counts(dataset.counts, max_error)
 
-    run = inputs.run(dataset.job, dataset.predict, raw=True)
-    calibration, summary = calibrate_run(run, max_error)
-    with writing():
-        out.write_bytes(encode_calibration(calibration))
+    with inputs.predictions(dataset, out, raw=True) as run:
+        calibration, summary = calibrate_run(run, max_error)
+        write_file(out, encode_calibration(calibration))
     click.echo(f"{summary}\n\nWrote {out}; load it with --calibration")
     uncertified = max_error and not all(q.threshold for q in calibration.questions.values())
     if uncertified or run.failures:

@@ -11,15 +11,15 @@ from systemone.cli.rows import (
     TableOptions,
     label_option,
     row_options,
-    writing,
 )
+from systemone.storage.atomic import write_file
 
 
 @click.command("eval")
 @row_options(fields=True)
 @label_option
 @calibration_option
-@click.option("--json", "json_file", type=OUTPUT, help="Write the scores as JSON.")
+@click.option("--json", "json_file", type=OUTPUT, help="Write the metrics as JSON.")
 @click.option("--report", type=OUTPUT, help="Write an HTML page with plots and mistakes.")
 @click.option("--compare", type=INPUT, help="An earlier run's --json, to compare with row by row.")
 @click.option(
@@ -27,14 +27,14 @@ from systemone.cli.rows import (
     "minima",
     metavar="[ID.]SCORE=N",
     multiple=True,
-    help="Demand at least this, as in accuracy=0.9.",
+    help="Fail if a metric is below this, as in accuracy=0.9.",
 )
 @click.option(
     "--max",
     "maxima",
     metavar="[ID.]SCORE=N",
     multiple=True,
-    help="Demand at most this, as in team.ece=0.05.",
+    help="Fail if a metric is above this, as in team.ece=0.05.",
 )
 def evaluate(
     labels: tuple[str, ...],
@@ -47,9 +47,9 @@ def evaluate(
 ) -> None:
     """Score a model's answers against the labels in a file.
 
-    Exits with 3 if a row failed, or a score misses --min or --max.
+    After an interruption, the same command resumes. Exits with 3 if a row failed, or a metric is
+    outside --min or --max.
     """
-    from systemone.evals.dataset import LabelledDataset, label_columns
     from systemone.evals.evaluation import Evaluation, read_evaluation
     from systemone.evals.gates import parse_gates
     from systemone.evals.summary import as_text
@@ -58,21 +58,19 @@ def evaluate(
     inputs.check_outputs(json_file, report, reading=compare)
     gates = parse_gates(minima, maxima, inputs.template, comparing=compare is not None)
     baseline = read_evaluation(compare) if compare else None
-    columns = label_columns(inputs.template, labels)
-    dataset = LabelledDataset(inputs.job(columns.values()), columns)
+    dataset = inputs.dataset(labels)
     if baseline:
         baseline.check_overlap(dataset, str(compare))
 
-    run = inputs.run(dataset.job, dataset.predict)
-    evaluation = Evaluation.of(run, baseline)
-    click.echo(as_text(evaluation))
-    with writing():
+    with inputs.predictions(dataset, json_file or report) as run:
+        evaluation = Evaluation.of(run, baseline)
+        click.echo(as_text(evaluation))
         if json_file:
-            json_file.write_bytes(evaluation.encode())
+            write_file(json_file, evaluation.encode())
         if report:
             from systemone.evals.report import render_report
 
-            report.write_text(render_report(evaluation, run), encoding="utf-8")
+            write_file(report, render_report(evaluation, run).encode())
     failures = [failure for gate in gates for failure in gate.failures(evaluation)]
     for failure in failures:
         click.echo(failure, err=True)

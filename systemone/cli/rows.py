@@ -1,9 +1,9 @@
 """What `batch`, `eval` and `calibrate` share: the input table, questions and backend."""
 
 import asyncio
-import os
-from collections.abc import Awaitable, Callable, Collection, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -11,10 +11,14 @@ import click
 
 from systemone.cli.options import Command, backend_options, log_plainly
 from systemone.protocol.errors import SetupError
+from systemone.storage.atomic import check_writable, is_stream
+from systemone.storage.hashing import fingerprint
 
 if TYPE_CHECKING:
     from systemone.batch.job import BatchJob
     from systemone.batch.runner import BatchRunner
+    from systemone.evals.dataset import LabelledDataset
+    from systemone.evals.predictions import EvalRun
 
 T = TypeVar("T")
 
@@ -23,13 +27,22 @@ EXIT_CHECK_FAILED = 3
 INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
 OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
 
-label_option = click.option(
-    "--label",
-    "labels",
-    metavar="ID=COLUMN",
-    multiple=True,
-    help="The column with the right answers for ID.  [default: the column named ID]",
-)
+
+def label_option(command: Command) -> Command:
+    """`--label` and `--tags`, whose values go to `TableOptions.dataset`."""
+    label = click.option(
+        "--label",
+        "labels",
+        metavar="ID=COLUMN",
+        multiple=True,
+        help="The column with the right answers for ID.  [default: the column named ID]",
+    )
+    tags = click.option(
+        "--tags",
+        metavar="COLUMN",
+        help="A column that lists the ids of the nouls that are true, as in `pin; new`.",
+    )
+    return label(tags(command))
 
 
 def row_options(*, fields: bool) -> Callable[[Command], Command]:
@@ -40,7 +53,7 @@ def row_options(*, fields: bool) -> Callable[[Command], Command]:
             "--questions",
             type=INPUT,
             required=not fields,
-            help="JSON: a request's `questions` object.",
+            help="JSON or YAML: a request's `questions` object.",
         ),
         click.option(
             "--state",
@@ -49,18 +62,20 @@ def row_options(*, fields: bool) -> Callable[[Command], Command]:
             help="Repeat it for a JSON state of several columns.  [default: state]",
         ),
         click.option("--image", metavar="COLUMN", multiple=True, help="A column of image paths."),
-        click.option("--encoding", default="utf-8", help="Of a text FILE.  [default: utf-8]"),
+        click.option(
+            "--encoding", default="utf-8", help="The encoding of a text FILE.  [default: utf-8]"
+        ),
         click.option(
             "--concurrency",
             type=click.IntRange(1, 4096),
             metavar="N",
-            help="Rows in flight.  [default: as many as are answered promptly]",
+            help="Concurrent requests.  [default: grows while latency is under 2 s]",
         ),
         backend_options,
     ]
     if fields:
         options[2:2] = [
-            click.option("--fields", type=INPUT, help="JSON: a request's `fields`, to extract."),
+            click.option("--fields", type=INPUT, help="A request's `fields` to extract, likewise."),
             click.option(
                 "--reference-date",
                 type=click.DateTime(["%Y-%m-%d"]),
@@ -89,6 +104,7 @@ class TableOptions:
         fields: Path | None = None,
         reference_date: Any = None,
         calibration: tuple[str, ...] = (),
+        tags: str | None = None,
         **where: Any,
     ) -> None:
         from systemone.batch.job import RequestTemplate
@@ -103,18 +119,18 @@ class TableOptions:
             raise click.UsageError("--calibration is for --questions.")
         key = "questions" if questions else "fields"
         self.template = RequestTemplate(path, key, reference_date and reference_date.date())
+        self._tags = tags
         self._table = file, state, image, encoding
         self._inputs = [file, path, *map(Path, calibration), Path(where["config"] or file)]
         self._calibration, self._concurrency, self._where = calibration, concurrency, where
 
     def check_outputs(self, *outputs: Path | None, reading: Path | None = None) -> None:
-        """Before any work is done: each can be written, and is no other file of this run."""
+        """Checks before any work that each output is writable and is no other file of this run."""
         taken = [*self._inputs, *filter(None, [reading])]
         for output in filter(None, outputs):
             if same := next((other for other in taken if _same(output, other)), None):
                 raise SetupError(f"{output}: would overwrite {same}; choose another name")
-            if not output.exists() and not os.access(output.parent, os.W_OK | os.X_OK):
-                raise SetupError(f"{output}: its folder does not exist, or cannot be written")
+            check_writable(output)
             taken.append(output)
 
     def job(self, other_columns: Collection[str] = ()) -> "BatchJob":
@@ -122,6 +138,13 @@ class TableOptions:
 
         file, state, image, encoding = self._table
         return BatchJob(file, self.template, state, image, encoding, other_columns)
+
+    def dataset(self, labels: Sequence[str]) -> "LabelledDataset":
+        """The table with its labels. `labels` has the values of `--label`."""
+        from systemone.evals.dataset import LabelledDataset, label_columns
+
+        columns = label_columns(self.template, labels, self._tags)
+        return LabelledDataset(self.job(columns.values()), columns, self._tags)
 
     def run(
         self, job: "BatchJob", work: Callable[["BatchRunner"], Awaitable[T]], *, raw: bool = False
@@ -147,17 +170,24 @@ class TableOptions:
             finally:
                 await backend.close()
 
-        with writing():
-            return asyncio.run(main())
+        return asyncio.run(main())
 
+    @contextmanager
+    def predictions(
+        self, dataset: "LabelledDataset", out: Path | None, *, raw: bool = False
+    ) -> Iterator["EvalRun"]:
+        """Answers the labelled rows. They stay in a resume journal until the block has ended."""
+        from systemone.batch.journal import Journal, path_beside, temporary_path
+        from systemone.evals.predictions import predict
 
-@contextmanager
-def writing() -> Iterator[None]:
-    """A full disk is no reason for a traceback."""
-    try:
-        yield
-    except OSError as error:
-        raise SetupError(str(error)) from error
+        job, digest = dataset.job, fingerprint(dataset.digest, raw)
+        if out and not is_stream(out):
+            path = path_beside(out)
+        else:
+            files = [str(file.absolute()) for file in self._inputs]
+            path = temporary_path(fingerprint(files, job.table.sha256, digest, self._where))
+        with Journal(path, job, digest) as journal:
+            yield self.run(job, partial(predict, dataset, journal), raw=raw)
 
 
 def _same(one: Path, other: Path) -> bool:

@@ -1,6 +1,8 @@
 """Reads hand-edited YAML files, such as settings and catalogs, into typed structs."""
 
 import datetime
+import json
+import re
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,9 +16,11 @@ from systemone.protocol.messages import locate, suggest
 T = TypeVar("T")
 
 BOOLEANS = {"yes": True, "on": True, "no": False, "off": False}
+PASTED_SPACE = re.compile("[\u00a0\u2000-\u200a\u202f\u3000]")
+LINE_CONTENT = re.compile(r"[^ \r\n][^\r\n]*")
 
 
-class _Loader(yaml.SafeLoader):
+class UniqueKeyLoader(yaml.SafeLoader):
     """Refuses a repeated key, which would silently undo the first."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
@@ -33,15 +37,41 @@ class _Loader(yaml.SafeLoader):
 def read_yaml(path: Path, kind: type) -> dict[str, Any]:
     """The file's tree, normalized for `kind` but not yet validated against it."""
     try:
-        with path.open("rb") as file:
-            tree: dict[str, Any] = normalize(yaml.load(file, _Loader), inspect.type_info(kind), "")
+        loaded = load_yaml(path, path.read_bytes(), UniqueKeyLoader)
     except OSError as error:
         raise SetupError(f"{path}: cannot be read: {error.strerror}") from error
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise SetupError(f"{path}: is not valid YAML in UTF-8: {error}") from error
+    try:
+        tree: dict[str, Any] = normalize(loaded, inspect.type_info(kind), "")
     except SetupError as error:
         raise SetupError(f"{path}: {error}") from error
     return tree
+
+
+def load_yaml(path: Path, content: bytes, loader: type[UniqueKeyLoader]) -> Any:
+    try:
+        return yaml.load(_with_plain_spaces(content.decode(json.detect_encoding(content))), loader)
+    except yaml.MarkedYAMLError as error:
+        where = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        details = str(error).replace('in "<unicode string>", ', "")
+        raise SetupError(f"{path}{where}: is not valid YAML: {details}") from error
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise SetupError(f"{path}: is not valid YAML in UTF-8: {error}") from error
+
+
+def _with_plain_spaces(text: str) -> str:
+    """Text pasted from a web page has no-break spaces, which YAML does not treat as spaces.
+
+    They become plain spaces in indentation and between tokens, and stay as they are inside values.
+    """
+    plain = PASTED_SPACE.sub(" ", text)
+    if plain == text:
+        return text
+    characters = list(plain)
+    for token in yaml.scan(plain, yaml.SafeLoader):
+        if isinstance(token, yaml.ScalarToken):
+            for line in LINE_CONTENT.finditer(plain, token.start_mark.index, token.end_mark.index):
+                characters[line.start() : line.end()] = text[line.start() : line.end()]
+    return "".join(characters)
 
 
 def normalize(value: Any, kind: inspect.Type, place: str) -> Any:

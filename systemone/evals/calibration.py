@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from systemone.evals.dataset import EvalRun
 from systemone.evals.labels import option_names
 from systemone.evals.metrics import compute_metrics, question_outcomes
+from systemone.evals.predictions import EvalRun
 from systemone.evals.runners import RawRunner
 from systemone.heads.base import Content
 from systemone.heads.calibration import stored

@@ -1,4 +1,4 @@
-"""A run's scores, as `eval --json` stores them and `eval --compare` reads them back."""
+"""A run's metrics, as `eval --json` stores them and `eval --compare` reads them back."""
 
 import logging
 import math
@@ -11,8 +11,9 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from systemone.evals import metrics
-from systemone.evals.dataset import EvalRun, LabelledDataset
+from systemone.evals.dataset import LabelledDataset
 from systemone.evals.outcomes import outcomes_of
+from systemone.evals.predictions import EvalRun
 from systemone.protocol.errors import SetupError
 from systemone.protocol.schema import MAX_OPTIONS
 from systemone.storage.versioned import read_versioned
@@ -21,13 +22,15 @@ log = logging.getLogger(__name__)
 
 VERSION = 1
 
-# `type`, `rows`, and for each score its number under NAME and its bounds under NAME_interval.
+# `type`, `rows`, and for each metric its number under NAME and its bounds under NAME_interval.
 MetricResults: TypeAlias = dict[str, Any]
 
 
 class RowOutcomes(Struct):
     keys: Annotated[list[str], Meta(min_length=1)]
     outcomes: dict[str, list[float]]
+    # The row numbers, as in messages and the report. Files of the first release have none.
+    rows: list[int] = []
 
     def __post_init__(self) -> None:
         if {len(values) for values in self.outcomes.values()} != {len(self.keys)}:
@@ -44,6 +47,11 @@ class RowOutcomes(Struct):
         return {name: np.array(values) for name, values in self.outcomes.items()}
 
 
+class Failure(Struct):
+    row: int
+    error: str
+
+
 class Baseline(Struct):
     model: str
     fingerprint: str | None
@@ -55,6 +63,7 @@ class Evaluation(Struct, kw_only=True, omit_defaults=True):
     fingerprint: str | None
     file: str
     failed_rows: int
+    failures: list[Failure] = []
     compared_with: Baseline | None = None
     questions: dict[str, MetricResults] = {}
     fields: dict[str, MetricResults] = {}
@@ -65,16 +74,15 @@ class Evaluation(Struct, kw_only=True, omit_defaults=True):
     def of(cls, run: EvalRun, baseline: "Evaluation | None" = None) -> "Evaluation":
         job, results, by_row = run.runner.job, {}, {}
         for name, examples in run.examples.items():
-            template = job.template[name]
-            outcomes = outcomes_of(template, examples)
-            result: MetricResults = {"type": template.__struct_config__.tag, "rows": len(examples)}
+            spec = job.template[name]
+            outcomes = outcomes_of(spec, examples)
+            result: MetricResults = {"type": spec.__struct_config__.tag, "rows": len(examples)}
             if job.template.questions:
                 result["calibrated"] = name in run.calibrated
             results[name] = result | _entries(metrics.with_intervals(outcomes))
             keys = [example.key for example in examples]
-            by_row[name] = RowOutcomes(
-                keys, {key: values.tolist() for key, values in outcomes.items()}
-            )
+            lists = {key: values.tolist() for key, values in outcomes.items()}
+            by_row[name] = RowOutcomes(keys, lists, [example.row for example in examples])
             if baseline:
                 results[name] |= _compare(name, baseline.by_row.get(name), by_row[name])
         return cls(
@@ -83,6 +91,7 @@ class Evaluation(Struct, kw_only=True, omit_defaults=True):
             fingerprint=run.identity.fingerprint,
             file=job.table.path.name,
             failed_rows=len(run.failures),
+            failures=[Failure(*failure) for failure in run.failures.items()],
             compared_with=Baseline(baseline.model, baseline.fingerprint) if baseline else None,
             questions=results if job.template.questions else {},
             fields=results if job.template.fields else {},

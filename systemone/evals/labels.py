@@ -1,4 +1,4 @@
-"""Reads a label as people write it, and gives the option that it means."""
+"""Parses a question's label, in any usual spelling, to the index of an option."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -7,14 +7,18 @@ from typing import Any
 from systemone.prompts.builder import option_texts, render
 from systemone.protocol.errors import shorten
 from systemone.protocol.schema import Choice, Noul, Question
-from systemone.tables.cells import closest_matches, normalize, to_text
+from systemone.tables.cells import FormattedNumber, closest_matches, is_empty, normalize, to_text
 
 YES = ("true", "yes", "y", "t", "1")
 NO = ("false", "no", "n", "f", "0")
+# How spreadsheets, R and pandas write a missing value.
+MISSING = ("n/a", "#n/a", "na", "<na>", "nan", "null")
+# What a parser returns for a row that has no label.
+UNLABELLED = object()
 
 
 class LabelError(Exception):
-    """Its message goes on from "the label `x`"."""
+    """The message completes a sentence that begins with "the label `x`"."""
 
 
 def option_names(question: Question) -> list[str]:
@@ -45,8 +49,18 @@ class LabelParser:
             self._add_spellings((level, str(level)) for level in range(len(self._names)))
             self._hint = f"write a level's text, or its index from 0 to {len(self._names) - 1}"
 
-    def __call__(self, cell: Any) -> int:
-        text = to_text(cell)
+    def __call__(self, cell: Any) -> Any:
+        """The option's index, or `UNLABELLED`."""
+        if is_empty(cell):
+            return UNLABELLED
+        if _key(text := to_text(cell)) not in self._loose:
+            if _key(text) in MISSING:
+                return UNLABELLED
+            if isinstance(cell, FormattedNumber):
+                text = to_text(cell.value)
+        return self.index_of(text)
+
+    def index_of(self, text: str) -> int:
         if (exact := self._exact.get(text, self._exact.get(text.strip()))) is not None:
             return exact
         found = sorted(self._loose.get(_key(text), ()))

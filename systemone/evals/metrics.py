@@ -1,6 +1,6 @@
-"""Scores over rows, and their bootstrap intervals.
+"""Evaluation metrics and their confidence intervals.
 
-A run is first reduced to a few numbers a row, its outcomes. Every score is a function of those,
+A run is first reduced to a few numbers a row, its outcomes. Every metric is a function of those,
 so they are all that a later run needs to compare itself with this one.
 """
 
@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
+from scipy.special import betaincinv
 
 from systemone.heads.calibration.maps import Floats, Labels
 
@@ -20,6 +21,19 @@ BINS = 10
 RESAMPLES = 1000
 # As in scikit-learn: a probability of 0 for the right answer costs much, but not infinitely much.
 MIN_PROBABILITY = float(np.finfo(np.float64).eps)
+# The metrics that are the mean of one outcome.
+MEANS = {
+    "accuracy": "exact",
+    "coverage": "accept",
+    "mean_error": "error",
+    "within_p10_p90": "within",
+}
+FIELD_PROPORTIONS = ("value_accuracy", "null_precision", "null_recall")
+PROPORTIONS = ("accuracy", "coverage", "accepted_error", *FIELD_PROPORTIONS, "within_p10_p90")
+ORDER = (
+    *("accuracy", "log_loss", "ece", "brier", "macro_f1", "coverage", "accepted_error"),
+    *(*FIELD_PROPORTIONS, "mean_error", "within_p10_p90"),
+)
 
 
 def question_outcomes(probabilities: Floats, labels: Labels, *, is_scale: bool) -> Outcomes:
@@ -39,41 +53,37 @@ def question_outcomes(probabilities: Floats, labels: Labels, *, is_scale: bool) 
 
 
 def compute_metrics(outcomes: Outcomes) -> Metrics:
-    """Every score that these outcomes allow. One that no row counts for is NaN."""
-    metrics = {}
+    """Every metric that these outcomes allow. A metric that applies to no row is NaN."""
+    metrics = {name: _mean(values) for name, values in _averaged(outcomes).items()}
     if "label" in outcomes:
-        right = outcomes["label"] == outcomes["answer"]
-        metrics = {
-            "accuracy": _mean(right),
-            "log_loss": _mean(outcomes["log_loss"]),
-            "ece": _ece(outcomes["probability"], right.astype(float)),
-            "brier": _mean(outcomes["brier"]),
-            "macro_f1": _macro_f1(outcomes["label"].astype(int), outcomes["answer"].astype(int)),
-        }
-        if "accept" in outcomes:
-            metrics["coverage"] = _mean(outcomes["accept"])
-            metrics["accepted_error"] = _mean(~right[outcomes["accept"] > 0])
-    if "exact" in outcomes:
-        is_null, said_null = outcomes["label_null"] > 0, outcomes["answer_null"] > 0
-        metrics = {
-            "accuracy": _mean(outcomes["exact"]),
-            "value_accuracy": _mean(outcomes["exact"][~is_null]),
-            "null_precision": _mean(is_null[said_null]),
-            "null_recall": _mean(said_null[is_null]),
-        }
-    if "error" in outcomes:
-        metrics["mean_error"] = _mean(outcomes["error"])
-    if "within" in outcomes:
-        metrics["within_p10_p90"] = _mean(outcomes["within"])
-    return metrics
+        labels, answers = outcomes["label"].astype(int), outcomes["answer"].astype(int)
+        metrics["ece"] = _ece(outcomes["probability"], (labels == answers).astype(float))
+        metrics["macro_f1"] = _macro_f1(labels, answers)
+    return {name: metrics[name] for name in ORDER if name in metrics}
 
 
 def with_intervals(outcomes: Outcomes) -> dict[str, tuple[float, Interval]]:
-    return _bootstrap(lambda rows: compute_metrics(take(outcomes, rows)), _count(outcomes))
+    """A proportion gets an exact interval, and any other metric a bootstrap interval."""
+    found = _bootstrap(lambda rows: compute_metrics(take(outcomes, rows)), _count(outcomes))
+    for name, values in _averaged(outcomes).items():
+        # A forecast's row is itself a share of several steps, so it is no binomial trial.
+        if name in PROPORTIONS and len(values) and np.isin(values, (0, 1)).all():
+            found[name] = found[name][0], exact_interval(int(values.sum()), len(values))
+    if "macro_f1" in found and found["macro_f1"][0] in (0, 1):  # every resample is the same
+        found["macro_f1"] = found["macro_f1"][0], _macro_f1_bounds(outcomes)
+    return found
+
+
+def exact_interval(successes: int, trials: int) -> Interval:
+    """The 95% Clopper-Pearson interval."""
+    failures = trials - successes
+    low = float(betaincinv(successes, failures + 1, 0.025)) if successes else 0.0
+    high = float(betaincinv(successes + 1, failures, 0.975)) if failures else 1.0
+    return low, high
 
 
 def changes(before: Outcomes, after: Outcomes) -> dict[str, tuple[float, Interval]]:
-    """The rows are paired: both runs are resampled at the same places."""
+    """The rows are paired: both runs are resampled with the same indices."""
 
     def difference(rows: Labels) -> Metrics:
         old, new = compute_metrics(take(before, rows)), compute_metrics(take(after, rows))
@@ -88,6 +98,23 @@ def take(outcomes: Outcomes, rows: Labels) -> Outcomes:
 
 def bin_of(probability: Floats) -> Labels:
     return np.minimum((probability * BINS).astype(np.intp), BINS - 1)
+
+
+def _averaged(outcomes: Outcomes) -> dict[str, np.ndarray]:
+    """For each metric that is a mean, the values of the rows that it applies to."""
+    values: dict[str, np.ndarray] = {
+        n: outcomes[key] for n, key in MEANS.items() if key in outcomes
+    }
+    if "label" in outcomes:
+        values |= {name: outcomes[name] for name in ("log_loss", "brier")}
+        values["accuracy"] = right = outcomes["label"] == outcomes["answer"]
+        if "accept" in outcomes:
+            values["accepted_error"] = ~right[outcomes["accept"] > 0]
+    if "exact" in outcomes:
+        is_null, said_null = outcomes["label_null"] > 0, outcomes["answer_null"] > 0
+        values["value_accuracy"] = outcomes["exact"][~is_null]
+        values["null_precision"], values["null_recall"] = is_null[said_null], said_null[is_null]
+    return values
 
 
 def _bootstrap(
@@ -123,3 +150,14 @@ def _macro_f1(labels: Labels, answers: Labels) -> float:
     occurrences = np.bincount(np.concatenate([labels, answers]))
     hits = np.bincount(labels[labels == answers], minlength=len(occurrences))
     return _mean(2 * hits[occurrences > 0] / occurrences[occurrences > 0])
+
+
+def _macro_f1_bounds(outcomes: Outcomes) -> Interval:
+    """The mean of each option's exact interval: F1 is 2J / (1 + J), and J is a proportion."""
+    labels, answers, bounds = outcomes["label"], outcomes["answer"], []
+    for option in np.union1d(labels, answers):
+        labelled, answered = labels == option, answers == option
+        bounds.append(exact_interval((labelled & answered).sum(), (labelled | answered).sum()))
+    jaccard = np.array(bounds)
+    low, high = (2 * jaccard / (1 + jaccard)).mean(axis=0).tolist()
+    return low, high

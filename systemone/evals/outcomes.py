@@ -1,12 +1,12 @@
-"""Reduces the answers to one question or field to the numbers that `scores` works on."""
+"""Reduces the answers to one question or field to the numbers that `metrics` works on."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from systemone.evals.dataset import Example
 from systemone.evals.field_labels import canonical_value
 from systemone.evals.metrics import Outcomes, question_outcomes
+from systemone.evals.predictions import Example
 from systemone.protocol.fields import EstimateField, Field
 from systemone.protocol.schema import Question, Score
 

@@ -1,4 +1,4 @@
-"""Answers from before any temperature or calibration: to fit a map on, or to apply one to."""
+"""Runners that get raw probabilities, to fit a calibration or to apply one in the client."""
 
 import logging
 from collections.abc import Sequence
@@ -24,10 +24,10 @@ log = logging.getLogger(__name__)
 
 
 class RawRunner(BatchRunner):
-    """Asks at temperature 1. The first row is also asked as served, to see who answers and how."""
+    """Sends `temperature: 1`. The first row is also sent without it, to infer the default."""
 
     served: Diagnostics | None = None
-    # The model's own.
+    # The temperature that the server applies by default.
     temperature = 1.0
 
     async def answer(self, row: Row) -> Response:
@@ -40,7 +40,7 @@ class RawRunner(BatchRunner):
         return raw
 
     async def _decide(self, row: Row, **extra: float) -> Response:
-        reply = await self.backend.answer(self.job.body(row, **extra))
+        reply = await self._send(row, **extra)
         assert isinstance(reply, Response)
         return reply
 
@@ -59,7 +59,7 @@ class RawRunner(BatchRunner):
         return served.diagnostics
 
     def _temperature(self, served: Response, raw: Response) -> float:
-        """No response names it, but it is how much flatter the served logits are."""
+        """No response states it, but it is the ratio of the raw and the served logits' spread."""
         spreads = np.zeros(2)
         for name, question in self.job.template.questions.items():
             both = np.array(

@@ -1,4 +1,4 @@
-"""An evaluation's scores as people read them, in a terminal or in the report."""
+"""Formats an evaluation's metrics, for the terminal and for the report."""
 
 from collections.abc import Iterator
 
@@ -25,7 +25,7 @@ def describe(result: MetricResults) -> str:
 
 
 def metric_rows(result: MetricResults) -> Iterator[tuple[str, str, str, str, str]]:
-    """A score's name, its value and interval, and its change and that one's interval."""
+    """Each metric's name, value, interval, change, and the interval of the change."""
     for name in metrics_in(result):
         yield (
             name,

@@ -28,7 +28,7 @@ class Local:
         if self._watch is not None and self._watch.done():
             self._watch.result()  # raises why the engine was given up
 
-    async def answer(self, body: bytes) -> Response | Extraction:
+    async def answer(self, body: bytes, *, call_id: str | None = None) -> Response | Extraction:
         context = RequestContext()
         decoded = await self._service.decode(body, context)  # a mistake shows before a model loads
         await self.open()

@@ -17,7 +17,8 @@ from systemone.sdk.client import Client
 class Backend(Protocol):
     async def open(self) -> None: ...
 
-    async def answer(self, body: bytes) -> Response | Extraction: ...
+    async def answer(self, body: bytes, *, call_id: str | None = None) -> Response | Extraction:
+        """A server with API keys charges once for calls with the same body and `call_id`."""
 
     async def models(self) -> list[ModelCard]: ...
 

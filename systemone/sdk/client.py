@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import hashlib
 import ipaddress
 import logging
 import random
@@ -65,7 +66,7 @@ class Client:
     async def open(self) -> None:
         """There is nothing to load."""
 
-    async def answer(self, body: bytes) -> Response | Extraction:
+    async def answer(self, body: bytes, *, call_id: str | None = None) -> Response | Extraction:
         body = body.removeprefix(strict_json.BOM)
         keys: set[str] = set()
         with contextlib.suppress(SystemOneError):  # the server says more exactly what is wrong
@@ -76,7 +77,8 @@ class Client:
         # It keeps a retry from being charged twice. Where nothing is charged it would only have
         # the server store every answer, and finish the work of a caller who has gone.
         if self._has_key:
-            headers["Idempotency-Key"] = secrets.token_hex(16)
+            call_id = call_id or secrets.token_hex(16)
+            headers["Idempotency-Key"] = hashlib.sha256(call_id.encode() + body).hexdigest()
         reply = await self._call("POST", "v1/systemone", body, headers)
         read = replies.extraction if "fields" in keys else replies.response
         return read(reply, self._name)

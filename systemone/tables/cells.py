@@ -2,8 +2,10 @@
 
 import datetime
 import difflib
+import hashlib
 import unicodedata
 from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +32,22 @@ class Row(Struct):
     cells: list[Any]
     # Why it cannot be used.
     error: str | None = None
+    # For a CSV row, its text in the file.
+    source: str = ""
+
+    def digest(self) -> str:
+        return hashlib.sha256(encode(self.cells)).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class FormattedNumber:
+    """A spreadsheet's number that the sheet shows in another way, such as 417 as `00417`."""
+
+    value: int | float
+    format: str
+    text: str
+    # A postal code or a telephone number, as opposed to an amount.
+    is_identifier: bool
 
 
 def format_of(path: Path) -> str:
@@ -41,6 +59,8 @@ def format_of(path: Path) -> str:
 def to_text(value: Any) -> str:
     if value is None or isinstance(value, str):
         return value or ""
+    if isinstance(value, FormattedNumber):
+        return value.text
     if isinstance(value, datetime.datetime) and value.time() == datetime.time.min:
         value = value if value.tzinfo else value.date()  # a spreadsheet's dates are midnights
     if isinstance(value, datetime.date | datetime.time):
@@ -54,7 +74,7 @@ def is_empty(value: Any) -> bool:
 
 
 def normalize(value: Any) -> str:
-    """A name or a label, less its letter case, stray spaces and underscores."""
+    """A name or a label, ignoring letter case, extra spaces and underscores."""
     text = unicodedata.normalize("NFKC", to_text(value)).casefold()
     return " ".join(text.replace("_", " ").split()) or text.strip()
 

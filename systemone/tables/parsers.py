@@ -1,6 +1,7 @@
-"""Each format's rows, through the library that reads it."""
+"""Streams the raw rows of each file format."""
 
 import csv
+import json
 import re
 import warnings
 from collections import deque
@@ -11,15 +12,22 @@ from typing import Any
 
 import msgspec
 
+from systemone.protocol.strict_json import SURROGATE
 from systemone.tables.cells import Row
+from systemone.tables.number_formats import apply_format
 
 MAX_CELL_CHARS = 32 << 20
 PARQUET_BATCH = 1024
 # How a sheet spells a control character, or an underscore that could pass for the start of one.
 SHEET_ESCAPE = re.compile("_x(00[01][0-9A-F]|005F|FFF[EF])_")
 
-# A number stays as it was written: the model sees 1.10, and so does the output.
-_objects = msgspec.json.Decoder(dict[str, Any], float_hook=msgspec.Raw)
+# A number stays as it was written: the model sees 1.10, and so does the output. Python also
+# writes NaN, which means a missing value, and Infinity, which JSON can hold only as text.
+_json = json.JSONDecoder(
+    parse_float=msgspec.Raw,
+    parse_constant=lambda name: None if name == "NaN" else name,
+    strict=False,
+)
 
 
 def delimited(path: Path, encoding: str, delimiter: str, spaced: bool = False) -> Iterator[Row]:
@@ -41,8 +49,9 @@ def delimited(path: Path, encoding: str, delimiter: str, spaced: bool = False) -
         try:
             for cells in reader:
                 number += 1
+                source = "".join(taken).removesuffix("\n")
                 taken.clear()
-                yield Row(number, cells)
+                yield Row(number, cells, source=source)
             return
         except csv.Error:
             # A stray quote swallows the lines after it, which are rows of their own.
@@ -62,8 +71,8 @@ def sheet_names(path: Path) -> list[str]:
 def sheet(path: Path, name: str) -> Iterator[Row]:
     with closing(_workbook(path)) as workbook:
         workbook[name].reset_dimensions()  # some programs record a wrong size
-        for number, cells in enumerate(workbook[name].iter_rows(values_only=True), 1):
-            yield Row(number, list(map(_unescape, cells)))
+        for number, cells in enumerate(workbook[name].iter_rows(), 1):
+            yield Row(number, list(map(_cell_value, cells)))
 
 
 def json_lines(path: Path, encoding: str, columns: dict[str, int]) -> Iterator[Row]:
@@ -72,8 +81,8 @@ def json_lines(path: Path, encoding: str, columns: dict[str, int]) -> Iterator[R
         if not line.strip():
             continue
         try:
-            members = _objects.decode(line)
-        except (msgspec.DecodeError, RecursionError) as error:
+            members = _json_object(line)
+        except (ValueError, RecursionError) as error:
             yield Row(number, [], f"line {number} is not one JSON object: {error}")
             continue
         for key in members:
@@ -81,10 +90,10 @@ def json_lines(path: Path, encoding: str, columns: dict[str, int]) -> Iterator[R
         yield Row(number, [members.get(key) for key in columns])
 
 
-def parquet_types(path: Path) -> dict[str, Any]:
+def parquet_schema(path: Path) -> Any:
     import pyarrow.parquet
 
-    return {field.name: field.type for field in pyarrow.parquet.read_schema(path)}
+    return pyarrow.parquet.read_schema(path)
 
 
 def parquet(path: Path) -> Iterator[Row]:
@@ -112,7 +121,27 @@ def _workbook(path: Path) -> Any:
         return openpyxl.load_workbook(path, read_only=True, data_only=True)
 
 
-def _unescape(cell: Any) -> Any:
-    if not isinstance(cell, str):
-        return cell
-    return SHEET_ESCAPE.sub(lambda match: chr(int(match[1], 16)), cell)
+def _cell_value(cell: Any) -> Any:
+    value = cell.value
+    if isinstance(value, str):
+        return SHEET_ESCAPE.sub(lambda match: chr(int(match[1], 16)), value)
+    return apply_format(value, cell.number_format) if type(value) in (int, float) else value
+
+
+def _json_object(line: str) -> dict[str, Any]:
+    try:
+        members = _json.decode(line)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"{error.msg} (column {error.pos + 1})") from error
+    if not isinstance(members, dict):
+        raise ValueError("write one object on each line, as in {...}")
+    return dict(_without_surrogates(members)) if "\\ud" in line.lower() else members
+
+
+def _without_surrogates(value: Any) -> Any:
+    """Half of an emoji, as truncation leaves it, becomes U+FFFD: UTF-8 cannot hold it."""
+    if isinstance(value, dict):
+        return dict(_without_surrogates([key, item]) for key, item in value.items())
+    if isinstance(value, list):
+        return list(map(_without_surrogates, value))
+    return SURROGATE.sub("\ufffd", value) if isinstance(value, str) else value

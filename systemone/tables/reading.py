@@ -1,47 +1,48 @@
-"""Finds a table's header, under any title and with any delimiter, and streams its rows."""
+"""Opens a table in any supported format, and streams its rows under its header."""
 
+import hashlib
 import logging
 from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from systemone.protocol.errors import SetupError
 from systemone.tables import parsers
 from systemone.tables.cells import Row, closest_matches, format_of, is_empty, normalize, to_text
+from systemone.tables.header import find_header
+from systemone.tables.pandas_index import PandasIndex
 
 log = logging.getLogger(__name__)
 
 RowSource: TypeAlias = Callable[[], Iterator[Row]]
 
 DELIMITERS = ",;\t|"
-# The header is looked for among this many rows.
-HEAD_ROWS = 100
 
 
 class Table:
-    """Opening reads the file through once, so that its faults show before a model loads."""
+    """Reads the whole file once when it is created, so that errors show before a model loads.
+
+    Rows are not kept in memory. `rows` reads the file again, and raises if it has changed.
+    """
 
     def __init__(self, path: Path, wanted: Collection[str], encoding: str = "utf-8") -> None:
-        """`wanted` names columns, by which the header is told from a title."""
+        """`wanted` has the column names that distinguish the header from a title."""
         self.path = path
         self.format = "csv" if path.suffix.lower() == ".txt" else format_of(path)
         # The columns' types, where the format records them.
         self.types: dict[str, Any] = {}
         self.header_row = 0
-        self._delimiter = ""
-        try:
+        # What a Parquet output should carry over.
+        self.metadata: dict[str, str] = {}
+        self._index: PandasIndex | None = None
+        self._delimiter, self._encoding = "", encoding
+        self._version = _file_version(path)
+        with self._read_errors():
+            self.sha256 = self._hash()
             self._scan(*self._open(wanted, encoding))
-        except UnicodeError as error:
-            raise SetupError(
-                f"{path}: is not text in {encoding}; save it as UTF-8, or name its encoding, "
-                "such as --encoding cp1252 or --encoding utf-16"
-            ) from error
-        except SetupError:
-            raise
-        except Exception as error:  # each library has its own ways to meet a damaged file
-            raise SetupError(f"{path}: cannot be read as {self.format}: {error}") from error
+        self._check_unchanged()
 
     def column(self, name: str, hint: str = "") -> int:
         found = [i for i, column in enumerate(self.columns) if normalize(column) == normalize(name)]
@@ -62,13 +63,48 @@ class Table:
         raise SetupError(f"{where}: has no column `{name}`; {known}{hint}")
 
     def rows(self) -> Iterator[Row]:
-        for row in self._data_rows():
-            row.cells = [row.cells[i] if i < len(row.cells) else None for i in self._kept_columns]
-            yield row
+        with self._read_errors():
+            for row in self._data_rows():
+                self._check_unchanged()
+                cells = row.cells
+                row.cells = [cells[i] if i < len(cells) else None for i in self._kept_columns]
+                if self._index and self._index.column:
+                    row.cells.append(self._index.value(row.number))
+                yield row
+            # A tool can rewrite a file and restore its size and time.
+            self._check_unchanged(same_content=self._hash() == self.sha256)
+
+    @contextmanager
+    def _read_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except SetupError:
+            raise
+        except Exception as error:  # each library raises its own errors for a damaged file
+            self._check_unchanged()
+            problem = f"cannot be read as {self.format}: {error}"
+            if isinstance(error, UnicodeError):
+                problem = (
+                    f"is not text in {self._encoding}; save it as UTF-8, or name its encoding, "
+                    "such as --encoding cp1252 or --encoding utf-16"
+                )
+            raise SetupError(f"{self.path}: {problem}") from error
+
+    def _check_unchanged(self, *, same_content: bool = True) -> None:
+        if not same_content or _file_version(self.path) != self._version:
+            raise SetupError(
+                f"{self.path}: changed while it was being read; "
+                "restore it and run the same command again"
+            )
+
+    def _hash(self) -> str:
+        with self.path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
 
     def _open(self, wanted: Collection[str], encoding: str) -> tuple[RowSource, Collection[str]]:
         if self.format == "parquet":
-            self.types = parsers.parquet_types(self.path)
+            self._schema = parsers.parquet_schema(self.path)
+            self.types = {field.name: field.type for field in self._schema}
             return partial(parsers.parquet, self.path), self.types
         if self.format == "jsonl":
             keys: dict[str, int] = {}
@@ -81,7 +117,7 @@ class Table:
             read = partial(parsers.delimited, self.path, encoding)
             order = sorted(DELIMITERS, key=lambda d: (d == "\t") != (self.format == "tsv"))
             candidates = {delimiter: partial(read, delimiter) for delimiter in order}
-        headers = {key: _find_header(source, wanted) for key, source in candidates.items()}
+        headers = {key: find_header(source(), wanted) for key, source in candidates.items()}
         by_sheet = self.format == "xlsx"  # of the sheets with these columns, the first
         best = max(headers, key=lambda key: headers[key][0][: 1 if by_sheet else None])
         header = headers[best][1]
@@ -101,10 +137,10 @@ class Table:
 
     def _scan(self, source: RowSource, names: Collection[str]) -> None:
         self._source, self._width = source, len(names)
-        self.count = self.longest_cell = 0
+        self.count = self.longest_cell = last_row = 0
         filled: set[int] = set()
         for row in self._data_rows():
-            self.count += 1
+            self.count, last_row = self.count + 1, row.number
             for index, cell in enumerate(row.cells):
                 if index not in filled and not is_empty(cell):
                     filled.add(index)
@@ -113,6 +149,12 @@ class Table:
         named = {index: name for index, name in enumerate(names) if name}
         self._kept_columns = sorted(filled | named.keys())
         self.columns = [named.get(index, f"column_{index + 1}") for index in self._kept_columns]
+        if self.format == "parquet":
+            self._index = PandasIndex(self._schema, has_gaps=last_row != self.count)
+            self.metadata = self._index.metadata()
+            if self._index.column:
+                self.columns.append(self._index.column)
+                self.types[self._index.column] = int
 
     def _data_rows(self) -> Iterator[Row]:
         for row in self._source():
@@ -124,6 +166,9 @@ class Table:
     def _merge_extra_cells(self, row: Row) -> None:
         """Fit a row with too many cells under the header, losing none of its text."""
         cells, width = row.cells, self._width
+        if width == 1 and not row.error:  # with one column, a delimiter can only be text
+            row.cells = [row.source]
+            return
         while len(cells) > width and is_empty(cells[-1]):
             cells.pop()
         if len(cells) > width > 1:
@@ -134,14 +179,9 @@ class Table:
         cells[width - 1 :] = [self._delimiter.join(cells[width - 1 :])]
 
 
-def _find_header(source: RowSource, wanted: Collection[str]) -> tuple[tuple[int, bool], Row]:
-    """The first row with the most of the wanted names, and how well it fits."""
-    names = set(map(normalize, wanted))
-
-    def match_score(row: Row) -> tuple[int, bool]:
-        cells = [normalize(cell).strip('"') for cell in row.cells if not is_empty(cell)]
-        return len(names.intersection(cells)), len(cells) > 1  # a title has one cell
-
-    head = [row for row in islice(source(), HEAD_ROWS) if not all(map(is_empty, row.cells))]
-    header = max(head, key=match_score, default=Row(0, []))
-    return match_score(header), header
+def _file_version(path: Path) -> tuple[int, int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns

@@ -85,7 +85,7 @@ def test_an_option_with_no_rows_is_pointed_out(workspace):
 
 
 def test_a_server_without_a_base_fingerprint_is_scored_but_not_calibrated(workspace, monkeypatch):
-    async def without_diagnostics(client, body, answer=Client.answer):
+    async def without_diagnostics(client, body, answer=Client.answer, **_):
         response = await answer(client, body)
         response.diagnostics = None
         return response

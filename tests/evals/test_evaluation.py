@@ -141,7 +141,7 @@ def test_a_report_on_many_options_lists_the_commonest_confusions(workspace):
 def extracting(workspace, monkeypatch):
     """A server that extracts the state `5` as the amount 5, and `none` as null."""
 
-    async def answer(_, body):
+    async def answer(_, body, **__):
         request = json.loads(body)
         assert request["reference_date"] == "2022-03-15"
         value = None if request["state"] == "none" else int(request["state"])

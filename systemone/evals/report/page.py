@@ -1,25 +1,25 @@
 """Gathers what the page shows for each question or field."""
 
 from collections import Counter
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import numpy as np
 
-from systemone.evals.dataset import EvalRun, Example
 from systemone.evals.evaluation import Evaluation
 from systemone.evals.labels import option_names
 from systemone.evals.metrics import Outcomes
+from systemone.evals.predictions import EvalRun, Example
 from systemone.evals.report import plots
 from systemone.evals.summary import describe, metric_rows
 from systemone.prompts.builder import render
 from systemone.protocol.errors import shorten
 from systemone.tables.cells import to_text
 
-LISTED = 20
-# With more options a matrix is unreadable, so the commonest confusions are listed.
+# A list shows this many rows, and the rest when it is expanded, up to a limit that it states.
+ROWS_SHOWN, MAX_ROWS = 20, 1000
+# With more options a matrix is unreadable, so the confusions are listed instead.
 MAX_MATRIX_OPTIONS = 12
 
 
@@ -45,7 +45,7 @@ def render_report(evaluation: Evaluation, run: EvalRun) -> str:
         lstrip_blocks=True,
     )
     return environment.get_template("page.html").render(
-        evaluation=evaluation, sections=sections, failures=[*islice(run.failures.items(), LISTED)]
+        evaluation=evaluation, sections=sections, rows_shown=ROWS_SHOWN, max_rows=MAX_ROWS
     )
 
 
@@ -60,7 +60,7 @@ def _of_question(names: list[str], outcomes: Outcomes, examples: list[Example]) 
         "names": names,
         "mistakes": [
             (examples[i], names[labels[i]], names[answers[i]], probability[i])
-            for i in sorted(wrong, key=lambda i: -probability[i])[:LISTED]
+            for i in sorted(wrong, key=lambda i: -probability[i])
         ],
     }
     if len(names) <= MAX_MATRIX_OPTIONS:
@@ -71,7 +71,7 @@ def _of_question(names: list[str], outcomes: Outcomes, examples: list[Example]) 
             (names[label], names[answer], count, totals[label])
             for (label, answer), count in pairs.most_common()
             if label != answer
-        ][:LISTED]
+        ]
     return section
 
 
@@ -86,5 +86,5 @@ def _wrong_values(outcomes: Outcomes, examples: list[Example]) -> list[tuple[Any
     wrong = [examples[i] for i in np.flatnonzero(outcomes["exact"] == 0)]
     return [
         (example, shown(example.label), shown(example.answer.value), probability(example.answer))
-        for example in sorted(wrong, key=lambda example: -probability(example.answer))[:LISTED]
+        for example in sorted(wrong, key=lambda example: -probability(example.answer))
     ]

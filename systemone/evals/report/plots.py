@@ -27,7 +27,7 @@ def reliability(outcomes: Outcomes) -> str:
     curve, bars = figure.subplots(2, sharex=True, height_ratios=[4, 1])
     curve.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1, label="perfectly calibrated")
     curve.plot(claimed, observed, "o-", color=BLUE, clip_on=False, label="this run")
-    curve.set(xlim=(0, 1), ylim=(0, 1), ylabel="Share that is right")
+    curve.set(xlim=(0, 1), ylim=(0, 1), ylabel="Accuracy")
     curve.legend(frameon=False)
     bars.bar((np.arange(BINS) + 0.5) / BINS, counts, 0.9 / BINS, color=GREY)
     bars.set(xlabel="Probability of the answer", ylabel="Rows")
@@ -48,7 +48,7 @@ def risk_against_coverage(outcomes: Outcomes) -> str:
         axes.legend(frameon=False)
     axes.set(xlim=(0, 1), ylim=(0, min(1, max(risk[shown].max() * 1.1, 0.05))))
     axes.set(
-        xlabel="Share of rows accepted, the surest first", ylabel="Share of those that is wrong"
+        xlabel="Share of rows accepted, most confident first", ylabel="Error rate of accepted rows"
     )
     return _data_url(figure, axes)
 

@@ -1,0 +1,35 @@
+"""One row's result, in the form that the resume journal stores."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from systemone.batch.runner import ModelIdentity, RowResult, diagnostics_of
+
+
+class Record(Struct, omit_defaults=True):
+    answers: dict[str, dict[str, Any]] | None = None
+    # For the questions that have a threshold.
+    accept: dict[str, bool] = {}
+    error: str | None = None
+    identity: ModelIdentity | None = None
+    latency_ms: float | None = None
+    # The ids of the questions that a calibration applied to.
+    calibrated: list[str] = []
+    # The row's `digest`. Journals of the first release have only the hash of the whole file.
+    row: str | None = None
+
+    @classmethod
+    def of(cls, result: RowResult) -> "Record":
+        if (reply := result.reply) is None:
+            return cls(error=result.error, row=result.row.digest())
+        details = diagnostics.questions if (diagnostics := diagnostics_of(reply)) else {}
+        return cls(
+            answers=msgspec.to_builtins(reply.answers),
+            accept={name: it.accept for name, it in details.items() if it.accept is not None},
+            identity=ModelIdentity.of(reply),
+            latency_ms=round(result.seconds * 1000, 3),
+            calibrated=[name for name, it in details.items() if it.calibrated],
+            row=result.row.digest(),
+        )

@@ -1,0 +1,81 @@
+"""Runs a model over a labelled dataset, and pairs its answers with the labels."""
+
+import logging
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from systemone.batch.job import BatchJob
+from systemone.batch.journal import Journal
+from systemone.batch.runner import BatchRunner, ModelIdentity
+from systemone.evals.dataset import LabelledDataset, first_errors
+from systemone.protocol.errors import SetupError, shorten
+from systemone.protocol.fields import Value
+from systemone.protocol.schema import Answer
+from systemone.tables.cells import Row, to_text
+from systemone.tasks.decide.answers import probabilities_of
+
+log = logging.getLogger(__name__)
+
+MAX_EXCERPT_CHARS = 300
+
+
+class Example(Struct):
+    row: int
+    # The same in another run if the state and the label are, wherever the row has moved.
+    key: str
+    excerpt: str
+    # For a question, the index of an option. For a field, a `canonical_value`.
+    label: Any
+    # A question's probabilities, or a field's answer.
+    answer: Any
+    accept: bool | None
+
+
+class EvalRun(Struct):
+    runner: BatchRunner
+    identity: ModelIdentity
+    examples: dict[str, list[Example]]
+    calibrated: set[str]
+    # The error message of each failed row, by row number.
+    failures: dict[int, str]
+
+
+async def predict(dataset: LabelledDataset, journal: Journal, runner: BatchRunner) -> EvalRun:
+    await journal.complete(runner, dataset.rows(), dataset.row_count)
+    job = dataset.job
+    examples: dict[str, list[Example]] = {n: [] for n in job.template.ids if dataset.counts[n]}
+    calibrated: set[str] = set()
+    failures: dict[int, str] = {}
+    answered_row = None
+    for row, record in journal.join(dataset.rows()):
+        if record.answers is None:
+            failures[row.number] = str(record.error)
+            continue
+        answered_row, excerpt = row, _excerpt(job, row)
+        calibrated.update(record.calibrated)
+        for name, label in dataset.labels(row).items():
+            answer, key = _decode(job, name, record.answers[name]), dataset.key(row, name, label)
+            accept = record.accept.get(name)
+            examples[name].append(Example(row.number, key, excerpt, label, answer, accept))
+    errors = first_errors([f"row {number}: {why}" for number, why in failures.items()])
+    if answered_row is None:
+        raise SetupError(f"{job.table.path}: every row failed:\n{errors}")
+    if failures:
+        log.warning("%s rows failed and are left out:\n%s", len(failures), errors)
+    # If every answer came from the journal, one request checks that the model is the same.
+    identity = runner.identity or ModelIdentity.of(await runner.answer(answered_row))
+    journal.check_model(identity)
+    return EvalRun(runner, identity, {n: e for n, e in examples.items() if e}, calibrated, failures)
+
+
+def _decode(job: BatchJob, name: str, answer: dict[str, Any]) -> Any:
+    if question := job.template.questions.get(name):
+        return probabilities_of(question, msgspec.convert(answer, Answer))
+    return msgspec.convert(answer, Value)
+
+
+def _excerpt(job: BatchJob, row: Row) -> str:
+    parts = [*map(shorten, job.images(row)), to_text(job.state(row))]
+    return shorten(" ".join(parts).strip(), MAX_EXCERPT_CHARS)
