@@ -23,9 +23,9 @@ from systemone.bundles.runner import run_probes
 from systemone.bundles.safety import check_entry, check_model
 from systemone.bundles.wheels import Wheels
 from systemone.config.catalog import Entry, Source, load_catalog
-from systemone.config.settings import Dtype, Settings
+from systemone.config.settings import COMPATIBILITY_LEVEL, Dtype, Settings
 from systemone.engines import checkpoint
-from systemone.engines.vllm.arguments import ARGUMENTS_OF_PRECISION
+from systemone.engines.identity import ANSWER_ARGUMENTS
 from systemone.protocol.errors import SetupError, SystemOneError
 
 log = logging.getLogger(__name__)
@@ -56,12 +56,14 @@ def create(model: str, folder: Path, settings: Settings, wheels: Wheels | None =
         dtype = cast(Dtype, recording.setup.precision.partition("+")[0])
         manifest = Manifest(
             format="systemone-bundle",
-            version=1,
+            version=2,
             created=datetime.datetime.now(datetime.UTC).replace(microsecond=0),
             model=entry.name,
             origin=listed.source.hub and f"{listed.source.hub}@{source.name}",
             licence=licence,
-            backend=PinnedSettings(dtype, settings.backend.orders),
+            backend=PinnedSettings(
+                dtype, settings.backend.orders, recording.setup.compatibility_level
+            ),
             files=dict(sorted(files.items())),
         )
         (folder / layout.MANIFEST).write_bytes(as_json(manifest))
@@ -71,13 +73,13 @@ def create(model: str, folder: Path, settings: Settings, wheels: Wheels | None =
 def _bundled_entry(entry: Entry, settings: Settings, calibrations: list[str]) -> Entry:
     """The bundle's catalog entry, including the settings that affect its answers."""
     backend, hub = settings.backend, entry.source.hub
-    precision_args = {k: v for k, v in backend.engine_args.items() if k in ARGUMENTS_OF_PRECISION}
+    answer_args = {k: v for k, v in backend.engine_args.items() if k in ANSWER_ARGUMENTS}
     moved = structs.replace(
         entry,
         source=Source(folder=layout.MODEL),
         calibration=calibrations,
         prompt=structs.replace(entry.prompt, layout=backend.layout or entry.prompt.layout),
-        engine_args=entry.engine_args | precision_args,
+        engine_args=entry.engine_args | answer_args,
     )
     if hub and hub.lower() not in moved.names:  # requests can still use the hub id
         return structs.replace(moved, aliases=[*entry.aliases, hub])
@@ -138,10 +140,9 @@ def _record(folder: Path, entry: Entry, settings: Settings) -> Recording:
     """Runs the probes on the copy, which shows that it is complete and its calibrations match."""
     without_calibration = structs.replace(settings, calibration=[])
     requests = requests_for(entry)
-    setup, replies = run_probes(
-        serving_settings(folder, entry.name, PinnedSettings("auto", 1), without_calibration),
-        requests,
-    )
+    defaults = PinnedSettings("auto", 1, COMPATIBILITY_LEVEL)
+    serving = serving_settings(folder, entry.name, defaults, without_calibration)
+    setup, replies = run_probes(serving, requests)
     probes = {}
     for name, reply in replies.items():
         if not isinstance(reply, SystemOneError):

@@ -11,7 +11,7 @@ from systemone.bundles.integrity import check_integrity
 from systemone.bundles.manifest import CALIBRATION, CATALOG, MODEL, Manifest, PinnedSettings
 from systemone.bundles.safety import check_entry, check_model
 from systemone.config.catalog import Catalog, Source
-from systemone.config.settings import Settings
+from systemone.config.settings import COMPATIBILITY_LEVEL, Settings
 from systemone.config.yaml_files import convert, read_yaml
 from systemone.protocol.errors import SetupError
 
@@ -66,10 +66,12 @@ def serving_settings(
     folder: Path, model: str, pinned: PinnedSettings, settings: Settings
 ) -> Settings:
     """The bundle's pinned settings apply unless the user has set a non-default value."""
+    level = pinned.compatibility_level if pinned.compatibility_level < COMPATIBILITY_LEVEL else None
     backend = structs.replace(
         settings.backend,
         dtype=pinned.dtype if settings.backend.dtype == "auto" else settings.backend.dtype,
         orders=pinned.orders if settings.backend.orders == 1 else settings.backend.orders,
+        compatibility_level=settings.backend.compatibility_level or level,
     )
     catalog = str(folder / CATALOG)
     return structs.replace(settings, bundle=None, catalog=catalog, model=[model], backend=backend)

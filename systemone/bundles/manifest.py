@@ -8,13 +8,13 @@ from typing import Annotated, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from systemone.config.settings import MIB, Dtype
+from systemone.config.settings import MIB, CompatibilityLevel, Dtype
 from systemone.protocol.errors import SetupError, shorten
 
 T = TypeVar("T")
 
 FORMAT = "systemone-bundle"
-VERSION = 1
+VERSION = 2
 
 MANIFEST = "manifest.json"
 CATALOG = "models.yaml"
@@ -49,11 +49,13 @@ class PinnedSettings(Struct, frozen=True, forbid_unknown_fields=True):
 
     dtype: Dtype
     orders: Annotated[int, Meta(ge=1, le=16)]
+    # New in version 2. Bundles of version 1 were all made at level 1.
+    compatibility_level: CompatibilityLevel = 1
 
 
 class Manifest(Struct, frozen=True, kw_only=True):
     format: Literal["systemone-bundle"]
-    version: Literal[1]
+    version: Literal[1, 2]
     created: datetime.datetime
     model: str
     # A hub id with its commit; None for a model from a folder.

@@ -22,14 +22,16 @@ class Environment(Struct, frozen=True):
     device: str
     precision: str
     versions: dict[str, str]
+    compatibility_level: int = 1
 
     @classmethod
-    def of(cls, info: EngineInfo) -> "Environment":
+    def of(cls, info: EngineInfo, compatibility_level: int) -> "Environment":
         versions = {name: metadata.version(name) for name in ("torch", "transformers")}
         if info.backend == "vllm":
             (package, *_) = metadata.packages_distributions()["vllm"]
             versions["vllm"] = metadata.version(package)
-        return cls(info.backend, info.device, info.precision, {"systemone": VERSION, **versions})
+        versions = {"systemone": VERSION, **versions}
+        return cls(info.backend, info.device, info.precision, versions, compatibility_level)
 
     def __str__(self) -> str:
         versions = ", ".join(f"{name} {version}" for name, version in self.versions.items())

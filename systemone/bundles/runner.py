@@ -9,7 +9,12 @@ from msgspec import structs
 from tqdm import tqdm
 
 from systemone.bundles.probes import Environment, Json
-from systemone.config.settings import MultimodalSettings, RequestSettings, Settings
+from systemone.config.settings import (
+    COMPATIBILITY_LEVEL,
+    MultimodalSettings,
+    RequestSettings,
+    Settings,
+)
 from systemone.protocol.errors import SystemOneError
 from systemone.runtime.local import Local
 from systemone.runtime.service import Service
@@ -38,9 +43,10 @@ async def _run_probes(
                 replies[name] = msgspec.json.decode(msgspec.json.encode(response.answers))
             except SystemOneError as error:
                 replies[name] = error
-        info = service.models[0].info
-        assert info is not None
-        return Environment.of(info), replies
+        runtime = service.models[0].runtime
+        assert runtime is not None
+        level = runtime.compatibility_level or COMPATIBILITY_LEVEL
+        return Environment.of(runtime.engine.info, level), replies
     finally:
         await local.close()
 

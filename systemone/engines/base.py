@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from msgspec import Struct
 from PIL.Image import Image
 
+from systemone.config.compatibility import Change
 from systemone.prompts.chat import Chat
 from systemone.protocol.context import RequestContext
 
@@ -28,6 +29,8 @@ class EngineInfo(Struct, frozen=True):
     context_tokens: int
     sees_images: bool
     capacity: Capacity
+    # The changes that affect this model and that its compatibility level turns off.
+    disabled_changes: frozenset[Change] = frozenset()
 
 
 class Prefix(Struct, frozen=True):

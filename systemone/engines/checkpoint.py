@@ -4,12 +4,21 @@ import hashlib
 import logging
 import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
 from systemone.config.catalog import Entry, Source
+from systemone.config.compatibility import Change
+from systemone.config.settings import BackendSettings
+from systemone.engines.image_scaling import (
+    MAX_PIXELS,
+    RESIZE_FIRST,
+    limit_size,
+    resize_as_processor,
+)
 from systemone.prompts.chat import Chat
 from systemone.protocol.errors import SetupError
 
@@ -35,9 +44,11 @@ class Checkpoint(Struct, frozen=True):
     # The longest prompt: one position is left for the answer.
     context_tokens: int
     sees_images: bool
+    disabled_changes: frozenset[Change] = frozenset()
 
 
-def open_checkpoint(entry: Entry) -> Checkpoint:
+def open_checkpoint(entry: Entry, backend: BackendSettings | None = None) -> Checkpoint:
+    backend = backend or BackendSettings()
     folder = locate(entry.source)
     import transformers
     from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
@@ -55,14 +66,26 @@ def open_checkpoint(entry: Entry) -> Checkpoint:
     longest = [limit for limit in (entry.limits.context_tokens, window and window - 1) if limit]
     if not longest:
         raise SetupError(f"{entry.name}: states no context; set its `limits.context_tokens`")
+    sees_images = processor is not None and "image" in (entry.inputs or ["image"])
+    chat, digest, disabled = Chat(tokenizer, entry.prompt, processor), digest_of(folder), set()
+    if processor is not None and sees_images:
+        own_options = "mm_processor_kwargs" in entry.engine_args | backend.engine_args
+        if type(processor.image_processor).__name__ in RESIZE_FIRST and not own_options:
+            options = processor.image_processor, entry.image_options
+            chat.scale_image = partial(resize_as_processor, *options)
+        elif Change.IMAGE_SIZE_LIMIT.enabled(backend):
+            chat.scale_image, digest = limit_size, f"{digest}, images up to {MAX_PIXELS} pixels"
+        else:
+            disabled.add(Change.IMAGE_SIZE_LIMIT)
     return Checkpoint(
         folder=folder,
         config=config,
         processor=processor,
-        chat=Chat(tokenizer, entry.prompt, processor),
-        digest=_digest(folder),
+        chat=chat,
+        digest=digest,
         context_tokens=min(longest),
-        sees_images=processor is not None and "image" in (entry.inputs or ["image"]),
+        sees_images=sees_images,
+        disabled_changes=frozenset(disabled),
     )
 
 
@@ -112,8 +135,11 @@ def files_in(folder: Path, patterns: list[str]) -> list[Path]:
 
 
 def cached_sha256(file: Path) -> str | None:
-    """The hub's cache names large files by their SHA-256."""
-    blob = file.resolve()
+    """The hub's cache links a large file to a blob that is named by its SHA-256.
+
+    That blob may itself link into a shared store, whose names are another kind of hash.
+    """
+    blob = file.readlink() if file.is_symlink() else file
     named = blob.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", blob.name)
     return blob.name if named else None
 
@@ -132,7 +158,7 @@ def sha256_of(file: Path, progress: Callable[[int], object] = lambda _: None) ->
     return _sha256_cache.setdefault(key, digest.hexdigest())
 
 
-def _digest(folder: Path) -> str:
+def digest_of(folder: Path) -> str:
     sums = [cached_sha256(file) or sha256_of(file) for file in files_in(folder, IDENTIFYING_FILES)]
     return hashlib.sha256("".join(sums).encode()).hexdigest()
 

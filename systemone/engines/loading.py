@@ -43,10 +43,10 @@ async def load_engine(entry: Entry, settings: Settings) -> Engine:
             arguments.prepare_environment(settings.backend)  # vLLM and torch read it on import
             from systemone.engines.vllm.engine import VllmEngine
 
-            return VllmEngine(open_checkpoint(entry), entry, settings)
+            return VllmEngine(open_checkpoint(entry, settings.backend), entry, settings)
         from systemone.engines.transformers.engine import TransformersEngine
 
-        return TransformersEngine(open_checkpoint(entry), entry, settings)
+        return TransformersEngine(open_checkpoint(entry, settings.backend), entry, settings)
 
     try:
         return await in_daemon_thread(load)

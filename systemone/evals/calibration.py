@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from systemone.config.settings import COMPATIBILITY_LEVEL
 from systemone.evals.labels import option_names
 from systemone.evals.metrics import compute_metrics, question_outcomes
 from systemone.evals.predictions import EvalRun
@@ -65,8 +66,9 @@ def calibrate_run(run: EvalRun, max_error: float | None) -> tuple[stored.Calibra
             *verdict,
         ]
         paragraphs.append("\n  ".join(lines))
+    level = runner.served.compatibility_level or COMPATIBILITY_LEVEL
     calibration = stored.Calibration(
-        1, run.identity.model, runner.served.base_fingerprint, questions
+        2, run.identity.model, runner.served.base_fingerprint, questions, level
     )
     return calibration, "\n\n".join(paragraphs)
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator, Sequence
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from systemone.config.settings import Layout
 from systemone.prompts.chat import Chat
@@ -39,8 +39,15 @@ class Prompt(Struct, frozen=True):
 
 class PromptBuilder:
     def __init__(
-        self, chat: Chat, layout: Layout, orders: int = 1, context_tokens: int = sys.maxsize
+        self,
+        chat: Chat,
+        layout: Layout,
+        orders: int = 1,
+        context_tokens: int = sys.maxsize,
+        *,
+        fixed_layout: bool = True,
     ) -> None:
+        self._fixed_layout = fixed_layout
         self._chat = chat
         self._layout = layout
         self._orders = orders
@@ -57,7 +64,7 @@ class PromptBuilder:
         state_last: list[int] | None = None
         prompts = []
         for place, question_text, label_tokens in self._questions(request):
-            if not images and self._question_goes_first(len(label_tokens), question_text, state):
+            if self._question_goes_first(len(label_tokens), question_text, state, images):
                 prefix = frame.head + self._encode_repeated(
                     f"{frame.opening}{question_text}\n", place
                 )
@@ -69,6 +76,13 @@ class PromptBuilder:
                 prefix = state_first = state_first or self.state_prefix(text, images)
                 suffix = self._suffix(question_text + prompt_format.closing, images, place)
             prompts.append(Prompt(place, prefix, suffix, label_tokens))
+        if images and state_last:
+            # The images are processed once, so every prompt needs the same prefix.
+            head = frame.head
+            return [
+                structs.replace(it, prefix=head, suffix=it.prefix[len(head) :] + it.suffix)
+                for it in prompts
+            ]
         return prompts
 
     def state_prefix(self, state: str, images: int) -> list[int]:
@@ -111,13 +125,11 @@ class PromptBuilder:
                 positions = sorted(range(len(order)), key=order.__getitem__)
                 yield place, question_text, [self._label_tokens[position] for position in positions]
 
-    def _question_goes_first(self, options: int, question: str, state: str) -> bool:
-        """Whether caching this question across requests saves more than caching the state.
-
-        It looks at no other question, so that none can change this one's answer.
-        """
-        long = options >= QUESTION_FIRST_OPTIONS and len(question) > len(state)
-        return self._layout == "auto" and long
+    def _question_goes_first(self, options: int, question: str, state: str, images: int) -> bool:
+        """Depends on the question alone, so that its calibration covers one kind of prompt."""
+        if self._layout != "auto" or options < QUESTION_FIRST_OPTIONS:
+            return False
+        return self._fixed_layout or (not images and len(question) > len(state))
 
     def _format_state(self, state: str) -> str:
         return self._chat.prompt_format.state.format(state=state) if state else ""

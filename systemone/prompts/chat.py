@@ -3,13 +3,14 @@
 import datetime
 import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import product
 from string import ascii_uppercase
 from typing import Any
 
 from llguidance import LLTokenizer
 from msgspec import Struct
+from PIL.Image import Image
 from tokenizers import Tokenizer
 
 from systemone.config.catalog import PromptFormat
@@ -62,6 +63,8 @@ class Chat:
         self._eos_id: int | None = getattr(tokenizer, "eos_token_id", None)
         self._frames: dict[int, Frame] = {}
         self.labels = self._find_labels()
+        # Shrinks a decoded image towards the size that the model takes.
+        self.scale_image: Callable[[Image], Image] = lambda image: image
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """Tokenise a caller's texts. Whatever they hold, no control token comes out."""

@@ -2,12 +2,15 @@
 
 import base64
 import io
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL.ImageFile import ImageFile as ImageFileType
 
 from systemone.config.settings import MultimodalSettings
 from systemone.prompts.fetch import fetch
@@ -18,6 +21,8 @@ from systemone.protocol.schema import InlineImage
 # Pillow's JPEG reader also opens MPO, which phones write.
 FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
 WHITE_SPACE = b" \t\r\n"
+# Conversions go a strip at a time, which bounds their temporary copies.
+PIXELS_PER_STRIP = 1 << 20
 
 
 class ImageFile(Struct):
@@ -47,18 +52,67 @@ async def collect(
     return files
 
 
-def to_pixels(file: ImageFile) -> Image.Image:
+def to_pixels(
+    file: ImageFile, scale: Callable[[Image.Image], Image.Image] = lambda image: image
+) -> Image.Image:
+    """Each step replaces the image, so that at most two full-size copies exist at a time."""
+    with _decoding(file.place):
+        image: Image.Image = Image.open(io.BytesIO(file.data), formats=FORMATS)
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+    image = _to_eight_bits(image)
+    if image.has_transparency_data:
+        image = image if image.mode == "RGBA" else image.convert("RGBA")
+        image = _on_white(image)
+    elif image.mode != "RGB":
+        image = image.convert("RGB")
     try:
-        with Image.open(io.BytesIO(file.data), formats=FORMATS) as opened:
-            image = _to_eight_bits(ImageOps.exif_transpose(opened))
-            if image.has_transparency_data:
-                background = Image.new("RGBA", image.size, "white")
-                image = Image.alpha_composite(background, image.convert("RGBA"))
-            image = image.convert("RGB")
-    except Exception as error:  # each of Pillow's decoders has its own ways to fail
-        raise _damaged(file.place, error) from error
-    image.info.clear()  # so that no later step rotates it or takes its cache key from EXIF
-    return image
+        scaled = scale(image)
+    except ValueError as error:
+        raise processing_error(error, file.place) from error
+    # A plain image, from which no later step can take a rotation or a cache key in EXIF.
+    scaled = scaled.copy() if isinstance(scaled, ImageFileType) else scaled
+    scaled.info.clear()
+    return scaled
+
+
+def processing_error(error: Exception, place: str = "images") -> SystemOneError:
+    """Image processors refuse a shape with `ValueError`. Any other root cause is the server's."""
+    cause: BaseException = error
+    while cause.__cause__ is not None:
+        cause = cause.__cause__
+    if isinstance(cause, ValueError):
+        return invalid(place, f"the model cannot take this: {cause}")
+    message = f"the engine failed to process the images: {type(cause).__name__}: {cause}"
+    return SystemOneError("BACKEND_UNAVAILABLE", message)
+
+
+@contextmanager
+def _decoding(place: str) -> Iterator[None]:
+    """Only for calls in which Pillow parses the file. Its decoders raise many exception types."""
+    try:
+        yield
+    except (MemoryError, SystemOneError):
+        raise
+    except Exception as error:
+        if str(error).startswith("out of memory"):  # an OSError from a decoder in C
+            raise
+        raise invalid(place, f"is damaged or cut off ({error}); send the whole file") from error
+
+
+def _strips(image: Image.Image) -> Iterator[tuple[int, int, int, int]]:
+    rows = max(1, PIXELS_PER_STRIP // image.width)
+    for top in range(0, image.height, rows):
+        yield 0, top, image.width, min(top + rows, image.height)
+
+
+def _on_white(image: Image.Image) -> Image.Image:
+    result = Image.new("RGB", image.size)
+    for box in _strips(image):
+        strip = image.crop(box)
+        white = Image.new("RGBA", strip.size, "white")
+        result.paste(Image.alpha_composite(white, strip).convert("RGB"), box)
+    return result
 
 
 def _decode_base64(text: str, place: str) -> bytes:
@@ -83,15 +137,14 @@ def _inspect(data: bytes, place: str, limits: Limits) -> ImageFile:
         problem = f"is {len(data):,} bytes; shrink it to at most {limits.image_bytes:,}"
         raise invalid(place, problem, limit=limits.image_bytes)
     too_many = f"has too many pixels; shrink it to at most {limits.image_pixels:,}"
-    try:
-        with Image.open(io.BytesIO(data), formats=FORMATS) as image:
-            pixels = image.width * image.height
-    except Image.DecompressionBombError as error:
-        raise invalid(place, too_many, limit=limits.image_pixels) from error
-    except UnidentifiedImageError as error:
-        raise invalid(place, f"is not an image; send one of: {', '.join(FORMATS)}") from error
-    except Exception as error:
-        raise _damaged(place, error) from error
+    with _decoding(place):
+        try:
+            with Image.open(io.BytesIO(data), formats=FORMATS) as image:
+                pixels = image.width * image.height
+        except Image.DecompressionBombError as error:
+            raise invalid(place, too_many, limit=limits.image_pixels) from error
+        except UnidentifiedImageError as error:
+            raise invalid(place, f"is not an image; send one of: {', '.join(FORMATS)}") from error
     if pixels > limits.image_pixels:
         raise invalid(place, too_many, limit=limits.image_pixels)
     return ImageFile(place, data, pixels)
@@ -101,12 +154,18 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
     """Pillow's own conversion clips deep grey images, which leaves them white or black."""
     if not image.mode.startswith(("I", "F")):
         return image
-    samples = np.nan_to_num(np.asarray(image, dtype=np.float32), copy=True)
-    white = 65_535 if image.mode.startswith("I;16") else max(float(samples.max()), 1.0)
-    if "transparency" in image.info:
-        samples[samples == image.info["transparency"]] = white
-    return Image.fromarray((samples.clip(0, white) * (255 / white)).round().astype(np.uint8))
 
+    def samples(box: tuple[int, int, int, int]) -> NDArray[np.float32]:
+        return np.nan_to_num(np.asarray(image.crop(box), dtype=np.float32))
 
-def _damaged(place: str, error: Exception) -> SystemOneError:
-    return invalid(place, f"is damaged or cut off ({error}); send the whole file")
+    white = 65_535.0
+    if not image.mode.startswith("I;16"):
+        white = max(1.0, *(float(samples(box).max()) for box in _strips(image)))
+    result = Image.new("L", image.size)
+    for box in _strips(image):
+        strip = samples(box)
+        if "transparency" in image.info:
+            strip[strip == image.info["transparency"]] = white
+        scaled = (strip.clip(0, white) * (255 / white)).round().astype(np.uint8)
+        result.paste(Image.fromarray(scaled), box)
+    return result

@@ -121,7 +121,7 @@ class QuestionDiagnostics(Struct, omit_defaults=True):
     accept: bool | None = None
 
 
-class Diagnostics(Struct):
+class Diagnostics(Struct, omit_defaults=True):
     backend: str
     model: str
     total_latency_ms: float
@@ -129,6 +129,8 @@ class Diagnostics(Struct):
     fingerprint: str
     base_fingerprint: str
     questions: dict[str, QuestionDiagnostics]
+    # Present only where the model computes its answers as an earlier release did.
+    compatibility_level: int | None = None
 
 
 class Response(Struct):

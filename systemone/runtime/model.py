@@ -14,6 +14,8 @@ from systemone.heads.loading import HeadFiles
 from systemone.protocol import schema
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SystemOneError
+from systemone.runtime.compatibility import Compatibility
+from systemone.runtime.fingerprint import disabled_changes
 from systemone.runtime.memory import release_memory
 from systemone.runtime.model_runtime import ModelRuntime
 from systemone.runtime.warm_up import ask_known, warm_up
@@ -42,6 +44,7 @@ class Model:
         self._load_engine = load_engine
         self._workers = workers
         self._head_files: HeadFiles | None = None
+        self._compatibility: Compatibility | None = None
 
     async def answer(self, decoded: Decoded[Any], context: RequestContext) -> TaskResponse:
         async with self.supervisor.guard(context.timeout_seconds):
@@ -79,7 +82,9 @@ class Model:
         )
 
     async def load(self) -> None:
-        entry, settings, started = self.entry, self._settings, time.perf_counter()
+        entry, started = self.entry, time.perf_counter()
+        self._compatibility = self._compatibility or Compatibility(entry, self._settings)
+        settings = self._compatibility.settings
         log.info("Loading %s", entry.name)
         self._head_files = self._head_files or HeadFiles(entry, settings)
         if self.info is not None:
@@ -87,6 +92,7 @@ class Model:
         engine = await self._load_engine(entry, settings)
         try:
             runtime = ModelRuntime.build(entry, settings, engine, self._head_files, self._workers)
+            self._compatibility.report(disabled_changes(engine, entry, settings.backend))
             await warm_up(runtime)
         except BaseException:
             await engine.close()

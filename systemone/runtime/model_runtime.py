@@ -9,8 +9,9 @@ from systemone.engines.base import Engine
 from systemone.heads.loading import HeadFiles
 from systemone.heads.table import HeadTable
 from systemone.prompts.builder import PromptBuilder
+from systemone.prompts.factory import create_builder
 from systemone.protocol.limits import Limits
-from systemone.runtime.fingerprint import base_fingerprint
+from systemone.runtime.fingerprint import base_fingerprint, disabled_changes
 from systemone.scheduling.scheduler import Scheduler
 from systemone.scheduling.throughput import ThroughputEstimate
 from systemone.scheduling.workers import WorkerPool
@@ -29,22 +30,27 @@ class ModelRuntime(Struct, frozen=True, kw_only=True):
     # Covers what shapes the engine's output; `fingerprint` covers the heads too.
     base_fingerprint: str
     fingerprint: str
+    # None where the answers are those of the current level.
+    compatibility_level: int | None = None
 
     @classmethod
     def build(
         cls, entry: Entry, settings: Settings, engine: Engine, files: HeadFiles, workers: WorkerPool
     ) -> "ModelRuntime":
-        layout, orders = settings.backend.layout or entry.prompt.layout, settings.backend.orders
-        base = base_fingerprint(engine, layout, entry.image_options, orders)
+        backend = settings.backend
+        base = base_fingerprint(engine, entry, backend)
         heads = files.table(base)
         return cls(
             entry=entry,
             settings=settings,
             limits=limits_for(entry.limits, settings),
             engine=engine,
-            prompts=PromptBuilder(engine.chat, layout, orders, engine.info.context_tokens),
+            prompts=create_builder(engine.chat, entry, backend, engine.info.context_tokens),
             scheduler=Scheduler(engine, settings, workers, ThroughputEstimate()),
             heads=heads,
             base_fingerprint=base,
             fingerprint=heads.fingerprint(base),
+            compatibility_level=(
+                backend.compatibility_level if disabled_changes(engine, entry, backend) else None
+            ),
         )

@@ -100,8 +100,9 @@ class Scheduler:
 
         async def encode() -> Prefix:
             with self.pixels.hold(sum(image.pixels for image in images), context):
+                decode = partial(to_pixels, scale=self._engine.chat.scale_image)
                 pictures = [
-                    await self.workers.run_to_end(partial(to_pixels, image), image.pixels, context)
+                    await self.workers.run_to_end(partial(decode, image), image.pixels, context)
                     for image in images
                 ]
                 return await uninterrupted(self._engine.encode_images(prefix, pictures))

@@ -53,7 +53,7 @@ def test_the_manifest_lists_every_file_with_its_sum(bundle):
         for name, content in files.items()
     }
     assert {"model/LICENSE", "model/model.safetensors", "models.yaml"} < files.keys()
-    assert (manifest["version"], manifest["licence"]) == (1, "apache-2.0")
+    assert (manifest["version"], manifest["licence"]) == (2, "apache-2.0")
     assert list(probes_of(bundle)) == ["ticket", "json", "many-options", "long-state", "image"]
 
 
@@ -70,7 +70,7 @@ def test_code_pickles_and_second_copies_are_left_out(create, model, tmp_path):
     assert create().exit_code == 0
     assert not {path.name for path in (tmp_path / "out/model").iterdir()} & set(left)
     # Calibrations that were fitted on the folder hold for the copy.
-    assert checkpoint._digest(model) == checkpoint._digest(tmp_path / "out/model")
+    assert checkpoint.digest_of(model) == checkpoint.digest_of(tmp_path / "out/model")
 
 
 def test_settings_that_affect_answers_are_bundled(create, tmp_path):

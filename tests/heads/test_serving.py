@@ -72,16 +72,17 @@ def test_one_made_for_another_model_is_refused_with_the_reason(start_fake, saved
         start_fake({"calibration": [saved(model=model, base_fingerprint="0" * 12)]})
 
 
-def test_version_1_is_written_as_it_was_frozen():
-    assert json.loads(encode_calibration(read_calibration(FROZEN))) == json.loads(
-        FROZEN.read_text()
-    )
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_version_is_read_with_its_level_and_written_as_it_was_frozen(version):
+    calibration = read_calibration(path := FROZEN.with_name(f"version-{version}.json"))
+    assert calibration.compatibility_level == version
+    assert json.loads(encode_calibration(calibration)) == json.loads(path.read_text())
 
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 2', "of version 2"),
+        ('"version": 1', '"version": 3', "of version 3"),
         ("[-0.5, 0.5]", "[0.5]", "one number for each option"),
         ('"temperature": 2.0', '"temperature": 0', "is not a calibration"),
         ("}", "", "is not a calibration"),

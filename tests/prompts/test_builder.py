@@ -84,5 +84,15 @@ def test_the_auto_layout_lets_requests_share_a_long_list_of_options():
     wide = Choice(criteria=dict.fromkeys(map(str, range(30))))
     one, other = (build(state, wide, layout="auto")[0] for state in ("one", "other"))
     assert one.prefix == other.prefix
-    assert text("long " * 200, wide, layout="auto") == text("long " * 200, wide)
     assert text("one", Noul(), layout="auto") == text("one", Noul())
+
+
+@pytest.mark.parametrize("images", [[], ["one"]])
+@pytest.mark.parametrize("state", ["short", "long " * 200])
+def test_the_auto_layout_depends_on_the_question_alone(state, images):
+    wide = Choice(criteria=dict.fromkeys(map(str, range(30))))
+    prompts = build(state, wide, Noul(), layout="auto", images=images)
+    first, second = (CHAT.decode(tokens(prompt)) for prompt in prompts)
+    assert first.index("Choices:") < first.index(state)
+    assert second.index("Choices:") > second.index(state)
+    assert (prompts[0].prefix is prompts[1].prefix) == bool(images)

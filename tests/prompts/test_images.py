@@ -3,8 +3,9 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
+from systemone.prompts.images import processing_error
 from tests.pictures import drawing, in_base64, inline, saved
 from tests.servers import TICKET
 
@@ -111,3 +112,44 @@ def declaring(side):
 def test_a_bad_image_is_refused_with_its_place(server, image, remedy):
     assert remedy in refusal(server, image)
     assert not server.engine.prompts
+
+
+def test_each_image_is_scaled_before_the_next_is_decoded(server, monkeypatch):
+    steps, transpose = [], ImageOps.exif_transpose
+    monkeypatch.setattr(
+        ImageOps, "exif_transpose", lambda *a, **k: steps.append("decode") or transpose(*a, **k)
+    )
+    monkeypatch.setattr(
+        server.engine.chat, "scale_image", lambda it: steps.append("scale") or it.resize((2, 2))
+    )
+    server.post(TICKET | {"images": [inline(UPRIGHT)] * 2})
+    assert steps == ["decode", "scale"] * 2
+    assert [image.size for image in server.engine.images] == [(2, 2)] * 2
+
+
+@pytest.mark.parametrize(
+    ("step", "error", "status"),
+    [
+        ("decode", MemoryError(), 500),
+        ("decode", OSError("out of memory when reading image file"), 500),
+        ("decode", SyntaxError("broken PNG file"), 400),
+        ("scale", RuntimeError("cannot allocate memory"), 500),
+        ("scale", ValueError("absolute aspect ratio must be smaller than 200"), 400),
+    ],
+)
+def test_a_failure_is_a_400_only_when_the_image_is_at_fault(
+    server, monkeypatch, step, error, status
+):
+    def fail(*_, **__):
+        raise error
+
+    where = {"decode": (ImageOps, "exif_transpose"), "scale": (server.engine.chat, "scale_image")}
+    monkeypatch.setattr(*where[step], fail)
+    assert server.post(TICKET | {"images": [inline(UPRIGHT)]}).status_code == status
+
+
+def test_an_engines_wrapper_does_not_hide_the_root_cause():
+    for cause, status in [(MemoryError(), 502), (ValueError("too thin"), 400)]:
+        wrapper = ValueError("Failed to apply the processor")
+        wrapper.__cause__ = cause
+        assert processing_error(wrapper).status == status

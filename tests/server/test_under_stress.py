@@ -62,7 +62,7 @@ def test_pixels_count_until_decoding_ends_even_after_a_timeout(start_fake, monke
     server = start_fake({"multimodal.max_queued_pixels": 10_000})
     decoding, may_end = threading.Event(), threading.Event()
 
-    def slowly(file):
+    def slowly(file, scale):
         decoding.set()
         may_end.wait(60)
         return to_pixels(file)

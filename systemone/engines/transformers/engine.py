@@ -23,9 +23,12 @@ from systemone.engines.base import (
     ScoreResult,
 )
 from systemone.engines.checkpoint import Checkpoint
+from systemone.engines.identity import identify, with_float32_head
+from systemone.engines.transformers.head import Float32Head
 from systemone.engines.transformers.runner import ImageInputs, ModelRunner
+from systemone.prompts.images import processing_error
 from systemone.protocol.context import RequestContext
-from systemone.protocol.errors import SystemOneError, invalid
+from systemone.protocol.errors import SystemOneError
 from systemone.protocol.schema import MAX_QUESTIONS
 
 T = TypeVar("T")
@@ -43,6 +46,11 @@ class TransformersEngine:
         dtype = settings.backend.dtype
         # Most CPUs only emulate the 16-bit types, slowly.
         model = _load(checkpoint, "float32" if (dtype, device) == ("auto", "cpu") else dtype)
+        precision = str(model.dtype).removeprefix("torch.")
+        arguments = with_float32_head({"dtype": precision}, checkpoint, settings.backend)
+        if "hf_overrides" in arguments:
+            model.set_output_embeddings(Float32Head(model.get_output_embeddings()))
+        digest, disabled = identify("transformers", arguments, checkpoint, entry, settings.backend)
         self._runner = ModelRunner(model.to(device), pack=not settings.backend.deterministic)
         self._processor = checkpoint.processor
         self._image_options = entry.image_options
@@ -59,8 +67,9 @@ class TransformersEngine:
         self.info = EngineInfo(
             backend="transformers",
             device=device,
-            precision=str(model.dtype).removeprefix("torch."),
-            digest=checkpoint.digest,
+            precision=precision,
+            digest=digest,
+            disabled_changes=disabled,
             context_tokens=checkpoint.context_tokens,
             sees_images=checkpoint.sees_images,
             # One request at a time: a second would only wait, out of order and on its own clock.
@@ -84,7 +93,7 @@ class TransformersEngine:
         try:
             return await asyncio.wrap_future(self._image_thread.submit(process))
         except Exception as error:
-            raise invalid("images", f"the model cannot take these: {error}") from error
+            raise processing_error(error) from error
 
     async def score(
         self, prefix: Prefix, requests: Sequence[ScoreRequest], context: RequestContext

@@ -8,19 +8,12 @@ from systemone.config.limits import limits_for
 from systemone.config.settings import MIB, BackendSettings, Settings
 from systemone.engines.checkpoint import Checkpoint
 from systemone.engines.hardware import vllm_device
+from systemone.engines.identity import with_float32_head
 
 # Holds the server's process id, and so tells the core that it is one.
 SERVER_PID_VARIABLE = "_SYSTEMONE_OWNER"
 # Names the file in which the core says why it could not start.
 CAUSE_VARIABLE = "_SYSTEMONE_CAUSE"
-# Engine arguments that change the answers, and with them the fingerprint.
-ARGUMENTS_OF_PRECISION = (
-    "quantization",
-    "quantization_config",
-    "kv_cache_dtype",
-    "hf_overrides",
-    "load_format",
-)
 
 
 def prepare_environment(backend: BackendSettings) -> None:
@@ -68,15 +61,7 @@ def engine_arguments(checkpoint: Checkpoint, entry: Entry, settings: Settings) -
     arguments = ours | entry.engine_args | backend.engine_args
     if backend.dtype != "auto":
         arguments["dtype"] = backend.dtype
-    return arguments
-
-
-def fingerprinted_arguments(arguments: dict[str, Any], entry: Entry) -> dict[str, Any]:
-    """The arguments that the fingerprint must cover. It has the entry's `image_options` already."""
-    names = [*ARGUMENTS_OF_PRECISION]
-    if arguments.get("mm_processor_kwargs") != entry.image_options:
-        names.append("mm_processor_kwargs")
-    return {name: arguments[name] for name in names if name in arguments}
+    return with_float32_head(arguments, checkpoint, backend)
 
 
 def _for_gpu(backend: BackendSettings, sharing: int) -> dict[str, Any]:

@@ -25,8 +25,9 @@ from systemone.engines.base import (
 )
 from systemone.engines.checkpoint import Checkpoint
 from systemone.engines.hardware import vllm_device
+from systemone.engines.identity import identify
 from systemone.engines.vllm import core
-from systemone.engines.vllm.arguments import engine_arguments, fingerprinted_arguments
+from systemone.engines.vllm.arguments import engine_arguments
 from systemone.engines.vllm.sampling import (
     generate_params,
     generate_result,
@@ -34,8 +35,9 @@ from systemone.engines.vllm.sampling import (
     score_result,
 )
 from systemone.engines.vllm.startup import start
+from systemone.prompts.images import processing_error
 from systemone.protocol.context import RequestContext
-from systemone.protocol.errors import SystemOneError, invalid
+from systemone.protocol.errors import SystemOneError
 
 QUEUED_TOKENS = {"cuda": 500_000, "cpu": 24_000}
 
@@ -52,13 +54,14 @@ class VllmEngine:
         self._ids = itertools.count()
         device, replicas = str(vllm_device()), len(self._replicas)
         precision = str(model.dtype).removeprefix("torch.")
-        changed = fingerprinted_arguments(arguments, entry)
+        digest, disabled = identify("vllm", arguments, checkpoint, entry, settings.backend)
         self.chat = checkpoint.chat
         self.info = EngineInfo(
             backend="vllm",
             device=device,
             precision=f"{precision}+{model.quantization}" if model.quantization else precision,
-            digest=checkpoint.digest + (repr(changed) if changed else ""),
+            digest=digest,
+            disabled_changes=disabled,
             context_tokens=min(checkpoint.context_tokens, model.max_model_len - 1),
             sees_images=checkpoint.sees_images,
             # A step's worth running, and the next step's ready.
@@ -75,7 +78,7 @@ class VllmEngine:
         try:
             (rendered,) = await self._llm.renderer.render_cmpl_async([prompt])
         except Exception as error:
-            raise invalid("images", f"the model cannot take these: {error}") from error
+            raise processing_error(error) from error
         return Prefix([*rendered["prompt_token_ids"], *tokens[len(head) :]], rendered)
 
     async def score(

@@ -40,9 +40,19 @@ class CalibrationFiles:
         for path, calibration in self._files:
             if calibration.base_fingerprint == base_fingerprint:
                 matching.append(calibration)
-            elif path in self._entry.calibration or calibration.model not in self._others:
+            elif self._is_for_this_model(path, calibration):
                 raise mismatch(path, calibration, self._entry.name, base_fingerprint)
         return calibration_heads(matching)
+
+    def compatibility_levels(self) -> dict[str, int]:
+        return {
+            path: calibration.compatibility_level
+            for path, calibration in self._files
+            if self._is_for_this_model(path, calibration)
+        }
+
+    def _is_for_this_model(self, path: str, calibration: Calibration) -> bool:
+        return path in self._entry.calibration or calibration.model not in self._others
 
 
 def calibration_heads(calibrations: Iterable[Calibration]) -> dict[Content, Head]:
@@ -57,7 +67,10 @@ def calibration_heads(calibrations: Iterable[Calibration]) -> dict[Content, Head
 def mismatch(path: str, calibration: Calibration, model: str, base_fingerprint: str) -> SetupError:
     reason = "another model"
     if calibration.model == model:
-        reason = "this model with other weights, precision, prompt format, layout or orders"
+        reason = (
+            "this model with other weights, precision, engine arguments, prompt format, layout, "
+            "orders or compatibility level"
+        )
     return SetupError(
         f"{path}: was made for {reason}: {calibration.model} with the base fingerprint "
         f"{calibration.base_fingerprint}, not {model} with {base_fingerprint}; "

@@ -6,11 +6,12 @@ from typing import Annotated, Literal, TypeAlias
 import msgspec
 from msgspec import Meta, Struct
 
+from systemone.config.settings import CompatibilityLevel
 from systemone.heads.base import Content
 from systemone.protocol.schema import Probability
 from systemone.storage.versioned import read_versioned
 
-VERSION = 1
+VERSION = 2
 
 Method: TypeAlias = Literal["raw", "temperature", "bias", "matrix"]
 # Bounded, so that no logit overflows.
@@ -51,12 +52,14 @@ class Fitted(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
             raise ValueError("the map needs one number for each option")
 
 
-class Calibration(Struct, frozen=True, forbid_unknown_fields=True):
-    version: Literal[1]
+class Calibration(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    version: Literal[1, 2]
     model: str
     base_fingerprint: str
     # Under the ids that they had when they were fitted, for people to read.
     questions: dict[str, Fitted]
+    # New in version 2. Files of version 1 were all made at level 1.
+    compatibility_level: CompatibilityLevel = 1
 
 
 def read_calibration(path: str | Path) -> Calibration:

@@ -93,6 +93,7 @@ class DecideTask:
                 fingerprint=runtime.fingerprint,
                 base_fingerprint=runtime.base_fingerprint,
                 questions=details,
+                compatibility_level=runtime.compatibility_level,
             ),
         )
 

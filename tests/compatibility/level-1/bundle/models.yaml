@@ -1,0 +1,9 @@
+models:
+- name: tiny
+  source:
+    folder: model
+  tasks:
+  - decide
+  - extract
+  prompt:
+    layout: auto
