@@ -29,14 +29,17 @@ class Attempt(Struct, kw_only=True):
     key: str
     request_id: str
     route: str
-    model: str
-    questions: int
-    price: int
+    # Unknown for a request that was refused before it was parsed.
+    model: str = ""
+    questions: int = 0
+    price: int = 0
     idempotency_key: str | None = None
     # Of the route and the decoded request.
     digest: bytes = b""
     # The credits that are reserved for it.
     held: int = 0
+    # Whether it has a row in `requests`.
+    recorded: bool = False
 
 
 class Reply(Struct):
@@ -168,6 +171,7 @@ class Ledger:
                 questions, input_tokens, credits, latency_ms) VALUES (?,?,?,?,?,?,?,?,?,?,?)""",
                 (*who, code, attempt.questions, tokens, charge, round(ms, 1)),
             )
+            attempt.recorded = True
 
     def _store(self, attempt: Attempt, receipt: _Receipt | None, body: bytes, now: float) -> None:
         row = receipt.id if receipt else self._issue_receipt(attempt, now)

@@ -27,7 +27,7 @@ class Day(Struct):
 
 
 class RequestRecord(Struct):
-    """A request that reached a model. `code` is OK or its error's."""
+    """A request that was answered, refused or failed. `code` is OK or its error's."""
 
     time: datetime
     request_id: str

@@ -1,17 +1,19 @@
 """The path of every request that runs a model, whichever dialect it came in."""
 
+import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TypeAlias
 
 import msgspec
 from msgspec import structs
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from systemone.accounts.key_cache import Caller
 from systemone.monitoring.metrics import Metrics
 from systemone.protocol.context import RequestContext
+from systemone.protocol.errors import SystemOneError
 from systemone.runtime.service import Service
 from systemone.server.bodies import BodyReader
 from systemone.server.cancellation import cancel_on_disconnect, timeout_seconds
@@ -44,14 +46,29 @@ class InferenceHandler:
 
     def endpoint(self, dialect: Dialect, authenticate: Authenticate) -> Endpoint:
         async def respond(request: Request) -> Response:
-            caller = await authenticate(request)
-            if caller is not None:
-                state_of(request.scope).response_headers[CREDITS] = "0"
-                self._rate_limits.count_account(request, caller)
-            body = await self._handle(request, dialect, caller)
+            if caller := await authenticate(request):
+                body = await self._handle_for_account(request, dialect, caller)
+            else:
+                body = await self._handle(request, dialect, None)
             return Response(body, media_type="application/json")
 
         return respond
+
+    async def _handle_for_account(
+        self, request: Request, dialect: Dialect, caller: Caller
+    ) -> bytes:
+        started = time.perf_counter()
+        state_of(request.scope).response_headers[CREDITS] = "0"
+        try:
+            self._rate_limits.count_account(request, caller)
+            return await self._handle(request, dialect, caller)
+        except ClientDisconnect:
+            raise
+        except Exception as error:
+            code = error.code if isinstance(error, SystemOneError) else "INTERNAL_ERROR"
+            ms = (time.perf_counter() - started) * 1000
+            await self._meter.record_refusal(request, caller, code, ms)
+            raise
 
     async def _handle(self, request: Request, dialect: Dialect, caller: Caller | None) -> bytes:
         state = state_of(request.scope)

@@ -16,6 +16,7 @@ from starlette.requests import Request
 from systemone.accounts.key_cache import Caller
 from systemone.accounts.ledger import ANONYMOUS, Attempt, Reply, idempotency_conflict
 from systemone.accounts.ledger_writer import LedgerWriter
+from systemone.accounts.rate_limiter import RateLimiter
 from systemone.accounts.service import AccountService
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SystemOneError, invalid
@@ -25,6 +26,8 @@ from systemone.server.state import state_of
 from systemone.tasks.base import Decoded
 
 IDEMPOTENCY_KEY = re.compile(rb"[A-Za-z0-9][A-Za-z0-9._:-]{0,127}")
+# For each account. A refusal costs nothing, so without a cap a retry loop could fill the disk.
+RECORDED_REFUSALS_A_MINUTE = 120
 
 # Takes the timeout in seconds. Returns the response's body and its input tokens.
 Work: TypeAlias = Callable[[float], Awaitable[tuple[bytes, int]]]
@@ -45,6 +48,7 @@ class Meter:
         self._accounts = accounts
         # By account and Idempotency-Key: the running request's digest, and an event set at its end.
         self._running: dict[tuple[int, str], tuple[bytes, asyncio.Event]] = {}
+        self._refusals = RateLimiter()
 
     async def run(
         self,
@@ -58,6 +62,7 @@ class Meter:
         """Runs `work`, unless a response is stored under the idempotency `key`."""
         ledger = self._accounts.ledger if caller else self._accounts.keyless_ledger
         attempt = self._attempt(request.scope["route"].path, caller, decoded, context)
+        state_of(request.scope).attempt = attempt
         seconds = context.timeout_seconds
         if key is None:
             metered = caller is not None and caller.metered
@@ -71,6 +76,22 @@ class Meter:
             return await _run_and_charge(ledger, attempt, work, seconds, reserve=True)
         finally:
             self._running.pop(name)[1].set()
+
+    async def record_refusal(self, request: Request, caller: Caller, code: str, ms: float) -> None:
+        """Lets the account find a request by its id although no model answered it."""
+        state, route = state_of(request.scope), request.scope["route"].path
+        attempt = state.attempt or Attempt(
+            account=caller.account, key=caller.key, request_id=state.request_id, route=route
+        )
+        if attempt.recorded:
+            return
+        if self._refusals.take(
+            caller.account, RECORDED_REFUSALS_A_MINUTE, time.monotonic()
+        ).granted:
+            with contextlib.suppress(SystemOneError):  # the refusal comes first
+                await self._accounts.ledger.submit(
+                    lambda it: it.fail(attempt, code, ms, time.time())
+                )
 
     def _attempt(
         self, route: str, caller: Caller | None, decoded: Decoded[Any], context: RequestContext

@@ -3,6 +3,8 @@
 from msgspec import Struct
 from starlette.types import Scope
 
+from systemone.accounts.ledger import Attempt
+
 SCOPE_KEY = "systemone"
 # nginx's status for a client that disconnected before the response.
 CLIENT_CLOSED = 499
@@ -16,6 +18,8 @@ class RequestState(Struct):
     response_headers: dict[str, str] = {}
     status: int = CLIENT_CLOSED
     error_code: str | None = None
+    # Set once the request has been parsed and priced.
+    attempt: Attempt | None = None
 
 
 def state_of(scope: Scope) -> RequestState:
