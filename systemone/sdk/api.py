@@ -25,6 +25,7 @@ from systemone.sdk.backends import Backend, connect
 T = TypeVar("T")
 
 CLOSED = "this SystemOne is closed; make a new one"
+BINARY = (bytes, bytearray, memoryview)
 
 # A string is base64, a data URL or a URL; a file is given as a Path.
 Picture: TypeAlias = str | bytes | os.PathLike[str] | Image.Image
@@ -170,10 +171,17 @@ async def _encode(request: dict[str, Any]) -> bytes:
     given = {name: value for name, value in request.items() if value is not None}
     try:
         # Not msgspec, which would turn a NaN into null where the decoder should refuse it.
-        text = json.dumps(given, ensure_ascii=False, default=msgspec.to_builtins)
+        text = json.dumps(given, ensure_ascii=False, default=_to_builtins)
     except (TypeError, ValueError, RecursionError) as error:
         raise invalid("body", f"cannot be written as JSON: {error}") from error
     return text.encode(errors="backslashreplace")
+
+
+def _to_builtins(value: object) -> Any:
+    """Left to itself, msgspec would hand the model the base64 of any bytes."""
+    if isinstance(value, BINARY):
+        raise invalid("body", "holds bytes; decode text to a str, and pass a picture in `images`")
+    return msgspec.to_builtins(value, builtin_types=BINARY)
 
 
 def _inline(picture: Picture) -> Any:
@@ -187,4 +195,4 @@ def _inline(picture: Picture) -> Any:
         picture = file.getvalue()
     elif isinstance(picture, os.PathLike):
         picture = Path(picture).read_bytes()
-    return base64.b64encode(picture).decode() if isinstance(picture, bytes) else picture
+    return base64.b64encode(picture).decode() if isinstance(picture, BINARY) else picture

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import hashlib
-import ipaddress
 import logging
 import random
 import re
@@ -18,13 +17,13 @@ from systemone.protocol.errors import SetupError, SystemOneError
 from systemone.protocol.fields import Extraction
 from systemone.protocol.schema import ModelCard, Response
 from systemone.sdk import replies
+from systemone.sdk.session import Session, is_local
 from systemone.version import VERSION
 
 log = logging.getLogger(__name__)
 
 # The server has its own, shorter limit. This one also covers waiting for a model to load.
 DEFAULT_TIMEOUT_SECONDS = 600
-CONNECT_SECONDS = 10
 # Further calls queue, and their timeout starts when they leave the queue.
 MAX_IN_FLIGHT = 64
 # The delays before the retries of a failure that came with no Retry-After.
@@ -51,17 +50,10 @@ class Client:
         self._model = model
         self._timeout = timeout
         self._has_key = bool(api_key)
-        self._in_flight = asyncio.Semaphore(MAX_IN_FLIGHT)
         self._logged_codes: set[str] = set()
-        limits = httpx2.Limits(max_connections=None, keepalive_expiry=30)
-        self._http = httpx2.AsyncClient(
-            base_url=base,
-            headers={"User-Agent": f"systemone/{VERSION}", **_authorization(api_key)},
-            timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
-            limits=limits,
-            # With a transport of its own, it ignores HTTP_PROXY: a proxy cannot reach our loopback.
-            transport=httpx2.AsyncHTTPTransport(limits=limits) if _is_local(base.host) else None,
-        )
+        self._base = base
+        self._headers = {"User-Agent": f"systemone/{VERSION}", **_authorization(api_key)}
+        self._sessions: dict[asyncio.AbstractEventLoop, Session] = {}
 
     async def open(self) -> None:
         """There is nothing to load."""
@@ -87,17 +79,30 @@ class Client:
         return replies.models(await self._call("GET", "v1/models", None, {}), self._name)
 
     async def close(self) -> None:
-        await self._http.aclose()
+        if session := self._sessions.pop(asyncio.get_running_loop(), None):
+            await session.close()
+
+    async def _session(self) -> Session:
+        """Connections belong to one event loop, and a script may call `asyncio.run` many times."""
+        loop = asyncio.get_running_loop()
+        if loop not in self._sessions:
+            for closed in filter(lambda it: it.is_closed(), list(self._sessions)):
+                self._sessions.pop(closed, None)
+            self._sessions[loop] = Session(self._base, self._headers, MAX_IN_FLIGHT)
+            await self._sessions[loop].open()
+        return self._sessions[loop]
 
     async def _call(
         self, method: str, path: str, body: bytes | None, headers: dict[str, str]
     ) -> httpx2.Response:
         now, backoff = asyncio.get_running_loop().time, iter(BACKOFF_SECONDS)
-        async with self._in_flight:
+        session = await self._session()
+        async with session.in_flight:
             deadline = now() + (self._timeout or DEFAULT_TIMEOUT_SECONDS)
             while True:
+                request = session.http.build_request(method, path, content=body, headers=headers)
                 try:
-                    return await self._attempt(method, path, body, headers, deadline - now())
+                    return await self._attempt(session, request, deadline - now())
                 except SystemOneError as error:
                     delay = _retry_delay(error, backoff)
                     if delay is None or now() + delay >= deadline:
@@ -108,13 +113,13 @@ class Client:
                 await asyncio.sleep(delay)
 
     async def _attempt(
-        self, method: str, path: str, body: bytes | None, headers: dict[str, str], seconds: float
+        self, session: Session, request: httpx2.Request, seconds: float
     ) -> httpx2.Response:
         if self._timeout:
-            headers = {**headers, "X-Timeout-Ms": f"{max(seconds * 1000, 1):.0f}"}
+            request.headers["X-Timeout-Ms"] = f"{max(seconds * 1000, 1):.0f}"
         try:
             async with asyncio.timeout(seconds):
-                reply = await self._http.request(method, path, content=body, headers=headers)
+                reply = await session.http.send(request)
         except TimeoutError as error:
             limit = self._timeout or DEFAULT_TIMEOUT_SECONDS
             message = f"{self._name} did not answer within {limit:g} seconds; raise the timeout"
@@ -122,7 +127,7 @@ class Client:
         except httpx2.HTTPError as error:
             cause = str(error).rstrip(".") or type(error).__name__
             remedy = "check the URL and that the server runs"
-            if not _is_local(self._http.base_url.host):
+            if not is_local(self._base.host):
                 remedy += ", and any HTTP_PROXY, HTTPS_PROXY or NO_PROXY"
             message = f"{self._name} did not answer: {cause}; {remedy}"
             raise SystemOneError("BACKEND_UNAVAILABLE", message) from error
@@ -160,11 +165,3 @@ def _authorization(api_key: str | None) -> dict[str, str]:
     if not re.fullmatch(r"[!-~]+", api_key.strip()):
         raise SetupError("the API key holds a space or a character that no key has; copy it again")
     return {"Authorization": f"Bearer {api_key.strip()}"}
-
-
-def _is_local(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host.rstrip(".").rpartition(".")[2] == "localhost"
-    return address.is_loopback or address.is_unspecified

@@ -88,6 +88,11 @@ def test_an_image_may_be_a_path_bytes_base64_or_pillows(engines, tmp_path):
     [
         ({"load": math.nan}, TEAM, "state.load: use a finite number"),
         ({"when": object()}, TEAM, "cannot be written as JSON"),
+        (b"text", TEAM, "holds bytes; decode text to a str"),
+        ({"lines": [bytearray(b"text")]}, TEAM, "holds bytes"),
+        ({"lines": {b"text"}}, TEAM, "holds bytes"),
+        ({b"key": "text"}, TEAM, "not bytes"),
+        ("", {"fine": Noul(instructions=memoryview(b"Is it?"))}, "holds bytes"),
         ("", {"team": Choice(criteria={})}, "questions.team.criteria"),
         ("\ud83d", {"fine": Noul()}, "surrogate"),
     ],

@@ -7,6 +7,7 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import msgspec
+import psutil
 import pytest
 from click.testing import CliRunner
 
@@ -82,6 +83,30 @@ def test_the_api_gives_the_server_s_answers_in_our_types(server):
         assert one.models() == server.service.list_models().models
     assert (response.answers, response.usage) == (direct.answers, direct.usage)
     assert response.diagnostics.fingerprint == direct.diagnostics.fingerprint
+
+
+def test_one_async_client_serves_one_event_loop_after_another(server, monkeypatch):
+    monkeypatch.setattr(client, "MAX_IN_FLIGHT", 1)
+    one = AsyncSystemOne(url=server.url)
+
+    def open_sockets():
+        sockets = psutil.Process().net_connections()
+        return [it for it in sockets if it.raddr and it.raddr.port == server.address[1]]
+
+    async def decide_twice():
+        responses = await asyncio.gather(one.decide(**TICKET), one.decide(**TICKET))
+        assert len(open_sockets()) == 1
+        return [response.answers for response in responses]
+
+    async def decide_and_close():
+        async with one:
+            return await decide_twice()
+
+    runs = [asyncio.run(call()) for call in (decide_twice, decide_twice, *[decide_and_close] * 2)]
+    assert runs == [runs[0]] * 4
+    asyncio.run(decide_twice())
+    assert open_sockets() == []
+    asyncio.run(one.close())
 
 
 def test_an_error_is_the_one_that_a_model_in_process_raises(server):
