@@ -18,6 +18,7 @@ REPLAY_SECONDS = DAY
 # Roughly what a stored reply takes besides its body.
 REPLY_OVERHEAD = 400
 MAX_PRUNED_ROWS = 5_000
+PROBE_BYTES = 64 * 1024
 # The account of every request while keys are off.
 ANONYMOUS = 0
 
@@ -120,6 +121,12 @@ class Ledger:
                     [oldest[0] + MAX_PRUNED_ROWS, now - age],
                 )
 
+    def probe(self) -> None:
+        """Commits more than a request usually writes, and frees it. Raises if there is no room."""
+        self._sql("INSERT INTO write_probe VALUES (zeroblob(?))", [PROBE_BYTES])
+        self.commit()
+        self._sql("DELETE FROM write_probe")
+
     def commit(self) -> None:
         self._connection.commit()
 
@@ -143,7 +150,7 @@ class Ledger:
         rows = self._sql(
             """SELECT receipts.id, digest, request_id, body
             FROM receipts LEFT JOIN replies ON receipt = receipts.id
-            WHERE account = ? AND idempotency_key = ? AND time > ?""",
+            WHERE receipts.account = ? AND idempotency_key = ? AND time > ?""",
             [attempt.account, attempt.idempotency_key, now - REPLAY_SECONDS],
         ).fetchall()
         if not rows:
@@ -174,20 +181,31 @@ class Ledger:
             attempt.recorded = True
 
     def _store(self, attempt: Attempt, receipt: _Receipt | None, body: bytes, now: float) -> None:
+        size, limit = len(body) + REPLY_OVERHEAD, self._settings.max_replay_bytes
+        if size > limit and attempt.account == ANONYMOUS:
+            return
         row = receipt.id if receipt else self._issue_receipt(attempt, now)
+        if size > limit:
+            return
         self._sql(
-            "INSERT INTO replies (receipt, request_id, size, body) VALUES (?, ?, ?, ?)",
-            [row, attempt.request_id, len(body) + REPLY_OVERHEAD, body],
+            "INSERT INTO replies (receipt, account, request_id, size, body) VALUES (?, ?, ?, ?, ?)",
+            [row, attempt.account, attempt.request_id, size, body],
         )
-        # An account's receipt stays, so that its retry runs again but is not charged again.
-        evict = (
-            "DELETE FROM receipts WHERE id = (SELECT receipt FROM replies ORDER BY id LIMIT 1)"
-            if attempt.account == ANONYMOUS
-            else "DELETE FROM replies WHERE id = (SELECT min(id) FROM replies)"
-        )
-        over = "(SELECT reply_bytes FROM counters) > ?"
-        while self._sql(f"{evict} AND {over}", [self._settings.max_replay_bytes]).rowcount:
-            pass
+        while self._sql("SELECT reply_bytes FROM counters").fetchone()[0] > limit:
+            self._evict(attempt.account)
+
+    def _evict(self, storing: int) -> None:
+        """Drops the oldest reply of the account with the most bytes; in a tie, of `storing`."""
+        account, receipt = self._sql(
+            """SELECT account, receipt FROM replies WHERE account = (
+                SELECT account FROM reply_totals ORDER BY bytes DESC, account != ?, account LIMIT 1
+            ) ORDER BY id LIMIT 1""",
+            [storing],
+        ).fetchone()
+        if account == ANONYMOUS:
+            self._sql("DELETE FROM receipts WHERE id = ?", [receipt])
+        else:  # the receipt stays, so that a retry runs again but is not charged again
+            self._sql("DELETE FROM replies WHERE receipt = ?", [receipt])
 
     def _issue_receipt(self, attempt: Attempt, now: float) -> int | None:
         """In place of an expired one, if that has not been pruned yet."""

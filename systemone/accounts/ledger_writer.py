@@ -31,6 +31,8 @@ class LedgerWriter:
 
     def __init__(self, database: Database, settings: AccountSettings) -> None:
         self.database = database
+        # Set by a batch that could not be written, and cleared by a `probe` that could.
+        self.failing = False
         self._settings = settings
         self._pending: list[Command] = []
         self._commands: queue.SimpleQueue[list[Command]] = queue.SimpleQueue()
@@ -56,6 +58,12 @@ class LedgerWriter:
         """After the attempt's operations, whether or not they are committed."""
         if self.started:
             self._send(attempt)
+
+    async def probe(self) -> None:
+        """Finds out whether writes work again, since no request may come while /readyz is 503."""
+        await self.submit(Ledger.probe)
+        self.failing, self._next_log_time = False, 0
+        log.info("The database can be written again")
 
     async def close(self) -> None:
         if self._thread is not None:
@@ -93,6 +101,7 @@ class LedgerWriter:
         try:
             return self._run(batch)
         except StorageError as error:
+            self.failing = True
             if time.monotonic() > self._next_log_time:
                 self._next_log_time = time.monotonic() + LOG_INTERVAL_SECONDS
                 log.error("Requests are refused while they cannot be recorded. %s", error)

@@ -90,4 +90,21 @@ MIGRATIONS = [
             UPDATE counters SET reply_bytes = reply_bytes - old.size;
         END""",
     ],
+    [
+        # Stored replies are counted by account, so that eviction can pick the one with the most.
+        "ALTER TABLE replies ADD COLUMN account INTEGER NOT NULL DEFAULT 0",
+        "UPDATE replies SET account = (SELECT account FROM receipts WHERE receipts.id = receipt)",
+        "CREATE INDEX replies_of_account ON replies (account)",
+        "CREATE TABLE reply_totals (account INTEGER PRIMARY KEY, bytes INTEGER NOT NULL)",
+        "INSERT INTO reply_totals SELECT account, sum(size) FROM replies GROUP BY account",
+        """CREATE TRIGGER reply_added_to_account AFTER INSERT ON replies BEGIN
+            INSERT INTO reply_totals VALUES (new.account, new.size)
+                ON CONFLICT (account) DO UPDATE SET bytes = bytes + new.size;
+        END""",
+        """CREATE TRIGGER reply_dropped_from_account AFTER DELETE ON replies BEGIN
+            UPDATE reply_totals SET bytes = bytes - old.size WHERE account = old.account;
+        END""",
+        # After a failed write, a server writes here to find out whether the disk has room again.
+        "CREATE TABLE write_probe (filler BLOB)",
+    ],
 ]

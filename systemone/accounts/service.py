@@ -12,7 +12,9 @@ from systemone.accounts.database import Database, StorageError
 from systemone.accounts.key_cache import KeyCache
 from systemone.accounts.ledger_writer import KeylessLedgerWriter, LedgerWriter
 from systemone.config.settings import Settings
+from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SystemOneError
+from systemone.scheduling.workers import WorkerPool
 
 T = TypeVar("T")
 
@@ -20,6 +22,7 @@ T = TypeVar("T")
 KEYLESS_FILE_NAME = "keyless-replays.db"
 KEY_REFRESH_SECONDS = 0.2
 MAINTENANCE_SECONDS = 1
+QUERY_THREADS = 2
 
 
 class AccountService:
@@ -29,16 +32,22 @@ class AccountService:
         self.ledger = LedgerWriter(self.database, settings.accounts)
         keyless = Database(settings.data_dir, KEYLESS_FILE_NAME)
         self.keyless_ledger = KeylessLedgerWriter(keyless, settings.accounts)
+        self._query_pool = WorkerPool(QUERY_THREADS)
 
-    async def query(self, job: Callable[[Connection], T]) -> T:
-        """For the console: on a thread and a connection that no decision waits for."""
+    @property
+    def ready(self) -> bool:
+        """False while the keys cannot be read, or requests cannot be recorded."""
+        return self.key_cache.error is None and not self.ledger.failing
+
+    async def query(self, job: Callable[[Connection], T], account: int | None = None) -> T:
+        """For the console: on threads that accounts share fairly and that no decision needs."""
 
         def run() -> T:
             with self.database.opened() as connection:
                 return job(connection)
 
         try:
-            return await asyncio.to_thread(run)
+            return await self._query_pool.run(run, 1, RequestContext(account=account))
         except StorageError as error:
             raise error.for_client() from error
 
@@ -69,3 +78,5 @@ class AccountService:
                     await asyncio.to_thread(writer.database.flush)
                     with contextlib.suppress(SystemOneError):  # it is in the log
                         await writer.submit(lambda ledger: ledger.prune(time.time()))
+                        if writer.failing:
+                            await writer.probe()

@@ -2,13 +2,12 @@
 
 import csv
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from datetime import UTC, date, datetime, timedelta
 from sqlite3 import Connection
 
 from msgspec import Struct, structs
 
-from systemone.accounts.database import Database
 from systemone.accounts.registry import to_datetime
 
 LAST_ROW = 2**63 - 1
@@ -68,18 +67,14 @@ def latest_requests(
     return {row: RequestRecord(to_datetime(seconds), *rest) for row, seconds, *rest in rows}
 
 
-def export(database: Database, account: int, since: date) -> Iterator[str]:
-    """CSV, in pieces. No connection is held between them, however slowly they are taken."""
-    yield _as_csv([RequestRecord.__struct_fields__])
-    before = LAST_ROW
-    while True:
-        with database.opened() as connection:
-            records = latest_requests(connection, account, EXPORT_ROWS, before=before)
-        wanted = [record for record in records.values() if record.time.date() >= since]
-        yield _as_csv(map(structs.astuple, wanted))
-        if len(wanted) < EXPORT_ROWS:
-            return
-        before = min(records)
+def export_page(
+    connection: Connection, account: int, since: date, before: int = LAST_ROW
+) -> tuple[str, int | None]:
+    """A piece of the CSV export, and the `before` of the next piece if there is one."""
+    records = latest_requests(connection, account, EXPORT_ROWS, before=before)
+    rows = [structs.astuple(record) for record in records.values() if record.time.date() >= since]
+    header = [RequestRecord.__struct_fields__] if before == LAST_ROW else []
+    return _as_csv(header + rows), min(records) if len(rows) == EXPORT_ROWS else None
 
 
 def _as_csv(rows: Iterable[Iterable[object]]) -> str:

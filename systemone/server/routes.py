@@ -40,7 +40,7 @@ def status_routes(
         return json_response(Health("ok", VERSION))
 
     async def readyz(request: Request) -> Response:
-        if service.ready:
+        if service.ready and accounts.ready:
             return json_response(Readiness("ready"))
         state_of(request.scope).error_code = "BACKEND_NOT_READY"
         return json_response(Readiness("not_ready"), 503)

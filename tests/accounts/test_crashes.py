@@ -10,6 +10,7 @@ import pytest
 
 from tests.accounts.owner import bearer
 from tests.server.envelope import refusal
+from tests.servers import wait_until
 
 PRICE = 3
 BALANCE = 30_000
@@ -77,8 +78,12 @@ def test_a_disk_that_takes_no_more_refuses_requests_until_it_does(owner, start):
     assert "is not full" in server.wait_for_log("cannot be recorded.*")[0]
     assert owner.balance() == BALANCE - PRICE * answered
     assert server.post(**key, idempotency_key="0").content == replies[0].content
+    assert not server.ready()
+    assert server.http.get("/healthz").status_code == 200
 
+    # A load balancer sends nothing while /readyz is 503, so the server must notice by itself.
     limit_files(resource.RLIM_INFINITY)
+    wait_until(server.ready)
     for number in range(20):
         assert server.post(**key, idempotency_key=str(number)).status_code == 200
     assert owner.balance() == BALANCE - PRICE * 20

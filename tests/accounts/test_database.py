@@ -10,7 +10,9 @@ from systemone.accounts import database, ledger
 from systemone.accounts.database import Database, StorageError
 from systemone.accounts.migrations import MIGRATIONS
 from systemone.accounts.registry import ensure_account, set_account
+from systemone.config.settings import AccountSettings
 from tests.accounts.owner import bearer
+from tests.servers import wait_until
 
 SAMPLE = Path(__file__).with_name("version-1.db")
 SAMPLE_KEY = "so_a06bd8b214d5_a3fde63dba576ab84f5d46cc0faa3b1a65a6dc9ffa525d10"
@@ -35,8 +37,11 @@ def sample(owner):
     shutil.copy(SAMPLE, owner.path)
 
 
-@pytest.mark.usefixtures("sample")
-def test_a_version_1_database_is_served(owner, start_fake, monkeypatch):
+@pytest.mark.parametrize("version", range(1, len(MIGRATIONS) + 1))
+def test_a_database_of_each_version_is_served(owner, start_fake, monkeypatch, version):
+    owner.data_dir.mkdir()
+    shutil.copy(SAMPLE.with_name(f"version-{version}.db"), owner.path)
+    assert owner.sql("PRAGMA user_version") == [(version,)]
     monkeypatch.setattr(ledger, "REPLAY_SECONDS", 100 * 365 * ledger.DAY)
     [account] = owner.listing("accounts", "list")
     assert account.items() >= {"name": "acme", "credits": 99, "rate": 120, "keys": 1}.items()
@@ -47,6 +52,30 @@ def test_a_version_1_database_is_served(owner, start_fake, monkeypatch):
     assert replay.headers["x-request-id"] == "sample"
     assert server.post(SAMPLE_REQUEST, **bearer(SAMPLE_KEY)).status_code == 200
     assert owner.balance() == 98
+    [(size,)] = owner.sql("SELECT size FROM replies WHERE account = 1")
+    assert owner.sql("SELECT account, bytes FROM reply_totals") == [(1, size)]
+
+
+@pytest.mark.usefixtures("sample")
+def test_the_probe_fails_for_as_long_as_the_database_is_full(owner):
+    with Database(owner.data_dir).opened() as connection:
+        probed = ledger.Ledger(connection, AccountSettings())
+        connection.execute("PRAGMA max_page_count = 1")
+        with pytest.raises(sqlite3.OperationalError, match="full"):
+            probed.probe()
+        connection.execute("PRAGMA max_page_count = 1000")
+        probed.probe()
+    assert owner.sql("SELECT * FROM write_probe") == []
+
+
+@pytest.mark.usefixtures("sample")
+def test_readyz_is_503_while_the_keys_cannot_be_read(owner, start_fake):
+    server = start_fake()
+    owner.sql("PRAGMA user_version = 99")
+    wait_until(lambda: not server.ready())
+    assert server.post(SAMPLE_REQUEST, **bearer(SAMPLE_KEY)).status_code == 503
+    owner.sql(f"PRAGMA user_version = {len(MIGRATIONS)}")
+    wait_until(server.ready)
 
 
 def test_a_released_migration_never_changes():
@@ -58,7 +87,7 @@ def test_a_later_migration_is_applied_once_and_whole(owner, monkeypatch):
     later = ["ALTER TABLE accounts ADD COLUMN note TEXT", "UPDATE accounts SET note = 'kept'"]
     monkeypatch.setattr(database, "MIGRATIONS", [*MIGRATIONS, [*later, "SELECT nothing_here"]])
     owner.refused("accounts", "list")
-    assert owner.sql("PRAGMA user_version") == [(len(MIGRATIONS),)]
+    assert owner.sql("PRAGMA user_version") == [(1,)]
     monkeypatch.setattr(database, "MIGRATIONS", [*MIGRATIONS, later])
     assert [owner.balance(), owner.balance()] == [99, 99]
     assert owner.sql("SELECT note FROM accounts") == [("kept",)]

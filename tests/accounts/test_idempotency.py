@@ -117,6 +117,19 @@ def test_a_reply_pushed_out_of_the_store_runs_again_unpaid(owner, start_fake):
     assert [reply.headers["x-system-one-credits"] for reply in replies] == ["3", "3", "0", "0"]
 
 
+@pytest.mark.parametrize("options", [20, 100, 255], ids=["small", "large", "past the limit"])
+def test_one_accounts_replies_do_not_evict_anothers(owner, start_fake, options):
+    light, heavy = bearer(owner.key("light")), bearer(owner.key("heavy"))
+    server = start_fake({"accounts.max_replay_bytes": 7000})
+    question = {"type": "choice", "criteria": dict.fromkeys(map(str, range(options)))}
+    large = {"state": "", "questions": {"q": question}}
+    assert not any(replayed(server.post(**light, idempotency_key=name)) for name in "ab")
+    assert not any(replayed(server.post(large, **heavy, idempotency_key=key)) for key in "abcdef")
+    assert all(replayed(server.post(**light, idempotency_key=name)) for name in "ab")
+    assert not replayed(server.post(large, **heavy, idempotency_key="a"))
+    assert owner.sql("SELECT reply_bytes <= 7000 FROM counters") == [(1,)]
+
+
 @pytest.mark.parametrize("key", ["", "-a", "a b", "a" * 129, b"\xe9"])
 def test_a_malformed_key_is_refused(server, key):
     assert "Idempotency-Key: must be" in refusal(server.post(idempotency_key=key), 400)

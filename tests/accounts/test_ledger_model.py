@@ -140,7 +140,10 @@ class LedgerMachine(RuleBasedStateMachine):
                 if not paid:
                     self.paid[name] = (asked.digest, self.now)
                 self.replies.pop(name, None)
-                self.replies = dict([*self.replies.items(), (name, body_of(asked))][-REPLIES_KEPT:])
+                self.replies[name] = body_of(asked)
+                if len(self.replies) > REPLIES_KEPT:
+                    [(largest, _)] = Counter(owner for owner, _ in self.replies).most_common(1)
+                    del self.replies[next(it for it in self.replies if it[0] == largest)]
         assert outcome(lambda: ledger.settle(asked, body_of(asked), 1, 1, self.now)) == expected
         ledger.commit()
 
@@ -212,6 +215,8 @@ class LedgerMachine(RuleBasedStateMachine):
         assert [body for (body,) in sql("SELECT body FROM replies")] == [*self.replies.values()]
         [(size,)] = sql("SELECT reply_bytes FROM counters")
         assert size == len(self.replies) * (BODY_BYTES + REPLY_OVERHEAD)
+        totals = dict(sql("SELECT account, bytes FROM reply_totals WHERE bytes"))
+        assert totals == dict(sql("SELECT account, sum(size) FROM replies GROUP BY account"))
 
 
 TestLedgerMachine = LedgerMachine.TestCase

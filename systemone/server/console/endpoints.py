@@ -1,5 +1,7 @@
 """The routes under /api/system-one/, which only the console's own page records."""
 
+from collections.abc import AsyncIterator, Callable
+from functools import partial
 from typing import TypeVar
 
 import msgspec
@@ -88,48 +90,56 @@ class Console:
         return json_response({"version": VERSION, "ready": self._service.ready, "models": models})
 
     async def _keys(self, request: Request) -> Response:
-        account = await self._account(request)
-        return json_response(await self._accounts.query(lambda it: keys.list_keys(it, account)))
+        return json_response(await self._query(await self._account(request), keys.list_keys))
 
     async def _create_key(self, request: Request) -> Response:
         account = await self._account(request)
-        name = (await self._form(request, _NewKey)).name
-        key = await self._accounts.query(
-            lambda it: keys.create_key(it, account, name, max_keys=MAX_KEYS)
-        )
+        name = (await self._form(request, _NewKey, account)).name
+        key = await self._query(account, keys.create_key, name=name, max_keys=MAX_KEYS)
         return json_response({"key": key}, 201)
 
     async def _revoke_key(self, request: Request) -> Response:
         account = await self._account(request)
-        await self._accounts.query(
-            lambda it: keys.revoke_key(it, request.path_params["id"], account)
-        )
+        await self._query(account, keys.revoke_key, key=request.path_params["id"])
         await self._accounts.key_cache.refresh()
         return Response(status_code=204)
 
     async def _usage(self, request: Request) -> Response:
         account, since = await self._account(request), usage.first_day(_days(request))
-        days = await self._accounts.query(lambda it: usage.by_day(it, since, account))
+        days = await self._query(account, usage.by_day, since=since)
         return json_response({"since": since, "days": days})
 
     async def _requests(self, request: Request) -> Response:
         account, prefix = await self._account(request), request.query_params.get("id", "").strip()
-        records = await self._accounts.query(
-            lambda it: usage.latest_requests(it, account, RECENT_REQUESTS, id_prefix=prefix)
+        records = await self._query(
+            account, usage.latest_requests, count=RECENT_REQUESTS, id_prefix=prefix
         )
         return json_response(list(records.values()))
 
     async def _export(self, request: Request) -> Response:
         account, since = await self._account(request), usage.first_day(_days(request))
-        # Starlette takes each piece on a thread.
-        pieces = usage.export(self._accounts.database, account, since)
-        return StreamingResponse(pieces, media_type="text/csv")
+
+        async def pages() -> AsyncIterator[str]:
+            """No connection is held between them, however slowly the client reads."""
+            before: int | None = usage.LAST_ROW
+            while before is not None:
+                text, before = await self._query(
+                    account, usage.export_page, since=since, before=before
+                )
+                yield text
+
+        return StreamingResponse(pages(), media_type="text/csv")
+
+    async def _query(self, account: int, job: Callable[..., T], **arguments: object) -> T:
+        """Calls `job(connection, account=account, **arguments)` in the account's turn."""
+        return await self._accounts.query(partial(job, account=account, **arguments), account)
 
     async def _account(self, request: Request) -> int:
         return (await self._sessions.require_caller(request)).account
 
-    async def _form(self, request: Request, kind: type[T]) -> T:
-        async with self._bodies.read(request, RequestContext(), MAX_FORM_BYTES) as body:
+    async def _form(self, request: Request, kind: type[T], account: int | None = None) -> T:
+        context = RequestContext(account=account)
+        async with self._bodies.read(request, context, MAX_FORM_BYTES) as body:
             try:
                 return msgspec.json.decode(body, type=kind)
             except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError) as error:
