@@ -89,7 +89,8 @@ class FakeServer(Server):
 
         flags = {"model": ["fake/fake"], "server.port": 0, **settings}
         self.service = Service(load_settings(None, flags), load)
-        http_server = HttpServer(App(self.service), self.service.settings.server)
+        self.app = App(self.service)
+        http_server = HttpServer(self.app, self.service.settings.server)
         self._connect(http_server.url)
         self.failure = None
         self.loop, self._stop = uvloop.new_event_loop(), asyncio.Event()

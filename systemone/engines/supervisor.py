@@ -18,6 +18,8 @@ BACKOFF_SECONDS = (0.5, 2.0, 8.0, 30.0)
 STABLE_SECONDS = 300.0
 # How long a failed request's reply waits for the probe, so that /readyz already agrees with it.
 PROBE_WAIT_SECONDS = 1.0
+# An exception in the engine, or unusable output such as NaN.
+ENGINE_FAILURES = {"BACKEND_UNAVAILABLE", "BACKEND_PROTOCOL_ERROR"}
 
 
 class Supervised(Protocol):
@@ -79,7 +81,7 @@ class Supervisor:
             message = f"the request took over its {seconds:g} seconds; ask less, or allow longer"
             raise SystemOneError("REQUEST_TIMEOUT", message) from error
         except SystemOneError as error:
-            if error.code == "BACKEND_UNAVAILABLE" and self.ready:
+            if error.code in ENGINE_FAILURES and self.ready:
                 await self._check_after(error)
             raise
 
@@ -116,7 +118,7 @@ class Supervisor:
         try:
             await self._target.probe()
         except SystemOneError as error:
-            if error.code == "BACKEND_UNAVAILABLE":
+            if error.code in ENGINE_FAILURES:
                 self._failure = f"its engine fails on every request ({root_cause(error)})"
                 self.ready = False
 

@@ -19,6 +19,7 @@ from systemone.protocol.messages import suggest
 from systemone.protocol.schema import ModelList, OpenAIModel
 from systemone.runtime.model import EngineLoader, Model
 from systemone.scheduling.concurrency import together
+from systemone.scheduling.loop_quota import LoopQuota
 from systemone.scheduling.workers import WorkerPool
 from systemone.tasks.base import Decoded
 from systemone.tasks.registry import TaskResponse, check_limits, decode
@@ -43,6 +44,7 @@ class Service:
         self.workers = WorkerPool()
         self.models = [Model(entry, settings, load_engine, self.workers) for entry in entries]
         self.limits = Limits.widest([model.limits for model in self.models])
+        self._loop_quota = LoopQuota()
         self._draining = False
         self._in_flight = 0
 
@@ -77,8 +79,12 @@ class Service:
         return decoded
 
     async def process_body(self, work: Callable[[], T], size: int, context: RequestContext) -> T:
-        """Runs work on a body of `size` bytes: in a worker thread if it is large, else at once."""
-        return await self.workers.run(work, size, context) if size > LARGE_BODY_BYTES else work()
+        """Runs work on a body of `size` bytes: in a worker thread if it is large, else inline."""
+        if size > LARGE_BODY_BYTES:
+            return await self.workers.run(work, size, context)
+        if context.account is not None:
+            await self._loop_quota.acquire(size, context.account)
+        return work()
 
     def check(self, decoded: Decoded[Any]) -> None:
         """Refuses a request that its model has no task for, or that is past the model's limits."""

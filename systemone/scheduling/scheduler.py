@@ -16,7 +16,7 @@ from systemone.prompts.length import check_length
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SystemOneError
 from systemone.scheduling.admission import Budget
-from systemone.scheduling.concurrency import detached, together, uninterrupted
+from systemone.scheduling.concurrency import detached, together
 from systemone.scheduling.fair_queue import FairQueue
 from systemone.scheduling.throughput import ThroughputEstimate
 from systemone.scheduling.workers import WorkerPool
@@ -99,13 +99,15 @@ class Scheduler:
         """The pixels count against their budget until the threads that hold them have ended."""
 
         async def encode() -> Prefix:
-            with self.pixels.hold(sum(image.pixels for image in images), context):
+            pixels = sum(image.pixels for image in images)
+            with self.pixels.hold(pixels, context):
                 decode = partial(to_pixels, scale=self._engine.chat.scale_image)
                 pictures = [
                     await self.workers.run_to_end(partial(decode, image), image.pixels, context)
                     for image in images
                 ]
-                return await uninterrupted(self._engine.encode_images(prefix, pictures))
+                process = partial(self._engine.encode_images, prefix, pictures)
+                return await self.workers.run_elsewhere(process, pixels, context)
 
         return await detached(encode())
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
+from functools import partial
 
 from starlette.requests import Request
 
@@ -18,6 +19,7 @@ from systemone.server.state import state_of
 class BodyReader:
     def __init__(self, service: Service) -> None:
         settings = service.settings.server
+        self._workers = service.workers
         self._max_bytes = service.limits.body_bytes
         self._seconds = settings.upload_timeout_seconds
         self._budget = Budget(settings.max_buffered_bytes, "bytes of request bodies")
@@ -33,7 +35,7 @@ class BodyReader:
             raise too_large("its size", limit)
         chunks: AsyncIterator[bytes] = request.stream()
         if encoding := state.request_headers.get(b"content-encoding"):
-            chunks = inflate(chunks, encoding, limit)
+            chunks = inflate(chunks, encoding, limit, partial(self._workers.run, context=context))
         body, reserved = bytearray(), 0
         with ExitStack() as held:
             try:

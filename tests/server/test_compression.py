@@ -5,7 +5,7 @@ import zlib
 
 import pytest
 
-from systemone.server.compression import STEP_BYTES, zstd
+from systemone.server.compression import INLINE_BYTES, STEP_BYTES, zstd
 from tests.server.envelope import refusal
 from tests.servers import TICKET
 
@@ -34,7 +34,9 @@ def bomb(encoding):
 
 
 @both
-@pytest.mark.parametrize("size", [0, STEP_BYTES - 1, STEP_BYTES, STEP_BYTES + 1, 4 * STEP_BYTES])
+@pytest.mark.parametrize(
+    "size", [0, *(INLINE_BYTES + more for more in (-1, 0, 1, STEP_BYTES, STEP_BYTES + 1))]
+)
 def test_a_compressed_body_gets_the_plain_one_s_answers(server, encoding, size):
     reply = post(server, COMPRESS[encoding](BODY.rjust(size)), encoding)
     assert reply.json()["answers"] == server.post().json()["answers"]

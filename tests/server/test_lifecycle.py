@@ -1,4 +1,5 @@
 import json
+import math
 import shutil
 import signal
 import ssl
@@ -11,7 +12,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from systemone.engines import supervisor
-from systemone.protocol.errors import SetupError
+from systemone.protocol.errors import SetupError, SystemOneError
 from tests.fakes import FakeEngine
 from tests.servers import TICKET, wait_until
 
@@ -61,6 +62,40 @@ def test_the_server_answers_while_the_model_loads_and_while_it_restarts(start_fa
     wait_until(server.ready)
     assert server.post().json()["answers"] == before
     assert 'systemone_engine_restarts_total{model="fake"} 1' in server.http.get("/metrics").text
+
+
+async def answers_pings():
+    pass
+
+
+@pytest.mark.parametrize("fault", ["raises", "returns NaN"])
+def test_readyz_agrees_with_the_first_502_of_a_broken_engine(start_fake, fault, caplog):
+    """Pings may not show it: a dead core fails them only later, and a broken model never."""
+    (engines := Gated()).gate.release()
+    server = start_fake(make_engine=engines)
+    server.engine.ping = answers_pings
+    if fault == "raises":
+        server.engine.failure = SystemOneError("BACKEND_UNAVAILABLE", "the engine failed")
+        server.engine.failure.__cause__ = RuntimeError("illegal memory access")
+    else:
+        server.engine.logprobs = lambda _, labels: [math.nan] * len(labels)
+    assert server.post().status_code == 502
+    assert_alive_but_not_ready(server)
+    assert ("illegal memory access" if fault == "raises" else "unusable") in caplog.text
+    engines.gate.release()
+    wait_until(server.ready)
+    assert server.post().status_code == 200
+
+
+def test_a_request_that_fails_by_itself_restarts_nothing(server):
+    server.engine.logprobs = lambda prompt, labels: [
+        math.nan if "poison" in prompt else -1.0 for _ in labels
+    ]
+    for _ in range(3):
+        assert server.post(TICKET | {"state": "poison"}).status_code == 502
+        assert server.ready()
+    assert server.post().status_code == 200
+    assert server.service.models[0].supervisor.restarts == 0
 
 
 def test_an_engine_that_keeps_dying_ends_the_server_with_the_cause(start_fake):
