@@ -17,6 +17,15 @@ def has_cuda_gpu() -> bool:
     return not failed and count.value > 0
 
 
+def gpu_memory() -> int:
+    """The first GPU's total memory in bytes. Asking for it creates no CUDA context."""
+    driver, device, total = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_size_t()
+    driver.cuInit(0)
+    driver.cuDeviceGet(ctypes.byref(device), 0)
+    driver.cuDeviceTotalMem_v2(ctypes.byref(total), device)
+    return total.value
+
+
 def vllm_device() -> str | None:
     """The device that the installed vLLM is built for, or None where there is no vLLM."""
     if importlib.util.find_spec("vllm") is None:

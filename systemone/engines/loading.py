@@ -2,6 +2,7 @@
 
 import logging
 import os
+from typing import TYPE_CHECKING
 
 from systemone.config.catalog import Entry
 from systemone.config.settings import Settings
@@ -9,7 +10,11 @@ from systemone.engines.base import Engine
 from systemone.engines.checkpoint import open_checkpoint
 from systemone.engines.hardware import has_cuda_gpu, vllm_device
 from systemone.engines.threads import in_daemon_thread
+from systemone.engines.vllm.arguments import prepare_environment
 from systemone.protocol.errors import SetupError
+
+if TYPE_CHECKING:
+    from systemone.engines.vllm.engine import VllmEngine
 
 log = logging.getLogger(__name__)
 
@@ -36,23 +41,36 @@ async def load_engine(entry: Entry, settings: Settings) -> Engine:
     backend = choose_engine(settings.backend.engine)
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
-    def load() -> Engine:
-        if backend == "vllm":
-            from systemone.engines.vllm import arguments
-
-            arguments.prepare_environment(settings.backend)  # vLLM and torch read it on import
-            from systemone.engines.vllm.engine import VllmEngine
-
-            return VllmEngine(open_checkpoint(entry, settings.backend), entry, settings)
-        from systemone.engines.transformers.engine import TransformersEngine
-
-        return TransformersEngine(open_checkpoint(entry, settings.backend), entry, settings)
-
     try:
-        return await in_daemon_thread(load)
+        return await (_load_vllm if backend == "vllm" else _load_transformers)(entry, settings)
     except SetupError:
         raise
     except Exception as error:
         log.debug("Loading %s failed", entry.name, exc_info=True)
         cause = f"{type(error).__name__}: {error}"
         raise SetupError(f"{entry.name} could not be loaded on {backend}: {cause}") from error
+
+
+async def _load_transformers(entry: Entry, settings: Settings) -> Engine:
+    def load() -> Engine:
+        from systemone.engines.transformers.engine import TransformersEngine
+
+        return TransformersEngine(open_checkpoint(entry, settings.backend), entry, settings)
+
+    return await in_daemon_thread(load)
+
+
+async def _load_vllm(entry: Entry, settings: Settings) -> Engine:
+    def load() -> "VllmEngine":
+        prepare_environment(entry, settings.backend)  # vLLM and torch read it on import
+        from systemone.engines.vllm.engine import VllmEngine
+
+        return VllmEngine(open_checkpoint(entry, settings.backend), entry, settings)
+
+    engine = await in_daemon_thread(load)
+    try:
+        await engine.warm_up()
+    except BaseException:
+        await engine.close()
+        raise
+    return engine

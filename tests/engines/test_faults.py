@@ -13,6 +13,7 @@ from tests.engines.test_parity import answered, probabilities
 from tests.servers import TICKET, wait_until
 
 pytestmark = [pytest.mark.real, pytest.mark.skipif(not vllm_device(), reason="needs vLLM")]
+VLLMS_SCHEDULER = "vllm.v1.core.sched.scheduler.Scheduler"
 
 
 def core_of(server):
@@ -36,25 +37,25 @@ def assert_fails_then_recovers(server, in_flight, before):
     assert probabilities(answered(server, TICKET)) == pytest.approx(before, abs=1e-5)
 
 
-def test_a_core_that_dies_or_hangs_is_replaced_and_none_outlives_the_server(
-    start_process, sliding_model
-):
+def test_a_core_that_hangs_is_replaced_and_none_outlives_the_server(start_process, sliding_model):
+    """On vLLM's own scheduler, to cover that too. `selftest` kills a core that runs ours."""
     flags = ("--model", sliding_model, "--engine", "vllm", "--dtype", "float32")
-    server = start_process(*flags, env=os.environ | {"SYSTEMONE_BACKEND_STALL_SECONDS": "8"})
+    settings = {
+        "SYSTEMONE_BACKEND_STALL_SECONDS": "8",
+        "SYSTEMONE_BACKEND_ENGINE_ARGS": json.dumps({"scheduler_cls": VLLMS_SCHEDULER}),
+    }
+    server = start_process(*flags, env=os.environ | settings)
+    assert "runs without systemone's scheduler" in server.log
     before = probabilities(answered(server, TICKET))
+    # Sliding-window layers share a state that is longer than their window.
+    long = answered(server, TICKET | {"state": "Once" + " more" * 300})
+    assert long["diagnostics"]["cached_tokens"] >= 2 * (300 - 32)
 
-    for killed in (True, False):
-        core = core_of(server)
-        core.suspend()
-        with ThreadPoolExecutor() as pool:
-            in_flight = pool.submit(server.post)
-            running = f'systemone_running_questions{{model="{sliding_model.name}"}} 3'
-            wait_until(lambda line=running: line in server.http.get("/metrics").text)
-            if killed:
-                core.kill()
-            assert_fails_then_recovers(server, in_flight, before)
-        assert is_gone(core)
-    assert "its engine died" in server.log
+    core = core_of(server)
+    core.suspend()
+    with ThreadPoolExecutor() as pool:
+        assert_fails_then_recovers(server, pool.submit(server.post), before)
+    assert is_gone(core)
     assert "made no progress for 8 seconds" in server.log
 
     children = server.children()
@@ -73,4 +74,4 @@ def test_an_engine_without_enough_memory_ends_the_server_with_the_cause(
     last = server.log.splitlines()[-1]
     assert "vLLM could not start" in last
     assert "memory" in last
-    assert "A core that is killed" not in last
+    assert "left no error message" not in last

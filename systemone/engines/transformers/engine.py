@@ -24,9 +24,9 @@ from systemone.engines.base import (
 )
 from systemone.engines.checkpoint import Checkpoint
 from systemone.engines.identity import identify, with_float32_head
+from systemone.engines.images import process_images
 from systemone.engines.transformers.head import Float32Head
 from systemone.engines.transformers.runner import ImageInputs, ModelRunner
-from systemone.prompts.images import processing_error
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SystemOneError
 from systemone.protocol.schema import MAX_QUESTIONS
@@ -77,23 +77,21 @@ class TransformersEngine:
         )
 
     async def encode_images(self, tokens: list[int], images: Sequence[Image]) -> Prefix:
-        frame = self.chat.frame(len(images))
+        rest = tokens[len(self.chat.frame(len(images)).head) :]
 
-        def process() -> Prefix:
+        def process(images: Sequence[Image]) -> Prefix:
             inputs = self._processor(
-                text=[frame.head_text],
+                text=[self.chat.frame(len(images)).head_text],
                 images=[list(images)],
                 add_special_tokens=False,
                 return_tensors="pt",
                 **self._image_options,
             )
-            head = inputs["input_ids"][0].tolist()
-            return Prefix(head + tokens[len(frame.head) :], ImageInputs.of(dict(inputs)))
+            return Prefix(inputs["input_ids"][0].tolist() + rest, ImageInputs.of(dict(inputs)))
 
-        try:
-            return await asyncio.wrap_future(self._image_thread.submit(process))
-        except Exception as error:
-            raise processing_error(error) from error
+        return await process_images(
+            lambda images: asyncio.wrap_future(self._image_thread.submit(process, images)), images
+        )
 
     async def score(
         self, prefix: Prefix, requests: Sequence[ScoreRequest], context: RequestContext

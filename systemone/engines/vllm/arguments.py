@@ -7,17 +7,17 @@ from systemone.config.catalog import Entry
 from systemone.config.limits import limits_for
 from systemone.config.settings import MIB, BackendSettings, Settings
 from systemone.engines.checkpoint import Checkpoint
-from systemone.engines.hardware import vllm_device
+from systemone.engines.hardware import gpu_memory, vllm_device
 from systemone.engines.identity import with_float32_head
+from systemone.engines.vllm import flashinfer
+from systemone.engines.vllm.sizing import batch_limits, memory_share
 
-# Holds the server's process id, and so tells the core that it is one.
-SERVER_PID_VARIABLE = "_SYSTEMONE_OWNER"
-# Names the file in which the core says why it could not start.
-CAUSE_VARIABLE = "_SYSTEMONE_CAUSE"
+# The user's keys in these arguments are added to ours, as `with_float32_head` does for
+# `hf_overrides`. Any other argument replaces ours whole.
+MERGED_ARGUMENTS = ("compilation_config", "additional_config")
 
 
-def prepare_environment(backend: BackendSettings) -> None:
-    os.environ[SERVER_PID_VARIABLE] = str(os.getpid())
+def prepare_environment(entry: Entry, backend: BackendSettings) -> None:
     # A forked core would inherit the listening socket.
     os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"
     defaults = {
@@ -31,6 +31,12 @@ def prepare_environment(backend: BackendSettings) -> None:
         defaults |= {"TORCHDYNAMO_DISABLE": "1", "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
     elif backend.deterministic:
         defaults["VLLM_BATCH_INVARIANT"] = "1"
+    if vllm_device() == "cuda":
+        # Decoding is greedy, so no sampling kernel is needed.
+        defaults["VLLM_USE_FLASHINFER_SAMPLER"] = "0"
+        if not flashinfer.is_allowed(entry.engine_args | backend.engine_args):
+            defaults["VLLM_ALLREDUCE_USE_FLASHINFER"] = "0"
+            flashinfer.hide()
     for name, value in defaults.items():
         os.environ.setdefault(name, value)
 
@@ -38,6 +44,7 @@ def prepare_environment(backend: BackendSettings) -> None:
 def engine_arguments(checkpoint: Checkpoint, entry: Entry, settings: Settings) -> dict[str, Any]:
     """Our defaults, overridden by the catalog entry's `engine_args`, then by the settings'."""
     backend = settings.backend
+    given = entry.engine_args | backend.engine_args
     ours: dict[str, Any] = {
         "model": str(checkpoint.folder),
         "served_model_name": entry.name,
@@ -46,6 +53,10 @@ def engine_arguments(checkpoint: Checkpoint, entry: Entry, settings: Settings) -
         "scheduling_policy": "priority",
         "generation_config": "vllm",
     }
+    text = checkpoint.config.get_text_config()
+    if getattr(text, "sliding_window", None):
+        # By default, sliding-window layers cache only a prompt's last window, not its prefix's.
+        ours["prefix_cache_retention_interval"] = None
     if checkpoint.processor is not None:
         images = limits_for(entry.limits, settings).images if checkpoint.sees_images else 0
         ours |= {
@@ -55,27 +66,43 @@ def engine_arguments(checkpoint: Checkpoint, entry: Entry, settings: Settings) -
             "mm_processor_cache_gb": 0,
         }
     if vllm_device() == "cpu":
-        ours |= _for_cpu(backend)
+        ours |= _for_cpu(backend, text)
     else:
-        ours |= _for_gpu(backend, sharing=len(settings.model))
-    arguments = ours | entry.engine_args | backend.engine_args
+        ours |= _for_gpu(backend, given, models=len(settings.model))
+    arguments = ours | given
+    for name in MERGED_ARGUMENTS:
+        if name in ours and isinstance(given.get(name), dict):
+            arguments[name] = ours[name] | given[name]
     if backend.dtype != "auto":
         arguments["dtype"] = backend.dtype
     return with_float32_head(arguments, checkpoint, backend)
 
 
-def _for_gpu(backend: BackendSettings, sharing: int) -> dict[str, Any]:
-    arguments: dict[str, Any] = {"max_num_seqs": 256, "max_num_batched_tokens": 16_384}
-    if sharing > 1:
-        arguments["gpu_memory_utilization"] = 0.9 / sharing
+def _for_gpu(backend: BackendSettings, given: dict[str, Any], models: int) -> dict[str, Any]:
+    share = memory_share(given, models)
+    limits = batch_limits(gpu_memory() * (share or 1))
+    arguments: dict[str, Any] = {
+        "max_num_seqs": limits.sequences,
+        "max_num_batched_tokens": limits.tokens,
+    }
+    if share:
+        arguments["gpu_memory_utilization"] = share
+    if "capture" not in repr(given.get("compilation_config")):
+        graphs = {"max_prefill_cudagraph_capture_tokens": limits.graph_tokens}
+        arguments["compilation_config"] = graphs
+    if not flashinfer.is_allowed(given):
+        # For hybrid models, vLLM picks FlashInfer without checking that it can be imported.
+        arguments["additional_config"] = {"gdn_prefill_backend": "triton"}
     if backend.deterministic:
         arguments["hf_overrides"] = {"head_dtype": "float32"}
     return arguments
 
 
-def _for_cpu(backend: BackendSettings) -> dict[str, Any]:
+def _for_cpu(backend: BackendSettings, text_config: Any) -> dict[str, Any]:
+    is_gated_delta_net = hasattr(text_config, "linear_key_head_dim")
     arguments: dict[str, Any] = {
-        "dtype": "float32",
+        # The CPU build has only a bfloat16 kernel for those layers.
+        "dtype": "bfloat16" if is_gated_delta_net else "float32",
         "enforce_eager": True,
         "block_size": 32,
         "kv_cache_memory_bytes": 1024 * MIB,

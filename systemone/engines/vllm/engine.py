@@ -2,14 +2,15 @@
 
 import asyncio
 import itertools
+import logging
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from PIL.Image import Image
-from vllm.sampling_params import MAX_LOGPROB_TOKEN_IDS
+from vllm.sampling_params import MAX_LOGPROB_TOKEN_IDS, SamplingParams
 from vllm.v1.engine.exceptions import EngineDeadError
 
 from systemone.config.catalog import Entry
@@ -26,31 +27,39 @@ from systemone.engines.base import (
 from systemone.engines.checkpoint import Checkpoint
 from systemone.engines.hardware import vllm_device
 from systemone.engines.identity import identify
-from systemone.engines.vllm import core
+from systemone.engines.images import process_images
 from systemone.engines.vllm.arguments import engine_arguments
 from systemone.engines.vllm.sampling import (
+    PREFIX_GROUP,
     generate_params,
     generate_result,
     score_params,
     score_result,
 )
-from systemone.engines.vllm.startup import start
-from systemone.prompts.images import processing_error
+from systemone.engines.vllm.startup import is_recurrent, start
+from systemone.engines.vllm.warm_up import warm_up
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SystemOneError
 
+log = logging.getLogger(__name__)
+
 QUEUED_TOKENS = {"cuda": 500_000, "cpu": 24_000}
+
+
+class EngineCoreError(Exception):
+    """Why vLLM's core has died. vLLM's own exception says only that it has."""
 
 
 class VllmEngine:
     def __init__(self, checkpoint: Checkpoint, entry: Entry, settings: Settings) -> None:
         arguments = engine_arguments(checkpoint, entry, settings)
-        self._llm = start(arguments)
+        given = entry.engine_args | settings.backend.engine_args
+        self._started = start(arguments, fit_context="max_model_len" not in given)
+        self._llm = self._started.llm
         config = self._llm.vllm_config
         model, scheduler = config.model_config, config.scheduler_config
         self._replicas = Counter(dict.fromkeys(range(config.parallel_config.data_parallel_size), 0))
-        # These models keep a prefix only once a request has ended on it.
-        self._needs_priming = bool(model.is_hybrid or model.get_sliding_window())
+        self._is_recurrent = is_recurrent(config)
         self._ids = itertools.count()
         device, replicas = str(vllm_device()), len(self._replicas)
         precision = str(model.dtype).removeprefix("torch.")
@@ -71,15 +80,26 @@ class VllmEngine:
                 queued_tokens=QUEUED_TOKENS[device] * replicas,
             ),
         )
+        if "max_model_len" not in given and self.info.context_tokens < checkpoint.context_tokens:
+            log.warning(
+                "%s has KV cache for prompts of %d tokens, not %d; longer ones will be refused",
+                *(entry.name, self.info.context_tokens, checkpoint.context_tokens),
+            )
+
+    async def warm_up(self) -> None:
+        if self.info.device == "cuda":
+            await warm_up(self, MAX_LOGPROB_TOKEN_IDS)
 
     async def encode_images(self, tokens: list[int], images: Sequence[Image]) -> Prefix:
-        head = self.chat.frame(len(images)).head
-        prompt = {"prompt_token_ids": head, "multi_modal_data": {"image": list(images)}}
-        try:
+        rest = tokens[len(self.chat.frame(len(images)).head) :]
+
+        async def process(images: Sequence[Image]) -> Prefix:
+            head = self.chat.frame(len(images)).head
+            prompt = {"prompt_token_ids": head, "multi_modal_data": {"image": list(images)}}
             (rendered,) = await self._llm.renderer.render_cmpl_async([prompt])
-        except Exception as error:
-            raise processing_error(error) from error
-        return Prefix([*rendered["prompt_token_ids"], *tokens[len(head) :]], rendered)
+            return Prefix([*rendered["prompt_token_ids"], *rest], rendered)
+
+        return await process_images(process, images)
 
     async def score(
         self, prefix: Prefix, requests: Sequence[ScoreRequest], context: RequestContext
@@ -90,16 +110,20 @@ class VllmEngine:
             for index, request in enumerate(requests)
             for at in range(0, len(request.targets), MAX_LOGPROB_TOKEN_IDS)
         ]
-        cache_salt = context.cache_salt
-        with self._replica(prefix) as rank:
-            options = {"priority": context.priority, "data_parallel_rank": rank}
-            if self._needs_priming and len(chunks) > 1:
-                await self._run(
-                    prefix, [ScoreRequest([], requests[0].targets[:1])], cache_salt, options
-                )
-            results = await self._run(prefix, [chunk for _, chunk in chunks], cache_salt, options)
+        started, grouped = time.perf_counter(), self._started.takes_prefix_groups
+        ids, group = self._new_group(prefix, len(chunks), suffixes_only=True)
+        prompts = [
+            # With a `type`, vLLM takes the tokens as they are, without a trip to its renderer.
+            {"type": "token", "prompt_token_ids": chunk.suffix}
+            if grouped and position
+            else {"type": "token", **_full_prompt(prefix, chunk.suffix, context)}
+            for position, (_, chunk) in enumerate(chunks)
+        ]
+        params = [score_params(chunk, group if grouped else None) for _, chunk in chunks]
+        outputs = await self._run(prefix, ids, prompts, params, context)
         merged: list[ScoreResult] = []
-        for (index, _), result in zip(chunks, results, strict=True):
+        for (index, chunk), output in zip(chunks, outputs, strict=True):
+            result = score_result(output, prefix, chunk, started)
             if index == len(merged):
                 merged.append(result)
             else:
@@ -109,29 +133,14 @@ class VllmEngine:
     async def generate(
         self, prefix: Prefix, requests: Sequence[GenerateRequest], context: RequestContext
     ) -> list[GenerateResult]:
-        # No prefix group: the core compiles a grammar before its scheduler sees the request.
-        batch = next(self._ids)
-        ids = [f"{batch}.{index}" for index in range(len(requests))]
-        cache_salt = context.cache_salt
-        with self._replica(prefix) as rank:
-            options = {"priority": context.priority, "data_parallel_rank": rank}
-            if self._needs_priming and len(requests) > 1:
-                await self._run(
-                    prefix, [ScoreRequest([], requests[0].suffix[:1])], cache_salt, options
-                )
-            async with self._submitting(ids):
-                outputs = [
-                    await self._llm.add_request(
-                        id,
-                        _full_prompt(prefix, request, cache_salt),
-                        generate_params(request),
-                        **options,
-                    )
-                    for id, request in zip(ids, requests, strict=True)
-                ]
-                return [
-                    generate_result(await output.get(), self.chat.vocabulary) for output in outputs
-                ]
+        # Whole prompts, because the core compiles a grammar before its scheduler sees the request.
+        # They have no `type`, so that vLLM validates the grammar off the event loop.
+        prompts = [_full_prompt(prefix, request.suffix, context) for request in requests]
+        ids, group = self._new_group(prefix, len(requests), suffixes_only=False)
+        grouped = self._started.takes_prefix_groups and self._is_recurrent
+        params = [generate_params(request, group if grouped else None) for request in requests]
+        outputs = await self._run(prefix, ids, prompts, params, context)
+        return [generate_result(output, self.chat.vocabulary) for output in outputs]
 
     async def ping(self) -> None:
         # The core answers this between two steps, however long its queue is.
@@ -141,11 +150,16 @@ class VllmEngine:
                 await self._llm.check_health()
                 await asyncio.wait([reply], timeout=0.2)
             reply.result()
+        except EngineDeadError:
+            raise self._core_failure() from None
         finally:
             reply.cancel()
 
     async def close(self) -> None:
+        if self._llm.output_handler is not None:
+            self._llm.output_handler.cancel()  # or it logs the core's exit as a failure
         await asyncio.to_thread(self._llm.shutdown, timeout=2)
+        self._started.causes.close()
 
     @contextmanager
     def _replica(self, prefix: Prefix) -> Iterator[int | None]:
@@ -158,57 +172,46 @@ class VllmEngine:
         finally:
             self._replicas[rank] -= tokens
 
+    def _new_group(
+        self, prefix: Prefix, size: int, *, suffixes_only: bool
+    ) -> tuple[list[str], dict[str, Any]]:
+        """The members' ids, and the `extra_args` that mark them for our scheduler."""
+        group = str(next(self._ids))
+        ids = [f"{group}.{index}" for index in range(size)]
+        return ids, {PREFIX_GROUP: (group, size, len(prefix.tokens), suffixes_only)}
+
     async def _run(
         self,
         prefix: Prefix,
-        requests: list[ScoreRequest],
-        cache_salt: str | None,
-        options: dict[str, Any],
-    ) -> list[ScoreResult]:
-        started = time.perf_counter()
-        group = str(next(self._ids))
-        ids = [f"{group}.{index}" for index in range(len(requests))]
-        extra = {core.PREFIX_GROUP: (group, len(requests), len(prefix.tokens))}
-        prompts: list[dict[str, Any]] = [
-            {"type": "token", "prompt_token_ids": request.suffix} for request in requests
-        ]
-        prompts[0] = {
-            **(prefix.images or prompts[0]),
-            "prompt_token_ids": prefix.tokens + requests[0].suffix,
-            "cache_salt": cache_salt,
-        }
-        async with self._submitting(ids):
-            outputs = [
-                await self._llm.add_request(id, prompt, score_params(request, extra), **options)
-                for id, prompt, request in zip(ids, prompts, requests, strict=True)
-            ]
-            return [
-                score_result(await output.get(), prefix, request, started)
-                for request, output in zip(requests, outputs, strict=True)
-            ]
-
-    @asynccontextmanager
-    async def _submitting(self, ids: list[str]) -> AsyncIterator[None]:
-        """Names the engine's failures, and aborts the requests if they are left unfinished."""
-        finished = False
+        ids: list[str],
+        prompts: list[dict[str, Any]],
+        params: list[SamplingParams],
+        context: RequestContext,
+    ) -> list[Any]:
+        """Each request's final output. The requests are aborted if they are left unfinished."""
+        outputs = None
         try:
-            yield
-            finished = True
-        except EngineDeadError as error:
+            with self._replica(prefix) as rank:
+                options = {"priority": context.priority, "data_parallel_rank": rank}
+                queues = [
+                    await self._llm.add_request(*request, **options)
+                    for request in zip(ids, prompts, params, strict=True)
+                ]
+                outputs = [await queue.get() for queue in queues]
+                return outputs
+        except EngineDeadError:
             message = "the engine stopped during this request; retry once it has restarted"
-            raise SystemOneError("BACKEND_UNAVAILABLE", message) from error
-        except SystemOneError:
-            raise
+            raise SystemOneError("BACKEND_UNAVAILABLE", message) from self._core_failure()
         except Exception as error:
             raise SystemOneError("BACKEND_UNAVAILABLE", f"the engine failed: {error}") from error
         finally:
-            if not finished and not self._llm.errored:
+            if outputs is None and not self._llm.errored:
                 await self._llm.abort(ids)
 
+    def _core_failure(self) -> EngineCoreError:
+        return EngineCoreError(self._started.cause_of_death())
 
-def _full_prompt(
-    prefix: Prefix, request: GenerateRequest, cache_salt: str | None
-) -> dict[str, Any]:
-    """Without a `type`, as text has none here, vLLM checks the grammar off the event loop."""
-    salt = {} if cache_salt is None else {"cache_salt": cache_salt}
-    return {**(prefix.images or {}), "prompt_token_ids": prefix.tokens + request.suffix, **salt}
+
+def _full_prompt(prefix: Prefix, suffix: list[int], context: RequestContext) -> dict[str, Any]:
+    salt = {} if context.cache_salt is None else {"cache_salt": context.cache_salt}
+    return {**(prefix.images or {}), "prompt_token_ids": prefix.tokens + suffix, **salt}

@@ -1,12 +1,14 @@
 """Keeps every engine's own metrics. As vLLM starts, it unregisters those of any earlier engine."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from unittest import mock
 
 from prometheus_client import REGISTRY, Metric
 from prometheus_client.registry import Collector
 
 
-class _Adopted(Collector):
+class _EngineMetrics(Collector):
     def __init__(self) -> None:
         self.by_model: dict[str, list[Collector]] = {}
 
@@ -24,13 +26,22 @@ class _Adopted(Collector):
         return families.values()
 
 
-_adopted = _Adopted()
-REGISTRY.register(_adopted)
+_engine_metrics = _EngineMetrics()
+REGISTRY.register(_engine_metrics)
 
 
-def adopt(model: str) -> None:
-    """Take over what the engine that has just started registered."""
-    own = [one for one in REGISTRY._collector_to_names if getattr(one, "_name", "")[:5] == "vllm:"]
-    for collector in own:
-        REGISTRY.unregister(collector)
-    _adopted.by_model[model] = own
+@contextmanager
+def adopting(model: str) -> Iterator[None]:
+    """Diverts what vLLM registers during the block. It always uses the global registry."""
+    collectors: list[Collector] = []
+    register = REGISTRY.register
+
+    def divert(collector: Collector) -> None:
+        if any(family.name.startswith("vllm:") for family in collector.collect()):
+            collectors.append(collector)
+        else:
+            register(collector)
+
+    with mock.patch.object(REGISTRY, "register", divert):
+        yield
+    _engine_metrics.by_model[model] = collectors

@@ -17,6 +17,9 @@ from systemone.engines.base import (
 from systemone.engines.guided import detokenize
 from systemone.protocol.errors import SystemOneError
 
+# The key in a group member's `extra_args`. Its value is the group's id, its size, the length of its
+# prefix, and whether the members after the first carry only their suffix.
+PREFIX_GROUP = "systemone_prefix_group"
 GREEDY = {
     "temperature": 0,
     "detokenize": False,
@@ -25,16 +28,17 @@ GREEDY = {
 }
 
 
-def score_params(request: ScoreRequest, extra: dict[str, Any]) -> SamplingParams:
+def score_params(request: ScoreRequest, extra: dict[str, Any] | None) -> SamplingParams:
     return SamplingParams(
         max_tokens=1, logprob_token_ids=request.targets, extra_args=extra, **GREEDY
     )
 
 
-def generate_params(request: GenerateRequest) -> SamplingParams:
+def generate_params(request: GenerateRequest, extra: dict[str, Any] | None) -> SamplingParams:
     return SamplingParams(
         max_tokens=request.max_tokens,
         logprobs=0,
+        extra_args=extra,
         structured_outputs=StructuredOutputsParams(grammar=request.grammar),
         **GREEDY,
     )

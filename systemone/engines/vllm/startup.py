@@ -1,6 +1,7 @@
 """Starts `AsyncLLM` with our scheduler, or says why it could not."""
 
 import dataclasses
+import logging
 import os
 import sys
 import tempfile
@@ -8,56 +9,117 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
-from typing import Any
+from typing import Any, TextIO
 
+from msgspec import Struct
 from vllm import AsyncEngineArgs
 from vllm.v1.engine.async_llm import AsyncLLM
 
-from systemone.engines.vllm import core, metrics
-from systemone.engines.vllm.arguments import CAUSE_VARIABLE
+from systemone.engines.vllm import child, metrics
 from systemone.protocol.errors import SetupError
 from systemone.protocol.messages import suggest
+
+log = logging.getLogger(__name__)
+
+# A hybrid model's prefix is shared up to a multiple of this. Each question computes the rest again,
+# and a smaller unit means more hashes.
+PREFIX_MATCH_UNIT = 8
+NO_CAUSE = "it left no error message, as when the kernel kills it for lack of memory"
 
 _starting = threading.Lock()
 
 
-def start(arguments: dict[str, Any]) -> AsyncLLM:
+class Started(Struct, frozen=True):
+    llm: AsyncLLM
+    # False where the core runs another scheduler than ours.
+    takes_prefix_groups: bool
+    # What the core and its workers have written about their failures.
+    causes: TextIO
+
+    def cause_of_death(self) -> str:
+        return "the engine was closed" if self.causes.closed else _first_cause(self.causes)
+
+
+def start(arguments: dict[str, Any], *, fit_context: bool) -> Started:
+    """With `fit_context`, vLLM lowers `max_model_len` to what its KV cache can hold."""
     known = [field.name for field in dataclasses.fields(AsyncEngineArgs)]
     for name in arguments.keys() - known:
         raise SetupError(f"engine_args.{name}: is unknown to vLLM; {suggest(name, known)}")
     config = AsyncEngineArgs(**arguments).create_engine_config()
     config.structured_outputs_config.backend = "guidance"
-    scheduler = config.scheduler_config
-    # vLLM names one for a model that its usual scheduler would answer wrongly.
-    if scheduler.scheduler_cls is not None:
-        raise SetupError(
-            f"the model or `engine_args` asks for the scheduler {scheduler.scheduler_cls}, and "
-            "systemone needs its own; choose another model, or leave `scheduler_cls` out"
-        )
-    scheduler.scheduler_cls = (
-        core.AsyncPrefixGroupScheduler if scheduler.async_scheduling else core.PrefixGroupScheduler
-    )
-    with _starting, _main_not_run_again(), tempfile.NamedTemporaryFile("r") as causes:
-        os.environ[CAUSE_VARIABLE] = causes.name
+    if fit_context:
+        # Passing -1 as the argument would fit the model's whole window instead of our limit.
+        config.model_config.original_max_model_len = -1
+    takes_groups = _use_our_scheduler(config.scheduler_config, arguments["served_model_name"])
+    sets_unit = takes_groups and "prefix_match_unit" not in arguments and is_recurrent(config)
+    if sets_unit:
+        config.cache_config.prefix_match_unit = PREFIX_MATCH_UNIT
+    try:
+        llm, causes = _spawn(config, arguments)
+    except SetupError as error:
+        # Only the core knows whether all of a model's layer types allow it.
+        if not (sets_unit and "prefix_match_unit" in str(error)):
+            raise
+        log.warning("Starting again without prefix_match_unit, which shares less: %s", error)
+        return start(arguments | {"prefix_match_unit": None}, fit_context=fit_context)
+    return Started(llm, takes_groups, causes)
+
+
+def is_recurrent(config: Any) -> bool:
+    """Whether the prefix cache holds recurrent states."""
+    return bool(config.model_config.is_hybrid and config.cache_config.enable_prefix_caching)
+
+
+def _use_our_scheduler(config: Any, model: str) -> bool:
+    # vLLM itself names a scheduler for a model that its usual one would answer wrongly.
+    reason = f"the model or `engine_args` asks for {config.scheduler_cls}"
+    if config.scheduler_cls is None:
         try:
-            llm = AsyncLLM.from_vllm_config(
-                config, disable_log_stats=arguments.get("disable_log_stats", False)
+            from systemone.engines.vllm import scheduler
+        except ImportError as error:
+            reason = f"this version of vLLM is not supported ({error})"
+        else:
+            config.scheduler_cls = (
+                scheduler.AsyncPrefixGroupScheduler
+                if config.async_scheduling
+                else scheduler.PrefixGroupScheduler
             )
+            return True
+    log.warning(
+        "%s runs without systemone's scheduler, because %s. Requests with many questions will "
+        "be slower",
+        *(model, reason),
+    )
+    return False
+
+
+def _spawn(config: Any, arguments: dict[str, Any]) -> tuple[AsyncLLM, TextIO]:
+    with _starting, _children_run(child.__name__), tempfile.NamedTemporaryFile() as named:
+        os.environ[child.SERVER_PID_VARIABLE] = str(os.getpid())
+        os.environ[child.CAUSE_VARIABLE] = named.name
+        causes = open(named.name, errors="replace")  # noqa: SIM115
+        try:
+            with metrics.adopting(arguments["served_model_name"]):
+                no_stats = arguments.get("disable_log_stats", False)
+                return AsyncLLM.from_vllm_config(config, disable_log_stats=no_stats), causes
         except Exception as error:
-            cause = (
-                causes.readline().strip()
-                or f"{error} A core that is killed has often run out of memory."
-            )
+            with causes:
+                cause = _first_cause(causes)
+            cause = f"{error} The core stopped; {cause}" if cause == NO_CAUSE else cause
             raise SetupError(f"vLLM could not start: {cause}") from error
-        metrics.adopt(arguments["served_model_name"])
-    return llm
+
+
+def _first_cause(causes: TextIO) -> str:
+    """Later lines are consequences: a worker's failure makes the core fail too."""
+    causes.seek(0)
+    return causes.readline().strip() or NO_CAUSE
 
 
 @contextmanager
-def _main_not_run_again() -> Iterator[None]:
-    """A spawned child runs its parent's script again, unless that is a package's `__main__`."""
+def _children_run(module: str) -> Iterator[None]:
+    """A spawned process first runs its parent's `__main__`, which may be the user's script."""
     main = sys.modules["__main__"]
-    spec, main.__spec__ = getattr(main, "__spec__", None), ModuleSpec("__main__", None)
+    spec, main.__spec__ = getattr(main, "__spec__", None), ModuleSpec(module, None)
     try:
         yield
     finally:

@@ -1,18 +1,31 @@
-"""What leans on vLLM's internals, on real vLLM, with a sliding-window model."""
+"""What depends on vLLM's internals, on real vLLM: a hybrid model and asynchronous scheduling.
+
+The shared servers cover dense models and synchronous scheduling.
+"""
 
 import asyncio
 
+import numpy as np
 import pytest
+from msgspec import structs
+from PIL import Image
+from scipy.special import softmax
 
+from systemone.bench.model_shapes import write_model
 from systemone.config.catalog import load_catalog
 from systemone.config.loading import load_settings
-from systemone.engines.base import Prefix, ScoreRequest
+from systemone.engines.base import GenerateRequest, Prefix, ScoreRequest
 from systemone.engines.hardware import vllm_device
 from systemone.engines.loading import load_engine
+from systemone.engines.supervisor import root_cause
+from systemone.engines.vllm.arguments import prepare_environment
+from systemone.engines.vllm.warm_up import warm_up
 from systemone.protocol.context import RequestContext
+from systemone.protocol.errors import SystemOneError
 
 pytestmark = [pytest.mark.real, pytest.mark.skipif(not vllm_device(), reason="needs vLLM")]
-REQUESTS = [ScoreRequest([100 + n] * n, [49, 50, 51]) for n in range(1, 9)]
+REQUESTS = [ScoreRequest(list(range(n, 2 * n)), list(range(50, 70))) for n in range(30, 46)]
+CONTEXT = RequestContext()
 
 
 @pytest.fixture(scope="module")
@@ -22,57 +35,96 @@ def run():
 
 
 @pytest.fixture(scope="module")
-def engines(run, sliding_model):
-    entry = load_catalog().find(str(sliding_model))
-    loaded = [
-        run(
-            load_engine(
-                entry, load_settings(None, {"backend.engine": name, "backend.dtype": "float32"})
-            )
-        )
-        for name in ("vllm", "transformers")
-    ]
+def engines(run, tmp_path_factory):
+    folder = write_model("small-hybrid", None, tmp_path_factory.mktemp("model"), weights=True)
+    entry = load_catalog().find(str(folder))
+    small_cache = {"backend.engine_args": {"kv_cache_memory_bytes": 40 << 20}}
+    ours = load_settings(None, {"backend.engine": "vllm", **small_cache})
+    prepare_environment(entry, ours.backend)
+    from vllm import AsyncEngineArgs
+
+    create_config = AsyncEngineArgs.create_engine_config
+
+    def create_asynchronous(arguments):
+        config = create_config(arguments)
+        config.scheduler_config.async_scheduling = True  # the CPU build turns the argument off
+        return config
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(AsyncEngineArgs, "create_engine_config", create_asynchronous)
+        loaded = [
+            run(load_engine(entry, settings))
+            for settings in (ours, load_settings(None, {"backend.engine": "transformers"}))
+        ]
+    assert "Async" in loaded[0]._llm.vllm_config.scheduler_config.scheduler_cls.__name__
     yield loaded
     for engine in loaded:
         run(engine.close())
 
 
-def score(engine, start, length=300, salt=None):
-    return engine.score(
-        Prefix(list(range(start, start + length))), REQUESTS, RequestContext(cache_salt=salt)
-    )
+def score(engine, start, length=300, requests=REQUESTS[:3], salt=None):
+    prefix = Prefix(list(range(start, start + length)))
+    return engine.score(prefix, requests, RequestContext(cache_salt=salt))
 
 
-def assert_same(ours, theirs):
-    for one, other in zip(ours, theirs, strict=True):
-        assert one.logprobs == pytest.approx(other.logprobs, abs=1e-3)
+def distance(ours, theirs):
+    """The largest total variation. bfloat16 explains about 0.01, and another state about 0.3."""
+    one, other = (softmax([result.logprobs for result in it], axis=1) for it in (ours, theirs))
+    return np.abs(one - other).sum(axis=1).max() / 2
 
 
-@pytest.mark.parametrize("length", [5, 64, 300])
-def test_prefix_groups_sent_at_once_each_get_their_own_state(run, engines, length):
+def computed(results):
+    return sum(result.prompt_tokens - result.cached_tokens for result in results)
+
+
+def test_groups_sent_at_once_each_get_their_own_state(run, engines):
+    block = engines[0]._llm.vllm_config.cache_config.block_size
+    # Too short to prime; at and before a multiple of the unit; suffixes that cross a block.
+    lengths = [5, 200, 207, block - 20]
+
     async def several(engine):
-        return await asyncio.gather(*(score(engine, start, length) for start in (1000, 2000, 3000)))
+        return await asyncio.gather(*(score(engine, 1000 + n, n) for n in lengths))
 
-    for ours, theirs in zip(*(run(several(engine)) for engine in engines), strict=True):
-        assert_same(ours, theirs)
+    ours, theirs = (run(several(engine)) for engine in engines)
+    assert max(map(distance, ours, theirs)) < 0.04
+    assert distance(ours[1], theirs[2]) > 0.2
 
 
-def test_only_the_states_last_block_is_computed_again(run, engines):
-    assert all(result.cached_tokens >= 300 - 32 for result in run(score(engines[0], 4000)))
+@pytest.mark.parametrize("length", [303, 2007])
+def test_the_state_is_computed_once_and_then_found_in_the_cache(run, engines, length):
+    suffixes = sum(len(request.suffix) for request in REQUESTS)
+    results = run(score(engines[0], 4000 + length, length, REQUESTS))
+    assert length + suffixes <= computed(results) <= 1.2 * (length + suffixes)
+    assert computed(run(score(engines[0], 4000 + length, length))) < 150
+
+
+def test_a_state_is_not_primed_where_that_saves_too_little(run, engines):
+    results = run(score(engines[0], 9000, 100, REQUESTS[:2]))
+    assert [result.cached_tokens for result in results] == [0, 0]
+
+
+def test_generation_shares_its_state_too(run, engines):
+    requests = [GenerateRequest([n] * 9, "start: /[0-9]{2}/", 4) for n in (5, 6, 7)]
+    results = run(engines[0].generate(Prefix(list(range(700, 1000))), requests, CONTEXT))
+    assert [len(result.text) for result in results] == [2, 2, 2]
+    assert computed(run(score(engines[0], 700, requests=REQUESTS[:1]))) < 50
 
 
 def test_a_salt_keeps_caches_apart(run, engines):
-    async def cached(salt):
-        prefix = Prefix(list(range(5000, 5300)))
-        (result,) = await engines[0].score(prefix, REQUESTS[:1], RequestContext(cache_salt=salt))
-        return result.cached_tokens > 0
-
     run(score(engines[0], 5000, salt="a"))
-    assert [run(cached(salt)) for salt in ("a", "b", None)] == [True, False, False]
+    again = [run(score(engines[0], 5000, 300, REQUESTS[:1], salt)) for salt in ("a", "b", None)]
+    assert [result.cached_tokens > 0 for (result,) in again] == [True, False, False]
 
 
-@pytest.mark.parametrize("submitted", [2, 5, len(REQUESTS) + 1])
+def test_whole_prompts_give_the_same_answers_as_groups(run, engines, monkeypatch):
+    ungrouped = structs.replace(engines[0]._started, takes_prefix_groups=False)
+    monkeypatch.setattr(engines[0], "_started", ungrouped)
+    assert distance(*(run(score(engine, 8000, 60)) for engine in engines)) < 0.04
+
+
+@pytest.mark.parametrize("submitted", [2, 3])
 def test_an_abort_at_any_point_leaves_nothing_behind(run, engines, monkeypatch, submitted):
+    """After two of three the group is incomplete, and after the third it waits for its primer."""
     llm, added = engines[0]._llm, []
     add_request = llm.add_request
 
@@ -88,6 +140,54 @@ def test_an_abort_at_any_point_leaves_nothing_behind(run, engines, monkeypatch, 
         with pytest.raises(asyncio.CancelledError):
             run(score(engines[0], 6000 + submitted))
     assert llm.output_processor.get_num_unfinished_requests() == 0
-    assert_same(*(run(score(engine, 6000 + submitted)) for engine in engines))
+    assert distance(*(run(score(engine, 6000 + submitted)) for engine in engines)) < 0.04
     # vLLM refuses this while any request still holds a block.
     assert run(llm.reset_prefix_cache())
+
+
+def test_a_rebuilt_request_keeps_its_adapter_and_hashes_like_a_whole_one(engines):
+    from vllm import SamplingParams
+    from vllm.lora.request import LoRARequest
+    from vllm.utils.hashing import sha256
+    from vllm.v1.core.kv_cache_utils import get_request_block_hasher, init_none_hash
+    from vllm.v1.request import Request
+
+    from systemone.engines.vllm.scheduler import PrefixGroupScheduler
+
+    def request(*tokens):
+        hasher, params = get_request_block_hasher(8, sha256), SamplingParams(max_tokens=1)
+        return Request("id", list(tokens), params, None, lora_request=adapter, block_hasher=hasher)
+
+    init_none_hash(sha256)
+    adapter = LoRARequest("adapter", 1, "folder")
+    scheduler = object.__new__(PrefixGroupScheduler)
+    scheduler.hash_block_size = 8
+    rebuilt = scheduler._with_prefix(request(*[7] * 20), request(*range(50)), 30)
+    assert rebuilt.lora_request is adapter
+    assert rebuilt.block_hashes == request(*range(30), *[7] * 20).block_hashes
+
+
+@pytest.mark.parametrize("index", [0, 1], ids=["vllm", "transformers"])
+def test_an_image_that_the_processor_cannot_take_is_the_callers_fault(run, engines, index):
+    engine = engines[index]
+    with pytest.raises(SystemOneError, match="aspect ratio") as raised:
+        run(engine.encode_images(engine.chat.frame(1).head, [Image.new("RGB", (3000, 1))]))
+    assert raised.value.code == "INVALID_REQUEST"
+
+
+def test_the_warm_up_that_a_gpu_gets_runs(run, engines):
+    run(warm_up(engines[0], max_labels=4))
+    assert engines[0]._llm.output_processor.get_num_unfinished_requests() == 0
+
+
+def test_a_core_that_crashes_gives_its_own_exception_as_the_root_cause(run, engines, monkeypatch):
+    """This ends the engine, so it comes last."""
+    from systemone.engines.vllm.sampling import PREFIX_GROUP
+
+    malformed = (["crash"], {PREFIX_GROUP: ("too short",)})
+    monkeypatch.setattr(engines[0], "_new_group", lambda *_, **__: malformed)
+    with pytest.raises(SystemOneError, match="the engine stopped") as failed:
+        run(score(engines[0], 0, requests=REQUESTS[:1]))
+    with pytest.raises(Exception, match="not enough values to unpack"):
+        run(engines[0].ping())
+    assert "ValueError: not enough values to unpack" in root_cause(failed.value)
