@@ -1,7 +1,6 @@
-"""Start systemone and vLLM's own /v1/systemone on the same weights, and measure both."""
+"""Start systemone and its peers on the same model, and measure them side by side."""
 
 import json
-import signal
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -11,11 +10,12 @@ from typing import Any
 import click
 import yaml
 from bench_comparison import comparison
-from bench_floor import BYTES_PER_WEIGHT, Floor, measure_rates
-from bench_launches import HOST, OURS, PEER, ours, peer
-from bench_models import has_weights, write_shape
-from bench_processes import running
+from bench_launches import FLIDE, OURS, VLLM, flide, ours, vllm
 
+from systemone.bench.floor import BYTES_PER_WEIGHT, Floor, Rates
+from systemone.bench.model_shapes import MODEL_SHAPES, is_hybrid, write_model
+from systemone.bench.processes import HOST, running, unwind_on_signals
+from systemone.engines.rates import measure_rates
 from systemone.bench.machine import nvidia_gpus
 from systemone.bench.outputs import Outputs
 from systemone.bench.workloads import SHAPES, named_shapes, synthetic
@@ -27,10 +27,7 @@ from systemone.protocol.errors import SetupError
 TEXT_WORKLOADS = [name for name, shape in SHAPES.items() if shape.kind == "text"]
 CONCURRENCY = {"gpu": [1, 4, 16, 64], "cpu": [1, 4]}
 
-ENVIRONMENT = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": HOST, "GLOO_SOCKET_IFNAME": "lo"}
-CPU_ENVIRONMENT = {"TORCHDYNAMO_DISABLE": "1", "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
-
-# Both servers share the machine, so each cache has a fixed size and neither claims all memory.
+# The servers share the machine, so each cache has a fixed size and none claims all memory.
 ENGINE_ARGS: dict[str, dict[str, Any]] = {
     "gpu": {"kv_cache_memory_bytes": 5 << 30, "gpu_memory_utilization": 0.15},
     "cpu": {
@@ -41,13 +38,19 @@ ENGINE_ARGS: dict[str, dict[str, Any]] = {
     },
 }
 DTYPES = {"gpu": "bfloat16", "cpu": "float32"}
+DEFAULT_SHAPES = {"gpu": "qwen3-4b", "cpu": "one-layer"}
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
 
 @click.command(context_settings={"ignore_unknown_options": True, "show_default": True})
 @click.option("--device", type=click.Choice(list(DTYPES)), help="[default: gpu if there is one]")
 @click.option("--model", type=FOLDER, help="A model's folder; without weights it gets random ones.")
-@click.option("--tokenizer", type=FOLDER, help="The made-up model's tokenizer, on an offline host.")
+@click.option(
+    "--shape",
+    type=click.Choice(list(MODEL_SHAPES)),
+    help="Random weights in this shape.  [default: qwen3-4b on a GPU, one-layer on a CPU]",
+)
+@click.option("--tokenizer", type=FOLDER, help="The random model's tokenizer, on an offline host.")
 @click.option(
     "--dtype",
     type=click.Choice(list(BYTES_PER_WEIGHT)),
@@ -59,10 +62,19 @@ FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
     "overrides",
     multiple=True,
     metavar="NAME=VALUE",
-    help="A vLLM engine argument for both servers, with a YAML value.",
+    help="A vLLM engine argument for systemone and vLLM, with a YAML value.",
 )
 @click.option("--config", type=click.Path(path_type=Path), help="Settings for systemone.")
-@click.option("--only", type=click.Choice([OURS, PEER]), help="Start just this server.")
+@click.option(
+    "--peer",
+    "peers",
+    multiple=True,
+    default=[VLLM],
+    type=click.Choice([VLLM, FLIDE]),
+    help="A server to compare with. Repeat it for both.",
+)
+@click.option("--flide-python", default=sys.executable, show_default=False, help="Flide's Python.")
+@click.option("--only", type=click.Choice([OURS, VLLM, FLIDE]), help="Start just this server.")
 @click.option("--floor/--no-floor", default=None, help="Report the floor.  [default: on a GPU]")
 @click.option("--logs", type=click.Path(file_okay=False, path_type=Path), help="Keep logs here.")
 @click.option("--start-timeout", type=click.IntRange(min=1), default=900, help="In seconds.")
@@ -70,49 +82,65 @@ FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 def against_peer(
     device: str | None,
     model: Path | None,
+    shape: str | None,
     tokenizer: Path | None,
     dtype: str | None,
     context: int,
     overrides: tuple[str, ...],
     config: Path | None,
+    peers: tuple[str, ...],
+    flide_python: str,
     only: str | None,
     floor: bool | None,
     logs: Path | None,
     start_timeout: int,
     bench_flags: tuple[str, ...],
 ) -> None:
-    """Start systemone and vLLM's own server, measure both, and stop them.
+    """Start systemone and its peers, measure them, and stop them.
 
     Any other flag goes to `systemone bench`.
     """
     settings = read_yaml(config, Settings) if config else {}
     device = device or ("gpu" if nvidia_gpus() else "cpu")
-    dtype = dtype or DTYPES[device]
+    if model and shape:
+        raise SetupError("Give --model or --shape, not both.")
+    shape = shape or DEFAULT_SHAPES[device]
+    names = [only] if only else [OURS, *dict.fromkeys(peers)]
+    if FLIDE in names and not (has_weights(model) if model else is_hybrid(shape)):
+        raise SetupError("Flide needs a hybrid model with weights. Try --shape qwen3.5-4b.")
+    # vLLM's CPU build runs a hybrid model in bfloat16 only.
+    dtype = dtype or ("bfloat16" if is_hybrid(shape) else DTYPES[device])
     flags, given = complete_flags(bench_flags, device)
 
     with tempfile.TemporaryDirectory(prefix="systemone-bench-") as scratch_name:
         scratch = Path(scratch_name)
-        model = model or write_shape(device, tokenizer, scratch)
+        model = model or write_model(shape, tokenizer, scratch, weights=FLIDE in names)
         wants_floor = device == "gpu" if floor is None else floor
-        model_floor = Floor(model, dtype) if wants_floor else None
+        try:
+            model_floor = Floor(model, dtype) if wants_floor else None
+        except SetupError as error:
+            raise SetupError(f"{error}; pass --no-floor") from error
         engine_args = ENGINE_ARGS[device] | {"max_model_len": context}
         if not has_weights(model):
             engine_args["load_format"] = "dummy"
+        if device == "gpu" and is_hybrid(shape):
+            # vLLM wants a block of the cache for each sequence, and a hybrid's blocks are large.
+            engine_args |= {"max_num_seqs": 256, "kv_cache_memory_bytes": 12 << 30}
         engine_args |= dict(map(parse_override, overrides))
-        launches = [
-            ours(model, dtype, engine_args, settings, scratch),
-            peer(model, dtype, engine_args, device),
-        ]
-        launches = [launch for launch in launches if only in (None, launch.name)]
-        environment = ENVIRONMENT | (CPU_ENVIRONMENT if device == "cpu" else {})
+        known = {
+            OURS: ours(model, dtype, engine_args, settings, scratch),
+            VLLM: vllm(model, dtype, engine_args, device),
+            FLIDE: flide(model, dtype, context, device, flide_python),
+        }
+        launches = [known[name] for name in names]
         note = {"model": model.name, "dtype": dtype, "engine_args": engine_args, "config": settings}
         flags += ["--note", json.dumps(note | {"note": given["note"]})]
-        with running(launches, environment, logs or scratch, start_timeout):
+        with running(launches, logs or scratch, start_timeout):
             urls = [f"--url={launch.name}={launch.url}" for launch in launches]
             report = bench.main([*urls, *flags], standalone_mode=False)
 
     floors = find_floors(model_floor, given, device, dtype) if model_floor else {}
-    click.echo("\n".join(["", "systemone against the peer", *comparison(report, floors)]))
+    click.echo("\n".join(["", "systemone against its peers", *comparison(report, floors)]))
 
 
 def complete_flags(given: Sequence[str], device: str) -> tuple[list[str], dict[str, Any]]:
@@ -136,7 +164,7 @@ def complete_flags(given: Sequence[str], device: str) -> tuple[list[str], dict[s
 
 
 def find_floors(floor: Floor, flags: dict[str, Any], device: str, dtype: str) -> dict[str, float]:
-    rates = measure_rates("cuda" if device == "gpu" else "cpu", dtype)
+    rates = Rates(*measure_rates("cuda" if device == "gpu" else "cpu", dtype))
     click.echo(f"\nThe floor rests on {rates}, as measured just now.")
     shapes = named_shapes(
         flags["names"], flags["state_tokens"], flags["questions"], flags["options"]
@@ -148,6 +176,10 @@ def find_floors(floor: Floor, flags: dict[str, Any], device: str, dtype: str) ->
     }
 
 
+def has_weights(folder: Path) -> bool:
+    return any(file.suffix in (".safetensors", ".bin", ".pt") for file in folder.iterdir())
+
+
 def parse_override(argument: str) -> tuple[str, Any]:
     name, _, value = argument.partition("=")
     if not value:
@@ -156,10 +188,8 @@ def parse_override(argument: str) -> tuple[str, Any]:
 
 
 if __name__ == "__main__":
-    # Unwind as for Ctrl-C, so that the servers are stopped.
-    for stop_signal in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(stop_signal, signal.default_int_handler)
     try:
-        against_peer(prog_name="scripts/bench")
+        with unwind_on_signals():
+            against_peer(prog_name="scripts/bench")
     except (SetupError, yaml.YAMLError) as error:
         sys.exit(f"Error: {error}")

@@ -1,8 +1,9 @@
-"""The run in one table: latency and peak throughput against the peer, and against the floor."""
+"""The run in one table: latency and peak throughput against each peer, and against the floor."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
-from bench_launches import OURS, PEER
+from bench_launches import OURS
 
 from systemone.bench.load import ClosedLoop
 from systemone.bench.report import Report, align, figure
@@ -12,11 +13,13 @@ from systemone.bench.summary import Result
 def comparison(report: Report, floors: Mapping[str, float]) -> Iterator[str]:
     """`floors` has milliseconds by workload."""
     rows = []
-    for workload, results in report.by_workload().items():
-        ours, peer = (_p50_alone(results, server) for server in (OURS, PEER))
-        our_peak, peer_peak = (_peak(results, server) for server in (OURS, PEER))
+    peers = [server.name for server in report.servers if server.name != OURS] or ["-"]
+    for (workload, results), name in itertools.product(report.by_workload().items(), peers):
+        ours, peer = (_p50_alone(results, server) for server in (OURS, name))
+        our_peak, peer_peak = (_peak(results, server) for server in (OURS, name))
         row = {
             "workload": workload,
+            "peer": name,
             "p50 ms": figure(ours),
             "peer's": figure(peer),
             "lower by": _ratio(peer, ours),

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from systemone.bench.report import Report, as_json
 from systemone.protocol.errors import SetupError
+from systemone.storage.atomic import replacing, write_file
 
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
@@ -22,24 +23,28 @@ class Outputs:
             if path.resolve() in taken:
                 raise SetupError(f"{path} is named twice and would be overwritten. Rename one.")
             taken.add(path.resolve())
-            try:
-                path.parent.mkdir(parents=True, exist_ok=True)
-            except OSError as error:
-                raise _unwritable(path, error.strerror) from error
-            if not os.access(path if path.exists() else path.parent, os.W_OK):
-                raise _unwritable(path, "no permission")
+            check_writable(path)
 
     def write(self, report: Report) -> None:
-        try:
-            if self._json:
-                self._json.write_bytes(as_json(report))
-            if self._plot:
-                from systemone.bench.plot import save_plot
+        if self._json:
+            write_file(self._json, as_json(report))
+        if self._plot:
+            from systemone.bench.plot import save_plot
 
-                save_plot(report, self._plot)
-        except OSError as error:
-            raise _unwritable(error.filename or "the results", error.strerror) from error
+            with replacing(self._plot) as temporary:
+                save_plot(report, temporary)
 
 
-def _unwritable(what: Path | str, cause: str | None) -> SetupError:
-    return SetupError(f"Cannot write {what}: {cause}. Choose another folder.")
+def check_writable(path: Path) -> None:
+    """Creates the file's folder. A file is replaced by renaming, so that must be writable too."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise _unwritable(path, error.strerror) from error
+    is_device = path.exists() and not path.is_file()
+    if not os.access(path if is_device else path.resolve().parent, os.W_OK):
+        raise _unwritable(path, "no permission")
+
+
+def _unwritable(path: Path, cause: str | None) -> SetupError:
+    return SetupError(f"Cannot write {path}: {cause}. Choose another folder.")

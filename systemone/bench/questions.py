@@ -83,9 +83,9 @@ def make_fields(count: int) -> dict[str, Question]:
     """`count` distinct fields to extract. On the wire, a plain field looks like a question."""
     fields = {}
     for index in range(count):
-        lap, position = divmod(index, len(_FIELDS))
+        cycle, position = divmod(index, len(_FIELDS))
         name, kind, instructions = _FIELDS[position]
-        fields[f"{name}_{lap + 1}" if lap else name] = Question(kind, instructions)
+        fields[f"{name}_{cycle + 1}" if cycle else name] = Question(kind, instructions)
     return fields
 
 
@@ -97,8 +97,8 @@ def make_questions(theme: Theme, count: int, options: int) -> dict[str, Question
 
 def _endless_questions(theme: Theme, options: int) -> Iterator[Question]:
     for index in itertools.count():
-        lap, position = divmod(index, len(theme.topics))
-        topic = theme.topics[position] + (f" (part {lap + 1})" if lap else "")
+        cycle, position = divmod(index, len(theme.topics))
+        topic = theme.topics[position] + (f" (part {cycle + 1})" if cycle else "")
         criteria = dict(_option(theme, index + offset) for offset in range(options))
         yield Question("choice", theme.choice.format(topic), criteria)
         yield Question("noul", theme.noul.format(topic))
@@ -106,6 +106,6 @@ def _endless_questions(theme: Theme, options: int) -> Iterator[Question]:
 
 
 def _option(theme: Theme, index: int) -> tuple[str, str]:
-    lap, position = divmod(index, len(theme.options))
+    cycle, position = divmod(index, len(theme.options))
     name, description = theme.options[position]
-    return (f"{name}_{lap + 1}", description) if lap else (name, description)
+    return (f"{name}_{cycle + 1}", description) if cycle else (name, description)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from systemone.bench.states import fresh_opening
+from systemone.bench.states import unique_prefix
 from systemone.bench.workloads import Request, Workload
 from systemone.protocol.errors import SetupError
 
@@ -33,7 +33,7 @@ class _Line(msgspec.Struct, frozen=True):
     has_images: bool
 
     def request(self, fresh: bool) -> Request:
-        state = _with_fresh_opening(self.state) if fresh else self.state
+        state = _with_unique_prefix(self.state) if fresh else self.state
         return Request(b'{"state":%b,%b}' % (state, self.other_members), self.questions)
 
 
@@ -92,11 +92,11 @@ def _parse(line: str, model: str | None) -> _Line:
     return _Line(state, msgspec.json.encode(members)[1:-1], questions, has_images)
 
 
-def _with_fresh_opening(state: bytes) -> bytes:
+def _with_unique_prefix(state: bytes) -> bytes:
     """The JSON string, object or array with fresh words as its start, first key or first item."""
     bracket, rest = state[:1], state[1:]
     if bracket == b'"':
-        return b'"%b\\n%b' % (fresh_opening(), rest)
+        return b'"%b\\n%b' % (unique_prefix(), rest)
     first = b'"%b":0' if bracket == b"{" else b'"%b"'
     is_empty = rest.lstrip() in (b"}", b"]")
-    return bracket + first % fresh_opening() + (b"" if is_empty else b",") + rest
+    return bracket + first % unique_prefix() + (b"" if is_empty else b",") + rest

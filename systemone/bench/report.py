@@ -10,7 +10,7 @@ from systemone.bench.run import Plan
 from systemone.bench.servers import ServerFacts
 from systemone.bench.summary import Result
 
-_TEXT_COLUMNS = {"workload", "load", "server", "errors"}
+_TEXT_COLUMNS = {"workload", "load", "server", "peer", "errors"}
 
 
 class Report(msgspec.Struct, kw_only=True):

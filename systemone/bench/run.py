@@ -34,7 +34,7 @@ def measure(
     total = len(workloads) * len(plan.loads) * len(servers) * rounds_each
     progress = tqdm(total=total, unit="round", leave=False, disable=None)
 
-    def play(server: Server, workload: Workload, load: Load, length: Length, seed: int) -> Tally:
+    def run_round(server: Server, workload: Workload, load: Load, length: Length, seed: int) -> Tally:
         progress.set_description(f"{workload.label}, {load}, {server.name}")
         round_ = Round(server, workload.requests, plan.timeout_seconds)
         tally = runner.run(round_.run(load, length, seed))
@@ -44,18 +44,18 @@ def measure(
     with progress, _fast_runner() as runner:
         for workload, load in itertools.product(workloads, plan.loads):
             rounds: dict[str, list[Tally]] = {server.name: [] for server in servers}
-            willing = list(servers)
+            accepting = list(servers)
             for server in servers if plan.warmup_seconds else ():
-                warmup = play(server, workload, load, Length(plan.warmup_seconds), seed=0)
+                warmup = run_round(server, workload, load, Length(plan.warmup_seconds), seed=0)
                 # More rounds would only repeat the refusal.
                 if warmup.all_refused:
                     rounds[server.name].append(warmup)
-                    willing.remove(server)
+                    accepting.remove(server)
                     progress.update(plan.repeats)
             for repeat in range(1, plan.repeats + 1):
                 # Back and forth, so that a drift in the machine's speed favours no server.
-                for server in willing if repeat % 2 else reversed(willing):
-                    tally = play(server, workload, load, plan.round_length, seed=repeat)
+                for server in accepting if repeat % 2 else reversed(accepting):
+                    tally = run_round(server, workload, load, plan.round_length, seed=repeat)
                     rounds[server.name].append(tally)
             for name, tallies in rounds.items():
                 yield summarise(workload.label, name, load, tallies)
@@ -64,9 +64,9 @@ def measure(
 @contextlib.contextmanager
 def _fast_runner() -> Iterator[asyncio.Runner]:
     # Each request in flight needs a socket, and many systems allow 1,024 by default.
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    _, max_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, max_files))
     # A collection that walked every imported module would show in the servers' p99.
     gc.freeze()
     try:

@@ -28,8 +28,8 @@ _LONG_WORDS = _LONG.split()
 _FIRST_WORDS = _FIRST.split()
 _WORDS = _SHORT.split() * 9 + _LONG_WORDS
 
-# Six words make 10^13 openings, so two requests all but never share one.
-OPENING_WORDS = 6
+# Six words make 10^13 prefixes, so two requests all but never share one.
+PREFIX_WORDS = 6
 _POOL_TOKENS = 50_000
 
 _PICTURE_SIZE = (640, 480)
@@ -37,19 +37,19 @@ _QUANTISATION_MARKER = b"\xff\xdb"
 _VARIED_STEPS = 20
 
 
-def fresh_opening() -> bytes:
+def unique_prefix() -> bytes:
     """A few words that differ on every call, in this process and the next."""
-    return " ".join(random.choices(_LONG_WORDS, k=OPENING_WORDS)).encode()
+    return " ".join(random.choices(_LONG_WORDS, k=PREFIX_WORDS)).encode()
 
 
 class Texts:
-    """Texts of a set length: a fresh opening, then a random stretch of prose made in advance.
+    """Texts of a set length: a unique prefix, then a random stretch of prose made in advance.
 
-    A prefix cache matches from the first token on, so the opening makes the whole text a miss.
+    A prefix cache matches from the first token on, so the prefix makes the whole text a miss.
     """
 
     def __init__(self, tokens: int) -> None:
-        self._stretch = max(0, tokens - OPENING_WORDS)
+        self._stretch = max(0, tokens - PREFIX_WORDS)
         pool = _prose(self._stretch + _POOL_TOKENS)
         self._pool = "".join(pool).encode()
         self._offsets = [0, *itertools.accumulate(map(len, pool))]
@@ -58,7 +58,7 @@ class Texts:
         """ASCII that needs no escaping in a JSON string."""
         first = random.randrange(_POOL_TOKENS)
         start, end = self._offsets[first], self._offsets[first + self._stretch]
-        return fresh_opening() + self._pool[start:end]
+        return unique_prefix() + self._pool[start:end]
 
 
 def _prose(tokens: int) -> list[str]:
@@ -71,7 +71,7 @@ def _prose(tokens: int) -> list[str]:
     return pool
 
 
-class Pictures:
+class Images:
     """One generated JPEG whose pixels differ on every call.
 
     Encoding a picture would stall the load for milliseconds. Changing the file's quantisation

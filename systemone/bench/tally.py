@@ -1,4 +1,4 @@
-"""What became of one round's requests. It keeps a number per request, never a body."""
+"""The outcomes of one round's requests. It keeps a number per request, never a body."""
 
 from array import array
 from collections import Counter
@@ -10,7 +10,7 @@ from systemone.protocol.errors import shorten
 
 _MESSAGE_CHARACTERS = 200
 _CODE_CHARACTERS = 40
-# Statuses that waiting does not cure.
+# Statuses that a retry would get again.
 _REFUSALS = ("400", "401", "402", "403", "404", "405", "413", "422")
 
 
@@ -85,5 +85,5 @@ def _explain(response: Response) -> tuple[str, str]:
 
 
 def _one_line(text: str, length: int) -> str:
-    """A server's words, without the control characters that a terminal would obey."""
+    """A server's message, without the control characters that a terminal would obey."""
     return "".join(filter(str.isprintable, shorten(" ".join(text.split()), length)))

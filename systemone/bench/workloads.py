@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 
 from systemone.bench.questions import PHOTO, SUPPORT, make_fields, make_questions
-from systemone.bench.states import Pictures, Texts
+from systemone.bench.states import Images, Texts
 
 
 class Request(msgspec.Struct, frozen=True):
@@ -84,10 +84,10 @@ def _fresh_requests(shape: Shape, model: str | None) -> Iterator[Request]:
         asked = {"questions": make_questions(theme, shape.questions, shape.options)}
     members = msgspec.json.encode(asked | ({"model": model} if model else {}))[1:-1]
     texts = Texts(shape.state_tokens)
-    pictures = Pictures() if shape.kind == "photo" else None
+    photos = Images() if shape.kind == "photo" else None
 
     def fresh() -> Request:
-        images = b'"images":["%b"],' % pictures.fresh() if pictures else b""
+        images = b'"images":["%b"],' % photos.fresh() if photos else b""
         return Request(b'{"state":"%b",%b%b}' % (texts.fresh(), images, members), shape.questions)
 
     # Not a generator function, which would do the work above inside the first round.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from systemone.bench.recorded import recorded
-from systemone.bench.states import OPENING_WORDS
+from systemone.bench.states import PREFIX_WORDS
 from systemone.bench.workloads import SHAPES, named_shapes, synthetic
 from systemone.protocol.errors import SetupError
 
@@ -77,7 +77,7 @@ def _list_option(*names: str, item: Any, metavar: str, help: str) -> Callable[[A
 )
 @_list_option(
     "--state-tokens",
-    item=click.IntRange(OPENING_WORDS, 1_000_000),
+    item=click.IntRange(PREFIX_WORDS, 1_000_000),
     metavar="N",
     help="Change the named workloads' state length.",
 )

@@ -1,6 +1,7 @@
 """The parts of scripts/bench that need no model."""
 
 import importlib
+import os
 import sys
 
 import msgspec
@@ -8,6 +9,8 @@ import psutil
 import pytest
 import yaml
 
+from systemone.bench import floor, processes
+from systemone.bench.model_shapes import MODEL_SHAPES
 from systemone.config.loading import load_settings
 from systemone.protocol.errors import SetupError
 from tests.servers import ROOT, wait_until
@@ -19,9 +22,20 @@ def script(monkeypatch):
     return importlib.import_module
 
 
-def test_the_floor_of_qwen3_4b(script):
-    floor = script("bench_floor")
-    model = msgspec.convert(script("bench_models").QWEN3_4B, floor.Dense)
+@pytest.mark.real
+def test_the_floor_counts_the_weights_that_transformers_gives_a_hybrid():
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    text = MODEL_SHAPES["qwen3.5-4b"]["text_config"]
+    with torch.device("meta"):
+        layers = AutoModelForCausalLM.from_config(AutoConfig.for_model("qwen3_5_text", **text)).model.layers
+    counted = msgspec.convert(text, floor.Architecture).layer_weights
+    assert counted == pytest.approx(sum(it.numel() for it in layers.parameters()), rel=0.002)
+
+
+def test_the_floor_of_qwen3_4b():
+    model = msgspec.convert(MODEL_SHAPES["qwen3-4b"], floor.Architecture)
     rates = floor.Rates(flops=1e15, bytes_per_second=1e12)
     # 3.63 billion weights in the layers, and 4.02 billion with the embedding.
     assert model.layer_weights == pytest.approx(3.63e9, rel=0.01)
@@ -39,7 +53,7 @@ def test_both_servers_get_the_same_engine_arguments(script, tmp_path):
     launches.ours(tmp_path, "float32", arguments, {"backend": {"layout": "auto"}}, tmp_path)
     backend = load_settings(tmp_path / "systemone.yaml").backend
     assert (backend.engine_args, backend.layout) == (arguments, "auto")
-    command = launches.peer(tmp_path, "float32", arguments, "cpu").command
+    command = launches.vllm(tmp_path, "float32", arguments, "cpu").command
     assert command[-5:-1] == ["--max-model-len", "99", "--no-enforce-eager", "--hf-overrides"]
     assert yaml.safe_load(command[-1]) == {"a": 1}
 
@@ -52,14 +66,13 @@ def test_defaults_fill_only_what_was_left_out(script):
     assert (own["names"], own["concurrency"]) == (["photo"], [])
 
 
-def test_a_failed_start_shows_the_log_and_leaves_no_process(script, tmp_path):
-    processes = script("bench_processes")
+def test_a_failed_start_shows_the_log_and_leaves_no_process(tmp_path):
     orphan = "import subprocess; print(subprocess.Popen(['sleep', '60']).pid); exit('no memory')"
-    url = f"http://127.0.0.1:{processes.free_port('127.0.0.1')}"
-    launch = processes.Launch("broken", [sys.executable, "-uc", orphan], url, "/")
+    url = f"http://127.0.0.1:{processes.free_port()}"
+    launch = processes.Launch("broken", [sys.executable, "-uc", orphan], dict(os.environ), url, "/")
     with (
         pytest.raises(SetupError, match=r"(?s)broken exited with status 1.*no memory"),
-        processes.running([launch], {}, tmp_path, timeout=60),
+        processes.running([launch], tmp_path, timeout=60),
     ):
         pass
     pid = int((tmp_path / "broken.log").read_text().split()[0])

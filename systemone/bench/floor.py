@@ -1,9 +1,8 @@
 """The least time in which this hardware could answer a request, whatever the server."""
 
 import json
-import time
-from collections.abc import Callable
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 from tokenizers import Tokenizer
@@ -12,9 +11,6 @@ from systemone.bench.questions import Question
 from systemone.protocol.errors import SetupError
 
 BYTES_PER_WEIGHT = {"float32": 4, "float16": 2, "bfloat16": 2}
-# The side of a product large enough to keep the device's arithmetic units busy.
-MATRIX_SIDE = {"cuda": 8_192, "cpu": 2_048}
-TIMINGS = 10
 
 
 class Rates(msgspec.Struct, frozen=True):
@@ -25,8 +21,8 @@ class Rates(msgspec.Struct, frozen=True):
         return f"{self.flops / 1e12:.3g} TFLOP/s and {self.bytes_per_second / 1e9:,.0f} GB/s"
 
 
-class Dense(msgspec.Struct, frozen=True):
-    """What the floor needs of the config.json of a dense model with a gated MLP."""
+class Architecture(msgspec.Struct, frozen=True):
+    """What the floor needs of the config.json of a model with gated MLPs and no experts."""
 
     num_hidden_layers: int
     hidden_size: int
@@ -35,22 +31,44 @@ class Dense(msgspec.Struct, frozen=True):
     num_key_value_heads: int
     vocab_size: int
     head_dim: int | None = None
+    layer_types: list[Literal["full_attention", "linear_attention"]] | None = None
+    # The rest describe a hybrid of Qwen3.5's kind, whose linear attention is Gated DeltaNet.
+    attn_output_gate: bool = False
+    linear_num_key_heads: int = 0
+    linear_key_head_dim: int = 0
+    linear_num_value_heads: int = 0
+    linear_value_head_dim: int = 0
 
     @property
     def head_width(self) -> int:
         return self.head_dim or self.hidden_size // self.num_attention_heads
 
     @property
+    def linear_layers(self) -> int:
+        return (self.layer_types or []).count("linear_attention")
+
+    @property
+    def full_layers(self) -> int:
+        return self.num_hidden_layers - self.linear_layers
+
+    @property
     def layer_weights(self) -> int:
-        attention = 2 * (self.num_attention_heads + self.num_key_value_heads) * self.head_width
-        return self.num_hidden_layers * self.hidden_size * (attention + 3 * self.intermediate_size)
+        heads = (2 + self.attn_output_gate) * self.num_attention_heads + 2 * self.num_key_value_heads
+        # Queries and keys; then values, their gate and the output.
+        linear = 2 * self.linear_num_key_heads * self.linear_key_head_dim
+        linear += 3 * self.linear_num_value_heads * self.linear_value_head_dim
+        widths = self.full_layers * heads * self.head_width + self.linear_layers * linear
+        return self.hidden_size * (widths + self.num_hidden_layers * 3 * self.intermediate_size)
 
     def seconds(self, state: int, questions: list[int], dtype: str, rates: Rates) -> float:
         """One pass over the weights, or the arithmetic of the distinct tokens if that is longer."""
         weights = self.layer_weights + self.vocab_size * self.hidden_size
         pairs = state**2 / 2 + sum(length * (state + length / 2) for length in questions)
-        per_pair = 4 * self.num_hidden_layers * self.num_attention_heads * self.head_width
-        flops = 2 * self.layer_weights * (state + sum(questions)) + per_pair * pairs
+        per_pair = 4 * self.full_layers * self.num_attention_heads * self.head_width
+        # A token reads the recurrent state twice and updates it once.
+        recurrent = self.linear_num_value_heads * self.linear_value_head_dim
+        recurrent *= 3 * self.linear_layers * self.linear_key_head_dim
+        flops = 2 * (self.layer_weights + recurrent) * (state + sum(questions)) + per_pair * pairs
         return max(weights * BYTES_PER_WEIGHT[dtype] / rates.bytes_per_second, flops / rates.flops)
 
 
@@ -64,14 +82,16 @@ class Floor:
 
     def __init__(self, model: Path, dtype: str) -> None:
         config = json.loads((model / "config.json").read_bytes())
-        remedy = "Pass --no-floor."
+        config = config.get("text_config", config)
         if any("experts" in key and value for key, value in config.items()):
-            raise SetupError(f"The floor is known for dense models only. {remedy}")
+            raise SetupError("the floor is not known for a mixture of experts")
+        if dtype not in BYTES_PER_WEIGHT:
+            raise SetupError("the floor is not known for a quantised model")
         try:
-            self._model = msgspec.convert(config, Dense)
+            self._model = msgspec.convert(config, Architecture)
             self._tokenizer = Tokenizer.from_buffer((model / "tokenizer.json").read_bytes())
         except (OSError, ValueError) as error:
-            raise SetupError(f"Cannot work out the floor of {model}: {error}. {remedy}") from error
+            raise SetupError(f"the floor is not known for {model}: {error}") from error
         self._dtype = dtype
 
     def milliseconds(self, body: bytes, rates: Rates) -> float:
@@ -88,23 +108,3 @@ def _words(question: Question) -> str:
     if isinstance(options, dict):
         options = [f"{name}: {description}" for name, description in options.items()]
     return "\n".join([question.instructions, *options])
-
-
-def measure_rates(device: str, dtype: str) -> Rates:
-    """The best of several large matrix products, and of several reads of a gibibyte."""
-    import torch
-
-    def best(work: Callable[[], object]) -> float:
-        timings = []
-        for _ in range(TIMINGS):
-            started = time.perf_counter()
-            work()
-            if device == "cuda":
-                torch.cuda.synchronize()
-            timings.append(time.perf_counter() - started)
-        return min(timings)
-
-    side = MATRIX_SIDE[device]
-    matrix = torch.randn(side, side, device=device, dtype=getattr(torch, dtype))
-    block = torch.ones(2**28, device=device, dtype=torch.float32)
-    return Rates(2 * side**3 / best(lambda: matrix @ matrix), block.nbytes / best(block.sum))

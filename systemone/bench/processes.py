@@ -15,6 +15,7 @@ import msgspec
 
 from systemone.protocol.errors import SetupError
 
+HOST = "127.0.0.1"
 GRACE_SECONDS = 15
 LOG_TAIL_LINES = 40
 
@@ -22,27 +23,41 @@ LOG_TAIL_LINES = 40
 class Launch(msgspec.Struct, frozen=True):
     name: str
     command: list[str]
+    environment: dict[str, str]
     url: str
     ready_route: str
 
 
-def free_port(host: str) -> int:
-    with socket.create_server((host, 0)) as listener:
+def free_port() -> int:
+    with socket.create_server((HOST, 0)) as listener:
         return int(listener.getsockname()[1])
 
 
 @contextlib.contextmanager
-def running(
-    launches: Sequence[Launch], environment: dict[str, str], logs: Path, timeout: float
-) -> Iterator[None]:
-    """Run the servers for the length of the block. The caller's own variables win."""
-    logs.mkdir(parents=True, exist_ok=True)
+def unwind_on_signals() -> Iterator[None]:
+    """Treats SIGTERM and SIGHUP as Ctrl-C, so that the servers are stopped."""
+    signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    before = {number: signal.signal(number, signal.default_int_handler) for number in signals}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+@contextlib.contextmanager
+def running(launches: Sequence[Launch], logs: Path, timeout: float) -> Iterator[list[int]]:
+    """Runs the servers for the length of the block. Yields their process ids once all are ready."""
+    try:
+        logs.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise SetupError(f"{logs}: cannot hold the logs: {error.strerror}") from error
     deadline = time.monotonic() + timeout
     with contextlib.ExitStack() as stack:
         started = []
         for launch in launches:
             log = logs / f"{launch.name}.log"
-            process = _start(launch, environment, log)
+            process = _start(launch, log)
             stack.callback(_stop, process)
             started.append((launch, process, log))
 
@@ -55,21 +70,19 @@ def running(
             while not _is_ready(launch):
                 check_alive()
                 if time.monotonic() > deadline:
-                    raise _failure(f"{launch.name} was not ready within --start-timeout", log)
+                    raise _failure(f"{launch.name} was not ready within {timeout:g} seconds", log)
                 time.sleep(0.5)
             click.echo(f"{launch.name} is ready at {launch.url}", err=True)
-        yield
+        yield [process.pid for _, process, _ in started]
         check_alive()
 
 
-def _start(launch: Launch, environment: dict[str, str], log: Path) -> subprocess.Popen[bytes]:
+def _start(launch: Launch, log: Path) -> subprocess.Popen[bytes]:
     click.echo(f"Starting {launch.name}; its log is {log}", err=True)
-    # Servers that compile at the same time must not write to the same cache.
-    cache = Path(os.environ.get("VLLM_CACHE_ROOT", "~/.cache/vllm")).expanduser() / launch.name
     with log.open("wb") as output:
         return subprocess.Popen(
             launch.command,
-            env={**environment, **os.environ, "VLLM_CACHE_ROOT": str(cache)},
+            env=launch.environment,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.STDOUT,
@@ -92,7 +105,7 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
 def _is_ready(launch: Launch) -> bool:
     try:
         return httpx2.get(launch.url + launch.ready_route, trust_env=False).is_success
-    except httpx2.TransportError:
+    except httpx2.HTTPError:
         return False
 
 
