@@ -42,7 +42,9 @@ def vllm(model: Path, dtype: str, engine_args: dict[str, Any], device: str) -> L
         entry = ["vllm.entrypoints.openai.api_server", "--model", str(model)]
     port = free_port()
     flags = as_flags({"host": HOST, "port": port, "dtype": dtype} | engine_args)
-    environment = _environment(VLLM, VLLM_ENVIRONMENT | (CPU_ENVIRONMENT if device == "cpu" else {}))
+    environment = _environment(
+        VLLM, VLLM_ENVIRONMENT | (CPU_ENVIRONMENT if device == "cpu" else {})
+    )
     command = [sys.executable, "-m", *entry, *flags]
     return Launch(VLLM, command, environment, f"http://{HOST}:{port}", "/health")
 

@@ -53,7 +53,9 @@ class Architecture(msgspec.Struct, frozen=True):
 
     @property
     def layer_weights(self) -> int:
-        heads = (2 + self.attn_output_gate) * self.num_attention_heads + 2 * self.num_key_value_heads
+        heads = (
+            2 + self.attn_output_gate
+        ) * self.num_attention_heads + 2 * self.num_key_value_heads
         # Queries and keys; then values, their gate and the output.
         linear = 2 * self.linear_num_key_heads * self.linear_key_head_dim
         linear += 3 * self.linear_num_value_heads * self.linear_value_head_dim

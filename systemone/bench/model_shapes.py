@@ -113,7 +113,7 @@ MODEL_SHAPES = {
 
 
 def is_hybrid(name: str) -> bool:
-    return MODEL_SHAPES[name]["model_type"] == _HYBRID[1]
+    return bool(MODEL_SHAPES[name]["model_type"] == _HYBRID[1])
 
 
 def write_model(name: str, tokenizer: Path | None, parent: Path, *, weights: bool) -> Path:

@@ -34,7 +34,9 @@ def measure(
     total = len(workloads) * len(plan.loads) * len(servers) * rounds_each
     progress = tqdm(total=total, unit="round", leave=False, disable=None)
 
-    def run_round(server: Server, workload: Workload, load: Load, length: Length, seed: int) -> Tally:
+    def run_round(
+        server: Server, workload: Workload, load: Load, length: Length, seed: int
+    ) -> Tally:
         progress.set_description(f"{workload.label}, {load}, {server.name}")
         round_ = Round(server, workload.requests, plan.timeout_seconds)
         tally = runner.run(round_.run(load, length, seed))

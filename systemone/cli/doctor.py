@@ -28,14 +28,14 @@ def doctor(
     """
     from systemone.bundles.loading import model_or_bundle, with_bundle
     from systemone.config.loading import load_settings
-    from systemone.doctor.examination import examine
+    from systemone.doctor.report import run_checks
 
-    def settle() -> Settings:
+    def get_settings() -> Settings:
         flags = {**model_or_bundle(model, bundle), "backend.engine": engine, "backend.dtype": dtype}
         return with_bundle(load_settings(config, flags))
 
     logging.getLogger("systemone").addHandler(logging.NullHandler())  # the report says it all
-    findings = list(examine(settle))
+    findings = list(run_checks(get_settings))
     if as_json:
         click.echo(msgspec.json.encode(findings))
     else:

@@ -2,23 +2,20 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import psutil
-from msgspec import Struct
 
-from systemone.config.catalog import Entry
-from systemone.config.settings import Settings
-from systemone.doctor.driver import Gpu
 from systemone.doctor.findings import GIB, Finding, gib
+from systemone.doctor.plan import BFLOAT16_CAPABILITY, FP8_CAPABILITY, Plan
 from systemone.doctor.shape import Shape
-from systemone.protocol.errors import SetupError
+from systemone.engines.vllm.sizing import batch_limits, memory_share
 
-# An allowance for activations, graphs and the libraries themselves, on each device.
-WORKING_BYTES = 2 * GIB
-# The part of a card that vLLM takes for itself, or near it.
-VLLM_SHARE = 0.9
-BFLOAT16_CAPABILITY = (8, 0)
+# An allowance on each device for the libraries, the CUDA graphs and the logits.
+FIXED_BYTES = 2 * GIB
+# With `kv_cache_memory_bytes`, vLLM starts only if this share of the card is free.
+FIXED_CACHE_SHARE = 0.92
+# A shorter context than this is of no use.
+MIN_CONTEXT_TOKENS = 1024
 # In a container these hold its limit: cgroups version 2, then 1.
 MEMORY_LIMITS = [
     Path("/sys/fs/cgroup/memory.max"),
@@ -26,108 +23,112 @@ MEMORY_LIMITS = [
 ]
 
 
-class Plan(Struct, frozen=True):
-    """How a model would run."""
-
-    entry: Entry
-    settings: Settings
-    engine: str
-    gpus: list[Gpu]
-
-    def __post_init__(self) -> None:
-        for name, value in self.arguments.items():
-            counted = name.endswith("_parallel_size") or name == "gpu_memory_utilization"
-            if counted and not (isinstance(value, int | float) and value > 0):
-                raise SetupError(f"engine_args.{name}: is {value!r}; give a number above 0")
-
-    @property
-    def arguments(self) -> dict[str, Any]:
-        given = self.entry.engine_args | self.settings.backend.engine_args
-        return given if self.engine == "vllm" else {}
-
-    @property
-    def split(self) -> int:
-        """The devices that share one copy of the weights."""
-        return self._size("tensor") * self._size("pipeline")
-
-    @property
-    def devices(self) -> int:
-        return self.split * self._size("data")
-
-    def _size(self, parallelism: str) -> int:
-        return int(self.arguments.get(f"{parallelism}_parallel_size", 1))
-
-
 def check_fit(plan: Plan, shape: Shape) -> Iterator[Finding]:
-    name, arguments = plan.entry.name, plan.arguments
-    dtype = _dtype(plan, shape)
-    used = plan.gpus[: plan.devices]
-    if used and len(used) < plan.devices and arguments.get("distributed_executor_backend") != "ray":
+    yield from _check_gpus(plan, shape)
+    name, arguments, dtype = plan.entry.name, plan.arguments, plan.dtype(shape)
+    width = 4 if dtype == "float32" else 2
+    cache_width = 1 if "fp8" in str(arguments.get("kv_cache_dtype")) else width
+    weights = shape.weight_bytes(width, fp8="fp8" in str(arguments.get("quantization")))
+    tokens = min(filter(None, [plan.entry.limits.context_tokens, shape.window]), default=0)
+    is_fixed = isinstance(length := arguments.get("max_model_len"), int) and length > 0
+    tokens = arguments["max_model_len"] if is_fixed else tokens
+    split = plan.split if plan.gpus else 1
+    base = weights / split + FIXED_BYTES + _activation_bytes(plan, shape, width)
+    available = _available_bytes(plan)
+
+    def fits(tokens: int) -> bool:
+        cache = shape.cache_bytes(tokens, cache_width) / split
+        reserved = arguments.get("kv_cache_memory_bytes") or cache
+        return bool(cache <= reserved and base + reserved <= available)
+
+    cache = shape.cache_bytes(tokens, cache_width)
+    where = "on the GPU" if split == 1 else f"on each of {split} GPUs"
+    fact = (
+        f"in {dtype}: {gib(weights)} of weights and {gib(cache)} for {tokens:,} tokens need about "
+        f"{gib(base + cache / split)} {where if plan.gpus else 'of memory'}, and it has "
+        f"{gib(available)}"
+    )
+    if reserved := arguments.get("kv_cache_memory_bytes"):
+        fact += f", with a KV cache fixed at {gib(reserved)}"
+    longest = max((n for n in range(0, tokens, MIN_CONTEXT_TOKENS) if fits(n)), default=0)
+    if fits(tokens):
+        yield Finding("model", "ok", f"{name} fits {fact}")
+    elif not longest:
+        yield Finding("model", "problem", f"{name} does not fit {fact}", _remedies(plan, shape))
+    elif is_fixed:
+        remedy = "leave `max_model_len` out of `engine_args`, so that vLLM fits it to the memory"
+        yield Finding("model", "problem", f"{name} does not fit {fact}", remedy)
+    else:  # vLLM shortens the context, and transformers takes memory only as a prompt needs it
+        fact = f"{name} fits only with prompts of up to about {longest:,} tokens {fact}"
+        yield Finding("model", "warning", fact, f"for longer ones, {_remedies(plan, shape)}")
+
+
+def _check_gpus(plan: Plan, shape: Shape) -> Iterator[Finding]:
+    name, arguments, used = plan.entry.name, plan.arguments, plan.used_gpus
+    if not used or plan.engine != "vllm":
+        return
+    if len(used) < plan.devices and arguments.get("distributed_executor_backend") != "ray":
         fact = f"{name} is set to use {plan.devices} GPUs, and there are {len(used)}"
         yield Finding("model", "problem", fact, "lower its `*_parallel_size` in `engine_args`")
-    if plan.engine == "vllm" and dtype == "bfloat16" and not _has_bfloat16(used):
+    if plan.dtype(shape) == "bfloat16" and not plan.has_capability(BFLOAT16_CAPABILITY):
         fact = f"{name} is set to bfloat16, which vLLM cannot run on this GPU"
         yield Finding("model", "problem", fact, "give --dtype float16")
-
-    width = 4 if dtype == "float32" else 2
-    weights = shape.weight_bytes(1 if "fp8" in str(arguments.get("quantization")) else width)
-    tokens = min(filter(None, [plan.entry.limits.context_tokens, shape.window]), default=0)
-    if isinstance(arguments.get("max_model_len"), int):
-        tokens = arguments["max_model_len"]
-    cache = shape.cache_bytes(tokens, 1 if "fp8" in str(arguments.get("kv_cache_dtype")) else width)
-    split = plan.split if used else 1
-    needed = (weights + cache) / split + WORKING_BYTES
-
-    room = min(gpu.free_bytes for gpu in used) if used else free_memory()
-    if used and plan.engine == "vllm":
-        share = VLLM_SHARE / max(1, len(plan.settings.model))
-        share = float(arguments.get("gpu_memory_utilization", share))
-        claimed = int(share * min(gpu.total_bytes for gpu in used))
-        if claimed > room:
-            fact = f"vLLM claims {gib(claimed)} of the GPU for {name}, and {gib(room)} are free"
+    if arguments.get("quantization") == "fp8_per_channel" and not plan.has_capability(
+        FP8_CAPABILITY
+    ):
+        fact = f"{name} is set to FP8, which needs a GPU of compute capability 8.9 or later"
+        yield Finding("model", "problem", fact, "choose the model without FP8")
+    if arguments.get("kv_cache_memory_bytes"):
+        share = _share(plan) or FIXED_CACHE_SHARE
+        if short := [gpu for gpu in used if gpu.free_bytes < share * gpu.total_bytes]:
+            wanted, free = gib(share * short[0].total_bytes), gib(short[0].free_bytes)
+            fact = f"with a fixed KV cache, vLLM wants {wanted} of the GPU free, and {free} are"
             remedy = "stop what else uses it, or lower `backend.engine_args.gpu_memory_utilization`"
             yield Finding("model", "problem", fact, remedy)
-        room = min(room, claimed)
-    elif len(plan.settings.model) > 1:
-        room //= len(plan.settings.model)
 
-    where = "of memory" if not used else "on the GPU" if split == 1 else f"on each of {split} GPUs"
-    fact = (
-        f"in {dtype}: {gib(weights)} of weights and {gib(cache)} for {tokens:,} tokens "
-        f"need about {gib(needed)} {where}, and it has {gib(room)}"
+
+def _share(plan: Plan) -> float | None:
+    return memory_share(plan.arguments, len(plan.settings.model))
+
+
+def _available_bytes(plan: Plan) -> float:
+    """vLLM takes all of a GPU's free memory, up to its share of the total."""
+    models = max(1, len(plan.settings.model))
+    if not plan.gpus:
+        return free_memory() / models
+    free = min(gpu.free_bytes for gpu in plan.used_gpus) / models
+    if plan.engine != "vllm" or plan.arguments.get("kv_cache_memory_bytes"):
+        return free
+    return min(free, (_share(plan) or 1) * min(gpu.total_bytes for gpu in plan.used_gpus))
+
+
+def _activation_bytes(plan: Plan, shape: Shape, width: int) -> int:
+    if not plan.gpus or plan.engine != "vllm":
+        return 0  # their steps are small enough for the fixed allowance
+    limits = batch_limits(plan.gpus[0].total_bytes * (_share(plan) or 1))
+    return shape.activation_bytes(
+        plan.arguments.get("max_num_batched_tokens") or limits.tokens, width
     )
-    shorter = "lower `limits.context_tokens` in its catalog entry"
-    if needed <= room:
-        yield Finding("model", "ok", f"{name} fits {fact}")
-    elif weights / split + WORKING_BYTES > room:
-        remedies = ["choose a smaller model"]
-        if dtype == "float32":
-            remedies.insert(0, "give --dtype bfloat16")
-        if len(plan.gpus) > plan.devices and plan.engine == "vllm":
-            remedies.insert(0, "raise `engine_args.tensor_parallel_size`")
-        yield Finding("model", "problem", f"{name} does not fit {fact}", ", or ".join(remedies))
-    elif plan.engine == "vllm":
-        remedy = f"{shorter}, or set `backend.engine_args.max_model_len`"
-        yield Finding("model", "problem", f"{name} does not fit {fact}", remedy)
-    else:  # transformers takes memory only as a prompt needs it
-        yield Finding("model", "warning", f"{name} fits only with short prompts {fact}", shorter)
+
+
+def _remedies(plan: Plan, shape: Shape) -> str:
+    on_vllm = plan.engine == "vllm" and bool(plan.gpus)
+    is_quantised = plan.arguments.get("quantization") or "quantization_config" in shape.config
+    applicable = {
+        "stop what else uses the GPU": any(
+            gpu.free_bytes < 0.9 * gpu.total_bytes for gpu in plan.used_gpus
+        ),
+        "change `engine_args.kv_cache_memory_bytes`": plan.arguments.get("kv_cache_memory_bytes"),
+        "raise `engine_args.tensor_parallel_size`": on_vllm and len(plan.gpus) > plan.devices,
+        "give --dtype bfloat16": plan.dtype(shape) == "float32",
+        "use FP8 (`engine_args.quantization: fp8_per_channel`)": on_vllm
+        and plan.has_capability(FP8_CAPABILITY)
+        and not is_quantised,
+        "choose a smaller model": True,
+    }
+    return ", or ".join(remedy for remedy, applies in applicable.items() if applies)
 
 
 def free_memory() -> int:
     limits = [path.read_text().strip() for path in MEMORY_LIMITS if path.is_file()]
     return min([psutil.virtual_memory().available, *(int(n) for n in limits if n.isdigit())])
-
-
-def _dtype(plan: Plan, shape: Shape) -> str:
-    for chosen in (plan.settings.backend.dtype, plan.arguments.get("dtype", "auto")):
-        if chosen != "auto":
-            return {"float": "float32", "half": "float16"}.get(chosen, str(chosen))
-    if not plan.gpus:
-        return "float32"
-    if plan.engine == "vllm" and shape.dtype != "float16":  # it halves float32 by itself
-        return "bfloat16" if _has_bfloat16(plan.gpus[: plan.devices]) else "float16"
-    return shape.dtype
-
-
-def _has_bfloat16(gpus: list[Gpu]) -> bool:
-    return all(gpu.capability >= BFLOAT16_CAPABILITY for gpu in gpus)

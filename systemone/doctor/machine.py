@@ -70,7 +70,7 @@ def check_driver(driver: Driver | None) -> Iterator[Finding]:
 
 
 def check_for_vllm(gpus_used: int) -> Iterator[Finding]:
-    """On a GPU, vLLM compiles kernels as it starts. A bare server often lacks the means."""
+    """On a GPU, vLLM compiles kernels as it starts. A minimal server often lacks a compiler."""
     if not (shutil.which(os.environ.get("CC", "gcc")) or shutil.which("clang")):
         yield Finding("compiler", "problem", "there is no C compiler for Triton", "install gcc")
     if not Path(sysconfig.get_path("include"), "Python.h").is_file():
@@ -80,7 +80,7 @@ def check_for_vllm(gpus_used: int) -> Iterator[Finding]:
         fact = f"{home} is not writable, and compiled kernels are kept there"
         yield Finding("home", "warning", fact, "set HOME to a folder of this user's")
     if gpus_used > 1 and (shared := shutil.disk_usage("/dev/shm").free) < GIB:
-        fact = f"/dev/shm has {gib(shared)} free, and the GPUs' workers talk through it"
+        fact = f"/dev/shm has {gib(shared)} free, and the GPUs' workers communicate through it"
         yield Finding("memory", "warning", fact, "give the container `--shm-size 2g`")
 
 
@@ -96,7 +96,7 @@ def _against_torch(driver: Driver) -> Finding:
 
 
 def _cuda_of_torch() -> tuple[int, int] | None:
-    """Read as text: a torch that misfits the machine may well not import."""
+    """Read as text: a torch built for another machine may fail to import."""
     if (torch := util.find_spec("torch")) is None or torch.origin is None:
         return None
     source = Path(torch.origin).with_name("version.py").read_text()

@@ -21,8 +21,8 @@ WIDTHS = {"I64": 8, "U64": 8, "I32": 4, "U32": 4, "I16": 2, "U16": 2}
 class Shape(Struct, frozen=True):
     on_disk: bool
     config: dict[str, Any]
-    # By safetensors' name for their type.
-    numbers: dict[str, int]
+    # Their counts, by safetensors' name for their type.
+    parameters: dict[str, int]
 
     @property
     def dtype(self) -> str:
@@ -32,25 +32,36 @@ class Shape(Struct, frozen=True):
     def window(self) -> int | None:
         return self._text.get("max_position_embeddings")
 
-    def weight_bytes(self, width: int) -> int:
-        return sum(
-            count * (width if kind in CONVERTED else WIDTHS.get(kind, 1))
-            for kind, count in self.numbers.items()
+    def weight_bytes(self, width: int, *, fp8: bool = False) -> int:
+        """FP8 leaves the embeddings and the output layer at `width` bytes."""
+        text = self._text
+        tables = 1 if text.get("tie_word_embeddings", True) else 2
+        embeddings = tables * text.get("vocab_size", 0) * text.get("hidden_size", 0)
+        return int(fp8 * embeddings * (width - 1)) + sum(
+            count * ((1 if fp8 else width) if kind in CONVERTED else WIDTHS.get(kind, 1))
+            for kind, count in self.parameters.items()
         )
+
+    def activation_bytes(self, tokens: int, width: int) -> int:
+        """A step's peak, in an MLP: its gate, its input projection and their product."""
+        text = self._text
+        sizes = [text.get(name) for name in ("intermediate_size", "hidden_size")]
+        mlp, hidden = (size if isinstance(size, int) else 0 for size in sizes)
+        return tokens * width * (3 * mlp + 4 * hidden)
 
     def cache_bytes(self, tokens: int, width: int) -> int:
         """The keys and values of one prompt. Layers that keep a state of fixed size count as 0."""
         text = self._text
         heads = text.get("num_attention_heads", 1)
         size = text.get("head_dim") or text.get("hidden_size", 0) // heads
-        a_token = 2 * (text.get("num_key_value_heads") or heads) * size * width
+        per_token = 2 * (text.get("num_key_value_heads") or heads) * size * width
         kept = {
             "attention": tokens,
             "full_attention": tokens,
             "sliding_attention": min(tokens, text.get("sliding_window") or tokens),
         }
         layers = text.get("layer_types") or ["attention"] * text.get("num_hidden_layers", 0)
-        return int(a_token * sum(kept.get(layer, 0) for layer in layers))
+        return int(per_token * sum(kept.get(layer, 0) for layer in layers))
 
     @property
     def _text(self) -> dict[str, Any]:
@@ -63,16 +74,16 @@ def measure(source: Source) -> Shape:
     folder = checkpoint.locate(source)
     if not (weights := checkpoint.files_in(folder, ["*.safetensors"])):
         raise SetupError(f"{folder}: has no .safetensors weights; copy them there")
-    numbers: Counter[str] = Counter()
+    parameters: Counter[str] = Counter()
     file = folder / "config.json"
     try:
         config = dict(json.loads(file.read_bytes()))
         for file in weights:
             for tensor in _tensors(file):
-                numbers[tensor["dtype"]] += math.prod(tensor["shape"])
+                parameters[tensor["dtype"]] += math.prod(tensor["shape"])
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise SetupError(f"{file}: cannot be read ({error}); copy it again") from error
-    return Shape(True, config, numbers)
+    return Shape(True, config, parameters)
 
 
 def _tensors(file: Path) -> list[dict[str, Any]]:
@@ -85,7 +96,7 @@ def _tensors(file: Path) -> list[dict[str, Any]]:
         header = json.loads(content.read(length))
     tensors = [tensor for name, tensor in header.items() if name != "__metadata__"]
     if any(8 + length + tensor["data_offsets"][1] > size for tensor in tensors):
-        raise ValueError("it is cut short")
+        raise ValueError("it is truncated")
     return tensors
 
 

@@ -29,7 +29,9 @@ def test_the_floor_counts_the_weights_that_transformers_gives_a_hybrid():
 
     text = MODEL_SHAPES["qwen3.5-4b"]["text_config"]
     with torch.device("meta"):
-        layers = AutoModelForCausalLM.from_config(AutoConfig.for_model("qwen3_5_text", **text)).model.layers
+        layers = AutoModelForCausalLM.from_config(
+            AutoConfig.for_model("qwen3_5_text", **text)
+        ).model.layers
     counted = msgspec.convert(text, floor.Architecture).layer_weights
     assert counted == pytest.approx(sum(it.numel() for it in layers.parameters()), rel=0.002)
 

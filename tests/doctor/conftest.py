@@ -4,7 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from systemone.cli import main
-from systemone.doctor import examination, fit, machine
+from systemone.doctor import fit, machine, report
 from systemone.doctor.driver import Driver, Gpu
 from systemone.doctor.findings import GIB
 from systemone.engines import loading
@@ -14,10 +14,13 @@ NUMBERS = 4_022_468_096
 CONFIG = {
     "dtype": "bfloat16",
     "head_dim": 128,
+    "hidden_size": 2560,
+    "intermediate_size": 9728,
     "max_position_embeddings": 32_768,
     "num_attention_heads": 32,
     "num_hidden_layers": 36,
     "num_key_value_heads": 8,
+    "vocab_size": 151_936,
 }
 
 
@@ -45,12 +48,12 @@ def doctor(model, monkeypatch):
 
     def run(*gpus, flags=(), driver=None, vllm="cuda", memory=64, has_card=True, **engine_args):
         driver = driver or (Driver((13, 0), 0, list(gpus)) if gpus else None)
-        monkeypatch.setattr(examination, "find_driver", lambda: driver)
-        monkeypatch.setattr(examination, "check_for_vllm", lambda _: ())
+        monkeypatch.setattr(report, "find_driver", lambda: driver)
+        monkeypatch.setattr(report, "check_for_vllm", lambda _: ())
         monkeypatch.setattr(machine, "has_nvidia_card", lambda: has_card)
         monkeypatch.setattr(machine, "_cuda_of_torch", lambda: (13, 0))
         monkeypatch.setattr(loading, "has_cuda_gpu", lambda: bool(driver and driver.gpus))
-        for module in (examination, loading):
+        for module in (report, loading):
             monkeypatch.setattr(module, "vllm_device", lambda: vllm)
         monkeypatch.setattr(fit, "free_memory", lambda: memory * GIB)
         monkeypatch.setenv("SYSTEMONE_BACKEND_ENGINE_ARGS", json.dumps(engine_args))

@@ -12,22 +12,51 @@ def test_the_arithmetic_is_shown(doctor):
     assert doctor(card(24)) == ""
     assert doctor.findings[-1]["fact"] == (
         "four fits in bfloat16: 7.5 GiB of weights and 4.5 GiB for 32,768 tokens "
-        "need about 14.0 GiB on the GPU, and it has 21.6 GiB"
+        "need about 14.6 GiB on the GPU, and it has 24.0 GiB"
     )
 
 
+def test_the_default_model_fits_a_card_of_16_gb_that_has_14_and_a_half_gib_free(doctor):
+    assert doctor(card(15, free=14.5, capability=(7, 5))) == ""
+
+
+def test_a_card_in_use_is_no_problem_while_enough_is_free(doctor):
+    assert doctor(card(80, free=30)) == ""
+    assert "stop what else uses the GPU" in doctor(card(80, free=5))
+
+
+@pytest.mark.parametrize("engine_args", [{}, {"max_model_len": -1}])
+def test_a_smaller_card_gets_a_shorter_context(doctor, engine_args):
+    found = doctor(card(12), **engine_args)
+    assert found.startswith("warning: four fits only with prompts of up to about 15,360 tokens")
+
+
 @pytest.mark.parametrize(
-    ("gpus", "remedy", "cure"),
+    ("gpus", "given", "remedy", "change"),
     [
-        ([card(12)], "max_model_len", {"max_model_len": 4096}),
-        ([card(10)], "a smaller model", {"quantization": "fp8", "kv_cache_dtype": "fp8"}),
-        ([card(10)] * 2, "tensor_parallel_size", {"tensor_parallel_size": 2}),
-        ([card(80, free=30)], "gpu_memory_utilization", {"gpu_memory_utilization": 0.3}),
+        ([card(12)], {"max_model_len": 32_768}, "leave `max_model_len`", {"max_model_len": 4096}),
+        ([card(9)], {"kv_cache_dtype": "fp8"}, "use FP8", {"quantization": "fp8_per_channel"}),
+        ([card(9)] * 2, {}, "tensor_parallel_size", {"tensor_parallel_size": 2}),
+        (
+            [card(80, free=30)],
+            {"kv_cache_memory_bytes": 5 << 30},
+            "gpu_memory_utilization",
+            {"gpu_memory_utilization": 0.3},
+        ),
     ],
 )
-def test_a_misfit_has_a_remedy_and_can_be_cured(doctor, gpus, remedy, cure):
-    assert remedy in doctor(*gpus)
-    assert doctor(*gpus, **cure) == ""
+def test_the_remedy_for_a_model_that_does_not_fit_works(doctor, gpus, given, remedy, change):
+    found = doctor(*gpus, **given)
+    assert found.startswith("problem")
+    assert remedy in found
+    assert doctor(*gpus, **given | change) == ""
+
+
+def test_fp8_is_neither_recommended_nor_allowed_on_a_card_without_it(doctor):
+    assert "FP8" not in doctor(card(9, capability=(8, 6)))
+    assert "needs a GPU of compute capability 8.9" in doctor(
+        card(24, capability=(8, 6)), quantization="fp8_per_channel"
+    )
 
 
 def test_too_few_gpus(doctor):
@@ -48,7 +77,7 @@ def test_an_older_gpu_runs_float16_and_refuses_bfloat16(doctor):
 
 def test_a_cpu_needs_room_for_float32(doctor):
     assert doctor(has_card=False) == ""
-    assert "warning: four fits only with short prompts" in doctor(has_card=False, memory=20)
+    assert "warning: four fits only with prompts of up to" in doctor(has_card=False, memory=20)
     assert "give --dtype bfloat16" in doctor(has_card=False, memory=16)
     assert doctor(has_card=False, memory=16, flags=["--dtype", "bfloat16"]) == ""
 
@@ -70,7 +99,7 @@ def test_only_layers_that_attend_count_and_only_within_their_window():
 @pytest.mark.parametrize(
     ("harm", "message"),
     [
-        (lambda weights: os.truncate(weights, 1000), "it is cut short"),
+        (lambda weights: os.truncate(weights, 1000), "it is truncated"),
         (lambda weights: weights.write_text("version 1\noid sha256:0\n"), "Git LFS"),
         (lambda weights: weights.unlink(), "has no .safetensors weights"),
         (lambda weights: weights.with_name("config.json").write_text(json.dumps([1])), "config"),

@@ -14,7 +14,7 @@ from transformers.cache_utils import DynamicLayer
 from systemone.engines.base import GenerateRequest, GenerateResult, Prefix, ScoreRequest
 from systemone.engines.guided import GuidedDecoder
 
-AnyRequest = TypeVar("Job", ScoreRequest, GenerateRequest)
+AnyRequest = TypeVar("AnyRequest", ScoreRequest, GenerateRequest)
 
 # Bounds a forward pass's memory, and how long cancelled work goes on.
 MAX_BATCHED_TOKENS = 1024

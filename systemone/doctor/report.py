@@ -1,4 +1,4 @@
-"""The whole report. One fault never hides the rest."""
+"""Runs every check. One that fails does not stop the others."""
 
 from collections.abc import Callable, Iterator
 
@@ -6,22 +6,23 @@ from systemone.config.catalog import load_catalog
 from systemone.config.settings import Settings
 from systemone.doctor.driver import find_driver
 from systemone.doctor.findings import Finding
-from systemone.doctor.fit import Plan, check_fit
+from systemone.doctor.fit import check_fit
 from systemone.doctor.machine import check_driver, check_for_vllm, check_versions
+from systemone.doctor.plan import Plan
 from systemone.doctor.shape import measure
 from systemone.engines.hardware import vllm_device
 from systemone.engines.loading import INSTALL_VLLM, choose_engine
 from systemone.protocol.errors import SetupError
 
 
-def examine(settle: Callable[[], Settings]) -> Iterator[Finding]:
-    """`settle` gives the settings that `serve` would run on, or raises why there are none."""
+def run_checks(get_settings: Callable[[], Settings]) -> Iterator[Finding]:
+    """`get_settings` gives the settings that `serve` would run on, or raises why there are none."""
     yield from check_versions()
     driver = find_driver()
     yield from check_driver(driver)
     gpus = driver.gpus if driver else []
     try:
-        settings = settle()
+        settings = get_settings()
         catalog = load_catalog(settings.catalog)
         entries = [catalog.find(name) for name in settings.model]
         entries = entries or [catalog.default(gpu=bool(gpus))]
@@ -55,5 +56,5 @@ def _problem(topic: str, error: SetupError) -> Finding:
     """Such a message is a cause, a semicolon and a remedy; or it lists several of these."""
     fact, _, remedy = str(error).rpartition("; ")
     if not fact or "\n" in fact:
-        return Finding(topic, "problem", str(error), "put that right, and run this again")
+        return Finding(topic, "problem", str(error), "fix that, and run this again")
     return Finding(topic, "problem", fact, remedy)
