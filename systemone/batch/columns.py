@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from systemone.batch.job import RequestTemplate
 from systemone.batch.records import Record
-from systemone.protocol import fields
-from systemone.protocol.schema import Choice, Noul, Question
+from systemone.protocol.fields import ListField
+from systemone.sdk.columns import follow, of_field, of_question
 
 
 class Column(Struct):
@@ -25,6 +25,7 @@ def added_columns(
     nested: bool,
     probabilities: bool,
     diagnostics: bool,
+    pages: bool = False,
 ) -> Iterator[Column]:
     """`example` is an answered row, which shows which questions have a threshold."""
     thresholds = example.accept if example else {}
@@ -34,13 +35,19 @@ def added_columns(
             yield Column("accept", dict, lambda record: record.accept or None)
     else:
         for name, question in template.questions.items():
-            for path, kind in _of_question(question, probabilities):
+            for path, kind in of_question(question, probabilities):
                 yield Column(".".join([name, *path]), kind, partial(_follow, [name, *path]))
             if name in thresholds:
                 yield Column(f"{name}.accept", bool, partial(_accept, name))
         for name, field in template.fields.items():
-            for key, kind in _of_field(field).items():
+            for key, kind in of_field(field).items():
                 yield Column(f"{name}.{key}", kind, partial(_follow, [name, key]))
+    if pages and nested:
+        yield Column("pages", dict, lambda record: record.pages or None)
+    elif pages:
+        for name in template.ids:
+            is_list = isinstance(template[name], ListField)
+            yield Column(f"{name}.page", str if is_list else int, partial(_page, name))
     if diagnostics:
         yield Column("model", str, lambda r: r.identity and r.identity.model)
         yield Column("fingerprint", str, lambda r: r.identity and r.identity.fingerprint)
@@ -48,34 +55,12 @@ def added_columns(
     yield Column("error", str, lambda record: record.error)
 
 
-def _of_question(question: Question, probabilities: bool) -> Iterator[tuple[list[str], type]]:
-    if isinstance(question, Noul):
-        yield ["noul"], float
-        return
-    is_choice = isinstance(question, Choice)
-    yield (["choice"], str) if is_choice else (["score"], float)
-    yield ["confidence"], float
-    if probabilities:
-        for option in question.criteria if is_choice else range(len(question.criteria)):
-            yield ["probabilities", str(option)], float
-
-
-def _of_field(field: fields.Field) -> dict[str, type]:
-    """A list is written as JSON."""
-    if isinstance(field, fields.EstimateField):
-        is_number = type(field) is fields.EstimateField and not isinstance(field.min, str)
-        return dict.fromkeys(["value", "p10", "p90"], float if is_number else str)
-    if isinstance(field, fields.ListField):
-        return {"value": str, "confidence": float}
-    is_number = isinstance(field, fields.NumberField | fields.DurationField)
-    return {"value": float if is_number else str, "confidence": float, "p_null": float}
-
-
 def _follow(path: list[str], record: Record) -> Any:
-    value: Any = record.answers
-    for key in path:
-        value = None if value is None else value.get(key)
-    return value
+    return follow(record.answers, path)
+
+
+def _page(name: str, record: Record) -> Any:
+    return record.pages.get(name)
 
 
 def _accept(name: str, record: Record) -> bool | None:

@@ -1,6 +1,7 @@
 """Builds each row's request from the questions or fields, and the state and image columns."""
 
 import base64
+import dataclasses
 import datetime
 import json
 from collections.abc import Collection, Sequence
@@ -9,21 +10,18 @@ from typing import Any
 
 import msgspec
 
-from systemone.config.catalog import LimitOverrides
-from systemone.config.limits import limits_for
-from systemone.config.settings import Settings
 from systemone.config.yaml_json import yaml_as_json
 from systemone.protocol import strict_json
 from systemone.protocol.errors import SetupError, SystemOneError, invalid
 from systemone.protocol.fields import ExtractRequest, Field
 from systemone.protocol.schema import Question
+from systemone.sdk.pdf.document import Pdf
+from systemone.sdk.templates import SCHEMA_LIMITS
 from systemone.storage.hashing import fingerprint
 from systemone.tables.cells import FormattedNumber, Row, encode, is_empty, to_text
 from systemone.tables.reading import Table
 from systemone.tasks.registry import check_limits, decode
 
-# Only the form of the questions is checked here; the model has its own limits.
-SCHEMA_LIMITS = limits_for(LimitOverrides(text_bytes=32 << 20), Settings())
 MAX_IMAGE_FILE_BYTES = 32 << 20
 
 
@@ -68,13 +66,23 @@ class BatchJob:
         images: Sequence[str] = (),
         encoding: str = "utf-8",
         other_columns: Collection[str] = (),
+        pdfs: Pdf | None = None,
     ) -> None:
-        state = state if state or images else ["state"]
+        """`pdfs` has the options for reading PDFs, and as its source the column of their paths."""
+        self._pdfs = pdfs
+        state = [pdfs.name] if pdfs else state if state or images else ["state"]
         self.template = template
         self.table = Table(file, [*state, *images, *other_columns], encoding)
-        self._state = {name: self.table.column(name, "; name it with --state") for name in state}
+        hint = "; name it with --pdf" if pdfs else "; name it with --state"
+        self._state = {name: self.table.column(name, hint) for name in state}
         self._images = {name: self.table.column(name, "; name it with --image") for name in images}
         self.digest = fingerprint(encode([template.members, self._state, self._images, encoding]))
+        if pdfs:
+            self.digest = fingerprint(self.digest, pdfs.pages, pdfs.combine, pdfs.render)
+
+    @property
+    def has_pdfs(self) -> bool:
+        return self._pdfs is not None
 
     @property
     def has_images(self) -> bool:
@@ -105,19 +113,34 @@ class BatchJob:
             raise invalid(", ".join([*self._state, *self._images]), "is empty; fill it in")
         return encode(request)
 
+    def pdf(self, row: Row) -> Pdf:
+        assert self._pdfs is not None
+        if row.error:
+            raise SystemOneError("INVALID_REQUEST", row.error)
+        if not (name := to_text(self.state(row)).strip()):
+            raise invalid(self._pdfs.name, "is empty; fill it in")
+        return dataclasses.replace(self._pdfs, source=self._find(name))
+
+    def _find(self, name: str) -> Path:
+        try:
+            beside = self.table.path.parent / Path(name).expanduser()
+            path = beside if beside.is_file() else Path(name)
+            if path.is_file():
+                return path
+        except (OSError, RuntimeError) as error:
+            raise invalid(name, f"cannot be read: {error}") from error
+        hint = "give a path from the table's folder, or from the current one"
+        raise invalid(name, f"is not a file; {hint}")
+
     def _load(self, image: str) -> str:
         if image[:8].lower().startswith(("http://", "https://", "data:")):
             return image
+        path = self._find(image)
         try:
-            beside = self.table.path.parent / Path(image).expanduser()
-            path = beside if beside.is_file() else Path(image)
-            if not path.is_file():
-                hint = "give a path from the table's folder, or from the current one"
-                raise invalid(image, f"is not a file; {hint}")
             if path.stat().st_size > MAX_IMAGE_FILE_BYTES:
                 raise invalid(image, f"is over {MAX_IMAGE_FILE_BYTES:,} bytes; shrink it")
             return base64.b64encode(path.read_bytes()).decode()
-        except (OSError, RuntimeError) as error:
+        except OSError as error:
             raise invalid(image, f"cannot be read: {error}") from error
 
 

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from systemone.batch.runner import ModelIdentity, RowResult, diagnostics_of
+from systemone.sdk.pdf.results import Pages, pages_of
 
 
 class Record(Struct, omit_defaults=True):
@@ -19,6 +20,8 @@ class Record(Struct, omit_defaults=True):
     calibrated: list[str] = []
     # The row's `digest`. Journals of the first release have only the hash of the whole file.
     row: str | None = None
+    # For a PDF, the page of each answer.
+    pages: Pages = {}
 
     @classmethod
     def of(cls, result: RowResult) -> "Record":
@@ -32,4 +35,5 @@ class Record(Struct, omit_defaults=True):
             latency_ms=round(result.seconds * 1000, 3),
             calibrated=[name for name, it in details.items() if it.calibrated],
             row=result.row.digest(),
+            pages=pages_of(reply),
         )

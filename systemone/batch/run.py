@@ -23,7 +23,7 @@ async def run_batch(
 
     def columns_for(example: Record | None) -> list[Column]:
         nested = format_of(out) == "jsonl"
-        flags = {"probabilities": probabilities, "diagnostics": diagnostics}
+        flags = {"probabilities": probabilities, "diagnostics": diagnostics, "pages": job.has_pdfs}
         return [*added_columns(job.template, example, nested=nested, **flags)]
 
     check_capacity(out, table, len(columns_for(None)))

@@ -16,17 +16,11 @@ from systemone.protocol.errors import SetupError, SystemOneError
 from systemone.protocol.fields import Extraction
 from systemone.protocol.schema import Diagnostics, Response
 from systemone.sdk.backends import Backend
-from systemone.tables.cells import Row
+from systemone.sdk.pdf.asking import answer_pdf
+from systemone.sdk.replies import ROW_ERROR_CODES, check_answers
+from systemone.sdk.templates import Template
+from systemone.tables.cells import Row, encode
 
-# One row can cause these errors. Any other error would affect every row, so it stops the run.
-ROW_ERROR_CODES = {
-    "INVALID_REQUEST",
-    "PAYLOAD_TOO_LARGE",
-    "INTERNAL_ERROR",
-    "BACKEND_PROTOCOL_ERROR",
-    "BACKEND_TIMEOUT",
-    "REQUEST_TIMEOUT",
-}
 MAX_IN_FLIGHT = 256
 # Concurrency grows while latency is below this, so that requests to a slow model do not time out.
 TARGET_LATENCY_SECONDS = 2.0
@@ -94,6 +88,10 @@ class BatchRunner:
         return await self._send(row)
 
     async def _send(self, row: Row, **extra: Any) -> Response | Extraction:
+        if self.job.has_pdfs:
+            template = Template(encode(self.job.template.members | extra))
+            call_id = f"{self.run_id}:{row.number}"
+            return await answer_pdf(self.backend, self.job.pdf(row), template, call_id)
         body = self.job.body(row, **extra)
         return await self.backend.answer(body, call_id=f"{self.run_id}:{row.number}")
 
@@ -101,21 +99,12 @@ class BatchRunner:
         started = time.perf_counter()
         try:
             reply = await self.answer(row)
+            check_answers(self.job.template.questions or self.job.template.fields, reply)
         except SystemOneError as error:
             if error.code not in ROW_ERROR_CODES:
                 raise
             return RowResult(row, error=error.message)
-        if mismatch := self._check_reply(reply):
-            return RowResult(row, error=mismatch)
         return RowResult(row, reply, seconds=time.perf_counter() - started)
-
-    def _check_reply(self, reply: Response | Extraction) -> str | None:
-        """A third-party server may leave a question out, or answer with another type."""
-        for name in self.job.template.ids:
-            spec, answer = self.job.template[name], reply.answers.get(name)
-            if answer is None or answer.__struct_config__.tag != spec.__struct_config__.tag:
-                return f"{name}: the server gave no answer of this type"
-        return None
 
     def _check_identity(self, reply: Response | Extraction) -> None:
         identity = ModelIdentity.of(reply)

@@ -6,13 +6,16 @@ import click
 import msgspec
 
 from systemone.cli.options import backend_options, calibration_option, log_plainly
+from systemone.cli.pdf import pdf_options, take_pdf
 from systemone.cli.terminal import format_response
 from systemone.protocol.fields import Extraction
 from systemone.protocol.schema import Response
+from systemone.sdk.pdf.document import Pdf
 
 
 @click.command()
 @click.argument("request", type=click.File("rb"))
+@pdf_options("FILE", "A PDF, which is the state of a request that has none.")
 @backend_options
 @calibration_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in a terminal too.")
@@ -22,18 +25,23 @@ def ask(request: BinaryIO, as_json: bool, **where: Any) -> None:
     Prints probability bars or extracted values in a terminal, and the response's JSON when piped.
     """
     log_plainly()
-    response = asyncio.run(_answer(request.read(), where))
+    pdf, body = take_pdf(where), request.read()
+    if body.startswith(b"%PDF-"):
+        raise click.UsageError("REQUEST is JSON with questions or fields; give the PDF with --pdf.")
+    response = asyncio.run(_answer(body, pdf, where))
     if as_json or not sys.stdout.isatty():
         click.echo(msgspec.json.encode(response))
     else:
         click.echo(format_response(response))
 
 
-async def _answer(body: bytes, where: dict[str, Any]) -> Response | Extraction:
+async def _answer(body: bytes, pdf: Pdf | None, where: dict[str, Any]) -> Response | Extraction:
     from systemone.sdk.backends import connect
+    from systemone.sdk.pdf.asking import answer_pdf
+    from systemone.sdk.templates import Template
 
     backend = connect(**where)
     try:
-        return await backend.answer(body)
+        return await (answer_pdf(backend, pdf, Template(body)) if pdf else backend.answer(body))
     finally:
         await backend.close()

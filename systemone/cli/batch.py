@@ -4,11 +4,13 @@ from typing import Any
 import click
 
 from systemone.cli.options import calibration_option
+from systemone.cli.pdf import pdf_options, take_pdf
 from systemone.cli.rows import EXIT_CHECK_FAILED, OUTPUT, TableOptions, row_options
 
 
 @click.command()
 @row_options(fields=True)
+@pdf_options("COLUMN", "A column of paths of PDFs, which are the states.")
 @calibration_option
 @click.option("--out", type=OUTPUT, required=True, help="Its extension picks the format.")
 @click.option("--probabilities", is_flag=True, help="Add a column for every option.")
@@ -20,9 +22,16 @@ def batch(out: Path, probabilities: bool, diagnostics: bool, **options: Any) -> 
     """
     from systemone.batch.run import run_batch
 
+    pdfs = take_pdf(options)
+    if pdfs and (options["state"] or options["image"]):
+        raise click.UsageError("--pdf takes the place of --state and --image.")
+    if pdfs and options["url"] and options["calibration"]:
+        raise click.UsageError("With --pdf and --url, give the calibration to the server.")
+    if options["file"].suffix.lower() == ".pdf":
+        raise click.UsageError("FILE is a table: list PDFs in a column, and name it with --pdf.")
     inputs = TableOptions(**options)
     inputs.check_outputs(out)
-    job = inputs.job()
+    job = inputs.job(pdfs=pdfs)
     failed = inputs.run(
         job,
         lambda runner: run_batch(runner, out, probabilities=probabilities, diagnostics=diagnostics),

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from systemone.batch.runner import BatchRunner
     from systemone.evals.dataset import LabelledDataset
     from systemone.evals.predictions import EvalRun
+    from systemone.sdk.pdf.document import Pdf
 
 T = TypeVar("T")
 
@@ -133,11 +134,11 @@ class TableOptions:
             check_writable(output)
             taken.append(output)
 
-    def job(self, other_columns: Collection[str] = ()) -> "BatchJob":
+    def job(self, other_columns: Collection[str] = (), pdfs: "Pdf | None" = None) -> "BatchJob":
         from systemone.batch.job import BatchJob
 
         file, state, image, encoding = self._table
-        return BatchJob(file, self.template, state, image, encoding, other_columns)
+        return BatchJob(file, self.template, state, image, encoding, other_columns, pdfs)
 
     def dataset(self, labels: Sequence[str]) -> "LabelledDataset":
         """The table with its labels. `labels` has the values of `--label`."""

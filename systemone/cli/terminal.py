@@ -23,11 +23,12 @@ MAX_OPTIONS = 10
 
 def format_response(response: Response | Extraction) -> str:
     footer = f"{printable(response.model)}, {response.usage.input_tokens} tokens"
+    names = _titles(response)
     if isinstance(response, Extraction):
-        blocks = [_value_block(name, value) for name, value in response.answers.items()]
+        blocks = [_value_block(names[name], value) for name, value in response.answers.items()]
         footer += ", a value was cut at its limit" * response.truncated
     else:
-        blocks = [_block(name, answer) for name, answer in response.answers.items()]
+        blocks = [_block(names[name], answer) for name, answer in response.answers.items()]
         if response.diagnostics:
             footer += f", {response.diagnostics.total_latency_ms:.0f} ms"
     return "\n\n".join([*map("\n".join, blocks), click.style(footer, dim=True)])
@@ -37,6 +38,14 @@ def printable(text: object) -> str:
     """Replaces control characters, so that text cannot inject terminal escape sequences."""
     shown = text if isinstance(text, str) else msgspec.json.encode(text).decode()
     return "".join(character if character.isprintable() else " " for character in shown)
+
+
+def _titles(response: Response | Extraction) -> dict[str, str]:
+    titles = {name: name for name in response.answers}
+    for name, page in getattr(response, "pages", {}).items():
+        if numbers := sorted(set(page) if isinstance(page, list) else filter(None, [page])):
+            titles[name] += f" (page{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))})"
+    return titles
 
 
 def _block(name: str, answer: Answer) -> Iterator[str]:

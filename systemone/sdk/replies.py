@@ -3,6 +3,7 @@
 import contextlib
 import math
 import time
+from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
 
@@ -20,6 +21,15 @@ CODE_OF_STATUS = {status: code for code, status in reversed(STATUS_OF_CODE.items
     408: "REQUEST_TIMEOUT",
     502: "BACKEND_UNAVAILABLE",
     529: "OVERLOADED",
+}
+# One row can cause these errors. Any other error would affect every row, so it stops the run.
+ROW_ERROR_CODES = {
+    "INVALID_REQUEST",
+    "PAYLOAD_TOO_LARGE",
+    "INTERNAL_ERROR",
+    "BACKEND_PROTOCOL_ERROR",
+    "BACKEND_TIMEOUT",
+    "REQUEST_TIMEOUT",
 }
 WRONG_URL = "check that the URL is that of a System One server, with its path prefix if it has one"
 
@@ -75,6 +85,15 @@ def error(reply: httpx2.Response, server: str) -> SystemOneError:
         status=status,
         request_id=reply.headers.get("x-request-id") or reply.headers.get("x-typesafe-request-id"),
     )
+
+
+def check_answers(specs: Mapping[str, msgspec.Struct], reply: Response | Extraction) -> None:
+    """A third-party server may leave a question out, or answer with another type."""
+    for name, spec in specs.items():
+        answer = reply.answers.get(name)
+        if answer is None or answer.__struct_config__.tag != spec.__struct_config__.tag:
+            message = f"{name}: the server gave no answer of this type"
+            raise SystemOneError("BACKEND_PROTOCOL_ERROR", message)
 
 
 def _message(node: Any) -> str | None:

@@ -1,0 +1,144 @@
+"""Combines the replies for a PDF's pages into one reply that names the pages."""
+
+from collections.abc import Mapping
+from statistics import fmean
+from typing import Any, TypeAlias, TypeVar
+
+import msgspec
+from msgspec import Struct, structs
+
+from systemone.protocol.fields import Extraction, ListValue, Value
+from systemone.protocol.schema import (
+    Answer,
+    ChoiceAnswer,
+    Diagnostics,
+    NoulAnswer,
+    Question,
+    Response,
+)
+from systemone.sdk.pdf.document import Combine
+from systemone.tasks.decide.answers import answer, probabilities_of
+
+S = TypeVar("S", bound=Struct)
+
+# Most pages of a document say nothing on a question, so this option must not make one decide.
+NONE_OPTION = "none of these"
+
+# By id: a page's number, one for each item of a list, or None where no one page gave the answer.
+Pages: TypeAlias = dict[str, int | list[int] | None]
+
+
+class PdfResponse(Response, kw_only=True):
+    """`pages` names the page that decided each question. `by_page` has each page's response."""
+
+    pages: Pages
+    by_page: dict[int, Response]
+
+
+class PdfExtraction(Extraction, kw_only=True):
+    """`pages` names the page of each value. A span indexes that page's text."""
+
+    pages: Pages
+    by_page: dict[int, Extraction]
+
+
+def pages_of(reply: Response | Extraction) -> Pages:
+    return reply.pages if isinstance(reply, PdfResponse | PdfExtraction) else {}
+
+
+def combine_responses(
+    by_page: dict[int, Response], questions: Mapping[str, Question], rule: Combine
+) -> PdfResponse:
+    answers: dict[str, Answer] = {}
+    pages: dict[str, Any] = {}
+    for name, question in questions.items():
+        given = {number: reply.answers[name] for number, reply in by_page.items()}
+        if rule == "mean" and len(given) > 1:
+            rows = [probabilities_of(question, it) for it in given.values()]
+            answers[name] = answer(question, [*map(fmean, zip(*rows, strict=True))])
+            pages[name] = None
+        else:
+            pages[name] = (max if rule == "any" else min)(given, key=lambda n: _strength(given[n]))
+            answers[name] = given[pages[name]]
+    return PdfResponse(
+        model=next(iter(by_page.values())).model,
+        answers=answers,
+        usage=_total([reply.usage for reply in by_page.values()]),
+        diagnostics=_diagnostics(by_page, pages),
+        pages=pages,
+        by_page=by_page,
+    )
+
+
+def combine_extractions(by_page: dict[int, Extraction]) -> PdfExtraction:
+    first = next(iter(by_page.values()))
+    answers: dict[str, Value] = {}
+    pages: Pages = {}
+    for name, example in first.answers.items():
+        given = {number: reply.answers[name] for number, reply in by_page.items()}
+        combine = _join_lists if isinstance(example, ListValue) else _likeliest
+        answers[name], pages[name] = combine(given)
+    return PdfExtraction(
+        model=first.model,
+        answers=answers,
+        truncated=any(reply.truncated for reply in by_page.values()),
+        usage=_total([reply.usage for reply in by_page.values()]),
+        pages=pages,
+        by_page=by_page,
+    )
+
+
+def _strength(given: Answer) -> float:
+    if isinstance(given, NoulAnswer):
+        return given.noul
+    if isinstance(given, ChoiceAnswer):
+        return given.probabilities.get(given.choice, 0) * (-1 if given.choice == NONE_OPTION else 1)
+    return given.score
+
+
+def _likeliest(given: dict[int, Any]) -> tuple[Value, int | None]:
+    """Not by `confidence` first: that is 1 on a page whose only number is the wrong one."""
+
+    def rank(number: int) -> tuple[bool, float, float]:
+        it = given[number]
+        return it.value is not None, -getattr(it, "p_null", 0), getattr(it, "confidence", 0)
+
+    best = max(given, key=rank)
+    return given[best], None if given[best].value is None else best
+
+
+def _join_lists(given: dict[int, Any]) -> tuple[Value, list[int]]:
+    """Its confidence is the lowest of the pages that gave items."""
+    filled = [it for it in given.values() if it.value] or [*given.values()]
+    joined: dict[str, Any] = {"confidence": min(it.confidence for it in filled)}
+    for key, example in structs.asdict(filled[0]).items():
+        if isinstance(example, list):  # one entry for each item; a scanned page has no spans
+            parts = [getattr(it, key) for it in filled]
+            joined[key] = None if None in parts else [entry for part in parts for entry in part]
+    pages = [number for number, it in given.items() for _ in it.value]
+    return structs.replace(filled[0], **joined), pages
+
+
+def _diagnostics(by_page: dict[int, Response], pages: dict[str, Any]) -> Diagnostics | None:
+    each = {number: it.diagnostics for number, it in by_page.items() if it.diagnostics}
+    if len(each) < len(by_page):
+        return None
+    first = next(iter(each.values()))
+    if len(each) == 1:
+        return first
+    # A calibration and its threshold hold for one state, not for the highest of several.
+    questions = {
+        name: structs.replace(each.get(page, first).questions[name], calibrated=None, accept=None)
+        for name, page in pages.items()
+    }
+    return structs.replace(
+        first,
+        questions=questions,
+        total_latency_ms=sum(it.total_latency_ms for it in each.values()),
+        cached_tokens=sum(it.cached_tokens for it in each.values()),
+    )
+
+
+def _total(counts: list[S]) -> S:
+    rows = [msgspec.to_builtins(it) for it in counts]
+    return msgspec.convert({key: sum(row[key] for row in rows) for key in rows[0]}, type(counts[0]))
