@@ -2,6 +2,7 @@
 defaults:
   gpu: Qwen3-4B-Instruct
   cpu: SmolVLM-500M-Instruct
+  encoder: all-MiniLM-L6-v2
 
 models:
   - name: Qwen3-4B-Instruct
@@ -79,3 +80,43 @@ models:
     description: A tiny text model, for tests. Its answers are near chance.
     release_date: 2024-10-31
     inputs: [text]
+
+  - name: all-MiniLM-L6-v2
+    aliases: [minilm]
+    source:
+      hub: sentence-transformers/all-MiniLM-L6-v2
+      revision: 1110a243fdf4706b3f48f1d95db1a4f5529b4d41
+    description: A fast English sentence encoder, for `systemone train`.
+    inputs: [text]
+    tasks: [decide]
+    encoder: {}
+
+  - name: all-mpnet-base-v2
+    aliases: [mpnet]
+    source:
+      hub: sentence-transformers/all-mpnet-base-v2
+      revision: e8c3b32edf5434bc2275fc9bab85f82640a19130
+    description: A larger English sentence encoder, more accurate and slower.
+    inputs: [text]
+    tasks: [decide]
+    encoder: {}
+
+  - name: paraphrase-multilingual-MiniLM-L12-v2
+    aliases: [multilingual-minilm]
+    source:
+      hub: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2
+      revision: e8f8c211226b894fcb81acc59f3b34ba3efd5f42
+    description: A sentence encoder for 50 languages.
+    inputs: [text]
+    tasks: [decide]
+    encoder: {}
+
+  - name: e5-small-v2
+    aliases: [e5-small]
+    source:
+      hub: intfloat/e5-small-v2
+      revision: ffb93f3bd4047442299a41ebb6fa998a38507c52
+    description: An English sentence encoder with a window of 512 tokens.
+    inputs: [text]
+    tasks: [decide]
+    encoder: {prefix: "query: "}

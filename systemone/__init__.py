@@ -1,5 +1,6 @@
 """Typed questions in, probabilities out. The names below are the package's whole public API."""
 
+import importlib
 from typing import TYPE_CHECKING
 
 from systemone.protocol.errors import SetupError, SystemOneError
@@ -38,15 +39,21 @@ from systemone.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from systemone.sdk.api import AsyncSystemOne, SystemOne
+    from systemone.training.api import train
+    from systemone.training.pipeline import TrainingResult
 else:
+    # These load on first use, which keeps `systemone --help` instant.
+    _MODULES = {
+        "AsyncSystemOne": "sdk.api",
+        "SystemOne": "sdk.api",
+        "TrainingResult": "training.pipeline",
+        "train": "training.api",
+    }
 
-    def __getattr__(name: str) -> type:
-        """These two load on first use, which keeps `systemone --help` instant."""
-        if name not in ("AsyncSystemOne", "SystemOne"):
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
             raise AttributeError(f"module 'systemone' has no attribute {name!r}")
-        from systemone.sdk import api
-
-        return getattr(api, name)
+        return getattr(importlib.import_module(f"systemone.{_MODULES[name]}"), name)
 
 
 __all__ = [
@@ -81,5 +88,7 @@ __all__ = [
     "TextValue",
     "TimeField",
     "TimeValue",
+    "TrainingResult",
     "__version__",
+    "train",
 ]

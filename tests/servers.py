@@ -18,6 +18,7 @@ from systemone.runtime.service import Service
 from systemone.server.app import App
 from systemone.server.http_server import HttpServer
 from systemone.server.lifecycle import serve
+from tests.fake_encoder import fake_encoder
 from tests.fakes import FakeEngine, byte_chat
 
 ROOT = Path(__file__).parent.parent
@@ -82,8 +83,13 @@ class Server:
 class FakeServer(Server):
     """`settings` has dotted names. `engine` is the latest that was loaded."""
 
+    engine = None
+
     def __init__(self, settings, make_engine=FakeEngine, wait=True):
         async def load(entry, _):
+            if entry.encoder is not None:
+                self.encoder = fake_encoder(entry)
+                return self.encoder
             self.engine = await asyncio.to_thread(make_engine, byte_chat(entry.prompt))
             return self.engine
 
@@ -100,7 +106,8 @@ class FakeServer(Server):
             wait_until(lambda: self.service.ready or not self.thread.is_alive())
             if self.failure:
                 raise self.failure
-            self.engine.forget()
+            if self.engine:
+                self.engine.forget()
 
     def signal_stop(self):
         if self.thread.is_alive():

@@ -9,7 +9,7 @@ from scipy.special import expit
 from systemone.heads.calibration.fitting import fit
 from systemone.heads.calibration.maps import Floats, Labels, Transform, log_softmax
 from systemone.heads.calibration.stored import Map, Threshold
-from systemone.heads.certification import Judged, fit_and_certify
+from systemone.heads.certification import Evidence, certify
 
 POPULATION = 50_000
 
@@ -27,17 +27,19 @@ class Tally:
 
 
 def certified(logits: Floats, labels: Labels, max_error: float) -> tuple[Map, float] | None:
-    fitted, outcome = fit_and_certify(logits, labels, max_error)
+    fitted = fit(logits, labels)
+    outcome = certify(Evidence.of([fitted.held_out], labels), max_error)
     return (fitted.map, outcome.probability) if isinstance(outcome, Threshold) else None
 
 
 def by_eye(logits: Floats, labels: Labels, max_error: float) -> tuple[Map, float] | None:
     """The control: the lowest threshold whose counted error is within the bound."""
     fitted = fit(logits, labels)
-    judged = Judged.of(fitted.held_out, labels)
-    order = np.argsort(-judged.top)
-    within = judged.wrong[order].cumsum() <= max_error * np.arange(1, len(order) + 1)
-    return (fitted.map, judged.top[order][within][-1]) if within.any() else None
+    evidence = Evidence.of([fitted.held_out], labels)
+    top, wrong = evidence.top[:, 0], evidence.wrong[:, 0]
+    order = np.argsort(-top)
+    within = wrong[order].cumsum() <= max_error * np.arange(1, len(order) + 1)
+    return (fitted.map, top[order][within][-1]) if within.any() else None
 
 
 def simulate(rule: Rule, *, trials: int, rows: int, max_error: float) -> Tally:

@@ -14,6 +14,7 @@ COMMANDS = [
     "batch",
     "eval",
     "calibrate",
+    "train",
     "models",
     "bundle",
     "doctor",

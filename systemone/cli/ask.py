@@ -5,7 +5,12 @@ from typing import Any, BinaryIO
 import click
 import msgspec
 
-from systemone.cli.options import backend_options, calibration_option, log_plainly
+from systemone.cli.options import (
+    backend_options,
+    calibration_option,
+    classifier_option,
+    log_plainly,
+)
 from systemone.cli.pdf import pdf_options, take_pdf
 from systemone.cli.terminal import format_response
 from systemone.protocol.fields import Extraction
@@ -18,6 +23,7 @@ from systemone.sdk.pdf.document import Pdf
 @pdf_options("FILE", "A PDF, which is the state of a request that has none.")
 @backend_options
 @calibration_option
+@classifier_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in a terminal too.")
 def ask(request: BinaryIO, as_json: bool, **where: Any) -> None:
     """Answer one request, from a JSON file or - for standard input.

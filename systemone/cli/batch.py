@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from systemone.cli.options import calibration_option
+from systemone.cli.options import calibration_option, classifier_option
 from systemone.cli.pdf import pdf_options, take_pdf
 from systemone.cli.rows import EXIT_CHECK_FAILED, OUTPUT, TableOptions, row_options
 
@@ -12,6 +12,7 @@ from systemone.cli.rows import EXIT_CHECK_FAILED, OUTPUT, TableOptions, row_opti
 @row_options(fields=True)
 @pdf_options("COLUMN", "A column of paths of PDFs, which are the states.")
 @calibration_option
+@classifier_option
 @click.option("--out", type=OUTPUT, required=True, help="Its extension picks the format.")
 @click.option("--probabilities", is_flag=True, help="Add a column for every option.")
 @click.option("--diagnostics", is_flag=True, help="Add the model, its fingerprint and the latency.")

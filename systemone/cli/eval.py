@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from systemone.cli.options import calibration_option
+from systemone.cli.options import calibration_option, classifier_option
 from systemone.cli.rows import (
     EXIT_CHECK_FAILED,
     INPUT,
@@ -19,6 +19,7 @@ from systemone.storage.atomic import write_file
 @row_options(fields=True)
 @label_option
 @calibration_option
+@classifier_option
 @click.option("--json", "json_file", type=OUTPUT, help="Write the metrics as JSON.")
 @click.option("--report", type=OUTPUT, help="Write an HTML page with plots and mistakes.")
 @click.option("--compare", type=INPUT, help="An earlier run's --json, to compare with row by row.")

@@ -19,6 +19,9 @@ calibration_option = click.option(
     multiple=True,
     help="Made by `calibrate`. Repeat it for several.",
 )
+classifier_option = click.option(
+    "--classifier", metavar="FILE", multiple=True, help="Made by `train`. Repeat it for several."
+)
 data_dir_option = click.option(
     "--data-dir", metavar="DIR", help="Where the database is.  [default: $XDG_DATA_HOME/systemone]"
 )

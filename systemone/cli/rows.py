@@ -118,11 +118,14 @@ class TableOptions:
             raise click.UsageError("--reference-date is for --fields.")
         if fields and calibration:
             raise click.UsageError("--calibration is for --questions.")
+        if fields and where.get("classifier"):
+            raise click.UsageError("--classifier is for --questions.")
         key = "questions" if questions else "fields"
         self.template = RequestTemplate(path, key, reference_date and reference_date.date())
         self._tags = tags
         self._table = file, state, image, encoding
         self._inputs = [file, path, *map(Path, calibration), Path(where["config"] or file)]
+        self._inputs += map(Path, where.get("classifier", ()))
         self._calibration, self._concurrency, self._where = calibration, concurrency, where
 
     def check_outputs(self, *outputs: Path | None, reading: Path | None = None) -> None:
@@ -157,9 +160,14 @@ class TableOptions:
 
         calibrations = read_calibrations(self._calibration, self.template)
         remote = self._where["url"] is not None
+        where = {**self._where, "calibration": () if remote else self._calibration}
+        if raw:
+            where["classifier"] = None
+        elif not job.has_images:
+            where["only_questions"] = self.template.questions
 
         async def main() -> T:
-            backend = connect(**self._where, calibration=() if remote else self._calibration)
+            backend = connect(**where)
             try:
                 if remote and calibrations:
                     return await work(

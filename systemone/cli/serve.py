@@ -1,7 +1,13 @@
 import click
 
 from systemone.cli.bundle import disable_hub_access
-from systemone.cli.options import MODEL_HELP, calibration_option, data_dir_option, engine_options
+from systemone.cli.options import (
+    MODEL_HELP,
+    calibration_option,
+    classifier_option,
+    data_dir_option,
+    engine_options,
+)
 
 
 @click.command()
@@ -9,6 +15,7 @@ from systemone.cli.options import MODEL_HELP, calibration_option, data_dir_optio
 @click.option("--bundle", metavar="DIR", help="Serve this bundle instead of a --model.")
 @engine_options
 @calibration_option
+@classifier_option
 @data_dir_option
 @click.option("--host", help="The address to listen on.  [default: 127.0.0.1]")
 @click.option("--port", type=int, help="0 takes any free one.  [default: 8000]")
@@ -16,6 +23,7 @@ def serve(
     model: tuple[str, ...],
     bundle: str | None,
     calibration: tuple[str, ...],
+    classifier: tuple[str, ...],
     data_dir: str | None,
     engine: str | None,
     dtype: str | None,
@@ -33,6 +41,7 @@ def serve(
     flags = {
         **model_or_bundle(model, bundle),
         "calibration": list(calibration) or None,
+        "classifier": list(classifier) or None,
         "data_dir": data_dir,
         "backend.engine": engine,
         "backend.dtype": dtype,

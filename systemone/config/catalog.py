@@ -77,6 +77,11 @@ class Price(Struct, frozen=True, omit_defaults=True):
     bytes_per_block: Count = 65_536
 
 
+class EncoderOptions(Struct, frozen=True, omit_defaults=True):
+    # Goes before every text. None: the model's own prompt, if its files name one.
+    prefix: str | None = None
+
+
 class Entry(Struct, frozen=True, omit_defaults=True):
     name: Annotated[str, Meta(min_length=1, max_length=128)]
     source: Source
@@ -96,6 +101,8 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     calibration: list[str] = []
     image_options: dict[str, Any] = {}
     engine_args: dict[str, Any] = {}
+    # Set for a sentence encoder, which is otherwise recognised by its files.
+    encoder: EncoderOptions | None = None
 
     @property
     def names(self) -> set[str]:
@@ -106,6 +113,7 @@ class Entry(Struct, frozen=True, omit_defaults=True):
 class Defaults(Struct, frozen=True):
     gpu: str | None = None
     cpu: str | None = None
+    encoder: str | None = None
 
 
 class Catalog(Struct, frozen=True):
@@ -149,6 +157,7 @@ def load_catalog(user_catalog: str | None = None) -> Catalog:
         defaults=Defaults(
             gpu=added.defaults.gpu or built_in.defaults.gpu,
             cpu=added.defaults.cpu or built_in.defaults.cpu,
+            encoder=added.defaults.encoder or built_in.defaults.encoder,
         ),
     )
 

@@ -22,6 +22,7 @@ PATHS = [
     "catalog",
     "bundle",
     "calibration",
+    "classifier",
     "data_dir",
     "server.ssl_certfile",
     "server.ssl_keyfile",

@@ -85,6 +85,7 @@ class Settings(Struct, frozen=True):
     catalog: str | None = None
     bundle: str | None = None
     calibration: list[str] = []
+    classifier: list[str] = []
     # None: under the XDG data folder.
     data_dir: str | None = None
     server: ServerSettings = ServerSettings()

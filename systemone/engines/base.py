@@ -1,14 +1,20 @@
 """The contract between the scheduler and an engine."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
+import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 from PIL.Image import Image
 
+from systemone.config.catalog import Source
 from systemone.config.compatibility import Change
 from systemone.prompts.chat import Chat
 from systemone.protocol.context import RequestContext
+
+Vectors: TypeAlias = NDArray[np.float32]
 
 
 class Capacity(Struct, frozen=True):
@@ -98,4 +104,26 @@ class Engine(Protocol):
     async def ping(self) -> None:
         """Return once the engine makes progress, however busy it is; raise if it is dead."""
 
+    async def close(self) -> None: ...
+
+
+class Encoder(ABC):
+    """An engine that embeds text. It answers no question by itself."""
+
+    info: EngineInfo
+    # With the exact revision, for a classifier to record.
+    source: Source
+
+    @abstractmethod
+    def split(self, text: str, place: str) -> list[list[int]]:
+        """The text's tokens, in windows. The error for a text past the limit names `place`."""
+
+    @abstractmethod
+    async def embed(self, windows: Sequence[list[int]], context: RequestContext) -> Vectors:
+        """One unit vector for each window."""
+
+    @abstractmethod
+    async def ping(self) -> None: ...
+
+    @abstractmethod
     async def close(self) -> None: ...

@@ -2,12 +2,14 @@
 
 import logging
 import os
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from systemone.config.catalog import Entry
 from systemone.config.settings import Settings
-from systemone.engines.base import Engine
+from systemone.engines.base import Encoder, Engine
 from systemone.engines.checkpoint import open_checkpoint
+from systemone.engines.encoder.checkpoint import is_encoder
 from systemone.engines.hardware import has_cuda_gpu, vllm_device
 from systemone.engines.threads import in_daemon_thread
 from systemone.engines.vllm.arguments import prepare_environment
@@ -37,12 +39,15 @@ def choose_engine(wanted: str) -> str:
     return "vllm" if has_cuda_gpu() and device == "cuda" else "transformers"
 
 
-async def load_engine(entry: Entry, settings: Settings) -> Engine:
-    backend = choose_engine(settings.backend.engine)
+async def load_engine(entry: Entry, settings: Settings) -> Engine | Encoder:
+    # Chosen before any download, so that an engine that cannot run is reported at once.
+    backend = "onnxruntime" if entry.encoder else choose_engine(settings.backend.engine)
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
     try:
-        return await (_load_vllm if backend == "vllm" else _load_transformers)(entry, settings)
+        if await in_daemon_thread(lambda: is_encoder(entry)):
+            backend = "onnxruntime"
+        return await LOADERS[backend](entry, settings)
     except SetupError:
         raise
     except Exception as error:
@@ -74,3 +79,17 @@ async def _load_vllm(entry: Entry, settings: Settings) -> Engine:
         await engine.close()
         raise
     return engine
+
+
+async def _load_encoder(entry: Entry, settings: Settings) -> Encoder:
+    from systemone.engines.encoder.engine import load_encoder
+
+    return await in_daemon_thread(lambda: load_encoder(entry))
+
+
+# Each imports its libraries only when it is called.
+LOADERS: dict[str, Callable[[Entry, Settings], Awaitable[Engine | Encoder]]] = {
+    "transformers": _load_transformers,
+    "vllm": _load_vllm,
+    "onnxruntime": _load_encoder,
+}

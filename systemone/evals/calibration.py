@@ -5,15 +5,16 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from systemone.config.settings import COMPATIBILITY_LEVEL
+from systemone.evals.certificates import describe_certificate
 from systemone.evals.labels import option_names
 from systemone.evals.metrics import compute_metrics, question_outcomes
 from systemone.evals.predictions import EvalRun
 from systemone.evals.runners import RawRunner
 from systemone.heads.base import Content
 from systemone.heads.calibration import stored
-from systemone.heads.calibration.fitting import FEWEST_ROWS, Fit, fit
+from systemone.heads.calibration.fitting import MIN_ROWS, Fit, fit
 from systemone.heads.calibration.maps import Floats, Labels, log_softmax, logits_of
-from systemone.heads.certification import Shortfall, fewest_rows, fit_and_certify
+from systemone.heads.certification import Evidence, certify, min_rows
 from systemone.protocol.errors import SetupError
 
 METHODS = {
@@ -23,12 +24,13 @@ METHODS = {
     "matrix": "a matrix over the options' logits",
 }
 NAMES_SHOWN = 5
+NEARLY_ALL = 0.9
 
 
 def check_row_counts(counts: Mapping[str, int], max_error: float | None) -> None:
-    needed, purpose = FEWEST_ROWS, "a fit"
+    needed, purpose = MIN_ROWS, "a fit"
     if max_error is not None:
-        needed = fewest_rows(max_error)
+        needed = min_rows(max_error)
         purpose = f"certifying an error of {max_error:g}, even if every answer is right,"
     for name, count in counts.items():
         if count < needed:
@@ -48,22 +50,18 @@ def calibrate_run(run: EvalRun, max_error: float | None) -> tuple[stored.Calibra
         question = runner.job.template.questions[name]
         logits = logits_of([example.answer for example in examples])
         labels = np.array([example.label for example in examples])
-        threshold, verdict = None, []
-        if max_error is None:
-            fitted = fit(logits, labels, runner.temperature)
-        else:
-            fitted, outcome = fit_and_certify(logits, labels, max_error, runner.temperature)
-            if isinstance(outcome, Shortfall):
-                fitted, verdict = fit(logits, labels, runner.temperature), [_failed(outcome)]
-            else:
-                threshold, verdict = outcome, [_certified(outcome)]
+        fitted, certificate = fit(logits, labels, runner.temperature), None
+        if max_error is not None:
+            certificate = certify(Evidence.of([fitted.held_out], labels), max_error)
+        threshold = certificate if isinstance(certificate, stored.Threshold) else None
         content = Content.of(question)
-        questions[name] = stored.Fitted(content, len(fitted.rows), fitted.map, threshold)
+        questions[name] = stored.Fitted(content, len(labels), fitted.map, threshold)
         lines = [
-            f"{name}: {METHODS[fitted.map.method]} ({len(fitted.rows):,} rows)",
+            f"{name}: {METHODS[fitted.map.method]} ({len(labels):,} rows)",
             *_gains(fitted, logits, labels, runner.temperature),
-            *_unseen(option_names(question), labels[fitted.rows], fitted),
-            *verdict,
+            *_unseen(option_names(question), labels, fitted),
+            *(describe_certificate(certificate) if certificate else ()),
+            *_scope_warning(threshold),
         ]
         paragraphs.append("\n  ".join(lines))
     level = runner.served.compatibility_level or COMPATIBILITY_LEVEL
@@ -75,8 +73,8 @@ def calibrate_run(run: EvalRun, max_error: float | None) -> tuple[stored.Calibra
 
 def _gains(fitted: Fit, logits: Floats, labels: Labels, temperature: float) -> Iterator[str]:
     before, after = (
-        compute_metrics(question_outcomes(np.exp(logprobs), labels[fitted.rows], is_scale=False))
-        for logprobs in (log_softmax(logits[fitted.rows] / temperature), fitted.held_out)
+        compute_metrics(question_outcomes(np.exp(logprobs), labels, is_scale=False))
+        for logprobs in (log_softmax(logits / temperature), fitted.held_out)
     )
     yield f"{'':<10}{'raw':>7}  cross-validated"
     for name in ("accuracy", "log_loss", "ece"):
@@ -90,22 +88,10 @@ def _unseen(names: list[str], labels: Labels, fitted: Fit) -> Iterator[str]:
         yield f"The fit saw no row of {listed}, so it makes that unlikely. Label some."
 
 
-def _certified(threshold: stored.Threshold) -> str:
-    return (
-        f"Certified: answers with a probability of {threshold.probability:.3f} or more are wrong "
-        f"at most {threshold.max_error * 100:g}% of the time, with {threshold.confidence:.0%} "
-        f"confidence.\n  Of {threshold.rows:,} other rows it accepted {threshold.accepted:,} "
-        f"({threshold.accepted / threshold.rows:.0%}), and {threshold.wrong:,} were wrong."
-    )
-
-
-def _failed(shortfall: Shortfall) -> str:
-    hint = "That is too many for more rows to help; raise --max-error, or use a better model."
-    if shortfall.rows_needed:
-        hint = f"At that rate about {shortfall.rows_needed:,} labelled rows are needed."
-    elif not shortfall.accepted:
-        hint = "Label more rows, or raise --max-error."
-    return (
-        f"No threshold is certified. The most promising one accepted {shortfall.accepted:,} of "
-        f"the rows kept for the test, and {shortfall.wrong:,} were wrong.\n  {hint}"
-    )
+def _scope_warning(threshold: stored.Threshold | None) -> Iterator[str]:
+    if threshold and threshold.accepted >= NEARLY_ALL * threshold.rows:
+        yield (
+            "Warning: this threshold accepts nearly every answer, so it will also accept states "
+            "that are unlike these rows, for which the guarantee does not hold. Add an option "
+            "such as `other`, or use `systemone train`, which does not accept such states."
+        )

@@ -17,6 +17,9 @@ class HeadTable:
             return self._default
         return self._by_question.get(Content.of(question), self._default)
 
+    def overridden(self, heads: Mapping[Content, Head]) -> "HeadTable":
+        return HeadTable(self._default, {**self._by_question, **heads})
+
     def fingerprint(self, base_fingerprint: str) -> str:
         digests = sorted((head.digest for head in self._by_question.values()), key=str)
         return fingerprint(base_fingerprint, self._default.digest, *digests)

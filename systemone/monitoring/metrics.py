@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 
 from systemone.protocol.fields import Extraction
 from systemone.protocol.schema import Response
+from systemone.runtime.model_runtime import ModelRuntime
 from systemone.runtime.service import Service
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -61,7 +62,8 @@ class Metrics:
         if isinstance(response, Response) and (diagnostics := response.diagnostics):
             self._tokens(response.model, "cached").inc(diagnostics.cached_tokens)
             for question in diagnostics.questions.values():
-                self._label_mass(response.model).observe(question.label_mass)
+                if question.backend == diagnostics.backend:  # a classifier has no labels
+                    self._label_mass(response.model).observe(question.label_mass)
 
     def render(self) -> bytes:
         """Ours, then the process's and vLLM's, which are in the default registry."""
@@ -84,12 +86,13 @@ class _ModelCollector(Collector):
         restarts = CounterMetricFamily(
             "systemone_engine_restarts", "Attempts to restart the engine", labels=["model"]
         )
-        for model in self._service.models:
+        for model in self._service.all_models:
             labels = [model.entry.name]
             ready.add_metric(labels, model.supervisor.ready)
             restarts.add_metric(labels, model.supervisor.restarts)
             if model.runtime is not None:
                 tokens.add_metric(labels, model.runtime.scheduler.tokens.used)
-                pixels.add_metric(labels, model.runtime.scheduler.pixels.used)
                 running.add_metric(labels, model.runtime.scheduler.queue.running)
+            if isinstance(model.runtime, ModelRuntime):
+                pixels.add_metric(labels, model.runtime.scheduler.pixels.used)
         yield from (ready, tokens, pixels, running, restarts)

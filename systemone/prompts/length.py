@@ -1,11 +1,17 @@
 """Refuses prompts that do not fit the model's context. Nothing is ever cut."""
 
-from systemone.prompts.chat import Chat
+from collections.abc import Sequence
+from typing import Protocol
+
 from systemone.protocol.errors import SystemOneError, invalid
 
 PIECE_CHARACTERS = 4_096
 # Cutting a text changes only the tokens next to the cut, and adds far fewer than this.
 TOKENS_PER_CUT = 16
+
+
+class Tokenizer(Protocol):
+    def encode(self, texts: Sequence[str]) -> list[list[int]]: ...
 
 
 def check_length(prefix: int, rest: int, limit: int, place: str) -> None:
@@ -14,7 +20,7 @@ def check_length(prefix: int, rest: int, limit: int, place: str) -> None:
         raise _too_long("state" if prefix > length / 2 else place, length, limit)
 
 
-def refuse_if_far_too_long(chat: Chat, text: str, limit: int, place: str) -> None:
+def refuse_if_far_too_long(tokenizer: Tokenizer, text: str, limit: int, place: str) -> None:
     """Counts a long text's tokens piece by piece, so that a huge one is never tokenised whole.
 
     A text that passes is short enough to tokenise, and then gets an exact count.
@@ -23,7 +29,7 @@ def refuse_if_far_too_long(chat: Chat, text: str, limit: int, place: str) -> Non
     for start in range(0, len(text) - limit, PIECE_CHARACTERS):
         if counted > limit:
             raise _too_long(place, counted, limit, "at least ")
-        (tokens,) = chat.encode([text[start : start + PIECE_CHARACTERS]])
+        (tokens,) = tokenizer.encode([text[start : start + PIECE_CHARACTERS]])
         counted += max(0, len(tokens) - TOKENS_PER_CUT)
 
 

@@ -119,6 +119,10 @@ class QuestionDiagnostics(Struct, omit_defaults=True):
     # Present where a calibration applied, and `accept` where that has a threshold.
     calibrated: bool | None = None
     accept: bool | None = None
+    # Present while classifiers are loaded: the name of the classifier or model that answered.
+    answered_by: str | None = None
+    # Present where the question has a classifier: whether the state resembles its training rows.
+    in_scope: bool | None = None
 
 
 class Diagnostics(Struct, omit_defaults=True):

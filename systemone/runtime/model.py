@@ -2,30 +2,35 @@
 
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeAlias
+
+from msgspec import structs
 
 from systemone.config.catalog import Entry
 from systemone.config.limits import limits_for
 from systemone.config.settings import Settings
-from systemone.engines.base import Engine, EngineInfo
+from systemone.engines.base import Encoder, Engine, EngineInfo, Vectors
 from systemone.engines.supervisor import Supervisor
+from systemone.heads.base import Content, Head
 from systemone.heads.loading import HeadFiles
 from systemone.protocol import schema
 from systemone.protocol.context import RequestContext
-from systemone.protocol.errors import SystemOneError
+from systemone.protocol.errors import SetupError, SystemOneError
 from systemone.runtime.compatibility import Compatibility
+from systemone.runtime.encoder_runtime import EncoderRuntime
 from systemone.runtime.fingerprint import disabled_changes
 from systemone.runtime.memory import release_memory
 from systemone.runtime.model_runtime import ModelRuntime
-from systemone.runtime.warm_up import ask_known, warm_up
+from systemone.runtime.warm_up import ask_known, embed_known, warm_up
 from systemone.scheduling.workers import WorkerPool
 from systemone.tasks.base import Decoded, Task
+from systemone.tasks.decide.similarity import decide_by_similarity
 from systemone.tasks.registry import TASKS, TaskResponse
 
 log = logging.getLogger(__name__)
 
-EngineLoader: TypeAlias = Callable[[Entry, Settings], Awaitable[Engine]]
+EngineLoader: TypeAlias = Callable[[Entry, Settings], Awaitable[Engine | Encoder]]
 
 
 class Model:
@@ -37,20 +42,38 @@ class Model:
         self.limits = limits_for(entry.limits, settings)
         self.supervisor = Supervisor(entry.name, self, settings.backend.stall_seconds)
         # None while no engine is loaded.
-        self.runtime: ModelRuntime | None = None
+        self.runtime: ModelRuntime | EncoderRuntime | None = None
         # None until the first engine has loaded.
         self.info: EngineInfo | None = None
+        self.base_fingerprint = self.fingerprint = ""
+        self.compatibility_level: int | None = None
         self._settings = settings
         self._load_engine = load_engine
         self._workers = workers
         self._head_files: HeadFiles | None = None
         self._compatibility: Compatibility | None = None
 
-    async def answer(self, decoded: Decoded[Any], context: RequestContext) -> TaskResponse:
+    async def answer(
+        self,
+        decoded: Decoded[Any],
+        context: RequestContext,
+        heads: Mapping[Content, Head] | None = None,
+    ) -> TaskResponse:
+        """`heads` answer their questions in place of the model's own."""
         async with self.supervisor.guard(context.timeout_seconds):
-            assert self.runtime is not None  # the guard refuses requests while there is none
-            response: TaskResponse = await decoded.task.run(decoded, self.runtime, context)
+            runtime = self.runtime
+            assert runtime is not None  # the guard refuses requests while there is none
+            if heads:
+                runtime = structs.replace(runtime, heads=runtime.heads.overridden(heads))
+            if isinstance(runtime, EncoderRuntime):
+                return await decide_by_similarity(decoded, runtime, context)
+            response: TaskResponse = await decoded.task.run(decoded, runtime, context)
             return response
+
+    async def embed(self, state: str, context: RequestContext) -> Vectors:
+        async with self.supervisor.guard(context.timeout_seconds):
+            assert isinstance(self.runtime, EncoderRuntime)
+            return (await self.runtime.scheduler.embed([state], "state", context)).vectors
 
     def check_task(self, task: Task[Any, Any]) -> None:
         if task.name not in self.entry.tasks:
@@ -60,6 +83,9 @@ class Model:
 
     def card(self) -> schema.ModelCard:
         entry, limits, info = self.entry, self.limits, self.info
+        questions = ["noul", "choice", "score"] if "decide" in entry.tasks else []
+        if entry.encoder is not None or isinstance(self.runtime, EncoderRuntime):
+            questions = ["choice"]
         sees = info.sees_images if info else "image" in (entry.inputs or ())
         return schema.ModelCard(
             name=entry.name,
@@ -69,7 +95,7 @@ class Model:
             pricing=schema.Pricing(entry.pricing.credits_per_block, entry.pricing.bytes_per_block),
             capabilities=schema.Capabilities(
                 inputs=["text", "image"] if sees else ["text"],
-                questions=["noul", "choice", "score"] if "decide" in entry.tasks else [],
+                questions=questions,
             ),
             limits=schema.ModelLimits(
                 bytes=limits.body_bytes,
@@ -91,13 +117,13 @@ class Model:
             release_memory()  # of the engine before
         engine = await self._load_engine(entry, settings)
         try:
-            runtime = ModelRuntime.build(entry, settings, engine, self._head_files, self._workers)
-            self._compatibility.report(disabled_changes(engine, entry, settings.backend))
-            await warm_up(runtime)
+            runtime = await self._start_runtime(engine, self._head_files, self._compatibility)
         except BaseException:
             await engine.close()
             raise
         self.runtime, self.info = runtime, engine.info
+        self.base_fingerprint, self.fingerprint = runtime.base_fingerprint, runtime.fingerprint
+        self.compatibility_level = runtime.compatibility_level
         log.info(
             "%s runs on %s (%s, %s); loaded in %.1f s",
             *(entry.name, self.info.backend, self.info.device, self.info.precision),
@@ -109,10 +135,28 @@ class Model:
             await self.runtime.engine.ping()
 
     async def probe(self) -> None:
-        if self.runtime is not None:
+        if isinstance(self.runtime, EncoderRuntime):
+            await embed_known(self.runtime)
+        elif self.runtime is not None:
             await ask_known(self.runtime)
 
     async def unload(self) -> None:
         runtime, self.runtime = self.runtime, None
         if runtime is not None:
             await runtime.engine.close()
+
+    async def _start_runtime(
+        self, engine: Engine | Encoder, files: HeadFiles, compatibility: Compatibility
+    ) -> ModelRuntime | EncoderRuntime:
+        entry, settings = self.entry, compatibility.settings
+        runtime: ModelRuntime | EncoderRuntime
+        if isinstance(engine, Encoder):
+            runtime = EncoderRuntime.build(entry, settings, engine, files, self._workers)
+            await embed_known(runtime)
+        else:
+            runtime = ModelRuntime.build(entry, settings, engine, files, self._workers)
+            compatibility.report(disabled_changes(engine, entry, settings.backend))
+            await warm_up(runtime)
+        if self.base_fingerprint not in ("", runtime.base_fingerprint):
+            raise SetupError(f"{entry.name}: its files changed on disk; restart the server")
+        return runtime

@@ -2,7 +2,7 @@
 
 import asyncio
 import calendar
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
@@ -10,18 +10,22 @@ from msgspec import structs
 
 from systemone.config.catalog import load_catalog
 from systemone.config.settings import Settings
+from systemone.engines import loading
 from systemone.engines.hardware import has_cuda_gpu
-from systemone.engines.loading import load_engine
+from systemone.heads.classifier.head import Classifier
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SetupError, SystemOneError, invalid
 from systemone.protocol.limits import Limits
 from systemone.protocol.messages import suggest
-from systemone.protocol.schema import ModelList, OpenAIModel
+from systemone.protocol.schema import ModelList, OpenAIModel, Question
+from systemone.runtime.classifiers import ClassifierSet, answer_all, encoder_entry, fallback_names
 from systemone.runtime.model import EngineLoader, Model
 from systemone.scheduling.concurrency import together
 from systemone.scheduling.loop_quota import LoopQuota
 from systemone.scheduling.workers import WorkerPool
 from systemone.tasks.base import Decoded
+from systemone.tasks.decide.cascade import decide_with_classifiers
+from systemone.tasks.decide.task import DECIDE
 from systemone.tasks.registry import TaskResponse, check_limits, decode
 
 T = TypeVar("T")
@@ -33,9 +37,21 @@ HOSTED_EXTRACTOR = "clairic"
 
 
 class Service:
-    def __init__(self, settings: Settings, load_engine: EngineLoader = load_engine) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        load_engine: EngineLoader | None = None,
+        *,
+        only_questions: Mapping[str, Question] | None = None,
+    ) -> None:
+        """If classifiers answer all of `only_questions`, no language model is loaded."""
+        load_engine = load_engine or loading.load_engine
         catalog = load_catalog(settings.catalog)
-        entries = [catalog.find(name) for name in settings.model]
+        classifiers = [Classifier.read(path) for path in settings.classifier]
+        entries = [catalog.find(name) for name in settings.model or fallback_names(classifiers)]
+        if classifiers and only_questions and answer_all(classifiers, only_questions):
+            entries = [encoder_entry(classifiers[0].description.encoder, catalog)]
+            settings = structs.replace(settings, calibration=[])
         entries = entries or [catalog.default(gpu=has_cuda_gpu())]
         names = [entry.name for entry in entries]
         if len(set(names)) < len(names):
@@ -43,23 +59,31 @@ class Service:
         self.settings = settings
         self.workers = WorkerPool()
         self.models = [Model(entry, settings, load_engine, self.workers) for entry in entries]
+        new_model = partial(Model, load_engine=load_engine, workers=self.workers)
+        self.classifiers = ClassifierSet(classifiers, self.models, catalog, settings, new_model)
         self.limits = Limits.widest([model.limits for model in self.models])
         self._loop_quota = LoopQuota()
         self._draining = False
         self._in_flight = 0
 
     @property
+    def all_models(self) -> list[Model]:
+        """The served models, and the encoders that only classifiers use."""
+        return [*self.classifiers.own_encoders, *self.models]
+
+    @property
     def ready(self) -> bool:
-        return not self._draining and all(model.supervisor.ready for model in self.models)
+        return not self._draining and all(model.supervisor.ready for model in self.all_models)
 
     async def start(self) -> None:
         # One after another: each measures the free memory as it starts.
-        for model in self.models:
+        for model in self.all_models:
             await model.supervisor.start()
+            self.classifiers.check(model)
 
     async def watch(self) -> None:
         """Keep the engines alive, for as long as that can be done; then raise `SetupError`."""
-        await together(model.supervisor.watch() for model in self.models)
+        await together(model.supervisor.watch() for model in self.all_models)
 
     async def drain(self) -> None:
         """Take no more requests, and return once those in flight are answered."""
@@ -68,7 +92,7 @@ class Service:
             await asyncio.sleep(0.02)
 
     async def stop(self) -> None:
-        await together(model.supervisor.stop() for model in self.models)
+        await together(model.supervisor.stop() for model in self.all_models)
 
     async def decode(self, body: bytes, context: RequestContext) -> Decoded[Any]:
         """A request that is well-formed and within its model's limits."""
@@ -104,7 +128,10 @@ class Service:
         context = structs.replace(context, priority=priority, timeout_seconds=seconds)
         self._in_flight += 1
         try:
-            return await self.model_for(decoded).answer(decoded, context)
+            model = self.model_for(decoded)
+            if self.classifiers.loaded and decoded.task is DECIDE:
+                return await decide_with_classifiers(decoded, self.classifiers, model, context)
+            return await model.answer(decoded, context)
         finally:
             self._in_flight -= 1
 

@@ -7,6 +7,7 @@ from msgspec import structs
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SetupError, SystemOneError
 from systemone.protocol.schema import Choice, Noul, Question, Request, Response
+from systemone.runtime.encoder_runtime import EncoderRuntime
 from systemone.runtime.model_runtime import ModelRuntime
 from systemone.scheduling.scheduler import Scheduler
 from systemone.scheduling.throughput import ThroughputEstimate
@@ -48,6 +49,10 @@ async def warm_up(runtime: ModelRuntime) -> None:
 async def ask_known(runtime: ModelRuntime, state: str = "The sky is blue.") -> Response:
     request = Request(state=state, questions=QUESTIONS)
     return await DECIDE.run(Decoded(DECIDE, request), runtime, OWN_REQUEST)
+
+
+async def embed_known(runtime: EncoderRuntime) -> None:
+    await runtime.scheduler.embed(["The sky is blue."] * 8, "state", OWN_REQUEST)
 
 
 def _without_time_limit(runtime: ModelRuntime, throughput: ThroughputEstimate) -> ModelRuntime:

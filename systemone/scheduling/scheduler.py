@@ -1,12 +1,7 @@
-"""Admits a model's requests, orders them fairly, and hands them to its engine."""
+"""Schedules a language model's work: images to decode, and prompts to score."""
 
-import asyncio
-from collections.abc import AsyncIterator, Awaitable, Iterable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
 from functools import partial
-from typing import TypeVar
-
-from msgspec import structs
 
 from systemone.config.settings import Settings
 from systemone.engines.base import Engine, Prefix, ScoreRequest, ScoreResult
@@ -14,20 +9,17 @@ from systemone.prompts.builder import Prompt
 from systemone.prompts.images import ImageFile, to_pixels
 from systemone.prompts.length import check_length
 from systemone.protocol.context import RequestContext
-from systemone.protocol.errors import SystemOneError
 from systemone.scheduling.admission import Budget
-from systemone.scheduling.concurrency import detached, together
-from systemone.scheduling.fair_queue import FairQueue
+from systemone.scheduling.base import BaseScheduler
+from systemone.scheduling.concurrency import detached
 from systemone.scheduling.throughput import ThroughputEstimate
 from systemone.scheduling.workers import WorkerPool
-
-T = TypeVar("T")
 
 # An image's cost at admission. Its real count is known only once it is processed.
 TOKENS_PER_IMAGE = 512
 
 
-class Scheduler:
+class Scheduler(BaseScheduler):
     def __init__(
         self,
         engine: Engine,
@@ -35,21 +27,9 @@ class Scheduler:
         workers: WorkerPool,
         throughput: ThroughputEstimate,
     ) -> None:
-        backend, capacity = settings.backend, engine.info.capacity
+        super().__init__(engine.info.capacity, settings, workers, throughput)
         self._engine = engine
-        self._timeout_seconds = backend.timeout_seconds
-        self._max_tokens = backend.max_queued_tokens or capacity.queued_tokens
-        self._max_wait_seconds = settings.request.total_timeout_seconds / 2
-        self.workers = workers
-        self.throughput = throughput
-        self.tokens = Budget(self._max_tokens, "tokens")
         self.pixels = Budget(settings.multimodal.max_queued_pixels, "decoded pixels")
-        self.queue = FairQueue(
-            backend.max_concurrency or capacity.slots,
-            capacity.running_tokens,
-            # An engine that runs one request at a time has no batch for another to join.
-            may_overtake=capacity.running_tokens > 1,
-        )
 
     async def score(
         self, prompts: Sequence[Prompt], images: Sequence[ImageFile], context: RequestContext
@@ -68,31 +48,6 @@ class Scheduler:
                     results += await self._score_batch(batch, with_images, running)
             return results
 
-    @asynccontextmanager
-    async def admit(self, tokens: int, context: RequestContext) -> AsyncIterator[None]:
-        """Counts the request's tokens as queued, or refuses it."""
-        # Cap the queue at what the engine can finish well before the deadline.
-        in_time = self.throughput.tokens_in(self._max_wait_seconds)
-        self.tokens.size = int(min(self._max_tokens, in_time))
-        with self.tokens.hold(tokens, context):
-            yield
-
-    @asynccontextmanager
-    async def reserve(
-        self, slots: int, tokens: int, context: RequestContext
-    ) -> AsyncIterator[RequestContext]:
-        """Waits for slots in the engine. Yields the context to call the engine with."""
-        async with self.queue.acquire(slots, tokens, context) as overtook:
-            self.throughput.begin()
-            finished = False
-            try:
-                yield (
-                    structs.replace(context, priority=context.priority - 1) if overtook else context
-                )
-                finished = True
-            finally:
-                self.throughput.end(tokens, finished=finished)
-
     async def encode_images(
         self, prefix: list[int], images: Sequence[ImageFile], context: RequestContext
     ) -> Prefix:
@@ -110,18 +65,6 @@ class Scheduler:
                 return await self.workers.run_elsewhere(process, pixels, context)
 
         return await detached(encode())
-
-    async def call_engine(self, calls: Iterable[Awaitable[T]], noun: str) -> list[T]:
-        """Makes the calls together, within the time limit of one question or field."""
-        try:
-            async with asyncio.timeout(self._timeout_seconds):
-                return await together(calls)
-        except TimeoutError as error:
-            raise SystemOneError(
-                "BACKEND_TIMEOUT",
-                f"a {noun} took over {self._timeout_seconds:g} seconds; "
-                "ask less, or raise backend.timeout_seconds",
-            ) from error
 
     def _check_lengths(self, prompts: Sequence[Prompt], with_images: Prefix | None = None) -> None:
         for prompt in prompts:

@@ -40,6 +40,7 @@ class Where(TypedDict, total=False):
     dtype: Dtype | None
     config: str | os.PathLike[str] | None
     calibration: Sequence[str | os.PathLike[str]]
+    classifier: Sequence[str | os.PathLike[str]]
     url: str | None
     api_key: str | None
     timeout: float | None

@@ -1,14 +1,16 @@
 """Where a program's questions go: to a model in this process, or to a server."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol
+
+from msgspec import structs
 
 from systemone.bundles.loading import model_or_bundle, with_bundle
 from systemone.config.loading import load_settings
 from systemone.protocol.errors import SetupError
 from systemone.protocol.fields import Extraction
-from systemone.protocol.schema import ModelCard, Response
+from systemone.protocol.schema import ModelCard, Question, Response
 from systemone.runtime.local import Local
 from systemone.runtime.service import Service
 from systemone.sdk.client import Client
@@ -32,22 +34,40 @@ def connect(
     dtype: str | None = None,
     config: str | os.PathLike[str] | None = None,
     calibration: Sequence[str | os.PathLike[str]] = (),
+    classifier: Sequence[str | os.PathLike[str]] | None = (),
+    only_questions: Mapping[str, Question] | None = None,
     url: str | None = None,
     api_key: str | None = None,
     timeout: float | None = None,
 ) -> Backend:
+    """With `classifier=None`, those of the settings and of a bundle are not loaded either.
+
+    `only_questions` promises that nothing else is asked, so that no unneeded model is loaded.
+    """
     if url is None:
         flags = {
             **model_or_bundle([model] if model else []),
-            "calibration": [os.fspath(file) for file in calibration] or None,
+            "calibration": _paths(calibration) or None,
+            "classifier": _paths(classifier or ()) or None,
             "backend.engine": engine,
             "backend.dtype": dtype,
             "request.total_timeout_seconds": timeout,
         }
-        return Local(Service(with_bundle(load_settings(config, flags))))
-    if engine or dtype or config or calibration:
+        settings = with_bundle(load_settings(config, flags))
+        if classifier is None:
+            settings = structs.replace(settings, classifier=[])
+        return Local(Service(settings, only_questions=only_questions))
+    if engine or dtype or config or calibration or classifier:
         raise SetupError(
-            "a server has its own engine, dtype, config and calibrations; give those or a URL"
+            "a server has its own engine, dtype, config, calibrations and classifiers; "
+            "give those or a URL"
         )
     api_key = api_key or os.environ.get("SYSTEMONE_API_KEY")
     return Client(url, model=model, api_key=api_key, timeout=timeout)
+
+
+def _paths(files: Sequence[str | os.PathLike[str]]) -> list[str]:
+    """One path given alone is not taken for a sequence of characters."""
+    if isinstance(files, str | os.PathLike):
+        return [os.fspath(files)]
+    return [os.fspath(file) for file in files]

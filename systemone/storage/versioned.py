@@ -21,14 +21,21 @@ def read_versioned(path: str | Path, kind: type[T], version: int, noun: str, mak
     """`noun` has its article, and `maker` is the command that writes such files."""
     try:
         data = Path(path).expanduser().read_bytes().removeprefix(BOM)
+    except OSError as error:
+        raise SetupError(f"{path}: cannot be read: {error.strerror}") from error
+    return decode_versioned(data, path, kind, version, noun, maker)
+
+
+def decode_versioned(
+    data: bytes, path: str | Path, kind: type[T], version: int, noun: str, maker: str
+) -> T:
+    try:
         if (found := msgspec.json.decode(data, type=_Versioned).version) > version:
             raise SetupError(
                 f"{path}: is {noun} of version {found}, and this program reads version "
                 f"{version}; upgrade systemone, or make it again with `{maker}`"
             )
         return msgspec.json.decode(data, type=kind)
-    except OSError as error:
-        raise SetupError(f"{path}: cannot be read: {error.strerror}") from error
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         problem = str(error)
         if isinstance(error, msgspec.ValidationError):

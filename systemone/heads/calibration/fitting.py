@@ -12,7 +12,7 @@ from systemone.heads.calibration.maps import Floats, Labels, Transform, centre, 
 from systemone.heads.calibration.stored import Map, Method
 
 FOLDS = 5
-FEWEST_ROWS = 2 * FOLDS
+MIN_ROWS = 2 * FOLDS
 # The precisions of Gaussian priors on the coefficients, so they count for less as rows are added.
 SCALE_PRIOR = 0.1
 BIAS_PRIOR = 0.25
@@ -28,17 +28,15 @@ class Fit(Struct):
     map: Map
     # Each row's log-probabilities, from a map that was fitted without that row.
     held_out: Floats
-    # Which of the given rows those are.
-    rows: Labels
 
 
-def fit(logits: Floats, labels: Labels, temperature: float = 1.0) -> Fit:
+def fit(logits: Floats, labels: Labels, temperature: float = 1.0, *, matrix: bool = True) -> Fit:
     """`temperature` is the model's own, which stays where nothing does better."""
     x, rows = centre(logits), np.arange(len(labels))
     raw = Map("raw", temperature)
-    best = Fit(raw, log_softmax(Transform(raw)(x)), rows)
+    best = Fit(raw, log_softmax(Transform(raw)(x)))
     chosen = None
-    for held_out, fitter in _candidates(x, labels):
+    for held_out, fitter in _candidates(x, labels, matrix):
         gain = (held_out - best.held_out)[rows, labels]
         # A gain within one standard error could be luck.
         if gain.mean() > gain.std(ddof=1) / np.sqrt(len(gain)) + 1e-9:
@@ -53,10 +51,10 @@ Fitter = Callable[[Floats, Labels], Map]
 Trial = tuple[Floats, Fitter]
 
 
-def _candidates(x: Floats, labels: Labels) -> Iterator[Trial]:
+def _candidates(x: Floats, labels: Labels, matrix: bool) -> Iterator[Trial]:
     for fitter in (partial(_regress, method="temperature"), partial(_regress, method="bias")):
         yield _cross_validate(fitter, x, labels), fitter
-    if x.shape[1] > 2:  # with two, a matrix is a temperature
+    if matrix and x.shape[1] > 2:  # with two, a matrix is a temperature
         trials = (_try_matrix(x, labels, prior) for prior in MATRIX_PRIORS)
         yield max(trials, key=lambda trial: trial[0][np.arange(len(labels)), labels].sum())
 
@@ -75,12 +73,12 @@ def _divide(matrix: Map, temperature: float) -> Map:
 
 
 def _cross_validate(fitter: Fitter, x: Floats, labels: Labels) -> Floats:
-    # Dealt out label by label, so that every fold has its share of each.
+    # Stratified, so that every fold has its share of each.
     shuffled = np.random.default_rng(0).permutation(len(labels))
-    dealt = shuffled[np.argsort(labels[shuffled], kind="stable")]
+    stratified = shuffled[np.argsort(labels[shuffled], kind="stable")]
     held_out = np.empty_like(x)
     for fold in range(FOLDS):
-        test = dealt[fold::FOLDS]
+        test = stratified[fold::FOLDS]
         fitted = fitter(np.delete(x, test, axis=0), np.delete(labels, test))
         held_out[test] = log_softmax(Transform(fitted)(x[test]))
     return held_out

@@ -37,6 +37,13 @@ def answer(question: Question, probabilities: Sequence[float]) -> Answer:
     )
 
 
+def in_order_of(question: Question, given: Answer) -> Answer:
+    """Puts a choice's probabilities in the order of the question's options."""
+    if isinstance(question, Choice) and isinstance(given, ChoiceAnswer):
+        given.probabilities = {name: given.probabilities[name] for name in question.criteria}
+    return given
+
+
 def probabilities_of(question: Question, given: Answer) -> list[float]:
     """What `answer` was made from. Another make of server may leave an option out."""
     if isinstance(given, NoulAnswer):

@@ -1,0 +1,1 @@
+"""A sentence encoder on ONNX Runtime: text in, one unit vector out."""

@@ -1,0 +1,77 @@
+"""The files of a sentence-transformers model: fetched where missing, and identified by content."""
+
+import hashlib
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from systemone.config.catalog import Entry, Source
+from systemone.engines import checkpoint
+from systemone.protocol.errors import SetupError
+
+MODULES = "modules.json"
+
+
+class _Module(Struct):
+    path: str
+    type: str
+
+
+def is_encoder(entry: Entry) -> bool:
+    """Downloads a model that the catalog does not describe, since only its files can tell."""
+    return entry.encoder is not None or _pools(_modules(checkpoint.locate(entry.source)))
+
+
+def locate(source: Source) -> Path:
+    """The model's folder, with the subfolders of its pooling and dense layers."""
+    folder = checkpoint.locate(source)
+    modules = _modules(folder)
+    if not _pools(modules):
+        raise SetupError(
+            f"{source.hub or folder}: is not a sentence encoder, since its {MODULES} lists no "
+            "pooling; name a sentence-transformers model, such as all-MiniLM-L6-v2"
+        )
+    # A normalising layer has no files.
+    needed = [it.path for it in modules if it.path and not it.type.endswith("Normalize")]
+    if source.hub and not all((folder / path / "config.json").is_file() for path in needed):
+        _download(source.hub, folder.name, needed)
+    return folder
+
+
+def model_files(folder: Path) -> list[Path]:
+    """Every file that shapes the embeddings."""
+    patterns = ["*.safetensors", "*.json", "*.txt", "*.model"]
+    inner = [f"{it.path}/{pattern}" for it in _modules(folder) if it.path for pattern in patterns]
+    return checkpoint.files_in(folder, patterns + inner)
+
+
+def digest(folder: Path) -> str:
+    sums = [checkpoint.cached_sha256(it) or checkpoint.sha256_of(it) for it in model_files(folder)]
+    return hashlib.sha256("".join(sums).encode()).hexdigest()
+
+
+def _modules(folder: Path) -> list[_Module]:
+    if not (path := folder / MODULES).is_file():
+        return []
+    try:
+        modules = msgspec.json.decode(path.read_bytes(), type=list[_Module])
+    except msgspec.DecodeError as error:
+        raise SetupError(f"{path}: is damaged ({error}); copy the model again") from error
+    if any(Path(module.path).name != module.path or module.path == ".." for module in modules):
+        raise SetupError(f"{path}: names a layer outside the model's folder")
+    return modules
+
+
+def _pools(modules: list[_Module]) -> bool:
+    return any(module.type.endswith(".Pooling") for module in modules)
+
+
+def _download(hub: str, revision: str, subfolders: list[str]) -> None:
+    from huggingface_hub import snapshot_download
+
+    patterns = [f"{path}/*.{suffix}" for path in subfolders for suffix in ("json", "safetensors")]
+    try:
+        snapshot_download(hub, revision=revision, allow_patterns=patterns)
+    except Exception as error:
+        raise SetupError(f"{hub}: its pooling layer could not be downloaded: {error}") from error

@@ -1,0 +1,56 @@
+"""Opens an encoder's ONNX form from the cache, converting the model first if it is not there."""
+
+import contextlib
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from systemone.engines.encoder.session import Session
+from systemone.protocol.errors import SetupError
+from systemone.storage.cache import cache_folder
+from systemone.storage.hashing import fingerprint
+
+log = logging.getLogger(__name__)
+
+# Raise this with any change to what `export` writes.
+FORMAT = 1
+
+
+def open_session(name: str, source: Path, digest: str, prefix: str | None) -> Session:
+    cached = cache_folder() / "encoders" / fingerprint(FORMAT, digest, prefix)
+    if cached.is_dir():
+        try:
+            return Session(cached)
+        except Exception as error:
+            raise SetupError(f"{cached}: is damaged ({error}); delete this folder") from error
+    with contextlib.suppress(OSError):
+        cached.parent.mkdir(parents=True, exist_ok=True)
+    # On a read-only system the model is converted at every start.
+    keep = os.access(cached.parent, os.W_OK)
+    log.info("Converting %s to ONNX%s", name, ", which is done only once" if keep else "")
+    with tempfile.TemporaryDirectory(dir=cached.parent if keep else None) as temporary:
+        (converted := Path(temporary, "encoder")).mkdir()
+        _export(name, source, converted, prefix)
+        session = Session(converted)
+        if keep:
+            with contextlib.suppress(OSError):  # another process was first
+                converted.rename(cached)
+    return session
+
+
+def _export(name: str, source: Path, out: Path, prefix: str | None) -> None:
+    command = [sys.executable, "-m", "systemone.engines.encoder.export", str(source), str(out)]
+    done = subprocess.run(
+        command if prefix is None else [*command, prefix],
+        env=os.environ | {"HF_HUB_OFFLINE": "1"},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    if done.returncode:
+        log.debug("Converting %s failed:\n%s", name, done.stderr)
+        cause = done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
+        raise SetupError(f"{name} could not be converted to ONNX: {cause}")

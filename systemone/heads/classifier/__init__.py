@@ -1,0 +1,1 @@
+"""Trained heads: probabilities from a state's embedding, with no language model."""

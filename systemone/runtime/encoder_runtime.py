@@ -1,0 +1,47 @@
+"""The runtime of a sentence encoder, which has no prompts."""
+
+from collections import OrderedDict
+
+from msgspec import Struct, field
+
+from systemone.config.catalog import Entry
+from systemone.config.settings import Settings
+from systemone.engines.base import Encoder, Vectors
+from systemone.heads.loading import HeadFiles
+from systemone.heads.table import HeadTable
+from systemone.scheduling.embedding import EmbeddingScheduler
+from systemone.scheduling.workers import WorkerPool
+from systemone.storage.hashing import fingerprint
+
+
+class EncoderRuntime(Struct, frozen=True, kw_only=True):
+    entry: Entry
+    engine: Encoder
+    scheduler: EmbeddingScheduler
+    heads: HeadTable
+    base_fingerprint: str
+    fingerprint: str
+    # No change of defaults has affected an encoder.
+    compatibility_level: None = None
+    # The vectors of recent questions' options, by a hash of the cache salt and the options.
+    option_cache: OrderedDict[bytes, Vectors] = field(default_factory=OrderedDict)
+
+    @classmethod
+    def build(
+        cls,
+        entry: Entry,
+        settings: Settings,
+        engine: Encoder,
+        files: HeadFiles,
+        workers: WorkerPool,
+    ) -> "EncoderRuntime":
+        base = fingerprint(engine.info.digest, engine.info.precision)
+        heads = files.table(base)
+        return cls(
+            entry=entry,
+            engine=engine,
+            scheduler=EmbeddingScheduler(engine, settings, workers),
+            heads=heads,
+            base_fingerprint=base,
+            fingerprint=heads.fingerprint(base),
+        )

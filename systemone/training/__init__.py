@@ -1,0 +1,1 @@
+"""`systemone train`: from a table of labelled rows to a classifier."""

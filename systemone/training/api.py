@@ -1,0 +1,56 @@
+"""`systemone.train`: the command as a function."""
+
+import asyncio
+import os
+import tempfile
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Unpack
+
+import msgspec
+
+from systemone.protocol.errors import SetupError
+from systemone.protocol.schema import Question
+from systemone.training.options import TrainOptions
+from systemone.training.pipeline import TrainingResult, run_training
+
+
+def train(
+    rows: str | os.PathLike[str] | Iterable[Mapping[str, Any]],
+    questions: str | os.PathLike[str] | Mapping[str, Question | Mapping[str, Any]],
+    out: str | os.PathLike[str],
+    **options: Unpack[TrainOptions],
+) -> TrainingResult:
+    """Trains a classifier and writes it to `out`. Raises `SetupError` for input that is refused.
+
+    `rows` is a table's path, or its rows as dictionaries. `questions` is a file's path, or the
+    questions as `decide` takes them.
+    """
+    if unknown := options.keys() - TrainOptions.__optional_keys__:
+        raise TypeError(f"train() got an unexpected keyword argument {min(unknown)!r}")
+    with tempfile.TemporaryDirectory() as folder:
+        if not isinstance(rows, str | os.PathLike):
+            # A DataFrame iterates over its columns, not over its rows.
+            records = rows.to_dict("records") if hasattr(rows, "to_dict") else rows
+            rows = _write(Path(folder, "rows.jsonl"), records)
+        if not isinstance(questions, str | os.PathLike):
+            questions = _write(Path(folder, "questions.json"), [dict(questions)])
+        paths = (Path(path).expanduser() for path in (rows, questions, out))
+        training = run_training(next(paths), next(paths), next(paths), options)
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            pass
+        else:  # a notebook's thread already has an event loop
+            with ThreadPoolExecutor(1) as thread:
+                return thread.submit(asyncio.run, training).result()
+        return asyncio.run(training)
+
+
+def _write(path: Path, lines: Iterable[object]) -> Path:
+    try:
+        path.write_bytes(msgspec.json.Encoder().encode_lines(lines))
+    except (TypeError, msgspec.EncodeError) as error:
+        raise SetupError(f"the {path.stem} cannot be written as JSON: {error}") from error
+    return path

@@ -1,0 +1,61 @@
+import csv
+import json
+
+import pytest
+from click.testing import CliRunner
+
+import systemone
+from systemone.cli import main
+from systemone.engines import loading
+from tests.fake_encoder import fake_encoder
+from tests.fakes import FakeEngine, byte_chat
+from tests.training.tickets import QUESTIONS, tickets
+
+
+class Engines:
+    """What was loaded in place of real models. A language model answers by `logprobs`."""
+
+    def __init__(self):
+        self.encoders, self.models = [], []
+        self.logprobs = None
+
+    def model(self, chat):
+        self.models.append(engine := FakeEngine(chat))
+        engine.logprobs = self.logprobs or engine.logprobs
+        return engine
+
+    async def load(self, entry, settings):
+        if entry.encoder is None:
+            return self.model(byte_chat(entry.prompt))
+        self.encoders.append(fake_encoder(entry))
+        return self.encoders[-1]
+
+
+@pytest.fixture(autouse=True)
+def engines(monkeypatch, tmp_path):
+    engines = Engines()
+    monkeypatch.setattr(loading, "load_engine", engines.load)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.chdir(tmp_path)
+    return engines
+
+
+@pytest.fixture
+def triage(tmp_path):
+    return str(systemone.train(tickets(), QUESTIONS, tmp_path / "triage", max_error=0.05).path)
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Runs a command on `rows`, as `rows.csv`, and on `questions`."""
+
+    def run(command, rows, *flags, questions=QUESTIONS):
+        with open("rows.csv", "w", newline="") as file:
+            writer = csv.DictWriter(file, rows[0])
+            writer.writeheader()
+            writer.writerows(rows)
+        (tmp_path / "q.json").write_text(json.dumps(questions))
+        arguments = [command, "rows.csv", "--questions", "q.json", *map(str, flags)]
+        return CliRunner().invoke(main, arguments, catch_exceptions=False)
+
+    return run
