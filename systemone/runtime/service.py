@@ -63,7 +63,7 @@ class Service:
         self.classifiers = ClassifierSet(classifiers, self.models, catalog, settings, new_model)
         self.limits = Limits.widest([model.limits for model in self.models])
         self._loop_quota = LoopQuota()
-        self._draining = False
+        self._started = self._draining = False
         self._in_flight = 0
 
     @property
@@ -73,13 +73,18 @@ class Service:
 
     @property
     def ready(self) -> bool:
-        return not self._draining and all(model.supervisor.ready for model in self.all_models)
+        return (
+            self._started
+            and not self._draining
+            and all(model.supervisor.ready for model in self.all_models)
+        )
 
     async def start(self) -> None:
         # One after another: each measures the free memory as it starts.
         for model in self.all_models:
             await model.supervisor.start()
             self.classifiers.check(model)
+        self._started = True
 
     async def watch(self) -> None:
         """Keep the engines alive, for as long as that can be done; then raise `SetupError`."""

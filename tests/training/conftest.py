@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 
 import pytest
 from click.testing import CliRunner
@@ -40,9 +41,17 @@ def engines(monkeypatch, tmp_path):
     return engines
 
 
+@pytest.fixture(scope="session")
+def trained_once(tmp_path_factory):
+    path = tmp_path_factory.mktemp("classifier") / "triage"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(loading, "load_engine", Engines().load)
+        return systemone.train(tickets(), QUESTIONS, path, max_error=0.05, cache=False).path
+
+
 @pytest.fixture
-def triage(tmp_path):
-    return str(systemone.train(tickets(), QUESTIONS, tmp_path / "triage", max_error=0.05).path)
+def triage(trained_once, tmp_path):
+    return str(shutil.copy(trained_once, tmp_path))
 
 
 @pytest.fixture

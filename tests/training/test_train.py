@@ -107,7 +107,8 @@ def test_a_second_run_embeds_only_the_new_rows_and_gives_the_same_file(engines):
     assert Path("first").read_bytes() == Path("second").read_bytes()
 
 
-def test_neither_the_file_nor_the_cache_holds_a_row_s_text(triage, tmp_path):
+def test_neither_the_file_nor_the_cache_holds_a_row_s_text(tmp_path):
+    systemone.train(tickets(), TEAM, "triage")
     written = [path for path in tmp_path.rglob("*") if path.is_file()]
     assert len(written) == 2
     assert not any(b"courier" in path.read_bytes() for path in written)
