@@ -35,6 +35,8 @@ def summarise(id: str, outcome: Outcome, teacher: str | None) -> str:
     else:
         rows_per_evidence = 2 if outcome.selection else 1
         lines += describe_certificate(outcome.certificate, teacher, rows_per_evidence)
+    if report.coverage is not None:
+        lines.append("A state that is unlike the training rows is never accepted.")
     return "\n  ".join([*lines, *_weakest(outcome), *_suspects(outcome)])
 
 
