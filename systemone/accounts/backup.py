@@ -3,11 +3,11 @@
 import contextlib
 import os
 import sqlite3
-import tempfile
 from pathlib import Path
 
 from systemone.accounts.database import Database, storage_errors
 from systemone.protocol.errors import SetupError
+from systemone.storage.atomic import replacing
 
 
 def back_up(database: Database, target: Path, *, replace: bool = False) -> Path:
@@ -23,11 +23,10 @@ def back_up(database: Database, target: Path, *, replace: bool = False) -> Path:
         raise SetupError(f"{target}: exists; choose another file, or pass --force to replace it")
     with database.opened() as source, storage_errors(target):
         target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".backup-") as folder:
-            temporary = Path(folder, target.name)
-            temporary.touch(0o600)
-            with contextlib.closing(sqlite3.connect(temporary)) as copy:
-                source.backup(copy)
-                copy.execute("PRAGMA journal_mode = DELETE")  # one file, readable anywhere
-            temporary.replace(target)
+        with (
+            replacing(target, mode=0o600) as temporary,
+            contextlib.closing(sqlite3.connect(temporary)) as copy,
+        ):
+            source.backup(copy)
+            copy.execute("PRAGMA journal_mode = DELETE")  # one file, readable anywhere
     return target

@@ -27,6 +27,7 @@ from systemone.config.settings import COMPATIBILITY_LEVEL, Dtype, Settings
 from systemone.engines import checkpoint
 from systemone.engines.identity import ANSWER_ARGUMENTS
 from systemone.protocol.errors import SetupError, SystemOneError
+from systemone.storage.atomic import replacing, write_file
 
 log = logging.getLogger(__name__)
 
@@ -42,10 +43,10 @@ def create(model: str, folder: Path, settings: Settings, wheels: Wheels | None =
         licence = find_licence(listed.source, source)
         files = _copy(_model_files(source) | calibrations, folder)
         catalog = {"models": [msgspec.to_builtins(entry)]}
-        (folder / layout.CATALOG).write_text(yaml.safe_dump(catalog, sort_keys=False))
+        write_file(folder / layout.CATALOG, yaml.safe_dump(catalog, sort_keys=False).encode())
 
         recording = _record(folder, entry, settings)
-        (folder / layout.PROBES).write_bytes(as_json(recording))
+        write_file(folder / layout.PROBES, as_json(recording))
         written = [folder / layout.CATALOG, folder / layout.PROBES]
         if wheels:
             written += wheels.write(folder)
@@ -66,7 +67,7 @@ def create(model: str, folder: Path, settings: Settings, wheels: Wheels | None =
             ),
             files=dict(sorted(files.items())),
         )
-        (folder / layout.MANIFEST).write_bytes(as_json(manifest))
+        write_file(folder / layout.MANIFEST, as_json(manifest))
     return Bundle(folder, manifest)
 
 
@@ -126,7 +127,11 @@ def _copy(sources: dict[str, Path], folder: Path) -> dict[str, File]:
         for name, source in sources.items():
             (folder / name).parent.mkdir(exist_ok=True)
             digest = hashlib.sha256()
-            with source.open("rb") as original, (folder / name).open("wb") as copy:
+            with (
+                source.open("rb") as original,
+                replacing(folder / name) as temporary,
+                temporary.open("wb") as copy,
+            ):
                 while chunk := original.read(checkpoint.CHUNK_BYTES):
                     digest.update(chunk)
                     bar.update(copy.write(chunk))

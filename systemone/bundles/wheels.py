@@ -15,6 +15,7 @@ from packaging.utils import parse_wheel_filename
 from systemone.bundles.manifest import INSTALL, WHEELS
 from systemone.engines.checkpoint import sha256_of
 from systemone.protocol.errors import SetupError
+from systemone.storage.atomic import write_file
 
 log = logging.getLogger(__name__)
 
@@ -51,11 +52,12 @@ class Wheels:
         for wheel in sorted(folder.glob("*.whl")):
             name, version, *_ = parse_wheel_filename(wheel.name)
             lines.append(f"{name}=={version} --hash=sha256:{sha256_of(wheel)}\n")
-        (folder / "requirements.txt").write_text("".join(lines))
-        (bundle / INSTALL).write_text(
+        write_file(folder / "requirements.txt", "".join(lines).encode())
+        instructions = (
             f"# For {self._platform}, with glibc 2.{self._glibc} or later. Run it in this folder.\n"
             f"{self.install_command}\n"
         )
+        write_file(bundle / INSTALL, instructions.encode())
         return [*folder.iterdir(), bundle / INSTALL]
 
     def locked(self) -> list[str]:

@@ -5,10 +5,14 @@ import sys
 import tracemalloc
 from pathlib import Path
 
+import openpyxl
 import pyarrow.parquet
 import pytest
 
-from systemone.protocol.schema import MAX_OPTIONS
+from systemone.batch.job import RequestTemplate
+from systemone.protocol.schema import MAX_OPTIONS, NoulAnswer, Response, Usage
+from systemone.sdk.client import Client
+from systemone.tables import header
 from systemone.tables.reading import Table
 from tests.evals.workspace import QUESTIONS, overconfident, read_csv, tickets
 from tests.pictures import drawing, saved
@@ -182,20 +186,77 @@ def test_a_version_1_journal_resumes_and_a_newer_one_is_refused_untouched(worksp
     assert [row["refund.noul"] for row in read_csv(OUT)] == ["0.75", "0.125"]
 
 
-def test_memory_does_not_grow_with_the_rows(workspace):
+def test_memory_does_not_grow_with_the_rows(workspace, monkeypatch):
+    async def answer(*_, **__):  # tracing the server's allocations too would only be slow
+        return Response("m", {"refund": NoulAnswer(0.5)}, Usage(1, 1))
+
     def peak(rows):
-        workspace.set_rows([{"state": "a", "notes": f"{row}{'x' * 40_000}"} for row in range(rows)])
+        workspace.set_rows([{"state": "a", "notes": f"{n}{'x' * 8000}"} for n in range(rows)])
         tracemalloc.start()
         workspace.run("batch", "--out", OUT, "--concurrency", 4)
         found = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return found
 
+    monkeypatch.setattr(Client, "answer", answer)
+    monkeypatch.setattr(header, "HEAD_ROWS", 5)
     workspace.set_questions("refund")
-    assert peak(100) + 1_000_000 > peak(170)  # the added rows hold 2.8 MB
+    workspace.run("batch", "--out", OUT)  # imports would count towards the first peak
+    assert peak(10) + 300_000 > peak(150)  # the added rows hold 1.1 MB
 
 
 def test_rows_above_the_header_are_not_dropped_in_silence(workspace):
     assert "left out" not in workspace.run("batch", "--out", "out.csv")
     workspace.file.write_text("id,body\n1,first\n2,State\n3,last\n")
     assert "row 3 is taken as the header" in workspace.run("batch", "--out", "out.csv")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_questions_in_yaml_mean_what_they_do_in_json(tmp_path, encoding):
+    (tmp_path / "q.yaml").write_text(
+        "on:\n  type:\u00a0noul\n  criteria: {true: No, false: Yes}\n"
+        "2: &choice\n  type: choice\n  criteria: {no: , 007: 12:30, 1.10: {v: 1.10}}\n"
+        "copy: {<<: *choice, instructions: 2026-03-04}\n",
+        encoding=encoding,
+    )
+    choice = '"type":"choice","criteria":{"no":null,"007":"12:30","1.10":{"v":1.10}}'
+    (tmp_path / "q.json").write_text(
+        '{"on":{"type":"noul","criteria":{"true":"No","false":"Yes"}},'
+        f'"2":{{{choice}}},"copy":{{{choice},"instructions":"2026-03-04"}}}}',
+        encoding=encoding,
+    )
+    from_yaml, from_json = (
+        RequestTemplate(tmp_path / n, "questions") for n in ("q.yaml", "q.json")
+    )
+    assert from_yaml.members == from_json.members
+
+
+def test_a_formatted_number_reaches_the_model_as_shown_and_keeps_its_value(workspace):
+    workbook = openpyxl.Workbook()
+    for row in [["zip", "share"], [417, 0.25]]:
+        workbook.active.append(row)
+    workbook.active["A2"].number_format, workbook.active["B2"].number_format = "00000", "0%"
+    workspace.file = Path("in.xlsx")
+    workbook.save(workspace.file)
+    for out in ("out.jsonl", "out.xlsx"):
+        workspace.run("batch", "--out", out, "--state", "zip", "--state", "share")
+    assert '{"zip": "00417", "share": "25%"}' in workspace.server.engine.prompts[0]
+    assert Path("out.jsonl").read_text().startswith('{"zip":"00417","share":0.25,')
+    cell = openpyxl.load_workbook("out.xlsx").active["A2"]
+    assert (cell.value, cell.number_format) == (417, "00000")
+
+
+@pytest.mark.parametrize(
+    ("start", "step", "states", "index"),
+    [(1, 1, ["a", "b", "c"], [1, 2, 3]), (0, 1, ["a", None, "c"], [0, 2]), (0, 1, ["a"], None)],
+)
+def test_a_pandas_index_is_kept(workspace, start, step, states, index):
+    span = {"kind": "range", "name": None, "start": start, "stop": start + 3, "step": step}
+    metadata = {"pandas": json.dumps({"index_columns": [span], "columns": []})}
+    workspace.file = Path("in.parquet")
+    pyarrow.parquet.write_table(pyarrow.table({"state": states}, metadata=metadata), workspace.file)
+    workspace.run("batch", "--out", "out.parquet")
+    written = pyarrow.parquet.read_table("out.parquet")
+    assert written.to_pydict().get("__index_level_0__") == index
+    expected = "__index_level_0__" if index else span
+    assert written.schema.pandas_metadata["index_columns"] == [expected]

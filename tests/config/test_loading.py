@@ -103,3 +103,10 @@ def test_what_kubernetes_sets_for_a_service_is_no_setting(monkeypatch):
 def test_every_setting_is_in_the_manual():
     manual = (ROOT / "docs/configuration.md").read_text()
     assert [name for name, _ in leaves() if f"`{name}`" not in manual] == []
+
+
+def test_a_no_break_space_counts_as_a_space_except_inside_a_value(load):
+    text = "model:~a~\nserver:\n~~port:~9~# pasted\n~~root_path: '/a:~b'\n~~host: c~d\n"
+    settings = load(text.replace("~", "\u00a0"))
+    assert (settings.model, settings.server.port) == (["a"], 9)
+    assert (settings.server.root_path, settings.server.host) == ("/a:\u00a0b", "c\u00a0d")

@@ -12,7 +12,7 @@ from tests.fakes import FakeEngine, byte_chat
 
 @pytest.fixture
 def workspace(tmp_path, start_fake, monkeypatch):
-    """The same faulty model answers at the desk's server and in this process."""
+    """The same biased model answers at the workspace's server and in this process."""
 
     async def load(entry, _):
         engine = FakeEngine(byte_chat(entry.prompt))

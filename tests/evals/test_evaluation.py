@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -66,7 +67,7 @@ def test_a_failed_row_is_named_and_sets_the_status(workspace):
         ("--min accuracy_change=0", 1, "needs --compare"),
     ],
 )
-def test_demands_on_the_scores_set_the_exit_status(workspace, flags, status, message):
+def test_metric_gates_set_the_exit_status(workspace, flags, status, message):
     assert message in workspace.run("eval", *flags.split(), status=status)
 
 
@@ -185,3 +186,31 @@ def test_batch_writes_the_values_of_fields(workspace, extracting):
     rows = read_csv(Path("out.csv"))
     assert [row["amount.value"] for row in rows] == ["5", "6", "", "", "9", "3"]
     assert (rows[0]["amount.p_null"], rows[0]["age.p90"]) == ("0.2", "40")
+
+
+def test_the_report_states_the_length_of_each_list_and_the_json_has_its_rows(workspace):
+    workspace.set_questions("team")
+    workspace.server.engine.logprobs = favouring("billing")
+    workspace.set_rows([{"state": state, "team": "shipping"} for state in [""] * 22 + ["s"] * 31])
+    scores = workspace.evaluate("--report", "report.html", status=3)
+    page = Path("report.html").read_text()
+    assert "20 of 31 mistakes" in page
+    assert "20 of 22 failed rows" in page
+    in_json = [failure["row"] for failure in scores["failures"]] + scores["by_row"]["team"]["rows"]
+    assert [*map(int, re.findall(r'<tr><td class="number">(\d+)', page))] == in_json
+    assert in_json == list(range(2, 55))
+
+
+def test_one_column_of_tags_labels_the_nouls_that_have_no_column_of_their_own(workspace):
+    workspace.set_questions({name: {"type": "noul"} for name in ("pin", "new", "refund")})
+    cells = ["pin; new", "", "New", "n/a"] * 4
+    workspace.set_rows([{"state": "s", "intents": cell, "refund": "yes"} for cell in cells])
+    flags = ["--tags", "intents", "--label", "refund=refund"]
+    by_row = workspace.evaluate(*flags)["by_row"]
+    labels = {name: rows["outcomes"]["label"] for name, rows in by_row.items()}
+    assert labels == {"pin": [0, 1, 1] * 4, "new": [0, 1, 0] * 4, "refund": [0] * 16}
+    workspace.run("calibrate", "--out", "c.json", *flags)
+    assert json.loads(Path("c.json").read_text())["questions"]["pin"]["rows"] == 12
+    workspace.set_rows([{"state": "s", "intents": "new; pinn", "refund": "yes"}])
+    message = "has the tag `pinn`, which is not the id of a noul; the nearest: `pin`"
+    assert message in workspace.run("eval", *flags, status=1)

@@ -3,7 +3,8 @@ import datetime
 import pytest
 
 from systemone.evals.field_labels import canonical_value, field_label_parser
-from systemone.evals.labels import LabelError, LabelParser
+from systemone.evals.labels import UNLABELLED, LabelError, LabelParser
+from systemone.evals.tags import TRUE, TagParser
 from systemone.protocol import fields
 from systemone.protocol.schema import Choice, Noul, Score
 
@@ -100,3 +101,55 @@ def test_a_point_before_three_digits_is_refused_only_among_decimal_commas():
 
 def test_long_whole_numbers_differ_in_their_last_digit():
     assert canonical_value(NUMBER, "4006381333931") != canonical_value(NUMBER, 4006381333932)
+
+
+@pytest.mark.parametrize(
+    ("field", "column"),
+    [
+        (DATE, {"15.03.2026": "2026-03-15", "02.04.2026": "2026-04-02", "N/A": None}),
+        (DATE, {"3/15/26": "2026-03-15", "2/4/26": "2026-02-04", "2026-01-02": "2026-01-02"}),
+        (
+            fields.DatetimeField(),
+            {"15/03/2026 9:00": "2026-03-15T09:00:00", "02/04/2026 9:00": "2026-04-02T09:00:00"},
+        ),
+        (fields.ListField(items="date"), {"15.3.26; 2.4.26": ["2026-03-15", "2026-04-02"]}),
+        (NUMBER, {"$999.99": 999.99, "(3.75)": -3.75, "n/a": None, "12,000": 12000}),
+        (NUMBER, {"12,000": 12000, "1,250.50": 1250.5, "1,23,456": 123456, "1.125": 1.125}),
+        (NUMBER, {"12.000 €": 12000, "1.250,50 EUR": 1250.5, "1,125": 1.125, "0,125": 0.125}),
+        (NUMBER, {"-US$75": -75, "($1,200)": -1200, "5-": -5, "1'250": 1250, "7%": 7, "-": None}),
+        (fields.TextField(), {"None": "none", "n/a": None}),
+    ],
+)
+def test_a_column_of_labels_is_read_in_its_own_style(field, column):
+    parse = field_label_parser(field, column)
+    assert {cell: parse(cell) for cell in column} == column
+
+
+@pytest.mark.parametrize(
+    ("field", "column"),
+    [(DATE, ["02/04/2026", "15/03/2026", "03/15/2026"]), (NUMBER, ["12,000", "2.5", "2,5"])],
+)
+def test_a_column_of_mixed_styles_settles_nothing(field, column):
+    with pytest.raises(LabelError):
+        field_label_parser(field, column)(column[0])
+
+
+def test_a_missing_value_is_no_label_unless_it_names_an_option():
+    assert LabelParser(Noul())("N/A") is UNLABELLED
+    assert LabelParser(choice("EU", "NA"))("na") == 1
+
+
+@pytest.mark.parametrize(
+    ("tags", "cells"),
+    [
+        (["pin", "new"], ["pin; new", "New,PIN", "pin|new;", ["pin", "new"], "['pin' 'new']"]),
+        (["pin", "new"], ['["pin", "new"]', "[pin, new]", "pin\nnew"]),
+        (["pin", "lost, stolen"], ["pin; lost, stolen"]),
+        ([], ["", None, float("nan"), "[]", [], "none"]),
+    ],
+)
+def test_a_cell_of_tags_labels_every_noul(tags, cells):
+    ids = ["pin", "new", "lost, stolen"]
+    parser = TagParser(ids)
+    for cell in cells:
+        assert [name for name in ids if parser.parser_for(name)(cell) == TRUE] == tags

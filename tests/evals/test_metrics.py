@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 from sklearn import metrics
 
 from systemone.evals.metrics import changes, compute_metrics, question_outcomes, with_intervals
@@ -61,3 +62,13 @@ def test_pairing_shows_a_gain_that_two_intervals_would_hide():
 def test_the_risk_curve_accepts_equal_probabilities_together():
     coverage, risk = risk_curve(np.array([0.6, 0.9, 0.6, 0.5]), np.array([1.0, 0, 0, 1]))
     assert (coverage.tolist(), risk.tolist()) == ([0.25, 0.75, 1], [0, 1 / 3, 0.5])
+
+
+@pytest.mark.parametrize("right", [0, 7, 20])
+def test_a_proportion_has_the_exact_binomial_interval(right):
+    found = outcomes([[0.9, 0.1]] * 20, [0] * right + [1] * (20 - right))
+    intervals = with_intervals(found | {"accept": np.ones(20)})
+    for name, count in {"accuracy": right, "accepted_error": 20 - right, "coverage": 20}.items():
+        assert intervals[name][1] == pytest.approx(binomtest(count, 20).proportion_ci())
+    low, high = intervals["macro_f1"][1]
+    assert low < high

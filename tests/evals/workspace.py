@@ -1,4 +1,4 @@
-"""A help desk's labelled tickets, a model with known faults, and the commands run on them."""
+"""A folder with labelled tickets, a model with known biases, and a way to run commands there."""
 
 import csv
 import json

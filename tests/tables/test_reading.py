@@ -98,3 +98,17 @@ def test_a_stray_quote_or_comma_spoils_its_own_row_alone(saved):
 def test_a_file_that_cannot_be_used_says_why(saved, text, name, message):
     with pytest.raises(SetupError, match=message):
         read(saved(text, name))
+
+
+def test_json_lines_as_python_writes_them_keep_every_key(saved):
+    row = {"state": "a", "team": float("nan"), "x": [float("inf")], "cut": "hi \ud83d"}
+    table = Table(saved(json.dumps(row), "t.jsonl"), ["state"])
+    assert [(row.cells, row.error) for row in table.rows()] == [
+        (["a", None, ["Infinity"], "hi \ufffd"], None)
+    ]
+
+
+def test_in_a_file_of_one_column_a_comma_is_text(saved):
+    lines = ["Dear team,", "one, two,,", '"Hello", she said']
+    table = Table(saved("\n".join(["state", *lines, '"quoted, too"'])), ["state"])
+    assert [row.cells for row in table.rows()] == [[line] for line in [*lines, "quoted, too"]]

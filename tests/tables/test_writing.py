@@ -48,3 +48,9 @@ def test_parquet_takes_a_whole_number_that_a_double_must_round(tmp_path):
     with open_writer(tmp_path / "t.parquet", {"n": float}) as add:
         add([10**17 + 1])
     assert [row.cells for row in Table(tmp_path / "t.parquet", []).rows()] == [[1e17]]
+
+
+@pytest.mark.parametrize(("name", "text"), [("t.csv", "a;=1+1"), ("t.tsv", "a, @SUM(A1)")])
+def test_a_formula_after_another_locales_delimiter_is_quoted(tmp_path, name, text):
+    lines = write(tmp_path / name, [text, "a;b"]).read_text().splitlines()
+    assert lines[1:] == [f'"{text}"', "a;b"]
