@@ -18,6 +18,7 @@ COMMANDS = [
     "models",
     "bundle",
     "doctor",
+    "selftest",
     "bench",
     "keys",
     "accounts",

@@ -71,6 +71,17 @@ def test_nothing_kills_the_server_before_it_has_drained():
     assert min(allowed) > ServerSettings().shutdown_seconds
 
 
+def test_the_compile_caches_outlive_a_pod():
+    volumes = {volume["name"]: volume for volume in POD["volumes"]}
+    documents = yaml.safe_load_all((DEPLOY / "kubernetes.yaml").read_text())
+    claims = [it["metadata"]["name"] for it in documents if it["kind"] == "PersistentVolumeClaim"]
+    folders = re.findall(r"(?:HOME|_CACHE_DIR)=(\S+)", DOCKERFILE)
+    assert len(folders) == 2
+    for folder in folders:
+        (mount,) = [it for it in CONTAINER["volumeMounts"] if folder.startswith(it["mountPath"])]
+        assert volumes[mount["name"]]["persistentVolumeClaim"]["claimName"] in claims
+
+
 def test_the_probes_are_routes(server):
     for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
         path = CONTAINER[probe]["httpGet"]["path"]

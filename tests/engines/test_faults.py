@@ -1,15 +1,14 @@
-"""Real processes, harmed with real signals."""
+"""Real server and core processes, stopped and killed with signals."""
 
 import json
 import os
 import socket
-from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
 from systemone.engines.hardware import vllm_device
-from tests.engines.test_parity import answered, probabilities
+from tests.engines.test_parity import answered
 from tests.servers import TICKET, wait_until
 
 pytestmark = [pytest.mark.real, pytest.mark.skipif(not vllm_device(), reason="needs vLLM")]
@@ -28,17 +27,8 @@ def is_gone(process):
         return True
 
 
-def assert_fails_then_recovers(server, in_flight, before):
-    assert in_flight.result().json()["error"]["code"] == "BACKEND_UNAVAILABLE"
-    wait_until(lambda: not server.ready())
-    assert server.post().json()["error"]["code"] == "BACKEND_NOT_READY"
-    assert server.http.get("/healthz").status_code == 200
-    wait_until(server.ready, 900)
-    assert probabilities(answered(server, TICKET)) == pytest.approx(before, abs=1e-5)
-
-
 def test_a_core_that_hangs_is_replaced_and_none_outlives_the_server(start_process, sliding_model):
-    """On vLLM's own scheduler, to cover that too. `selftest` kills a core that runs ours."""
+    """On vLLM's own scheduler, to cover that too. `selftest` checks the answers after a restart."""
     flags = ("--model", sliding_model, "--engine", "vllm", "--dtype", "float32")
     settings = {
         "SYSTEMONE_BACKEND_STALL_SECONDS": "8",
@@ -46,21 +36,23 @@ def test_a_core_that_hangs_is_replaced_and_none_outlives_the_server(start_proces
     }
     server = start_process(*flags, env=os.environ | settings)
     assert "runs without systemone's scheduler" in server.log
-    before = probabilities(answered(server, TICKET))
     # Sliding-window layers share a state that is longer than their window.
     long = answered(server, TICKET | {"state": "Once" + " more" * 300})
     assert long["diagnostics"]["cached_tokens"] >= 2 * (300 - 32)
 
-    core = core_of(server)
+    core, children = core_of(server), len(server.children())
     core.suspend()
-    with ThreadPoolExecutor() as pool:
-        assert_fails_then_recovers(server, pool.submit(server.post), before)
-    assert is_gone(core)
-    assert "made no progress for 8 seconds" in server.log
+    assert server.post().json()["error"]["code"] == "BACKEND_UNAVAILABLE"
+    assert not server.ready()
+    assert server.post().json()["error"]["code"] == "BACKEND_NOT_READY"
+    assert server.http.get("/healthz").status_code == 200
+    wait_until(lambda: not core.is_running())
+    server.wait_for_log("made no progress for 8 seconds")
 
-    children = server.children()
+    wait_until(lambda: len(server.children()) == children, 900)
+    with_new_core = server.children()
     server.process.kill()
-    wait_until(lambda: all(map(is_gone, children)))
+    wait_until(lambda: all(map(is_gone, with_new_core)))
     socket.create_server(server.address).close()
 
 

@@ -1,0 +1,1 @@
+"""`systemone selftest`: checks a real engine on this machine. `run.py` shows a whole run."""
