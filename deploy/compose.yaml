@@ -7,7 +7,7 @@ services:
     build:
       context: ..
       dockerfile: Dockerfile.cuda
-    # The name is this machine's own; a registry's image of that name would be a stranger's.
+    # The image is built locally. A registry's image of the same name would be someone else's.
     pull_policy: never
     command: [serve, --bundle, /bundle]
     ports:

@@ -5,7 +5,7 @@ metadata:
   name: systemone
 spec:
   replicas: 1
-  # The old pod must let go of the GPU and the volumes first.
+  # The old pod must release the GPU and the volumes first.
   strategy: {type: Recreate}
   selector:
     matchLabels: {app.kubernetes.io/name: systemone}
@@ -30,7 +30,7 @@ spec:
           args: [serve, --bundle, /bundle]
           ports:
             - {name: http, containerPort: 8000}
-          # The port opens once the bundle's sums are checked, and the model loads after that.
+          # The port opens once the bundle's checksums are checked, and the model loads after that.
           startupProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 5
@@ -69,7 +69,9 @@ spec:
           persistentVolumeClaim: {claimName: systemone-bundle, readOnly: true}
         - name: data
           persistentVolumeClaim: {claimName: systemone-data}
-        - {name: home, emptyDir: {}}
+        # Compiled kernels are kept under HOME. Without them, every new pod compiles for minutes.
+        - name: home
+          persistentVolumeClaim: {claimName: systemone-cache}
         - {name: tmp, emptyDir: {}}
         - {name: shm, emptyDir: {medium: Memory, sizeLimit: 2Gi}}
 ---
@@ -99,3 +101,12 @@ spec:
   accessModes: [ReadWriteOnce]
   resources:
     requests: {storage: 2Gi}
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: systemone-cache
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests: {storage: 5Gi}
