@@ -91,7 +91,7 @@ class LabelParser:
 def _key(text: str) -> str:
     """Also takes `2.0`, as a data frame saves a whole number in a column with gaps."""
     # `batch` guards a cell such as `+1` with an apostrophe.
-    folded = normalize(text).removeprefix("'")
+    folded = normalize(text).removeprefix("'").removesuffix(".")
     with suppress(ValueError):
         if (number := float(folded.replace(",", "."))).is_integer() and abs(number) < 1e15:
             return str(int(number))

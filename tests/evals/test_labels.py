@@ -21,7 +21,7 @@ def choice(*names):
         (Noul(), 0, ["yes", " TRUE ", "Y", "1", "1.0", 1, True]),
         (Noul(), 1, ["No", "false", "0", 0.0, False]),
         (Noul(criteria={"true": "spam", "false": "ham"}), 1, ["Ham", "no"]),
-        (choice("a", "card_lost"), 1, ["Card Lost", " card_lost\u00a0"]),
+        (choice("a", "card_lost"), 1, ["Card Lost", "Card lost.", " card_lost\u00a0"]),
         (choice("us", "US"), 1, ["US", " US"]),
         (choice("2", "1"), 1, [1, "1.0"]),
         (choice("no", "yes", "maybe"), 1, [True, "TRUE", "1"]),

@@ -149,13 +149,16 @@ def test_a_flood_of_members_beside_the_images_is_refused_without_being_built():
         tracemalloc.stop()
 
 
+# `st.text()` would spend seconds on building its table of Unicode categories.
+CODE_POINTS = st.integers(0, 0x7F) | st.integers(0x80, 0xD7FF) | st.integers(0xE000, 0x10FFFF)
+TEXT = st.lists(CODE_POINTS.map(chr), max_size=8).map("".join)
 JSON = st.recursive(
     st.none()
     | st.booleans()
     | st.integers()
     | st.floats(allow_nan=False, allow_infinity=False)
-    | st.text(),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    | TEXT,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TEXT, inner, max_size=3),
     max_leaves=8,
 )
 QUESTION = st.fixed_dictionaries(
