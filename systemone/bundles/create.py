@@ -13,6 +13,7 @@ import yaml
 from msgspec import structs
 
 from systemone.bundles import manifest as layout
+from systemone.bundles.classifiers import BundledClassifiers, collect_classifiers
 from systemone.bundles.integrity import progress_bar
 from systemone.bundles.licence import LEGAL_FILES, find_licence
 from systemone.bundles.loading import Bundle, serving_settings
@@ -25,6 +26,7 @@ from systemone.bundles.wheels import Wheels
 from systemone.config.catalog import Entry, Source, load_catalog
 from systemone.config.settings import COMPATIBILITY_LEVEL, Dtype, Settings
 from systemone.engines import checkpoint
+from systemone.engines.encoder import checkpoint as encoder_files
 from systemone.engines.identity import ANSWER_ARGUMENTS
 from systemone.protocol.errors import SetupError, SystemOneError
 from systemone.storage.atomic import replacing, write_file
@@ -34,18 +36,23 @@ log = logging.getLogger(__name__)
 
 def create(model: str, folder: Path, settings: Settings, wheels: Wheels | None = None) -> Bundle:
     folder = folder.expanduser().resolve()
-    listed = load_catalog(settings.catalog).find(model)
+    known = load_catalog(settings.catalog)
+    listed = known.find(model)
+    classifiers = collect_classifiers(settings.classifier, known)
     calibrations = _calibrations([*listed.calibration, *settings.calibration])
     entry = _bundled_entry(listed, settings, list(calibrations))
     check_entry(entry)
     with output_folder(folder):
-        source = checkpoint.locate(listed.source)
+        source = _locate(listed)
         licence = find_licence(listed.source, source)
         files = _copy(_model_files(source) | calibrations, folder)
-        catalog = {"models": [msgspec.to_builtins(entry)]}
+        encoders = [it for it in classifiers.encoders.values() if it.name != entry.name]
+        entries = [entry, *_copy_encoders(encoders, folder, files)]
+        files |= _copy(classifiers.files, folder) if classifiers.files else {}
+        catalog = {"models": msgspec.to_builtins(entries)}
         write_file(folder / layout.CATALOG, yaml.safe_dump(catalog, sort_keys=False).encode())
 
-        recording = _record(folder, entry, settings)
+        recording = _record(folder, entry, classifiers, settings)
         write_file(folder / layout.PROBES, as_json(recording))
         written = [folder / layout.CATALOG, folder / layout.PROBES]
         if wheels:
@@ -66,6 +73,7 @@ def create(model: str, folder: Path, settings: Settings, wheels: Wheels | None =
                 dtype, settings.backend.orders, recording.setup.compatibility_level
             ),
             files=dict(sorted(files.items())),
+            classifiers=list(classifiers.files),
         )
         write_file(folder / layout.MANIFEST, as_json(manifest))
     return Bundle(folder, manifest)
@@ -98,9 +106,26 @@ def _calibrations(given: list[str]) -> dict[str, Path]:
     return named
 
 
-def _model_files(source: Path) -> dict[str, Path]:
+def _locate(entry: Entry) -> Path:
+    folder = checkpoint.locate(entry.source)
+    return encoder_files.locate(entry.source) if encoder_files.has_pooling(folder) else folder
+
+
+def _copy_encoders(entries: list[Entry], folder: Path, files: dict[str, File]) -> list[Entry]:
+    """Adds their files to `files`, and returns their entries in the bundle's catalog."""
+    moved = []
+    for number, entry in enumerate(entries, start=1):
+        source, place = _locate(entry), layout.model_folder(number)
+        find_licence(entry.source, source)
+        files |= _copy(_model_files(source, place), folder)
+        moved.append(structs.replace(entry, source=Source(folder=place), calibration=[]))
+    return moved
+
+
+def _model_files(source: Path, place: str = layout.MODEL) -> dict[str, Path]:
     found = checkpoint.files_in(source, checkpoint.WANTED_FILES + LEGAL_FILES)
-    files = {f"{layout.MODEL}/{file.name}": file for file in found}
+    found += encoder_files.layer_files(source)
+    files = {f"{place}/{file.relative_to(source).as_posix()}": file for file in found}
     for name in [name for name in files if not layout.ALLOWED_PATH.fullmatch(name)]:
         log.warning(
             "%s is left out: a bundle holds only data files with plain names", files.pop(name)
@@ -125,7 +150,7 @@ def _copy(sources: dict[str, Path], folder: Path) -> dict[str, File]:
     files = {}
     with progress_bar("Copying", total) as bar:
         for name, source in sources.items():
-            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
             digest = hashlib.sha256()
             with (
                 source.open("rb") as original,
@@ -141,12 +166,15 @@ def _copy(sources: dict[str, Path], folder: Path) -> dict[str, File]:
     return files
 
 
-def _record(folder: Path, entry: Entry, settings: Settings) -> Recording:
+def _record(
+    folder: Path, entry: Entry, classifiers: BundledClassifiers, settings: Settings
+) -> Recording:
     """Runs the probes on the copy, which shows that it is complete and its calibrations match."""
-    without_calibration = structs.replace(settings, calibration=[])
-    requests = requests_for(entry)
+    copies = [str(folder / name) for name in classifiers.files]
+    own_files = structs.replace(settings, calibration=[], classifier=copies)
+    requests = requests_for(entry) | {f"classifier {k}": v for k, v in classifiers.probes.items()}
     defaults = PinnedSettings("auto", 1, COMPATIBILITY_LEVEL)
-    serving = serving_settings(folder, entry.name, defaults, without_calibration)
+    serving = serving_settings(folder, entry.name, defaults, own_files)
     setup, replies = run_probes(serving, requests)
     probes = {}
     for name, reply in replies.items():

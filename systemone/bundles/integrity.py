@@ -7,9 +7,8 @@ from pathlib import Path
 from tqdm import tqdm
 
 from systemone.bundles.manifest import (
-    CALIBRATION,
+    ALLOWED_FOLDER,
     MANIFEST,
-    MODEL,
     UNFINISHED,
     WHEELS,
     File,
@@ -89,7 +88,7 @@ def _walk(folder: Path, within: str = "") -> Iterator[tuple[str, bool]]:
     """Each path, and whether it is a plain file. No link is followed."""
     for item in list(os.scandir(folder)):
         name = within + item.name
-        if name in (MODEL, CALIBRATION, WHEELS) and item.is_dir(follow_symlinks=False):
+        if ALLOWED_FOLDER.fullmatch(name) and item.is_dir(follow_symlinks=False):
             yield from _walk(folder / name, f"{name}/")
         elif not is_system_file(item.name):
             yield name, item.is_file(follow_symlinks=False)

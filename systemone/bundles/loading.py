@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct, structs
 
 from systemone.bundles.integrity import check_integrity
-from systemone.bundles.manifest import CALIBRATION, CATALOG, MODEL, Manifest, PinnedSettings
+from systemone.bundles.manifest import CALIBRATION, CATALOG, Manifest, PinnedSettings, model_folder
 from systemone.bundles.safety import check_entry, check_model
 from systemone.config.catalog import Catalog, Source
 from systemone.config.settings import COMPATIBILITY_LEVEL, Settings
@@ -25,6 +25,9 @@ class Bundle(Struct, frozen=True):
     manifest: Manifest
 
     def settings(self, settings: Settings) -> Settings:
+        """The classifiers of `settings` load after the bundle's own, and so replace them."""
+        own = [str(self.folder / name) for name in self.manifest.classifiers]
+        settings = structs.replace(settings, classifier=[*own, *settings.classifier])
         return serving_settings(self.folder, self.manifest.model, self.manifest.backend, settings)
 
 
@@ -49,16 +52,20 @@ def open_bundle(folder: Path, *, wheels: bool = False) -> Bundle:
     manifest = check_integrity(folder, wheels=wheels)
     path = folder / CATALOG
     entries = convert(read_yaml(path, Catalog), Catalog, str(path)).models
-    if [entry.name for entry in entries] != [manifest.model]:
+    if [entry.name for entry in entries if entry is entries[0] or not entry.encoder] != [
+        manifest.model
+    ]:
         raise SetupError(f"{path}: must list the manifest's model, {manifest.model!r}, alone")
-    (entry,) = entries
-    if entry.source != Source(folder=MODEL):
-        raise SetupError(f"{path}: `source` points outside the bundle; it must be `folder: model`")
-    for name in entry.calibration:
-        if name not in manifest.files or not name.startswith(f"{CALIBRATION}/"):
-            raise SetupError(f"{path}: {name!r} is not one of the bundle's own calibrations")
-    check_entry(entry)
-    check_model([folder / name for name in manifest.files if name.startswith(f"{MODEL}/")])
+    for number, entry in enumerate(entries):
+        place = model_folder(number)
+        if entry.source != Source(folder=place):
+            problem = f"`source` points outside the bundle; it must be `folder: {place}`"
+            raise SetupError(f"{path}: {problem}")
+        for name in entry.calibration:
+            if name not in manifest.files or not name.startswith(f"{CALIBRATION}/"):
+                raise SetupError(f"{path}: {name!r} is not one of the bundle's own calibrations")
+        check_entry(entry)
+        check_model([folder / name for name in manifest.files if name.startswith(f"{place}/")])
     return Bundle(folder, manifest)
 
 

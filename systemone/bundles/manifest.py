@@ -24,14 +24,22 @@ INSTALL = "INSTALL.txt"
 UNFINISHED = "UNFINISHED"
 MODEL = "model"
 CALIBRATION = "calibration"
+CLASSIFIER = "classifier"
+# The encoders beside the model are in `encoder-1`, `encoder-2` and so on.
+ENCODER = "encoder"
 WHEELS = "wheels"
 
 _NAME = r"\w[\w.+-]*"
+_MODEL = rf"({MODEL}|{ENCODER}-\d+)"
+# A sentence encoder keeps each later layer in a subfolder, such as `1_Pooling`.
+_LAYER = r"\d+_\w+"
+ALLOWED_FOLDER = re.compile(rf"{_MODEL}(/{_LAYER})?|{CALIBRATION}|{CLASSIFIER}|{WHEELS}", re.ASCII)
 # The allowlist of paths. It excludes code, pickles and anything outside the folder.
 ALLOWED_PATH = re.compile(
-    rf"{MODEL}/{_NAME}\.(safetensors|json|jinja|txt|model|md)"
-    rf"|{MODEL}/(LICEN[CS]E|NOTICE|COPYING)([\w-]|\.\d)*"
+    rf"{_MODEL}/({_LAYER}/)?{_NAME}\.(safetensors|json|jinja|txt|model|md)"
+    rf"|{_MODEL}/(LICEN[CS]E|NOTICE|COPYING)([\w-]|\.\d)*"
     rf"|{CALIBRATION}/{_NAME}\.json"
+    rf"|{CLASSIFIER}/{_NAME}\.safetensors"
     rf"|{WHEELS}/({_NAME}\.whl|requirements\.txt)"
     rf"|{'|'.join(map(re.escape, (CATALOG, PROBES, INSTALL)))}",
     re.ASCII,
@@ -64,11 +72,18 @@ class Manifest(Struct, frozen=True, kw_only=True):
     licence: str | None
     backend: PinnedSettings
     files: dict[str, File]
+    # Paths among `files`, in the order in which they load.
+    classifiers: list[str] = []
 
 
 class _Header(Struct):
     format: str = ""
     version: int = 0
+
+
+def model_folder(number: int) -> str:
+    """Of an entry of the bundle's catalog: the model is number 0, and its encoders follow."""
+    return f"{ENCODER}-{number}" if number else MODEL
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -88,7 +103,7 @@ def read_manifest(folder: Path) -> Manifest:
                 f"{path}: lists {shorten(name)!r}, but a bundle holds only data, "
                 "and only inside its folder; make it again with `systemone bundle create`"
             )
-    for name in (CATALOG, PROBES, f"{MODEL}/config.json"):
+    for name in (CATALOG, PROBES, f"{MODEL}/config.json", *manifest.classifiers):
         if name not in manifest.files:
             raise SetupError(f"{path}: does not list {name}; copy the bundle again")
     return manifest

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from systemone.cli.options import calibration_option, engine_options, log_plainly
+from systemone.cli.options import calibration_option, classifier_option, engine_options, log_plainly
 from systemone.config.settings import Settings
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ def bundle() -> None:
 @click.option("--out", metavar="DIR", required=True, help="A new or empty folder.")
 @engine_options
 @calibration_option
+@classifier_option
 @click.option(
     "--wheels",
     type=click.Choice(PLATFORMS, case_sensitive=False),
@@ -39,6 +40,7 @@ def create(
     model: str,
     out: str,
     calibration: tuple[str, ...],
+    classifier: tuple[str, ...],
     wheels: str | None,
     python: str | None,
     **engine: str | None,
@@ -53,7 +55,7 @@ def create(
 
     if python and not wheels:
         raise click.UsageError("--python is for --wheels; give both or neither")
-    settings = _settings(engine, calibration)
+    settings = _settings(engine, calibration, classifier)
     python = python or "{}.{}".format(*sys.version_info)
     packages = Wheels(wheels, python) if wheels else None
     made = create_bundle(model, Path(out), settings, packages)
@@ -107,12 +109,17 @@ def disable_hub_access() -> None:
     os.environ["HF_HUB_OFFLINE"] = "1"
 
 
-def _settings(engine: dict[str, str | None], calibration: tuple[str, ...] = ()) -> Settings:
+def _settings(
+    engine: dict[str, str | None],
+    calibration: tuple[str, ...] = (),
+    classifier: tuple[str, ...] = (),
+) -> Settings:
     from systemone.config.loading import load_settings
 
     log_plainly()
     flags = {
         "calibration": list(calibration) or None,
+        "classifier": list(classifier) or None,
         "backend.engine": engine["engine"],
         "backend.dtype": engine["dtype"],
     }

@@ -112,7 +112,7 @@ def encoder_entry(record: EncoderRecord, catalog: Catalog) -> Entry:
     """The catalog's folder of that name, such as a bundle's, or else the recorded revision."""
     options = EncoderOptions(record.prefix)
     listed = next((entry for entry in catalog.models if entry.name == record.name), None)
-    if listed is None:
+    if listed is None or not (listed.encoder or listed.source.folder):
         return Entry(record.name, record.source, inputs=["text"], tasks=["decide"], encoder=options)
     source = listed.source if listed.source.folder else record.source
     return structs.replace(listed, source=source, encoder=options)

@@ -8,6 +8,7 @@ from click.testing import CliRunner
 import systemone
 from systemone.cli import main
 from systemone.engines import loading
+from systemone.engines.encoder.checkpoint import is_encoder
 from tests.fake_encoder import fake_encoder
 from tests.fakes import FakeEngine, byte_chat
 from tests.training.tickets import QUESTIONS, tickets
@@ -26,7 +27,7 @@ class Engines:
         return engine
 
     async def load(self, entry, settings):
-        if entry.encoder is None:
+        if not (entry.encoder or (entry.source.folder and is_encoder(entry))):
             return self.model(byte_chat(entry.prompt))
         self.encoders.append(fake_encoder(entry))
         return self.encoders[-1]

@@ -11,6 +11,8 @@ from systemone.engines import checkpoint
 from systemone.protocol.errors import SetupError
 
 MODULES = "modules.json"
+# Those that shape the embeddings. Which others are on disk depends on what downloaded the model.
+IDENTIFYING_FILES = ["*.safetensors", "config.json", "tokenizer*.json", "*sentence_*.json", MODULES]
 
 
 class _Module(Struct):
@@ -39,15 +41,20 @@ def locate(source: Source) -> Path:
     return folder
 
 
-def model_files(folder: Path) -> list[Path]:
-    """Every file that shapes the embeddings."""
-    patterns = ["*.safetensors", "*.json", "*.txt", "*.model"]
-    inner = [f"{it.path}/{pattern}" for it in _modules(folder) if it.path for pattern in patterns]
-    return checkpoint.files_in(folder, patterns + inner)
+def has_pooling(folder: Path) -> bool:
+    return _pools(_modules(folder))
+
+
+def layer_files(folder: Path) -> list[Path]:
+    """The files in the subfolders of its pooling and dense layers."""
+    paths = [module.path for module in _modules(folder) if module.path]
+    patterns = [f"{path}/{name}" for path in paths for name in ("config.json", "*.safetensors")]
+    return checkpoint.files_in(folder, patterns)
 
 
 def digest(folder: Path) -> str:
-    sums = [checkpoint.cached_sha256(it) or checkpoint.sha256_of(it) for it in model_files(folder)]
+    files = checkpoint.files_in(folder, IDENTIFYING_FILES) + layer_files(folder)
+    sums = [checkpoint.cached_sha256(file) or checkpoint.sha256_of(file) for file in files]
     return hashlib.sha256("".join(sums).encode()).hexdigest()
 
 
