@@ -21,9 +21,15 @@ from systemone.config.catalog import load_catalog
 from systemone.engines.encoder.engine import load_encoder
 from systemone.evals.labels import option_names
 from systemone.evals.metrics import compute_metrics, question_outcomes
+from systemone.heads.calibration.maps import Transform, log_softmax
+from systemone.heads.calibration.stored import Threshold
 from systemone.heads.classifier.head import Classifier
+from systemone.heads.classifier.kernel import Kernel, score_logits
+from systemone.heads.classifier.options import option_descriptions
 from systemone.protocol.schema import Question
+from systemone.training.cascade import HeldOut
 from systemone.training.embeddings import embed_texts
+from systemone.training.fitting import Target, fit_weights
 
 Rows = list[dict[str, Any]]
 SEEDS = (0, 1, 2)
@@ -35,6 +41,10 @@ class Trial:
         self._name = encoder
         self._encoder = load_encoder(load_catalog().find(encoder))
 
+    def embed(self, texts: list[str]) -> Any:
+        named = {str(index): text for index, text in enumerate(texts)}
+        return asyncio.run(embed_texts(self._encoder, named, cache=True))
+
     def run(self, fit: Rows, test: Rows, questions: dict[str, Any]) -> dict[str, dict[str, Any]]:
         """Each question's scores on `test`, with its answers. A label is an option's index."""
         names = {id: option_names(msgspec.convert(it, Question)) for id, it in questions.items()}
@@ -43,8 +53,7 @@ class Trial:
             options = {"encoder": self._name, "max_error": 0.05, "drop_conflicts": True}
             path = systemone.train(rows, questions, Path(folder, "classifier"), **options).path
             classifier = Classifier.read(path)
-        texts = {str(index): row["state"] for index, row in enumerate(test)}
-        vectors = asyncio.run(embed_texts(self._encoder, texts, cache=True))
+        vectors = self.embed([row["state"] for row in test])
         scores = [classifier.score(vector[None]) for vector in vectors]
         in_scope = np.array([it.in_scope for it in scores])
         results = {}
@@ -138,7 +147,52 @@ def many_nouls(trial: Trial, data: Path) -> None:
     print(f"NLU++, {len(intents)} nouls, {len(fit)} rows: micro F1 {f1:.3f}", flush=True)
 
 
-TABLES = {it.__name__: it for it in (validation, few_labels, all_labels, same_labels, many_nouls)}
+def guarantee(trial: Trial, data: Path, trials: int = 100) -> None:
+    """Trains on random rows of BANKING77's training file. Its other rows give the true error."""
+    questions, train, _ = banking(data)
+    vectors, labels = (
+        trial.embed([it["state"] for it in train]),
+        np.array([it["q"] for it in train]),
+    )
+    options = trial.embed(option_descriptions(msgspec.convert(questions["q"], Question)))
+    generator = np.random.default_rng(0)
+    for count in (300, 1_000):
+        errors, coverages = [], []
+        for _ in range(trials):
+            fit, others = np.split(generator.permutation(len(labels)), [count])
+            fitted = fit_weights(vectors[fit], {"q": Target(77, labels[fit], options)})
+            held_out = HeldOut(labels[fit], fitted.in_scope, fitted.maps["q"].held_out)
+            threshold = held_out.certify("classifier", np.arange(count), 0.05)
+            if not isinstance(threshold, Threshold):
+                continue
+            kernel = Kernel(fitted.centres, fitted.mean)
+            cosines = kernel.cosines(vectors[others])
+            in_scope = cosines[:, :count].max(axis=1) >= fitted.min_similarity
+            logits = score_logits(kernel.features(vectors[others], cosines) @ fitted.weights)
+            logprobs = log_softmax(Transform(fitted.maps["q"].map)(logits))
+            accepted = in_scope & (np.exp(logprobs.max(axis=1)) >= threshold.probability)
+            errors.append((logprobs.argmax(axis=1) != labels[others])[accepted].mean())
+            coverages.append(accepted.mean())
+        print(
+            f"{count} rows, {trials} trials: {len(errors)} certified, "
+            f"{sum(it > 0.05 for it in errors)} broke the bound, {np.mean(coverages):.1%} accepted",
+            flush=True,
+        )
+
+
+def scope(trial: Trial, data: Path) -> None:
+    questions, train, _ = banking(data)
+    unrelated = [
+        {"state": it.request["state"], "q": 0} for it in reviews(data, fit=0, test=1_000).test
+    ]
+    result = trial.run(draw(train, 10, SEEDS[0]), unrelated, questions)["q"]
+    print(f"Reviews that a BANKING77 classifier accepts: {result['coverage']:.1%}", flush=True)
+
+
+TABLES = {
+    it.__name__: it
+    for it in (validation, few_labels, all_labels, same_labels, many_nouls, guarantee, scope)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

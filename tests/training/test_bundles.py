@@ -32,7 +32,7 @@ def model_folder(name, *, encoder):
 
 @pytest.mark.parametrize(("served", "place"), [("language", "encoder-1"), ("words", "model")])
 def test_a_bundle_carries_a_classifier_and_its_encoder(engines, monkeypatch, served, place):
-    monkeypatch.setattr("systemone.cli.bundle.stay_offline", lambda: None)
+    monkeypatch.setattr("systemone.cli.bundle.disable_hub_access", lambda: None)
     folders = [model_folder("language", encoder=False), model_folder("words", encoder=True)]
     systemone.train(tickets(), QUESTIONS, "triage", encoder="words", max_error=0.05)
     command("bundle", "create", served, "--classifier", "triage", "--out", "bundle")
