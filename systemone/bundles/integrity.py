@@ -89,7 +89,7 @@ def _walk(folder: Path, within: str = "") -> Iterator[tuple[str, bool]]:
     for item in list(os.scandir(folder)):
         name = within + item.name
         if ALLOWED_FOLDER.fullmatch(name) and item.is_dir(follow_symlinks=False):
-            yield from _walk(folder / name, f"{name}/")
+            yield from _walk(folder / item.name, f"{name}/")
         elif not is_system_file(item.name):
             yield name, item.is_file(follow_symlinks=False)
 
