@@ -52,6 +52,8 @@ class PromptBuilder:
         self._layout = layout
         self._orders = orders
         self._context_tokens = context_tokens
+        # By a question's JSON: its text and its options' labels, in each of its orders.
+        self._formatted: dict[bytes, list[tuple[str, list[tuple[int, ...]]]]] = {}
         self._label_tokens = [label.tokens for label in chat.labels]
         self._encode_cached = functools.lru_cache(CACHED_TEXTS)(self._encode)
 
@@ -111,19 +113,30 @@ class PromptBuilder:
     def _questions(self, request: Request) -> Iterator[tuple[str, str, list[tuple[int, ...]]]]:
         """Each question in each of its orders: its place, its text and its options' labels."""
         for name, question in request.questions.items():
-            place, options = f"questions.{name}", list(option_texts(question))
-            if len(options) > (limit := len(self._label_tokens)):
-                problem = f"this model has labels for {limit} options; send at most that many"
-                raise invalid(f"{place}.criteria", problem, limit=limit)
-            instructions = render(question.instructions) or (
-                DEFAULT_NOUL_INSTRUCTIONS if isinstance(question, Noul) else DEFAULT_INSTRUCTIONS
-            )
-            for order in option_orders(len(options), self._orders, isinstance(question, Score)):
-                question_text = self._format_question(
-                    instructions, [options[option] for option in order]
-                )
-                positions = sorted(range(len(order)), key=order.__getitem__)
-                yield place, question_text, [self._label_tokens[position] for position in positions]
+            place, key = f"questions.{name}", msgspec.json.encode(question)
+            if (orders := self._formatted.get(key)) is None:
+                orders = [*self._format_orders(question, place)]
+                if len(self._formatted) >= CACHED_TEXTS:
+                    self._formatted.clear()
+                if len(key) <= MAX_CACHED_CHARACTERS:
+                    self._formatted[key] = orders
+            for text, label_tokens in orders:
+                yield place, text, label_tokens
+
+    def _format_orders(
+        self, question: Question, place: str
+    ) -> Iterator[tuple[str, list[tuple[int, ...]]]]:
+        options = list(option_texts(question))
+        if len(options) > (limit := len(self._label_tokens)):
+            problem = f"this model has labels for {limit} options; send at most that many"
+            raise invalid(f"{place}.criteria", problem, limit=limit)
+        instructions = render(question.instructions) or (
+            DEFAULT_NOUL_INSTRUCTIONS if isinstance(question, Noul) else DEFAULT_INSTRUCTIONS
+        )
+        for order in option_orders(len(options), self._orders, isinstance(question, Score)):
+            text = self._format_question(instructions, [options[option] for option in order])
+            positions = sorted(range(len(order)), key=order.__getitem__)
+            yield text, [self._label_tokens[position] for position in positions]
 
     def _question_goes_first(self, options: int, question: str, state: str, images: int) -> bool:
         """Depends on the question alone, so that its calibration covers one kind of prompt."""

@@ -14,7 +14,7 @@ from PIL.Image import Image
 from tokenizers import Tokenizer
 
 from systemone.config.catalog import PromptFormat
-from systemone.prompts.words import Words
+from systemone.prompts.word_cache import WordCache
 from systemone.protocol.errors import SetupError
 
 PLACEHOLDER = "\ue000"
@@ -57,7 +57,7 @@ class Chat:
         definition |= {"truncation": None, "padding": None}
         self._tokenizer = Tokenizer.from_str(json.dumps(definition))
         plain, self._control_ids = _without_control_tokens(definition)
-        self._words = Words(plain)
+        self._words = WordCache(plain)
         starts_with_bos = tokenizer.encode("a")[0] == tokenizer.bos_token_id
         self._bos: str = tokenizer.bos_token if starts_with_bos else ""
         self._eos_id: int | None = getattr(tokenizer, "eos_token_id", None)

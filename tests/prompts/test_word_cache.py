@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
 
-from systemone.prompts import words
-from systemone.prompts.words import Words
+from systemone.prompts import word_cache
+from systemone.prompts.word_cache import WordCache
 
 PIECES = [*"ab1.'s東\u0301 \n\t\r\xa0\x1c\u2028", "  ", " a", "ab ab", "'s", ".\n", "123"]
 QWEN = (
@@ -34,12 +34,12 @@ def train(splitter):
 
 @pytest.mark.parametrize("kind", SPLITTERS)
 def test_the_tokens_are_the_tokenizers_own(kind, monkeypatch):
-    monkeypatch.setattr(words, "WORDS_PER_PART", 3)
-    monkeypatch.setattr(words, "MAX_NEW_WORDS", 4)
+    monkeypatch.setattr(word_cache, "WORDS_PER_PART", 3)
+    monkeypatch.setattr(word_cache, "MAX_NEW_WORDS", 4)
     splitter, independent = SPLITTERS[kind]
     tokenizer = train(splitter)
-    ours = Words(tokenizer)
-    assert ours.are_independent == independent
+    ours = WordCache(tokenizer)
+    assert ours.enabled == independent
 
     @given(st.lists(st.sampled_from(PIECES) | st.characters(codec="utf-8"), max_size=80))
     def check(pieces):
@@ -50,9 +50,10 @@ def test_the_tokens_are_the_tokenizers_own(kind, monkeypatch):
 
 
 def test_its_memory_is_bounded(monkeypatch):
-    monkeypatch.setattr(words, "MAX_WORDS", 20)
-    ours = Words(train(SPLITTERS["qwen"][0]))
+    monkeypatch.setattr(word_cache, "MAX_WORDS", 20)
+    ours = WordCache(train(SPLITTERS["qwen"][0]))
     for number in range(100):
-        ours.encode(f"{number} {'a' * 100}")
-        assert len(ours._known) <= 20
-        assert all(len(word) <= words.LONGEST_WORD for word in ours._known)
+        ours.encode(f"{number} {number} {'a' * 100}")
+        for cache in (ours._first, ours._later):
+            assert len(cache) <= 20
+            assert all(len(word) <= word_cache.MAX_WORD_LENGTH for word in cache)
