@@ -4,8 +4,7 @@ import asyncio
 import heapq
 import itertools
 from collections import defaultdict
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable
 
 from msgspec import Struct
 
@@ -50,40 +49,58 @@ class FairQueue:
         self._backlogged: dict[int | None, _Account] = {}
         self._arrivals = itertools.count()
 
-    @asynccontextmanager
-    async def acquire(self, slots: int, cost: int, context: RequestContext) -> AsyncIterator[bool]:
+    def acquire(self, slots: int, cost: int, context: RequestContext) -> "Turn":
+        """For an `async with` block, which holds the slots."""
+        return Turn(self, slots, cost, context)
+
+    async def enter(self, slots: int, cost: int, context: RequestContext) -> bool:
         """Takes all the slots at once, so that no two jobs wait for each other's.
 
-        Yields whether the job overtook, and so should go before the others that are running.
+        Returns whether the job overtook, and so should go before the others that are running.
         """
-        account = self._backlogged[context.account] = self._accounts[context.account]
+        account = self._accounts[context.account]
+        has_room = self.running + slots <= self.slots and self._running_cost < self._max_cost
+        if has_room and not self._backlogged:
+            self._start(account, slots, cost)
+            return False
+        self._backlogged[context.account] = account
         started = asyncio.get_running_loop().create_future()
         due = account.served + cost
         job = _Job(context.priority, due, next(self._arrivals), slots, cost, started)
         heapq.heappush(account.waiting, job)
         self._start_jobs()
         try:
-            yield await started
-        finally:
-            if not started.cancelled():
-                self.running -= slots
-                self._running_cost -= cost
-                account.running -= 1
-            self._start_jobs()
+            return await started
+        except asyncio.CancelledError:
+            if started.cancelled():
+                self._start_jobs()
+            else:  # it was cancelled just after its start
+                self.leave(slots, cost, context)
+            raise
+
+    def leave(self, slots: int, cost: int, context: RequestContext) -> None:
+        self.running -= slots
+        self._running_cost -= cost
+        self._accounts[context.account].running -= 1
+        self._start_jobs()
 
     def _start_jobs(self) -> None:
-        while account := min(self._candidates(), key=self._order, default=None):
+        while self._backlogged and (candidates := self._candidates()):
+            account = min(candidates, key=self._order)
             job = account.waiting[0]
             if self.running + job.slots > self.slots:
                 return
             heapq.heappop(account.waiting)
             job.started.set_result(self._running_cost >= self._max_cost)
-            self.running += job.slots
-            self._running_cost += job.cost
-            account.running += 1
-            account.served += job.cost
-            self._virtual_time = max(self._virtual_time, account.finish)
-            account.finish = self._virtual_time + job.cost
+            self._start(account, job.slots, job.cost)
+
+    def _start(self, account: _Account, slots: int, cost: int) -> None:
+        self.running += slots
+        self._running_cost += cost
+        account.running += 1
+        account.served += cost
+        self._virtual_time = max(self._virtual_time, account.finish)
+        account.finish = self._virtual_time + cost
 
     def _candidates(self) -> list[_Account]:
         """The accounts with a job that may start as soon as there are slots for it."""
@@ -99,3 +116,16 @@ class FairQueue:
     def _order(self, account: _Account) -> tuple[int, int, int]:
         job = account.waiting[0]
         return job.priority, max(self._virtual_time, account.finish), job.arrival
+
+
+class Turn(Struct):
+    queue: FairQueue
+    slots: int
+    cost: int
+    context: RequestContext
+
+    def __aenter__(self) -> Awaitable[bool]:
+        return self.queue.enter(self.slots, self.cost, self.context)
+
+    async def __aexit__(self, *_: object) -> None:
+        self.queue.leave(self.slots, self.cost, self.context)
