@@ -50,5 +50,6 @@ class OriginMiddleware:
         return None
 
 
+@functools.lru_cache(16)
 def _without_port(host: str) -> str:
     return re.sub(r":\d*$", "", host.lower())

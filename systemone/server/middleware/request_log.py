@@ -1,29 +1,30 @@
 """Gives every request an id and the common headers, then logs and counts it."""
 
-import logging
+import random
 import re
 import time
-from secrets import token_hex
 
 from starlette.routing import Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from systemone.config.settings import ServerSettings, Settings
+from systemone.monitoring.access_log import AccessLog
 from systemone.monitoring.metrics import Metrics
 from systemone.server.state import CLIENT_CLOSED, SCOPE_KEY, RequestState
-
-log = logging.getLogger(__name__)
 
 CLIENT_REQUEST_ID = re.compile(rb"[ -~]{1,128}")
 # Probes and scrapes would outnumber the requests in the log.
 UNLOGGED_ROUTES = {"/healthz", "/readyz", "/metrics"}
+
+# An id is no secret, so it needs no system call. Engines seed the global generator.
+_ids = random.Random()
 
 
 class RequestLogMiddleware:
     def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics) -> None:
         self._app = app
         self._prefix = path_prefix(settings.server)
-        self._logs_requests = settings.log.requests
+        self._log = AccessLog(settings.log)
         self._metrics = metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -31,8 +32,7 @@ class RequestLogMiddleware:
             return await self._app(scope, receive, send)
         started = time.perf_counter()
         received = dict(scope["headers"])
-        given_id = received.get(b"x-request-id", b"").strip()
-        request_id = given_id.decode() if CLIENT_REQUEST_ID.fullmatch(given_id) else token_hex(16)
+        request_id = _request_id(received.get(b"x-request-id"))
         state = scope[SCOPE_KEY] = RequestState(request_id, received)
         if self._prefix:
             _put_under_prefix(scope, self._prefix)
@@ -53,22 +53,19 @@ class RequestLogMiddleware:
         route = getattr(scope.get("route"), "path", "other")
         code = state.error_code or ("HUNG_UP" if state.status == CLIENT_CLOSED else "OK")
         self._metrics.count_request(route, code, seconds)
-        if self._logs_requests and route not in UNLOGGED_ROUTES:
-            fields = {
-                "request_id": state.request_id,
-                "method": scope["method"],
-                "route": route,
-                "status": state.status,
-                "code": code,
-                "ms": round(seconds * 1000, 1),
-            }
-            line = "%(method)s %(route)s %(status)d %(code)s %(ms).1f ms %(request_id)s"
-            log.info(line, fields, extra=fields)
+        if self._log.enabled and route not in UNLOGGED_ROUTES:
+            self._log.add(state.request_id, scope["method"], route, state.status, code, seconds)
 
 
 def path_prefix(settings: ServerSettings) -> str:
     """`server.root_path` as `/a/b`, or empty."""
     return f"/{settings.root_path.strip('/')}".rstrip("/")
+
+
+def _request_id(given: bytes | None) -> str:
+    if given and CLIENT_REQUEST_ID.fullmatch(given := given.strip()):
+        return given.decode()
+    return _ids.randbytes(16).hex()
 
 
 def _put_under_prefix(scope: Scope, prefix: str) -> None:
@@ -87,13 +84,12 @@ def _is_routed(scope: Scope) -> bool:
 
 def _common_headers(state: RequestState) -> list[tuple[bytes, bytes]]:
     request_id = state.request_id.encode()
-    return [
+    headers = [
         (b"cache-control", b"no-store"),
         (b"x-content-type-options", b"nosniff"),
         (b"x-request-id", request_id),
         (b"x-typesafe-request-id", request_id),
-        *(
-            (name.lower().encode(), value.encode())
-            for name, value in state.response_headers.items()
-        ),
     ]
+    for name, value in state.response_headers.items():
+        headers.append((name.lower().encode(), value.encode()))
+    return headers
