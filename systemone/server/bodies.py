@@ -2,18 +2,17 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager
 from functools import partial
 
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 
 from systemone.protocol.context import RequestContext
 from systemone.protocol.decode import too_large
 from systemone.protocol.errors import SystemOneError
 from systemone.runtime.service import Service
-from systemone.scheduling.admission import Budget
+from systemone.scheduling.admission import Budget, Hold
 from systemone.server.compression import inflate
-from systemone.server.state import state_of
+from systemone.server.state import BODY_COMPLETE, state_of
 
 
 class BodyReader:
@@ -24,35 +23,47 @@ class BodyReader:
         self._seconds = settings.upload_timeout_seconds
         self._budget = Budget(settings.max_buffered_bytes, "bytes of request bodies")
 
-    @asynccontextmanager
+    def memory(self, context: RequestContext) -> Hold:
+        """For the `with` block during which a body counts against the memory budget."""
+        return self._budget.hold(0, context)
+
     async def read(
-        self, request: Request, context: RequestContext, max_bytes: int | None = None
-    ) -> AsyncIterator[bytes]:
-        """The inflated body, which counts against the memory budget until the block ends."""
+        self, request: Request, context: RequestContext, memory: Hold, max_bytes: int | None = None
+    ) -> bytes:
+        """The inflated body."""
         state, limit = state_of(request.scope), max_bytes or self._max_bytes
         # Leading zeros can make the header too long for `int`.
         if float(state.request_headers.get(b"content-length", 0)) > limit:
             raise too_large("its size", limit)
+        encoding = state.request_headers.get(b"content-encoding")
+        if not encoding and BODY_COMPLETE in request.scope:  # the usual case, which needs no timer
+            if (body := (await request.receive()).get("body")) is None:
+                raise ClientDisconnect
+            _count(len(body), limit, memory)
+            return bytes(body)
         chunks: AsyncIterator[bytes] = request.stream()
-        if encoding := state.request_headers.get(b"content-encoding"):
+        if encoding:
             chunks = inflate(chunks, encoding, limit, partial(self._workers.run, context=context))
-        body, reserved = bytearray(), 0
-        with ExitStack() as held:
-            try:
-                async with asyncio.timeout(self._seconds):
-                    async for chunk in chunks:
-                        body += chunk
-                        if len(body) > limit:
-                            raise too_large("its size", limit)
-                        # Only what has arrived is counted, so that a stalled upload holds little.
-                        if len(body) > reserved:
-                            more = len(body) + len(body) // 4 - reserved
-                            held.enter_context(self._budget.hold(more, context))
-                            reserved += more
-            except TimeoutError as error:
-                state.response_headers["Connection"] = "close"
-                message = f"body: did not arrive within {self._seconds:g} seconds; send it faster"
-                raise SystemOneError("REQUEST_TIMEOUT", message) from error
-            whole = bytes(body)
-            body.clear()
-            yield whole
+        try:
+            async with asyncio.timeout(self._seconds):
+                return await _join(chunks, limit, memory)
+        except TimeoutError as error:
+            state.response_headers["Connection"] = "close"
+            message = f"body: did not arrive within {self._seconds:g} seconds; send it faster"
+            raise SystemOneError("REQUEST_TIMEOUT", message) from error
+
+
+async def _join(chunks: AsyncIterator[bytes], limit: int, memory: Hold) -> bytes:
+    body = bytearray()
+    async for chunk in chunks:
+        body += chunk
+        _count(len(body), limit, memory)
+    return bytes(body)
+
+
+def _count(size: int, limit: int, memory: Hold) -> None:
+    """Only what has arrived is counted, so that a stalled upload holds little."""
+    if size > limit:
+        raise too_large("its size", limit)
+    if size > memory.amount:
+        memory.grow(size + size // 4 - memory.amount)

@@ -1,33 +1,29 @@
 """What ends a request early: its timeout, or a client that disconnects."""
 
 import asyncio
-from collections.abc import Awaitable
-from typing import TypeVar
 
 from starlette.requests import ClientDisconnect, Request
 
 from systemone.protocol.errors import invalid
-from systemone.server.state import state_of
-
-T = TypeVar("T")
+from systemone.server.state import CONNECTION, Connection, state_of
 
 
-async def cancel_on_disconnect(request: Request, work: Awaitable[T]) -> T:
-    """Starlette lets a handler run on after its client has disconnected. This cancels it."""
-    try:
-        async with asyncio.timeout(None) as scope:
+class CancelOnDisconnect:
+    """Starlette lets a handler run on after its client has disconnected. This block does not."""
 
-            async def watch() -> None:
-                await request.receive()  # after the body, the only message left is a disconnect
-                scope.reschedule(0)
+    def __init__(self, request: Request) -> None:
+        self._connection: Connection = request.scope[CONNECTION]
 
-            watcher = asyncio.create_task(watch())
-            try:
-                return await work
-            finally:
-                watcher.cancel()
-    except TimeoutError as error:
-        raise ClientDisconnect from error
+    def __enter__(self) -> None:
+        if self._connection.closed:
+            raise ClientDisconnect
+        self._connection.task = asyncio.current_task()
+
+    def __exit__(self, *_: object) -> None:
+        task, self._connection.task = self._connection.task, None
+        # A cancellation from elsewhere, such as the server's shutdown, goes on as it is.
+        if self._connection.closed and task is not None and not task.uncancel():
+            raise ClientDisconnect
 
 
 def timeout_seconds(request: Request, max_seconds: float) -> float:

@@ -8,14 +8,16 @@ import asyncio
 import contextlib
 import socket
 from collections.abc import Iterator
+from typing import cast
 
 import httptools
 import uvicorn
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Scope
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from systemone.config.settings import ServerSettings
 from systemone.protocol.errors import SetupError
+from systemone.server.state import BODY_COMPLETE, CONNECTION, Connection
 
 MAX_HEADER_BYTES = 64 * 1024
 
@@ -100,8 +102,30 @@ class _NoUpgradeProtocol(HttpToolsProtocol):
         return b"\r\n".join([b"%b %b HTTP/%b" % (method, self.url, version), *fields, b"", b""])
 
 
+class _TrackedProtocol(_NoUpgradeProtocol):
+    """Tells the application of a disconnect, which through ASGI costs a task for each request."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._connection = Connection()
+
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        cast(Scope, self.scope)[CONNECTION] = self._connection
+
+    def on_message_complete(self) -> None:
+        super().on_message_complete()
+        cast(Scope, self.scope)[BODY_COMPLETE] = True
+        if not self.pipeline:  # a large body pauses reading, which would hide a disconnect
+            self.flow.resume_reading()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._connection.close()
+
+
 def _bounded_protocol(seconds: float) -> type[HttpToolsProtocol]:
-    class BoundedHeaders(_NoUpgradeProtocol):
+    class BoundedHeaders(_TrackedProtocol):
         """uvicorn waits for ever for a request's headers, and keeps any amount of them."""
 
         _deadline: asyncio.TimerHandle | None = None

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import TypeAlias
 
@@ -16,7 +17,7 @@ from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SystemOneError
 from systemone.runtime.service import Service
 from systemone.server.bodies import BodyReader
-from systemone.server.cancellation import cancel_on_disconnect, timeout_seconds
+from systemone.server.cancellation import CancelOnDisconnect, timeout_seconds
 from systemone.server.dialects.base import Dialect, ParsedRequest, RawRequest
 from systemone.server.metering import Meter, idempotency_key
 from systemone.server.rate_limits import RateLimits
@@ -79,7 +80,8 @@ class InferenceHandler:
             timeout_seconds=timeout_seconds(request, self._settings.total_timeout_seconds),
         )
         key = idempotency_key(request)
-        async with self._bodies.read(request, context) as body:
+        with self._bodies.memory(context) as memory:
+            body = await self._bodies.read(request, context, memory)
             content_type = state.request_headers.get(b"content-type", b"")
             parsed = await self._parse(dialect, body, content_type, context)
             # With a key, the work goes on after a disconnect, because the retry will collect it.
@@ -113,7 +115,7 @@ class InferenceHandler:
         seconds: float,
     ) -> tuple[bytes, int]:
         context = structs.replace(context, timeout_seconds=seconds)
-        answer = self._service.answer(parsed.decoded, context)
-        response = await (answer if watched is None else cancel_on_disconnect(watched, answer))
+        with nullcontext() if watched is None else CancelOnDisconnect(watched):
+            response = await self._service.answer(parsed.decoded, context)
         self._metrics.count_answers(response)
         return msgspec.json.encode(parsed.render(response)), response.usage.input_tokens

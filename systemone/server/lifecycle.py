@@ -17,6 +17,9 @@ from systemone.server.middleware.origins import is_loopback
 
 log = logging.getLogger(__name__)
 
+# With the default of 700 objects, each collection would scan the requests in flight to no gain.
+GC_THRESHOLD = 50_000
+
 
 def run(service: Service) -> None:
     """Serve until SIGTERM or Ctrl-C. Raises `SetupError` when an engine cannot be kept alive."""
@@ -72,6 +75,7 @@ async def _run_engines(service: Service, url: str) -> None:
     # The objects from start-up are never freed, and scanning them would stall requests.
     gc.collect()
     gc.freeze()
+    gc.set_threshold(GC_THRESHOLD)
     log.info("Ready on %s - try the playground at %s", url, _playground(url, service))
     await service.watch()
 

@@ -21,7 +21,7 @@ from systemone.accounts.service import AccountService
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SystemOneError, invalid
 from systemone.runtime.service import Service
-from systemone.server.cancellation import cancel_on_disconnect
+from systemone.server.cancellation import CancelOnDisconnect
 from systemone.server.state import state_of
 from systemone.tasks.base import Decoded
 
@@ -119,7 +119,8 @@ class Meter:
                 raise idempotency_conflict()
             try:
                 async with asyncio.timeout(deadline - time.monotonic()):
-                    await cancel_on_disconnect(request, earlier[1].wait())
+                    with CancelOnDisconnect(request):
+                        await earlier[1].wait()
             except TimeoutError as error:
                 message = "the first request with this Idempotency-Key is still running; retry"
                 raise SystemOneError("REQUEST_TIMEOUT", message) from error

@@ -6,6 +6,7 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
 from systemone.accounts.service import AccountService
 from systemone.monitoring.metrics import CONTENT_TYPE, Metrics
@@ -13,7 +14,7 @@ from systemone.protocol.schema import Health, Readiness
 from systemone.runtime.service import Service
 from systemone.server.auth import Authenticator
 from systemone.server.dialects.registry import DIALECTS
-from systemone.server.inference import InferenceHandler
+from systemone.server.inference import Endpoint, InferenceHandler
 from systemone.server.openapi.document import document
 from systemone.server.rate_limits import RateLimits
 from systemone.server.responses import json_response
@@ -21,10 +22,21 @@ from systemone.server.state import state_of
 from systemone.version import VERSION
 
 
+class _AsgiEndpoint:
+    """Starlette wraps a plain function in exception handlers, which `ErrorMiddleware` replaces."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        response = await self._endpoint(Request(scope, receive))
+        await response(scope, receive, send)
+
+
 def inference_routes(inference: InferenceHandler, auth: Authenticator) -> list[Route]:
     return [
-        Route(dialect.path, inference.endpoint(dialect, auth.authenticate), methods=["POST"])
-        for dialect in DIALECTS
+        Route(it.path, _AsgiEndpoint(inference.endpoint(it, auth.authenticate)), methods=["POST"])
+        for it in DIALECTS
     ]
 
 

@@ -1,13 +1,29 @@
 """What the middleware and the endpoints share about one HTTP request."""
 
+import asyncio
+
 from msgspec import Struct
 from starlette.types import Scope
 
 from systemone.accounts.ledger import Attempt
 
 SCOPE_KEY = "systemone"
+# These two are put in the scope by `http_server`. The second, once all of the body has arrived.
+CONNECTION = "systemone.connection"
+BODY_COMPLETE = "systemone.body_complete"
 # nginx's status for a client that disconnected before the response.
 CLIENT_CLOSED = 499
+
+
+class Connection(Struct):
+    closed: bool = False
+    # The task to cancel when the client disconnects.
+    task: "asyncio.Task[object] | None" = None
+
+    def close(self) -> None:
+        self.closed = True
+        if self.task is not None:
+            self.task.cancel()
 
 
 class RequestState(Struct):

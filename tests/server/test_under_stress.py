@@ -119,10 +119,11 @@ def test_a_wrong_timeout_header_is_named(server, value):
     assert server.post(x_timeout_ms=value).json()["error"]["detail"]["place"] == "X-Timeout-Ms"
 
 
-def test_a_client_that_hangs_up_and_retries_does_not_stack_work(server):
+@pytest.mark.parametrize("padding", [0, 70_000])  # uvicorn stops reading after 64 KiB
+def test_a_client_that_hangs_up_and_retries_does_not_stack_work(server, padding):
     server.engine.paused = True
     for attempt in (1, 2, 3):
-        with server.send_raw(json.dumps(TICKET).encode()):
+        with server.send_raw(json.dumps(TICKET).encode() + b" " * padding):
             wait_until(lambda: server.engine.running == 1)
         wait_until(lambda count=attempt: server.engine.aborted == count)
     wait_until(lambda: scheduler(server).tokens.used == 0)

@@ -139,7 +139,8 @@ class Console:
 
     async def _form(self, request: Request, kind: type[T], account: int | None = None) -> T:
         context = RequestContext(account=account)
-        async with self._bodies.read(request, context, MAX_FORM_BYTES) as body:
+        with self._bodies.memory(context) as memory:
+            body = await self._bodies.read(request, context, memory, MAX_FORM_BYTES)
             try:
                 return msgspec.json.decode(body, type=kind)
             except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError) as error:
