@@ -62,12 +62,12 @@ def test_what_is_not_answered_costs_nothing(owner, start_fake):
     ]
     server.engine.paused = True
     replies.append(server.post(**key, x_timeout_ms="20"))
-    server.engine.paused, usual = False, server.engine.logprobs
-    for fault in (SystemOneError("BACKEND_PROTOCOL_ERROR", "NaN"), ValueError("a bug")):
+    server.engine.paused = False
+    for fault in (ValueError("a bug"), SystemOneError("BACKEND_PROTOCOL_ERROR", "NaN")):
         server.engine.logprobs = Mock(side_effect=fault)
         replies.append(server.post(**key))
-    server.engine.logprobs = usual
-    assert [reply.status_code for reply in replies] == [400, 400, 400, 504, 502, 500]
+    wait_until(server.ready)  # an engine that fails on every request is replaced
+    assert [reply.status_code for reply in replies] == [400, 400, 400, 504, 500, 502]
     assert set(map(charge, replies)) == {0}
     assert charge(server.post(**key)) == 3
     assert "costs 3 and the account has 0" in refusal(server.post(**key), 402)
