@@ -1,12 +1,18 @@
-"""`scripts/soak`: every request gets exactly one well-formed reply, whatever befalls the engine."""
+"""`scripts/soak`: two accounts, timeouts, disconnects and engine kills, all at once.
+
+Every request must get exactly one well-formed response, the light account must never be refused
+for load, and each account must be charged for its answers and nothing else.
+"""
 
 import asyncio
 import contextlib
+import itertools
 import random
 import signal
 import tempfile
 import time
 from collections import Counter
+from pathlib import Path
 
 import click
 import httptools
@@ -16,13 +22,20 @@ import psutil
 from systemone.bench.workloads import SHAPES, synthetic
 from systemone.protocol.errors import STATUS_OF_CODE
 from systemone.protocol.schema import ErrorEnvelope, Response
+from tests.accounts.owner import Owner, bearer
 from tests.servers import ProcessServer
 
-# Longer than the server's own time limit, so that only a lost reply reaches it.
-PATIENCE_SECONDS = 90
-MIX = {"single": 6, "ticket": 6, "document": 1, "malformed": 1, "hang-up": 2}
-EXCUSES = {"BACKEND_NOT_READY", "BACKEND_UNAVAILABLE", "OVERLOADED"}
-EXCUSES |= {"BACKEND_TIMEOUT", "REQUEST_TIMEOUT"}
+# Longer than the server's own time limit, so that only a lost response reaches it.
+CLIENT_TIMEOUT_SECONDS = 90
+MIXES = {
+    "heavy": {"single": 6, "ticket": 6, "document": 1, "malformed": 1, "hang-up": 2, "timeout": 2},
+    "light": {"single": 1},
+}
+EXPECTED_ERRORS = {"BACKEND_NOT_READY", "BACKEND_UNAVAILABLE", "OVERLOADED"}
+EXPECTED_ERRORS |= {"BACKEND_TIMEOUT", "REQUEST_TIMEOUT"}
+BALANCE = 10**9
+# However slow the machine, a short run still sends every kind of request.
+MIN_REQUESTS_PER_CLIENT = 8
 
 
 class Replies:
@@ -51,38 +64,64 @@ def outcome(data, questions):
         code = msgspec.json.decode(body, type=ErrorEnvelope).error.code
     except (ValueError, httptools.HttpParserError) as error:
         return f"WRONG: not one well-formed reply ({error})"
-    expected = EXCUSES if questions else {"INVALID_REQUEST"}
+    expected = EXPECTED_ERRORS if questions else {"INVALID_REQUEST"}
     return code if code in expected and STATUS_OF_CODE[code] == status else f"WRONG: {code}"
 
 
-async def exchange(address, body, questions, hang_up_after=None):
+async def send(address, body, questions, headers=(), hang_up_after=None):
+    fields = {"Connection": "close", "Content-Length": len(body), **dict(headers)}
+    head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
     try:
         reader, writer = await asyncio.open_connection(*address)
         with contextlib.closing(writer):
-            head = b"POST /v1/systemone HTTP/1.1\r\nConnection: close\r\nContent-Length: %d\r\n\r\n"
-            writer.write(head % len(body) + body)
+            writer.write(f"POST /v1/systemone HTTP/1.1\r\n{head}\r\n".encode() + body)
             if hang_up_after is not None:
                 await asyncio.sleep(hang_up_after)
                 return "hung up"
-            return outcome(await asyncio.wait_for(reader.read(), PATIENCE_SECONDS), questions)
+            return outcome(await asyncio.wait_for(reader.read(), CLIENT_TIMEOUT_SECONDS), questions)
     except OSError as error:
         return f"WRONG: no reply ({type(error).__name__})"
 
 
-async def load(address, seed, until, outcomes):
-    chance = random.Random(seed)
-    requests = {kind: synthetic(kind, SHAPES.get(kind, SHAPES["ticket"])).requests for kind in MIX}
-    while time.monotonic() < until:
-        (kind,) = chance.choices(list(MIX), list(MIX.values()))
-        request = next(requests[kind])
-        if kind == "malformed":
-            result = await exchange(address, request.body[:-9], questions=0)
-        else:
-            after = chance.uniform(0, 0.05) if kind == "hang-up" else None
-            result = await exchange(address, request.body, request.questions, after)
-        outcomes[result] += 1
-        if result in EXCUSES:
-            await asyncio.sleep(0.2)
+class Account:
+    def __init__(self, owner, name):
+        self.name, self._owner = name, owner
+        self._headers = bearer(owner.key(name, credits=BALANCE))
+        self.outcomes = Counter()
+        # A request whose client hung up may have been answered, and so charged, just before.
+        self._owed = self._may_owe = 0
+
+    async def load(self, address, seed, until):
+        chance, mix = random.Random(seed), MIXES[self.name]
+        shapes = {kind: SHAPES.get(kind, SHAPES["ticket"]) for kind in mix}
+        requests = {kind: synthetic(kind, shape).requests for kind, shape in shapes.items()}
+        for sent in itertools.count():
+            if sent >= MIN_REQUESTS_PER_CLIENT and time.monotonic() > until:
+                return
+            (kind,) = chance.choices(list(mix), list(mix.values()))
+            request, headers = next(requests[kind]), dict(self._headers)
+            if kind == "timeout":
+                headers["X-Timeout-Ms"] = chance.randint(1, 100)
+            if kind == "malformed":
+                result = await send(address, request.body[:-9], 0, headers)
+            else:
+                after = chance.uniform(0, 0.05) if kind == "hang-up" else None
+                result = await send(address, request.body, request.questions, headers, after)
+            self._owed += request.questions * (result == "OK")
+            self._may_owe += request.questions * (result == "hung up")
+            self.outcomes[result] += 1
+            if result in EXPECTED_ERRORS:
+                await asyncio.sleep(0.2)
+
+    def problems(self):
+        yield from (name for name in self.outcomes if name.startswith("WRONG"))
+        if not self.outcomes["OK"]:
+            yield f"nothing of {self.name}'s was answered"
+        if self.name == "light" and self.outcomes["OVERLOADED"]:
+            yield "the light account was refused for load"
+        charged = BALANCE - self._owner.balance(self.name)
+        if not self._owed <= charged <= self._owed + self._may_owe:
+            yield f"{self.name} was charged {charged:,} credits for answers worth {self._owed:,}"
 
 
 async def while_ready_is(server, ready):
@@ -90,7 +129,7 @@ async def while_ready_is(server, ready):
         await asyncio.sleep(0.05)
 
 
-async def harm(server, signals, pause):
+async def kill_core(server, signals, pause):
     for number in signals:
         await asyncio.sleep(pause)
         (core,) = [child for child in server.children() if "EngineCor" in child.name()]
@@ -110,43 +149,45 @@ def memory(server):
     return psutil.Process(server.process.pid).memory_info().rss / 2**20
 
 
-async def soak(server, seconds, clients, kills):
-    outcomes, until = Counter(), time.monotonic() + seconds
+async def soak(server, accounts, seconds, clients, kills):
+    """`accounts` are the heavy one, which has `clients` clients, and the light one."""
+    (heavy, light), until = accounts, time.monotonic() + seconds
     signals = [(signal.SIGKILL, signal.SIGSTOP)[turn % 2] for turn in range(kills)]
-    loads = [load(server.address, seed, until, outcomes) for seed in range(clients)]
-    await asyncio.gather(harm(server, signals, seconds / (3 * kills + 1)), *loads)
+    loads = [it.load(server.address, n, until) for n, it in enumerate([light, *[heavy] * clients])]
+    await asyncio.gather(kill_core(server, signals, seconds / (3 * kills + 1)), *loads)
     await asyncio.sleep(1)
+    problems = [*heavy.problems(), *light.problems()]
     for line in server.http.get("/metrics").text.splitlines():
         if line.startswith("systemone_queued_tokens") and float(line.split()[-1]):
-            outcomes["WRONG: work is left in the queue"] += 1
-    if not outcomes["OK"]:
-        outcomes["WRONG: nothing was answered"] += 1
-    return outcomes
+            problems.append("work is left in the queue")
+    return problems
 
 
 @click.command(context_settings={"ignore_unknown_options": True, "show_default": True})
 @click.option("--seconds", type=click.FloatRange(1), default=300)
-@click.option("--clients", type=click.IntRange(1), default=16)
+@click.option("--clients", type=click.IntRange(1), default=16, help="Of the heavy account.")
 @click.option(
     "--kills", type=click.IntRange(0, 4), default=2, help="SIGKILL and SIGSTOP, by turns."
 )
 @click.argument("serve_flags", nargs=-1, type=click.UNPROCESSED)
 def main(seconds, clients, kills, serve_flags):
-    """Load a server on vLLM while clients hang up and its core is killed.
+    """Load a server on vLLM from two accounts, while requests time out and its core is killed.
 
     Any other flag goes to `systemone serve`.
     """
     with tempfile.TemporaryDirectory() as folder:
+        accounts = [Account(Owner(Path(folder)), name) for name in MIXES]
         server = ProcessServer(folder, "--engine", "vllm", "--data-dir", folder, *serve_flags)
         try:
             click.echo(f"Ready; the server has {memory(server):.0f} MiB")
-            outcomes = asyncio.run(soak(server, seconds, clients, kills))
+            problems = asyncio.run(soak(server, accounts, seconds, clients, kills))
         finally:
             server.close()
-    for name, count in outcomes.most_common():
-        click.echo(f"{count:9,} {name}")
-    if server.process.returncode or any(name.startswith("WRONG") for name in outcomes):
-        raise click.ClickException("the soak failed; the log ends:\n" + server.log[-3000:])
+    for account in accounts:
+        for name, count in account.outcomes.most_common():
+            click.echo(f"{account.name:6}{count:9,} {name}")
+    if server.process.returncode or problems:
+        raise click.ClickException(f"{problems}; the log ends:\n{server.log[-3000:]}")
 
 
 if __name__ == "__main__":

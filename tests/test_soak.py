@@ -5,8 +5,9 @@ import json
 
 import pytest
 
+from tests.accounts.owner import Owner
 from tests.servers import TICKET
-from tests.soak import exchange, outcome, soak
+from tests.soak import MIXES, Account, outcome, send, soak
 
 
 @pytest.fixture
@@ -24,13 +25,17 @@ def test_only_one_whole_reply_with_every_answer_is_right(answer):
         assert outcome(data, questions).startswith("WRONG")
 
 
-def test_a_bug_in_the_server_is_no_excuse(server):
+def test_a_bug_in_the_server_is_wrong(server):
     server.engine.logprobs = None
-    result = asyncio.run(exchange(server.address, json.dumps(TICKET).encode(), 3))
+    result = asyncio.run(send(server.address, json.dumps(TICKET).encode(), 3))
     assert result == "WRONG: INTERNAL_ERROR"
 
 
-def test_a_sound_server_passes(server):
-    outcomes = asyncio.run(soak(server, seconds=1, clients=8, kills=0))
-    assert "OK" in outcomes
-    assert outcomes.keys() <= {"OK", "INVALID_REQUEST", "hung up"}
+def test_a_sound_server_passes_and_a_wrong_balance_does_not(start_fake, tmp_path):
+    owner = Owner(tmp_path / "data")
+    heavy, light = accounts = [Account(owner, name) for name in MIXES]
+    assert asyncio.run(soak(start_fake(), accounts, seconds=0, clients=8, kills=0)) == []
+    assert heavy.outcomes.keys() <= {"OK", "INVALID_REQUEST", "REQUEST_TIMEOUT", "hung up"}
+    assert light.outcomes.keys() == {"OK"}
+    owner.sql("UPDATE accounts SET credits = credits - 1")
+    assert "light was charged" in next(light.problems())
