@@ -18,8 +18,8 @@ function request()
   return wrk.format("POST", nil, nil, (bodies[sent % #bodies + 1]:gsub("NEW_WORD", random_word)))
 end
 
-function done(summary, latency)
+function done(summary)
   local errors = summary.errors
   local failed = errors.connect + errors.read + errors.write + errors.status + errors.timeout
-  print(string.format("[%d, %d, %d, %d]", summary.requests, summary.duration, failed, latency:percentile(50)))
+  print(string.format("[%d, %d, %d]", summary.requests, summary.duration, failed))
 end

@@ -7,6 +7,7 @@ data folders are made under $TMPDIR, so point that at the kind of disk that you 
 """
 
 import contextlib
+import itertools
 import json
 import os
 import statistics
@@ -23,11 +24,11 @@ sys.path.insert(0, str(Path(__file__).parents[2]))
 
 import prose
 
-from tests.servers import ROOT, ProcessServer
+from tests.servers import ROOT, ProcessServer, wait_until
 
 MODEL = "smollm2-135m"
 STATE_TOKENS = 200
-# The flags of `accounts set` for each kind of server. None: no keys.
+# The flags of `accounts set` for each set-up. Keys stay on once there is one, so None comes first.
 SET_UPS = {
     "no keys": None,
     "keys": [],
@@ -38,36 +39,36 @@ SET_UPS = {
 class Target:
     """A server from one checkout, pinned to one core."""
 
-    def __init__(self, checkout: Path, account_flags: list[str] | None, folder: Path) -> None:
-        self._checkout, self._data_dir = checkout, Path(tempfile.mkdtemp(dir=folder))
-        self._key = "none"
-        if account_flags is not None:
-            self._run("accounts", "set", "bench", *account_flags)
-            self._key = self._run("keys", "create", "--account", "bench")
+    def __init__(self, checkout: Path, folder: Path) -> None:
+        self._checkout, self._data_dir = checkout, tempfile.mkdtemp(dir=folder)
+        self._key, self._seeds = "none", itertools.count()
         flags = ("--model", MODEL, "--data-dir", self._data_dir)
         self.server = ProcessServer(folder, *flags, instant=True, checkout=checkout)
         self.process = psutil.Process(self.server.process.pid)
         for thread in self.process.threads():
             os.sched_setaffinity(thread.id, [min(os.sched_getaffinity(0))])
-        self.rates: list[float] = []
-        self.cpu_us: list[float] = []
 
-    def load(self, bodies: Path, seconds: int, connections: int) -> None:
+    def use_account(self, name: str, flags: list[str]) -> None:
+        self._run("accounts", "set", name, *flags)
+        self._key = self._run("keys", "create", "--account", name)
+
+    def load(self, bodies: Path, seconds: int, connections: int) -> tuple[float, float]:
+        """Requests a second, and microseconds of the server's CPU time for each."""
         command = ["taskset", "-c", max(os.sched_getaffinity(0)), "wrk", "--threads", 1]
         command += ["--connections", connections, "--duration", seconds, "--timeout", 30]
         command += ["--header", f"Authorization: Bearer {self._key}"]
         command += ["--script", Path(__file__).with_suffix(".lua")]
-        command += [f"{self.server.url}/v1/systemone", "--", bodies, len(self.rates)]
+        command += [f"{self.server.url}/v1/systemone", "--", bodies, next(self._seeds)]
         before = sum(self.process.cpu_times()[:2])
         output = subprocess.check_output([*map(str, command)], text=True)
-        requests, microseconds, failed, _ = json.loads(output.splitlines()[-1])
+        cpu_seconds = sum(self.process.cpu_times()[:2]) - before
+        requests, microseconds, failed = json.loads(output.splitlines()[-1])
         if failed:
             raise click.ClickException(f"{failed} requests failed:\n{self.server.log[-2000:]}")
-        self.rates.append(requests / microseconds * 1e6)
-        self.cpu_us.append((sum(self.process.cpu_times()[:2]) - before) / requests * 1e6)
+        return requests / microseconds * 1e6, cpu_seconds / requests * 1e6
 
     def _run(self, *words: str) -> str:
-        command = [sys.executable, "-m", "systemone", *words, "--data-dir", str(self._data_dir)]
+        command = [sys.executable, "-m", "systemone", *words, "--data-dir", self._data_dir]
         done = subprocess.run(command, cwd=self._checkout, check=True, capture_output=True)
         return done.stdout.decode().strip()
 
@@ -94,21 +95,27 @@ def main(beside: Path | None, data: Path, rounds: int, seconds: int, connections
     with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as servers:
         folder, targets = Path(name), {}
         write_bodies(data, bodies := folder / "bodies.jsonl")
+        for label, checkout in checkouts.items():
+            targets[label] = Target(checkout, folder)
+            servers.callback(targets[label].server.close)
+            targets[label].load(bodies, 3 * seconds, connections)  # fills the caches
+        click.echo(f"{'':33} requests/s (range)   CPU µs each   MiB")
         for set_up, flags in SET_UPS.items():
-            for label, checkout in checkouts.items():
-                targets[set_up, label] = Target(checkout, flags, folder)
-                servers.callback(targets[set_up, label].server.close)
-        for _ in range(1 + rounds):
-            for target in targets.values():
-                target.load(bodies, seconds, connections)
-        click.echo(f"{'':32} requests/s (range)      CPU µs each   MiB")
-        for (set_up, label), target in targets.items():
-            rates, cpu_us = target.rates[1:], target.cpu_us[1:]  # the first round warms up
-            click.echo(
-                f"{set_up:26} {label:5} {statistics.median(rates):6,.0f} "
-                f"({min(rates):5,.0f} to {max(rates):5,.0f}) {statistics.median(cpu_us):10.0f} "
-                f"{target.process.memory_info().rss / 2**20:8.0f}"
-            )
+            if flags is not None:
+                for target in targets.values():
+                    target.use_account(set_up, flags)
+                    wait_until(lambda server=target.server: server.post().status_code == 401)
+            results = [
+                [target.load(bodies, seconds, connections) for target in targets.values()]
+                for _ in range(rounds)
+            ]
+            for index, (label, target) in enumerate(targets.items()):
+                rates, cpu_us = zip(*(result[index] for result in results), strict=True)
+                click.echo(
+                    f"{set_up:26} {label:5} {statistics.median(rates):6,.0f} "
+                    f"({min(rates):5,.0f} to {max(rates):5,.0f}) {statistics.median(cpu_us):9.0f} "
+                    f"{target.process.memory_info().rss / 2**20:6.0f}"
+                )
 
 
 if __name__ == "__main__":

@@ -1,0 +1,186 @@
+"""What a light account sees while a heavy one overloads the server, and what a cold server admits.
+
+    python scripts/benchmarks/fairness.py [--scenario NAME]... [flags of `systemone serve`]
+
+Run it from a checkout with the development tools. It starts its own server on loopback.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import random
+import statistics
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator
+from pathlib import Path
+
+import click
+import numpy as np
+import psutil
+
+sys.path.insert(0, str(Path(__file__).parents[2]))
+
+from systemone.bench.workloads import Shape, synthetic
+from tests.accounts.owner import Owner
+from tests.servers import ProcessServer
+
+OVERLOAD = 10
+IDLE_REQUESTS = 20
+ONE_QUESTION = b'{"questions": {"q": {"type": "noul"}}, "state": %b}'
+
+
+class Account:
+    """Sends requests under one key, and keeps the status and the latency of each."""
+
+    def __init__(self, server: ProcessServer, key: str) -> None:
+        self._address, self._key = server.address, key
+        self.results: list[tuple[int, float]] = []
+
+    async def post(self, body: bytes, timeout_ms: int = 60_000) -> float:
+        head = (
+            f"POST /v1/systemone HTTP/1.1\r\nAuthorization: Bearer {self._key}\r\n"
+            f"X-Timeout-Ms: {timeout_ms}\r\nContent-Length: {len(body)}\r\n\r\n"
+        )
+        started = time.perf_counter()
+        reader, writer = await asyncio.open_connection(*self._address)
+        with contextlib.closing(writer):
+            writer.write(head.encode() + body)
+            status = int((await reader.readline()).split()[1])
+        self.results.append((status, time.perf_counter() - started))
+        return self.results[-1][1]
+
+    async def repeat(self, bodies: Iterator[bytes], at_once: int, timeout_ms: int = 60_000) -> None:
+        async def loop() -> None:
+            for body in bodies:
+                await self.post(body, timeout_ms)
+
+        await asyncio.gather(*(loop() for _ in range(at_once)))
+
+    async def offer(self, bodies: Iterator[bytes], rate: float) -> None:
+        async with asyncio.TaskGroup() as requests:
+            for body in bodies:
+                requests.create_task(self.post(body))
+                await asyncio.sleep(random.expovariate(rate))
+
+    def report(self, name: str) -> float:
+        """Prints and forgets the results. Returns their p95."""
+        statuses, seconds = zip(*self.results, strict=True)
+        counts = ", ".join(f"{n} x {status}" for status, n in sorted(Counter(statuses).items()))
+        p50, p95 = np.percentile(seconds, [50, 95])
+        click.echo(
+            f"  {name:22} p50 {p50:6.3f} s, p95 {p95:6.3f} s, max {max(seconds):6.3f} s; {counts}"
+        )
+        self.results = []
+        return float(p95)
+
+
+def states(tokens: int) -> Iterator[bytes]:
+    return (request.body for request in synthetic("", Shape(tokens, 1, options=2)).requests)
+
+
+async def beside(load: Awaitable[None], light: Account, seconds: float) -> None:
+    """The light account sends one small request at a time, with pauses."""
+    task, until, bodies = asyncio.ensure_future(load), time.monotonic() + seconds, states(10)
+    await asyncio.sleep(seconds / 10)
+    while time.monotonic() < until:
+        await light.post(next(bodies))
+        await asyncio.sleep(random.uniform(0, 0.3))
+    task.cancel()
+    with contextlib.suppress(asyncio.CancelledError):
+        await task
+
+
+async def overload(heavy: Account, light: Account, seconds: float) -> None:
+    """Ten times what the engine can answer."""
+    await light.repeat(itertools.islice(states(10), IDLE_REQUESTS), 1)
+    idle = light.report("light, idle")
+    step = statistics.median([await heavy.post(body) for body in itertools.islice(states(100), 5)])
+    heavy.report("heavy, idle")
+    started = time.perf_counter()
+    await heavy.repeat(itertools.islice(states(100), 12), 12)
+    rate = OVERLOAD * 12 / (time.perf_counter() - started)
+    heavy.results.clear()
+    await beside(heavy.offer(states(100), rate), light, seconds)
+    heavy.report(f"heavy, {rate:.1f} a second")
+    loaded = light.report("light")
+    click.echo(
+        f"  light p95 is {loaded:.3f} s; 3 x idle + one heavy request is {3 * idle + step:.3f} s"
+    )
+
+
+async def timeouts(heavy: Account, light: Account, seconds: float) -> None:
+    """One 4,000-token request at a time, with X-Timeout-Ms: 5000."""
+    await beside(heavy.repeat(states(4_000), 1, timeout_ms=5_000), light, seconds)
+
+
+def oversized(state: bytes) -> Callable[[Account, Account, float], Awaitable[None]]:
+    async def scenario(heavy: Account, light: Account, seconds: float) -> None:
+        """16 states of a megabyte at a time."""
+        body = ONE_QUESTION % state
+        await heavy.repeat(iter([body] * 5), 1)
+        heavy.report("heavy, one at a time")
+        await beside(heavy.repeat(itertools.repeat(body), 16), light, seconds / 3)
+
+    return scenario
+
+
+async def first_times_out(heavy: Account, light: Account, seconds: float) -> None:
+    """A server's first request times out, and then 30 come at once."""
+    await heavy.post(next(states(4_000)), timeout_ms=500)
+    heavy.report("first")
+    await heavy.repeat(itertools.islice(states(10), 30), 30)
+
+
+async def cold_burst(heavy: Account, light: Account, seconds: float) -> None:
+    """A server's first 300 requests come at once."""
+    await heavy.repeat(itertools.islice(states(100), 300), 300)
+
+
+SCENARIOS = {
+    "first-times-out": first_times_out,
+    "overload": overload,
+    "timeouts": timeouts,
+    "digits": oversized(b'"%b"' % (b"1234567890" * 100_000)),
+    "arrays": oversized(b"[%b0]" % (b"[]," * 333_000)),
+    "cold-burst": cold_burst,
+}
+NEED_A_NEW_SERVER = {"first-times-out", "cold-burst"}
+
+
+async def run(name: str, server: ProcessServer, keys: list[str], seconds: float) -> None:
+    click.echo(f"{name}: {SCENARIOS[name].__doc__}")
+    heavy, light = (Account(server, key) for key in keys)
+    process = psutil.Process(server.process.pid)
+    before = peak = process.memory_info().rss
+    scenario = asyncio.ensure_future(SCENARIOS[name](heavy, light, seconds))
+    while not scenario.done():
+        await asyncio.wait([scenario], timeout=0.1)
+        peak = max(peak, process.memory_info().rss)
+    scenario.result()
+    for label, account in {"heavy": heavy, "light": light}.items():
+        if account.results:
+            account.report(label)
+    click.echo(f"  the server's memory rose by {(peak - before) / 2**20:.0f} MiB at most")
+
+
+@click.command(context_settings={"ignore_unknown_options": True, "show_default": True})
+@click.option("--scenario", "names", type=click.Choice(list(SCENARIOS)), multiple=True)
+@click.option("--seconds", default=45.0, help="How long the heavy account keeps going.")
+@click.argument("serve_flags", nargs=-1, type=click.UNPROCESSED)
+def main(names: tuple[str, ...], seconds: float, serve_flags: tuple[str, ...]) -> None:
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as running:
+        keys = [Owner(Path(folder)).key(name) for name in ("heavy", "light")]
+        server = None
+        for name in names or SCENARIOS:
+            if server is None or name in NEED_A_NEW_SERVER:
+                running.close()
+                server = ProcessServer(folder, "--data-dir", folder, *serve_flags)
+                running.callback(server.close)
+            asyncio.run(run(name, server, keys, seconds))
+
+
+if __name__ == "__main__":
+    main()
