@@ -26,6 +26,10 @@ def document(settings: Settings) -> Json:
             "title": "systemone",
             "version": VERSION,
             "summary": "A decision server: typed questions in, probabilities out.",
+            "description": (
+                "Bodies are JSON. Every reply has its id in `X-Request-Id`. An error has a status "
+                "of 400 or more, and its `error.message` names the cause and the remedy."
+            ),
         },
         "servers": [{"url": path_prefix(settings.server) or "/"}],
         "paths": _paths(),
@@ -35,7 +39,7 @@ def document(settings: Settings) -> Json:
                 "key": {
                     "type": "http",
                     "scheme": "bearer",
-                    "description": "Needed once the first key has been made; ignored until then.",
+                    "description": "Send `Authorization: Bearer KEY`. Ignored until a key is made.",
                 }
             },
             "parameters": PARAMETERS,
