@@ -16,6 +16,8 @@ from systemone.server.auth import Authenticator
 
 COOKIE = "systemone_session"
 CONSOLE_HEADER = "X-System-One-Console"
+# The id of the account that the page shows.
+ACCOUNT_HEADER = "X-System-One-Account"
 
 
 def check_same_origin(request: Request) -> None:
@@ -54,7 +56,7 @@ class SessionAuthenticator:
 
     async def require_caller(self, request: Request) -> Caller:
         if caller := await self.signed_in(request):
-            return caller
+            return _check_account(request, caller)
         raise self._unauthorized("sign in with a key")
 
     async def sign_in(self, request: Request, key: str, response: Response) -> None:
@@ -66,6 +68,8 @@ class SessionAuthenticator:
         _set_cookie(request, response, token, SESSION_SECONDS)
 
     async def sign_out(self, request: Request, response: Response) -> None:
+        if caller := await self.signed_in(request):
+            _check_account(request, caller)
         if token := request.cookies.get(COOKIE):
             await self._accounts.query(lambda connection: end_session(connection, token))
         _set_cookie(request, response, "", 0)
@@ -74,6 +78,14 @@ class SessionAuthenticator:
         if not self._auth.keys_on():
             message = "keys are off; make the first with `systemone keys create --account NAME`"
         return SystemOneError("UNAUTHORIZED", message)
+
+
+def _check_account(request: Request, caller: Caller) -> Caller:
+    """A browser's tabs share one cookie, so a sign-in in one tab changes it for all."""
+    if request.headers.get(ACCOUNT_HEADER) not in (None, str(caller.account)):
+        message = "another tab has signed in to another account, so nothing was done"
+        raise SystemOneError("UNAUTHORIZED", message)
+    return caller
 
 
 def _set_cookie(request: Request, response: Response, token: str, seconds: int) -> None:
