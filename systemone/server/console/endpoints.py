@@ -1,11 +1,12 @@
-"""The routes under /api/system-one/, which only the console's own page records."""
+"""The routes under /api/system-one/, which only the console's own page calls."""
 
+import contextlib
 from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import TypeVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
@@ -33,7 +34,7 @@ PREFIX = "/api/system-one"
 MAX_FORM_BYTES = 4096
 MAX_KEYS = 100
 MAX_DAYS = 366
-RECENT_REQUESTS = 50
+REQUESTS_A_PAGE = 50
 
 
 class _SignIn(Struct):
@@ -71,7 +72,8 @@ class Console:
         session: dict[str, object] = {"keys_on": self._auth.keys_on(), "account": None}
         if caller := await self._sessions.signed_in(request):
             [account] = await self._accounts.query(lambda it: list_accounts(it, caller.account))
-            session |= {"account": account, "key": caller.key}
+            described = {"id": caller.account, **structs.asdict(account)}
+            session |= {"account": described, "key": caller.key}
         return json_response(session)
 
     async def _sign_in(self, request: Request) -> Response:
@@ -111,10 +113,22 @@ class Console:
 
     async def _requests(self, request: Request) -> Response:
         account, prefix = await self._account(request), request.query_params.get("id", "").strip()
+        before = _number(request, "before", usage.LAST_ROW, usage.LAST_ROW)
+        # One more than a page tells whether there is a next.
         records = await self._query(
-            account, usage.latest_requests, count=RECENT_REQUESTS, id_prefix=prefix
+            account,
+            usage.latest_requests,
+            count=REQUESTS_A_PAGE + 1,
+            id_prefix=prefix,
+            before=before,
         )
-        return json_response(list(records.values()))
+        rows = list(records)[:REQUESTS_A_PAGE]
+        page = {
+            "requests": [records[row] for row in rows],
+            "before": rows[-1] if len(records) > len(rows) else None,
+            "history_days": self._service.settings.accounts.history_days,
+        }
+        return json_response(page)
 
     async def _export(self, request: Request) -> Response:
         account, since = await self._account(request), usage.first_day(_days(request))
@@ -157,12 +171,14 @@ def _route(path: str, **methods: Endpoint) -> Route:
 
 
 def _days(request: Request) -> int:
-    try:
-        if 1 <= (days := int(request.query_params.get("days", 30))) <= MAX_DAYS:
-            return days
-    except ValueError:
-        pass
-    raise invalid("days", f"give a whole number from 1 to {MAX_DAYS}")
+    return _number(request, "days", 30, MAX_DAYS)
+
+
+def _number(request: Request, name: str, default: int, maximum: int) -> int:
+    with contextlib.suppress(ValueError):
+        if 1 <= (number := int(request.query_params.get(name) or default)) <= maximum:
+            return number
+    raise invalid(name, f"give a whole number from 1 to {maximum}")
 
 
 def _describe(model: Model) -> dict[str, object]:
@@ -170,6 +186,7 @@ def _describe(model: Model) -> dict[str, object]:
         "card": model.card(),
         "tasks": model.entry.tasks,
         "image_bytes": model.limits.image_bytes,
+        "image_pixels": model.limits.image_pixels,
         "ready": model.supervisor.ready,
         "restarts": model.supervisor.restarts,
     }

@@ -5,38 +5,66 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.accounts.conftest import owner  # noqa: F401
+from tests.server.console.proxy import PUBLIC_HOST
+from tests.server.console.steps import DESKTOP
 
 # Only to end a test that would hang.
-PATIENCE_MS = 60_000
+TIMEOUT_MS = 15_000
+FLAGS = [
+    "--no-proxy-server",
+    f"--host-resolver-rules=MAP {PUBLIC_HOST} 127.0.0.1",
+    # Without these, most of the time goes into emulating a GPU and starting processes.
+    "--disable-gpu",
+    "--disable-software-rasterizer",
+    "--disable-site-isolation-trials",
+    "--disable-features=SpareRendererForSitePerProcess",
+]
 
 
 # Not for the session: while it runs, Playwright occupies this thread's event loop.
 @pytest.fixture(scope="package")
-def browser():
+def tab():
+    """All tests share it, because a new one costs as much as a test."""
     if (chromium := shutil.which("chromium") or shutil.which("chromium-browser")) is None:
         give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         give_up("Chromium is not installed")
-    expect.set_options(timeout=PATIENCE_MS)
+    expect.set_options(timeout=TIMEOUT_MS)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--no-proxy-server"])
+        browser = playwright.chromium.launch(executable_path=chromium, args=FLAGS)
+        context = browser.new_context(
+            reduced_motion="reduce", ignore_https_errors=True, permissions=["clipboard-read"]
+        )
+        context.set_default_timeout(TIMEOUT_MS)
+        yield context.new_page()
 
 
 @pytest.fixture
-def visit(browser):
-    """Opens a page, on which no script may fail, break the policy or ask another server."""
-    contexts, faults = [], []
+def visit(tab):
+    """Opens a page, on which no script may fail, break the policy or ask another server.
 
-    def visit(server, path="/", **options):
-        contexts.append(browser.new_context(reduced_motion="reduce", **options))
-        contexts[-1].set_default_timeout(PATIENCE_MS)
-        page = contexts[-1].new_page()
-        page.on("pageerror", faults.append)
-        page.on("console", lambda line: "Content Security" in line.text and faults.append(line))
-        page.on("request", lambda sent: server.url in sent.url or faults.append(sent.url))
-        page.goto(server.url + path)
-        return page
+    Each server has its own port, and so its own storage in the browser.
+    """
+    urls, faults = [], []
+    listeners = {
+        "pageerror": lambda error: faults.append(error),
+        "console": lambda line: "Content Security" in line.text and faults.append(line),
+        "request": lambda sent: any(url in sent.url for url in urls) or faults.append(sent.url),
+    }
 
+    def visit(server, path="/"):
+        urls.append(server.url)
+        tab.goto(server.url + path)
+        return tab
+
+    tab.set_viewport_size(DESKTOP)
+    tab.emulate_media(color_scheme="light")
+    for event, listener in listeners.items():
+        tab.on(event, listener)
     yield visit
-    for context in contexts:
-        context.close()
+    for other in tab.context.pages[1:]:
+        other.close()
+    tab.goto("about:blank")
+    tab.context.clear_cookies()
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
     assert not faults

@@ -3,10 +3,21 @@
 from playwright.sync_api import expect
 
 MARKUP = "<img src=x onerror=alert(1)><b>\"'&amp;"
+DESKTOP, PHONE = {"width": 1280, "height": 720}, {"width": 390, "height": 740}
+CUT_OFF = "all => all.filter(it => it.scrollWidth > it.clientWidth + 1).map(it => it.outerHTML)"
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
 
 
 def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
+    button(page, name).click()
+
+
+def double_click(control):
+    """As slowly as a person, so that a fast server has answered the first click by the second."""
+    control.dblclick(delay=60)
 
 
 def choose(page, group, name):
@@ -27,17 +38,25 @@ def state_box(page):
     return page.get_by_role("textbox", name="State")
 
 
+def controls(page, label):
+    """The visible ones only: the form keeps the sections of its other tasks."""
+    return page.get_by_label(label, exact=True).filter(visible=True)
+
+
+def answer(page, name):
+    return page.get_by_role("article", name=name, exact=True)
+
+
 def run(page):
     """Returns the playground's response."""
-    with page.expect_response("**/playground") as reply:
-        press(page, "Run")
-    expect(page.get_by_role("region", name="Result")).to_have_attribute("aria-busy", "false")
+    with page.expect_response("**/playground*") as reply:
+        page.keyboard.press("Control+Enter")
+    expect(page.locator(".output")).to_have_attribute("aria-busy", "false")
     return reply.value
 
 
-def copied(page, button):
-    page.context.grant_permissions(["clipboard-read"])
-    press(page, button)
+def copied(page, name):
+    press(page, name)
     return page.evaluate("navigator.clipboard.readText()")
 
 
@@ -45,5 +64,16 @@ def fact(page, name):
     return page.locator(f"dt:text-is('{name}') + dd")
 
 
+def expect_error(control, text):
+    """The one error on the page is `text`, and belongs to this control."""
+    expect(control).to_have_accessible_description(text)
+    expect(control).to_be_focused()
+    assert control.page.locator(".error, [aria-invalid]").count() == 2
+
+
 def assert_no_markup(page):
     assert page.locator("b, img[src=x]").count() == 0
+
+
+def assert_nothing_cut_off(page):
+    assert page.locator("html, nav, .scroll, .label, textarea").evaluate_all(CUT_OFF) == []

@@ -89,10 +89,22 @@ def test_an_account_sees_and_touches_only_its_own(owner, signed_in):
     assert signed_in.post(**bearer(theirs), x_request_id="theirs").status_code == 200
     assert [key["account"] for key in call(signed_in, "GET", "keys").json()] == ["acme"]
     assert call(signed_in, "GET", "usage").json()["days"] == []
-    assert call(signed_in, "GET", "requests?id=theirs").json() == []
+    assert call(signed_in, "GET", "requests?id=theirs").json()["requests"] == []
     assert "theirs" not in call(signed_in, "GET", "requests.csv").text
     refusal(call(signed_in, "DELETE", f"keys/{theirs[:15]}"), 404)
     assert signed_in.post(**bearer(theirs)).status_code == 200
+
+
+def test_a_page_that_shows_another_account_can_do_nothing(owner, signed_in):
+    ours = call(signed_in, "GET", "session").json()["account"]["id"]
+    for shown in (str(ours + 1), "none"):
+        for method, path in [*PRIVATE, *OPEN_WITHOUT_KEYS, ("DELETE", "session")]:
+            reply = call(
+                signed_in, method, path, OWN | {"x-system-one-account": shown}, json=TICKET
+            )
+            assert "another account" in refusal(reply, 401)
+    assert call(signed_in, "GET", "keys", OWN | {"x-system-one-account": str(ours)}).is_success
+    assert (owner.balance(), len(owner.listing("keys", "list"))) == (100, 1)
 
 
 def test_the_playground_shares_the_account_s_credits_and_rate(owner, key, signed_in):
@@ -128,6 +140,7 @@ def test_bad_input_is_named(signed_in, monkeypatch):
     refusal(call(signed_in, "POST", "session", content=b" " * 5000), 413)
     for days in ("0", "x", "9" * 5000):
         assert "days" in refusal(call(signed_in, "GET", f"usage?days={days}"), 400)
+        assert "before" in refusal(call(signed_in, "GET", f"requests?before={days}"), 400)
 
 
 def test_a_key_revoked_at_the_command_line_ends_its_sign_in(owner, key, signed_in):

@@ -1,4 +1,4 @@
-"""What the playground copies, run as it is."""
+"""What the playground and the API reference copy, run as it is."""
 
 import os
 import shutil
@@ -7,37 +7,52 @@ import sys
 
 import pytest
 
-from tests.server.console.steps import choose, copied, press, run, sign_in, state_box
+from tests.server.console.steps import choose, copied, go_to, press, run, sign_in, state_box
 from tests.servers import ROOT
 
 NODE = shutil.which("node", path=f"{ROOT}/.tools/node/bin{os.pathsep}{os.environ['PATH']}")
-PROGRAMS = {"curl": ["sh"], "Python": [sys.executable], "TypeScript": [NODE, "--input-type=module"]}
-STATES = {
-    "Text": "it's $HOME `id` ${a} \\n \"Zoë\" 😀\nJSON\n'''",
-    "JSON": '{"b": 1.10, "2": [true, null], "__proto__": "é"}',
+PROGRAMS = {
+    "curl": ["sh", "snippet.sh"],
+    "Python": [sys.executable, "snippet.py"],
+    "TypeScript": [NODE, "--experimental-strip-types", "snippet.ts"],
 }
+QUOTES = r""""it's $HOME `id` ${a} \\n \"\"\"Zoë\" 😀\nJSON\n' """ + "'''\""
+# Each language's own objects can hold the first, only JavaScript's the second, and none the third.
+STATES = [
+    (f'{{"text": {QUOTES}, "n": [0.5, 7, true, null]}}', PROGRAMS),
+    ('{"rate": 0.00005}', ["Python"]),
+    (f'{{"b": 1.10, "2": [98765432109876543210, 1e-7], "__proto__": {QUOTES}}}', PROGRAMS),
+]
 
 
 @pytest.mark.skipif(not (NODE and shutil.which("curl")), reason="Node or curl is not installed")
-def test_each_language_sends_what_the_playground_sent(owner, start_fake, visit):
+def test_each_language_sends_what_the_playground_sent(owner, start_fake, visit, tmp_path):
     key, server = owner.key(), start_fake()
+    # Here a .ts file cannot await at its top level.
+    (tmp_path / "package.json").write_text('{"type": "commonjs"}')
+
+    def execute(language, code):
+        assert key not in code
+        server.engine.forget()
+        (tmp_path / PROGRAMS[language][-1]).write_text(code)
+        environment = {"PATH": os.environ["PATH"], "SYSTEMONE_API_KEY": key}
+        done = subprocess.run(
+            PROGRAMS[language], cwd=tmp_path, env=environment, capture_output=True
+        )
+        assert b"probabilities" in done.stdout, done.stderr
+        return server.engine.prompts, server.engine.images
+
     page = visit(server)
     sign_in(page, key)
     press(page, "Image")
-    for form, state in STATES.items():
-        choose(page, "Send the state as", form)
+    choose(page, "Send the state as", "JSON")
+    for state, languages in STATES:
         state_box(page).fill(state)
         server.engine.forget()
-        run(page)
-        prompts, images = server.engine.prompts, server.engine.images
-        for language, command in PROGRAMS.items():
+        assert run(page).ok
+        sent = server.engine.prompts, server.engine.images
+        for language in languages:
             choose(page, "Show", language)
-            code = copied(page, f"Copy as {language}")
-            assert key not in code
-            server.engine.forget()
-            environment = {"PATH": os.environ["PATH"], "SYSTEMONE_API_KEY": key}
-            done = subprocess.run(
-                command, input=code.encode(), env=environment, capture_output=True
-            )
-            assert b"probabilities" in done.stdout, done.stderr
-            assert (server.engine.prompts, server.engine.images) == (prompts, images)
+            assert execute(language, copied(page, f"Copy as {language}")) == sent
+    go_to(page, "API")
+    execute("curl", copied(page, "Copy the first request"))

@@ -1,8 +1,9 @@
 // A response, drawn: bars for decisions, values and marked spans for extraction.
 
 import { badge, count, facts, h, millis, percent } from "./dom.js";
+import { Numeral, write } from "./json.js";
 
-const MOST_BARS = 8;
+const MAX_BARS = 8;
 const LOWEST_LABEL_MASS = 0.5;
 
 /** `body` is the request. Its order is used, since an object's own puts numbers first. */
@@ -15,7 +16,8 @@ export function drawAnswers({ body, response, credits, ms }) {
     ["Model", response.model],
   ]);
   if (body.has("questions")) {
-    return [summary, names.map((name) => decision(name, response.answers[name], response.diagnostics.questions[name]))];
+    const drawn = ([name, question]) => decision(name, question, response.answers[name], response.diagnostics.questions[name]);
+    return [summary, [...body.get("questions")].map(drawn)];
   }
   const state = response.state_text ?? body.get("state");
   const spans = names.flatMap((name) => spansOf(response.answers[name]).map((span) => [...span, name]));
@@ -37,30 +39,37 @@ function block(name, type, verdict, note, ...rest) {
   );
 }
 
-function decision(name, answer, { label_mass, accept }) {
-  const [verdict, rows] = outcome(answer);
+function decision(name, question, answer, { label_mass, accept, answered_by, in_scope }) {
+  const [verdict, rows] = outcome(answer, question);
   const best = Math.max(...rows.map(([, share]) => share));
   const bars = rows.map(([label, share]) => bar(label, share, share === best));
-  const rest = answer.type === "choice" ? bars.splice(MOST_BARS) : [];
+  const rest = answer.type === "choice" ? bars.splice(MAX_BARS) : [];
   return block(
     name,
     answer.type,
-    [verdict, accept === false && badge("below its threshold", "warn")],
+    [verdict, acceptance(accept), in_scope === false && badge("out of scope", "warn")],
     answer.type === "noul" ? `p(true) ${answer.noul.toFixed(2)}` : `confidence ${answer.confidence.toFixed(2)}`,
     bars,
     rest.length > 0 && h("details", h("summary", `${rest.length} more`), rest),
+    answered_by && h("p.note", "Answered by ", h("strong", answered_by), "."),
+    in_scope === false && h("p.note", "The state is unlike the rows that this question's classifier was trained on."),
+    accept === false && h("p.note", "The certified error rate does not cover this answer, so have it checked."),
     label_mass < LOWEST_LABEL_MASS &&
       h("p.note", `Only ${percent(label_mass)} of the model's probability fell on these options.`),
   );
 }
 
-function outcome(answer) {
+/** `accept` is there only where a calibration or a classifier has a certified threshold. */
+const acceptance = (accept) => accept !== undefined && (accept ? badge("accepted", "good") : badge("not accepted", "warn"));
+
+/** A level is named as the request wrote it, with all its digits. */
+function outcome(answer, question) {
   if (answer.type === "noul") {
     return [answer.noul >= 0.5 ? "true" : "false", [["true", answer.noul], ["false", 1 - answer.noul]]];
   }
   const rows = Object.entries(answer.probabilities);
   if (answer.type === "choice") return [answer.choice, rows.sort((a, b) => b[1] - a[1])];
-  const level = (index) => `${index} · ${shown(answer.legend[index])}`;
+  const level = (index) => `${index} · ${asText(question.get("criteria")[index] ?? "")}`;
   const scale = h("span.muted", ` on a scale of 0 to ${rows.length - 1}`);
   return [[answer.score.toFixed(2), scale], rows.map(([index, share]) => [level(index), share])];
 }
@@ -68,7 +77,7 @@ function outcome(answer) {
 function bar(label, share, best) {
   return h(
     best ? "div.share.best" : "div.share",
-    h("span.label", { title: label }, label),
+    h("span.label", label),
     h("span.track", { "aria-hidden": "true" }, h("span", { "--share": share })),
     h("span.number", percent(share)),
   );
@@ -110,10 +119,11 @@ function marked(state, spans) {
   return h("p.marked", { tabIndex: 0 }, pieces);
 }
 
-const shown = (thing) => (typeof thing === "string" ? thing : JSON.stringify(thing));
+const shown = (thing) => (typeof thing === "string" || thing instanceof Numeral ? String(thing) : JSON.stringify(thing));
+const asText = (tree) => (typeof tree === "string" ? tree : write(tree));
 
 /** An estimate's further digits mean nothing. It may be a date. */
 function rounded(point) {
-  if (typeof point !== "number") return point;
+  if (typeof point !== "number") return String(point);
   return String(Math.abs(point) >= 1000 ? Math.round(point) : Number(point.toPrecision(4)));
 }

@@ -10,6 +10,8 @@ const ICONS = {
   download: "M12 4v11M7 11l5 5 5-5M5 20h14",
   theme: "M12 3a9 9 0 1 0 9 9 7 7 0 0 1-9-9z",
   key: "M14 10a5 5 0 1 0-1.5 3.5L19 20l2-2M17 18l2-2M8 9h.01",
+  undo: "M9 14L4 9l5-5M4 9h10a6 6 0 0 1 0 12h-3",
+  redo: "M15 14l5-5-5-5M20 9H10a6 6 0 0 0 0 12h3",
   bars: "M4 6h16M4 12h10M4 18h5",
 };
 
@@ -66,8 +68,8 @@ export function segmented(label, choices, onchange) {
     radios.map((radio) => h("label", radio, h("span", radio.value))),
   );
   group.select = (value) => {
-    group.chosen = value;
-    radios[choices.indexOf(value)].checked = true;
+    const radio = radios[choices.indexOf(value)] ?? radios[0];
+    [group.chosen, radio.checked] = [radio.value, true];
   };
   group.select(choices[0]);
   return group;
@@ -82,6 +84,8 @@ export function copyButton(text, label = "Copy") {
       event.clipboardData.setData("text/plain", text());
       event.preventDefault();
     };
+    // A browser refuses to copy while the selection is in a password box.
+    getSelection().selectAllChildren(caption);
     document.addEventListener("copy", supply);
     caption.textContent = document.execCommand("copy") ? "Copied" : "Select it to copy";
     document.removeEventListener("copy", supply);
@@ -90,39 +94,17 @@ export function copyButton(text, label = "Copy") {
   return button;
 }
 
+/** A block of code with a button that copies all of it. */
+export const codeBlock = (text, label, shown = text) =>
+  h("div.snippet", copyButton(() => text, label), h("pre", { tabIndex: 0 }, shown));
+
 /** A message in which `this` is set as code. */
 export function prose(text) {
   return text.split("`").map((part, index) => (index % 2 ? h("code", part) : part));
 }
 
-/** Puts a message at the end of `holder`, and ties it to the first control there. */
-export function showError(holder, message, control = holder.querySelector("input, textarea, select")) {
-  const note = h("p.error", { id: newId(), role: "alert" }, prose(message));
-  holder.append(note);
-  control?.setAttribute("aria-invalid", "true");
-  control?.setAttribute("aria-describedby", note.id);
-  control?.focus();
-  note.scrollIntoView({ block: "nearest" });
-}
-
-export function clearErrors(root) {
-  for (const note of root.querySelectorAll(".error")) note.remove();
-  for (const control of root.querySelectorAll("[aria-invalid]")) {
-    control.removeAttribute("aria-invalid");
-    control.removeAttribute("aria-describedby");
-  }
-}
-
-/** A handler whose failure shows in `holder`. */
-export const reporting = (holder, action) => async (event) => {
-  event?.preventDefault();
-  clearErrors(holder());
-  try {
-    await action();
-  } catch (error) {
-    showError(holder(), error.message);
-  }
-};
+/** Shows an element above whichever page is open, until it is removed. */
+export const pin = (element) => document.querySelector("#pinned").append(element);
 
 /** A heading that ends in # is a column of numbers. */
 export function table(label, headings, rows) {
@@ -144,6 +126,7 @@ export const badge = (text, tone = "plain") => h(`span.badge.${tone}`, text);
 
 export const count = (number) => number.toLocaleString("en-US");
 export const credits = (number) => `${count(number)} credit${number === 1 ? "" : "s"}`;
+export const bytes = (size) => (size < 1e6 ? `${Math.ceil(size / 1e3)} kB` : `${(size / 1e6).toFixed(1)} MB`);
 export const percent = (share) => `${(share * 100).toFixed(1)}%`;
 export const millis = (ms) => `${ms < 10 ? ms.toFixed(1) : count(Math.round(ms))} ms`;
 export const when = (time) =>

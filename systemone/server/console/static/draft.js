@@ -1,116 +1,101 @@
-// Questions and fields as the form holds them, and the way to and from their JSON.
+// The playground's request as it was typed, with its undo history. Both outlast a reload.
 
-import { Refusal } from "./api.js";
-import { Numeral } from "./json.js";
+import { withoutFiles } from "./images.js";
 
-const TEXT = "text", NUMBER = "number", FLAG = "flag";
-const NULLABLE = { null_threshold: NUMBER };
-const ROUNDED = { integer: FLAG, decimals: NUMBER };
-const RANGE = { min: NUMBER, max: NUMBER, step: NUMBER, scale: ["", "linear", "log"], unit: TEXT };
-const SPANS = ["", "seconds", "minutes", "hours", "days", "weeks", "months", "years"];
-const INTERVALS = ["", "step", "minute", "hour", "day", "week", "month", "quarter", "year"];
+const MAX_UNDO_STEPS = 20;
+const SAVE_DELAY_MS = 300;
 
-/** The options of each type of field. An array is a menu. */
-export const FIELD_OPTIONS = new Map(
-  Object.entries({
-    text: NULLABLE,
-    number: { unit: TEXT, ...ROUNDED, ...NULLABLE },
-    date: NULLABLE,
-    time: NULLABLE,
-    datetime: NULLABLE,
-    duration: { unit: SPANS, ...ROUNDED, ...NULLABLE },
-    list: { items: ["text", "number", "date"], unit: TEXT, decimals: NUMBER },
-    estimate: { ...RANGE, ...NULLABLE },
-    forecast: { ...RANGE, horizon: NUMBER, interval: INTERVALS, ...NULLABLE },
-  }),
-);
-export const TYPES = { questions: ["noul", "choice", "score"], fields: [...FIELD_OPTIONS.keys()] };
+// Session storage belongs to one tab, so two tabs keep two drafts, and closing a tab deletes its own.
+const PREFIX = `systemone-draft:${location.pathname}:`;
+const keyOf = (account) => PREFIX + (account ?? "none");
 
-export const blankRow = () => ({ name: "", text: "" });
+export class Draft {
+  #past = [];
+  #future = [];
+  #key = null;
+  #timer;
 
-/** `rows` are a choice's options or a score's levels; `sides` are a noul's criteria. */
-export function blankItem(name, type) {
-  const sides = { true: "", false: "" };
-  return { name, type, instructions: "", rows: [blankRow(), blankRow()], sides, options: {} };
-}
+  /** `form.save()` gives a snapshot that JSON can hold, and `form.restore(snapshot)` shows one. */
+  constructor(form) {
+    this.form = form;
+    addEventListener("pagehide", () => this.#store());
+  }
 
-export function toJson(kind, items) {
-  const members = new Map();
-  items.forEach((item, index) => {
-    const name = item.name.trim();
-    const refusal = (part, message) => Object.assign(new Refusal(message, kind), { index, part });
-    if (!name) throw refusal("name", "Give it a name.");
-    if (members.has(name)) throw refusal("name", `\`${name}\` is taken; give each a name of its own.`);
-    const member = new Map([["type", item.type]]);
-    if (item.instructions) member.set("instructions", item.instructions);
-    if (kind === "fields") addOptions(member, item);
-    else addCriteria(member, item, refusal);
-    members.set(name, member);
-  });
-  return members;
-}
+  /** What `undo` and `redo` would reverse or repeat, if anything. */
+  get steps() {
+    return [this.#past.at(-1)?.action, this.#future.at(-1)?.action];
+  }
 
-function addCriteria(member, { type, rows, sides }, refusal) {
-  if (type === "noul") {
-    const given = Object.entries(sides).filter(([, text]) => text);
-    if (given.length) member.set("criteria", new Map(given));
-  } else if (type === "score") {
-    member.set("criteria", rows.map((row) => row.text || row.name || null));
-  } else {
-    const options = new Map();
-    for (const { name, text } of rows.filter((row) => row.name || row.text)) {
-      if (!name) throw refusal("criteria", "Give every option a name.");
-      if (options.has(name)) throw refusal("criteria", `\`${name}\` is there twice; give it once.`);
-      options.set(name, text || null);
+  /** Shows an account's draft, or the one from before keys were on. False if there is neither. */
+  open(account) {
+    this.#store();
+    [this.#key, this.#past, this.#future] = [keyOf(account), [], []];
+    try {
+      const { current, past, future } = JSON.parse(sessionStorage.getItem(this.#key) ?? sessionStorage.getItem(keyOf(null)));
+      if (account) sessionStorage.removeItem(keyOf(null));
+      this.form.restore(current);
+      [this.#past, this.#future] = [past, future];
+      return true;
+    } catch {
+      return false; // nothing is stored, storage is blocked, or another version stored it
     }
-    member.set("criteria", options);
+  }
+
+  /** Nothing is stored until the next `open`. */
+  close() {
+    [this.#key, this.#past, this.#future] = [null, [], []];
+  }
+
+  static deleteAll() {
+    for (const key of Object.keys(sessionStorage)) if (key.startsWith(PREFIX)) sessionStorage.removeItem(key);
+  }
+
+  changed() {
+    clearTimeout(this.#timer);
+    this.#timer = setTimeout(() => this.#store(), SAVE_DELAY_MS);
+  }
+
+  /** Call it before an action that discards something. */
+  checkpoint(action) {
+    this.#past = [...this.#past, { action, snapshot: this.form.save() }].slice(-MAX_UNDO_STEPS);
+    this.#future = [];
+  }
+
+  undo() {
+    this.#step(this.#past, this.#future);
+  }
+
+  redo() {
+    this.#step(this.#future, this.#past);
+  }
+
+  #step(from, to) {
+    const { action, snapshot } = from.pop();
+    to.push({ action, snapshot: this.form.save() });
+    this.form.restore(snapshot);
+  }
+
+  /** The storage holds about 5 MB. What does not fit is left out: old images, all images, then the history. */
+  #store() {
+    if (!this.#key) return;
+    const current = this.form.save();
+    const noImages = (snapshot) => ({ ...snapshot, images: withoutFiles(snapshot.images) });
+    const [past, future] = [this.#past, this.#future].map((steps) => steps.map((step) => ({ ...step, snapshot: noImages(step.snapshot) })));
+    const versions = [
+      { current, past: this.#past, future: this.#future },
+      { current, past, future },
+      { current: noImages(current), past, future },
+      { current: noImages(current), past: [], future: [] },
+    ];
+    versions.some((version) => tryToStore(this.#key, version));
   }
 }
 
-function addOptions(member, { type, options }) {
-  for (const [name, kind] of Object.entries(FIELD_OPTIONS.get(type))) {
-    const given = options[name];
-    const value = Array.isArray(kind) && !kind.includes(given) ? kind[0] : given;
-    // A bound may be a date and a step a word; the server judges what is no number.
-    const numeric = kind === NUMBER && Numeral.matches(value?.trim());
-    if (value) member.set(name, numeric ? new Numeral(value.trim()) : value);
+function tryToStore(key, value) {
+  try {
+    sessionStorage.setItem(key, JSON.stringify(value));
+    return true;
+  } catch {
+    return false;
   }
-}
-
-/** Refuses what the form would lose. */
-export function fromJson(kind, members) {
-  const unfit = (place) => new Refusal(`The form cannot show \`${place}\`. Change it, or stay with JSON.`, kind);
-  if (!(members instanceof Map)) throw unfit(kind);
-  return [...members].map(([name, member]) => {
-    if (!(member instanceof Map) || name !== name.trim()) throw unfit(name);
-    const item = blankItem(name, member.get("type"));
-    if (!TYPES[kind].includes(item.type)) throw unfit(`${name}.type`);
-    for (const [key, value] of member) {
-      if (key !== "type" && value !== null && !take(item, key, value)) throw unfit(`${name}.${key}`);
-    }
-    return item;
-  });
-}
-
-/** Whether the form has a place for this member. */
-function take(item, key, value) {
-  const isLine = (text) => text === null || (typeof text === "string" && !/[\r\n]/.test(text));
-  if (key === "instructions") return isLine((item.instructions = value));
-  if (FIELD_OPTIONS.has(item.type)) {
-    const kinds = FIELD_OPTIONS.get(item.type);
-    const kind = Object.hasOwn(kinds, key) && kinds[key];
-    item.options[key] = value instanceof Numeral ? value.text : value;
-    if (Array.isArray(kind)) return kind.includes(value);
-    if (kind === FLAG) return typeof value === "boolean";
-    return kind && (isLine(value) || (kind === NUMBER && value instanceof Numeral));
-  }
-  const shaped = item.type === "score" ? Array.isArray(value) : value instanceof Map;
-  if (key !== "criteria" || !shaped || ![...value.values()].every(isLine)) return false;
-  if (item.type === "noul") {
-    for (const [side, text] of value) item.sides[side] = text ?? "";
-    return Object.keys(item.sides).length === 2 && !value.has("__proto__");
-  }
-  const named = item.type === "choice";
-  item.rows = [...value.entries()].map(([name, text]) => ({ name: named ? name : "", text: text ?? "" }));
-  return !named || [...value.keys()].every((name) => name && isLine(name));
 }

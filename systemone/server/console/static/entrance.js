@@ -1,17 +1,15 @@
-// What stands in place of a page that needs an account: the sign-in, or how to turn keys on.
+// What is shown in place of a page that needs an account: the sign-in, or how to turn keys on.
 
-import { post } from "./api.js";
-import { copyButton, h, icon, prose, reporting } from "./dom.js";
+import { copyButton, h, icon, prose } from "./dom.js";
+import { reporting } from "./errors.js";
+import { signIn } from "./session.js";
 
 const FIRST_KEY = "systemone keys create --account my-team";
 
-export function signInPage(done) {
+export function signInPage() {
   const key = h("input", { type: "password", required: true, placeholder: "so_…", autocomplete: "off" });
   const field = h("div", h("label", h("span", "API key"), key));
-  const onsubmit = reporting(() => field, async () => {
-    await post("session", { key: key.value });
-    done();
-  });
+  const onsubmit = reporting(() => field, () => signIn(key.value), key);
   return h(
     "form.card.entrance",
     { onsubmit },

@@ -49,7 +49,7 @@ export const EXAMPLES = [
   {
     title: "Image",
     state: "",
-    image: stopSign,
+    images: [stopSign],
     questions: {
       sign: {
         type: "choice",
@@ -72,23 +72,23 @@ export const EXAMPLES = [
 
 function stopSign() {
   const canvas = Object.assign(document.createElement("canvas"), { width: 256, height: 256 });
-  const pen = canvas.getContext("2d");
+  const context = canvas.getContext("2d");
   const octagon = (radius, colour) => {
-    pen.beginPath();
+    context.beginPath();
     for (let corner = 0.5; corner < 8; corner++) {
       const angle = (corner * Math.PI) / 4;
-      pen.lineTo(128 + radius * Math.cos(angle), 112 + radius * Math.sin(angle));
+      context.lineTo(128 + radius * Math.cos(angle), 112 + radius * Math.sin(angle));
     }
-    pen.fillStyle = colour;
-    pen.fill();
+    context.fillStyle = colour;
+    context.fill();
   };
-  pen.fillStyle = "#bfe0f7";
-  pen.fillRect(0, 0, 256, 256);
-  pen.fillStyle = "#79808a";
-  pen.fillRect(122, 180, 12, 76);
+  context.fillStyle = "#bfe0f7";
+  context.fillRect(0, 0, 256, 256);
+  context.fillStyle = "#79808a";
+  context.fillRect(122, 180, 12, 76);
   octagon(98, "#fff");
   octagon(90, "#cf1b25");
-  Object.assign(pen, { fillStyle: "#fff", font: "bold 52px sans-serif", textAlign: "center" });
-  pen.fillText("STOP", 128, 131);
+  Object.assign(context, { fillStyle: "#fff", font: "bold 52px sans-serif", textAlign: "center" });
+  context.fillText("STOP", 128, 131);
   return canvas.toDataURL();
 }

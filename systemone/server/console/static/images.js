@@ -1,6 +1,10 @@
 // The images of a request: chosen, dropped or pasted, and held as data URLs.
 
-import { clearErrors, count, fill, h, icon, iconButton, showError } from "./dom.js";
+import { fill, h, icon, iconButton } from "./dom.js";
+import { advice, clearErrors, showError } from "./errors.js";
+import { fit } from "./shrink.js";
+
+const PROMPT = "Drop, paste or choose images";
 
 const asDataUrl = (file) =>
   new Promise((resolve, reject) => {
@@ -10,27 +14,29 @@ const asDataUrl = (file) =>
     reader.readAsDataURL(file);
   });
 
+/** Takes and gives what `Images.save` gives. */
+export const withoutFiles = ({ images, lost }) => ({ images: [], lost: lost || images.length > 0 });
+
 export class Images {
-  urls = [];
+  ready = Promise.resolve();
+  // Whether images were too large to store with the draft.
+  #lost = false;
+  #images = [];
+  #notes = h("div.notes", { role: "status" });
   #list = h("div.thumbs");
   #picker = h("input", { type: "file", accept: "image/*", multiple: true, hidden: true });
 
   /** `model` gives the status of the model that is chosen. */
-  constructor(model, onchange) {
-    Object.assign(this, { model, onchange });
+  constructor(model, checkpoint, onchange) {
+    Object.assign(this, { model, checkpoint, onchange });
     this.#picker.onchange = () => this.add([...this.#picker.files]).then(() => (this.#picker.value = ""));
-    this.button = h(
-      "button.drop",
-      { type: "button", onclick: () => this.#picker.click() },
-      icon("image"),
-      "Drop, paste or choose images",
-    );
-    this.element = h("div.images", this.#list, this.button, this.#picker);
+    this.button = h("button.drop", { type: "button", onclick: () => this.#picker.click() }, icon("image"), PROMPT);
+    this.element = h("div.images", this.#list, this.#notes, this.button, this.#picker);
   }
 
   /** Takes what is dropped or pasted anywhere while `area` is on the page. */
   listen(area) {
-    const on = (type, handle) => document.addEventListener(type, (event) => area.isConnected && handle(event));
+    const on = (type, handle) => document.addEventListener(type, (event) => area.isConnected && !this.element.hidden && handle(event));
     const take = (event, { files }) => {
       area.classList.remove("dragging");
       if (!files.length) return;
@@ -52,36 +58,71 @@ export class Images {
     });
   }
 
-  async add(files) {
+  /** Files are added one after another. `ready` resolves when the last has been read and shrunk. */
+  add(files) {
     clearErrors(this.element);
-    const { card: { name, limits }, image_bytes } = this.model();
-    try {
-      for (const file of files) {
-        if (!limits.images) throw new Error(`${name} does not see images.`);
-        if (this.urls.length >= limits.images) throw new Error(`${name} takes at most ${limits.images} images.`);
-        if (file.type && !file.type.startsWith("image/")) throw new Error(`${file.name} is not an image.`);
-        if (file.size > image_bytes) throw new Error(`${file.name} has ${count(file.size)} bytes; the limit is ${count(image_bytes)}.`);
-        const url = await asDataUrl(file);
-        this.set([...this.urls, url]);
+    this.button.lastChild.textContent = "Reading the images…";
+    const done = () => (this.button.lastChild.textContent = PROMPT);
+    this.ready = this.ready.then(() => this.#addEach(files)).finally(done);
+    return this.ready;
+  }
+
+  async #addEach(files) {
+    const { card: { name, limits }, image_bytes, image_pixels } = this.model();
+    for (const file of files) {
+      try {
+        if (!limits.images) throw new Error(`${name} does not see images. Choose a model that does.`);
+        if (this.#images.length >= limits.images) throw new Error(`${name} takes at most ${limits.images} images. Remove one to add ${file.name}.`);
+        if (file.type && !file.type.startsWith("image/")) throw new Error(`${file.name} is not an image. Choose a JPEG or a PNG.`);
+        const { blob, note } = await fit(file, { maxBytes: image_bytes, maxPixels: image_pixels });
+        const url = await asDataUrl(blob);
+        this.#set([...this.#images, { url, note }]);
+      } catch (error) {
+        showError(this.element, error.message, this.button);
       }
-    } catch (error) {
-      showError(this.element, error.message, this.button);
     }
   }
 
-  set(urls) {
-    this.urls = urls;
-    const thumb = (src, index) =>
-      h(
-        "div.thumb",
-        h("img", { src, alt: `Image ${index + 1}` }),
-        iconButton("close", `Remove image ${index + 1}`, () => {
-          clearErrors(this.element);
-          this.set(this.urls.filter((_, other) => other !== index));
-          this.button.focus();
-        }),
-      );
-    fill(this.#list, urls.map(thumb));
+  value() {
+    return this.#images.length ? this.#images.map((image) => image.url) : undefined;
+  }
+
+  /** An example's images are functions that draw them. */
+  load(drawings = []) {
+    this.restore({ images: drawings.map((draw) => ({ url: draw() })), lost: false });
+  }
+
+  save() {
+    return { images: this.#images, lost: this.#lost };
+  }
+
+  restore({ images, lost }) {
+    [this.#images, this.#lost] = [images, lost];
+    const thumb = ({ url }, index) =>
+      h("div.thumb", h("img", { src: url, alt: `Image ${index + 1}` }), iconButton("close", `Remove image ${index + 1}`, () => this.#remove(index)));
+    fill(this.#list, images.map(thumb));
+    fill(
+      this.#notes,
+      images.map(({ note }) => note && h("p.note", note)),
+      lost && h("p.notice", "The images were too large to keep through a reload. Add them again."),
+    );
+  }
+
+  blame(refusal) {
+    const index = Number(refusal.place.match(/\[(\d+)]/)?.[1]);
+    const control = this.#list.children[index]?.querySelector("button");
+    showError(this.element, advice(refusal, control ? `Image ${index + 1}` : "This request"), control ?? this.button);
+  }
+
+  #set(images) {
+    this.restore({ images, lost: false });
     this.onchange();
+  }
+
+  #remove(index) {
+    this.checkpoint(`removing image ${index + 1}`);
+    clearErrors(this.element);
+    this.#set(this.#images.toSpliced(index, 1));
+    this.button.focus();
   }
 }

@@ -1,8 +1,11 @@
 // JSON as it was written. The model sees the order of keys and the 0 of 1.10, and JSON.parse
 // keeps neither. So here an object is a Map, and a number keeps its text.
 
-const TOKEN = /"[^"\\]*(?:\\.[^"\\]*)*"|[[\]{}]|[^\s,:[\]{}"]+/g;
+// A string, a punctuation mark, a bare word, a quote that is never closed, or the end.
+const TOKEN = /"[^"\\\n]*(?:\\.[^"\\\n]*)*"|[[\]{},:]|[^\s[\]{},:"]+|"|$/g;
+const LITERALS = new Map([["true", true], ["false", false], ["null", null]]);
 const PYTHON = new Map([[true, "True"], [false, "False"], [null, "None"]]);
+const MAX_DEPTH = 64;
 
 export class Numeral {
   constructor(text) {
@@ -12,31 +15,84 @@ export class Numeral {
   static matches(text) {
     return /^-?(0|[1-9]\d*)(\.\d+)?(e[+-]?\d+)?$/i.test(text);
   }
+
+  toString() {
+    return this.text;
+  }
 }
 
-export function parse(text) {
-  JSON.parse(text); // for its messages; what follows can then trust the syntax
-  const tokens = text.match(TOKEN).reverse();
-  const closes = (bracket) => tokens.at(-1) === bracket && tokens.pop();
-  const value = () => {
-    const token = tokens.pop();
-    if (token === "[") {
+/**
+ * Browsers word their own syntax errors for programmers, and not all give a position. An error
+ * from here says what to do, and has the `range` of the text at fault. `ranges` receives the range
+ * of each key and array item, under its path, such as `.team.criteria[1]`.
+ */
+export function parse(text, ranges = new Map()) {
+  const tokens = text.matchAll(TOKEN);
+  let next = tokens.next().value;
+  const rangeOf = (token) => [token.index, token.index + token[0].length];
+  const fail = (advice, token = next) => {
+    const lines = text.slice(0, token.index).split("\n");
+    const message = `Line ${lines.length}, column ${lines.at(-1).length + 1}: ${advice}.`;
+    throw Object.assign(new SyntaxError(message), { range: rangeOf(token) });
+  };
+  const take = () => {
+    const taken = next;
+    next = tokens.next().value;
+    return taken;
+  };
+  const string = (otherwise) => {
+    if (next[0] === '"') fail("close this text with a double quote, and write a line break in it as `\\n`");
+    if (!next[0].startsWith('"')) fail(otherwise);
+    const token = take();
+    try {
+      return JSON.parse(token[0]);
+    } catch {
+      fail("in this text, write a backslash as `\\\\` and a tab as `\\t`", token);
+    }
+  };
+  const each = (close, read) => {
+    take();
+    while (next[0] !== close) {
+      if (!next[0]) fail(`add the closing \`${close}\``);
+      read();
+      if (next[0] === close || !next[0]) continue;
+      if (next[0] !== ",") fail(`add a comma or the closing \`${close}\` before this`);
+      const comma = take();
+      if (next[0] === close) fail("remove this comma, since nothing follows it", comma);
+    }
+    take();
+  };
+  const value = (path, depth) => {
+    if (depth > MAX_DEPTH) fail("this is nested too deeply; flatten it");
+    if (next[0] === "[") {
       const items = [];
-      while (!closes("]")) items.push(value());
+      each("]", () => {
+        ranges.set(`${path}[${items.length}]`, rangeOf(next));
+        items.push(value(`${path}[${items.length}]`, depth + 1));
+      });
       return items;
     }
-    if (token === "{") {
+    if (next[0] === "{") {
       const members = new Map();
-      while (!closes("}")) {
-        const key = value();
-        if (members.has(key)) throw new SyntaxError(`\`${key}\` is a duplicate key; give it once`);
-        members.set(key, value());
-      }
+      each("}", () => {
+        const token = next;
+        const key = string("put this key in straight double quotes");
+        if (members.has(key)) fail(`\`${key}\` is there twice; rename or remove one`, token);
+        if (next[0] !== ":") fail("add a colon after the key");
+        take();
+        ranges.set(`${path}.${key}`, rangeOf(token));
+        members.set(key, value(`${path}.${key}`, depth + 1));
+      });
       return members;
     }
-    return Numeral.matches(token) ? new Numeral(token) : JSON.parse(token);
+    if (LITERALS.has(next[0])) return LITERALS.get(take()[0]);
+    if (Numeral.matches(next[0])) return new Numeral(take()[0]);
+    if (/^[\]},:]?$/.test(next[0])) fail("add a value here");
+    return string("put text in straight double quotes, or write a number, `true`, `false` or `null`");
   };
-  return value();
+  const tree = value("", 0);
+  if (next[0]) fail("remove this, since the JSON has ended before it");
+  return tree;
 }
 
 /** With no `indent`, the text is compact. */
@@ -55,3 +111,19 @@ export function write(value, { indent = "", python = false, margin = "" } = {}) 
 }
 
 export const pretty = (value) => write(value, { indent: "  " });
+export const toTree = (object) => parse(JSON.stringify(object));
+
+/** As objects and numbers, except that an integer too long for a double stays a Numeral. */
+export function fromTree(value) {
+  if (value instanceof Map) return Object.fromEntries([...value].map(([key, member]) => [key, fromTree(member)]));
+  if (Array.isArray(value)) return value.map(fromTree);
+  if (!(value instanceof Numeral)) return value;
+  return /^-?\d+$/.test(value.text) && !Number.isSafeInteger(Number(value.text)) ? value : Number(value.text);
+}
+
+/** Whether `write` would give the same text, found without copying megabytes of images. */
+export function same(a, b) {
+  if (a instanceof Map && b instanceof Map) return same([...a], [...b]);
+  if (Array.isArray(a) && Array.isArray(b)) return a.length === b.length && a.every((item, index) => same(item, b[index]));
+  return a instanceof Numeral && b instanceof Numeral ? a.text === b.text : a === b;
+}

@@ -1,18 +1,19 @@
 // An account's keys: make one, which is shown once, and revoke one.
 
 import { get, post, send } from "./api.js";
-import { badge, copyButton, fill, h, heading, icon, reporting, table, when } from "./dom.js";
+import { badge, fill, h, heading, icon, table, when } from "./dom.js";
+import { reporting } from "./errors.js";
+import { dismiss, showSecret } from "./secrets.js";
 
 export async function keysPage(session) {
   const list = h("section.card");
-  const fresh = h("div", { role: "status" });
   const name = h("input", { "aria-label": "Name of the new key", placeholder: "What is it for?", maxLength: 64 });
 
   const revoke = (key) =>
     reporting(() => list, async () => {
       if (!(await confirmed(key, key.id === session.key))) return;
       await send("DELETE", `keys/${key.id}`);
-      fill(fresh);
+      dismiss(key.id);
       await draw();
       name.focus();
     });
@@ -29,21 +30,18 @@ export async function keysPage(session) {
   };
   const create = async () => {
     const { key } = await (await post("keys", { name: name.value })).json();
-    const copy = copyButton(() => key);
-    const warning = "Copy your new key now. It is stored hashed, so it cannot be shown again.";
-    fill(fresh, h("div.card.fresh", h("strong", warning), h("div.row", h("code.secret", key), copy)));
+    showSecret(key, name.value.trim(), session.account.name);
     name.value = "";
-    copy.focus();
     await draw();
   };
   const form = h(
     "form.inline",
-    { onsubmit: reporting(() => form, create) },
+    { onsubmit: reporting(() => form, create, name) },
     h("div.row", name, h("button.primary", icon("plus"), "Create key")),
   );
 
   await draw();
-  return h("div.page", heading("Keys", "All of an account's keys share its credits and its rate limit.", form), fresh, list);
+  return h("div.page", heading("Keys", "All of an account's keys share its credits and its rate limit.", form), list);
 }
 
 function confirmed(key, signedIn) {

@@ -1,59 +1,101 @@
 // The playground's right half: the answers, the raw response, and the request as code.
 
 import { drawAnswers } from "./answers.js";
-import { copyButton, fill, h, icon, prose, segmented } from "./dom.js";
-import { parse, pretty } from "./json.js";
+import { BASE_URL } from "./api.js";
+import { codeBlock, fill, h, icon, prose, segmented } from "./dom.js";
+import { advice } from "./errors.js";
+import { fromTree, parse, pretty, same } from "./json.js";
 import { SNIPPETS, abridged } from "./snippets.js";
 
 export class Output {
   #body = h("div.outcome");
   #announcer = h("p.hidden", { role: "status" });
+  #stale = h("p.notice", { role: "status", hidden: true }, "The request has changed since these answers. Run it again to update them.");
+  #busy;
   #result = null;
   #problem = null;
 
-  /** `request` gives the request as it stands, or throws. */
-  constructor(request, keysOn) {
-    Object.assign(this, { request, keysOn });
-    const views = ["Answers", "Response", ...Object.keys(SNIPPETS)];
-    this.view = segmented("Show", views, (view) => void this.#draw(view));
-    this.element = h("section.card.output", { "aria-label": "Result" }, h("div.bar", this.view), this.#body, this.#announcer);
+  /** `request` gives the request as it stands, with what a snippet needs, or throws. */
+  constructor(request, cancel) {
+    this.request = request;
+    this.view = segmented("Show", ["Answers", "Response", ...Object.keys(SNIPPETS)], (view) => void this.#draw(view));
+    this.#busy = h("div.bar.waiting", { role: "status" }, "Waiting for the answers…", h("button", { onclick: cancel }, "Cancel"));
+    const parts = [h("div.bar", this.view), this.#busy, this.#stale, this.#body, this.#announcer];
+    this.element = h("section.card.output", { "aria-label": "Result" }, parts);
   }
 
-  /** With neither a result nor a problem, it is empty again. */
-  show(result = null, problem = null) {
-    [this.#result, this.#problem] = [result, problem];
-    if (problem || (result && this.view.chosen in SNIPPETS)) this.view.select("Answers");
-    this.#announcer.textContent = result ? `Answered in ${Math.round(result.ms)} milliseconds` : "";
+  clear() {
+    [this.#result, this.#problem] = [null, null];
     this.#draw(this.view.chosen);
+  }
+
+  show(result) {
+    [this.#result, this.#problem] = [{ ...result, tree: parse(result.text) }, null];
+    if (this.view.chosen in SNIPPETS) this.view.select("Answers");
+    this.#announcer.textContent = `Answered in ${Math.round(result.ms)} milliseconds`;
+    this.#draw(this.view.chosen);
+  }
+
+  /** Earlier answers stay below it, since they were paid for. With null, an earlier problem is removed. */
+  showProblem(refusal) {
+    this.#problem = refusal;
+    if (refusal) this.view.select("Answers");
+    this.#draw(this.view.chosen);
+    this.#body.scrollTop = 0;
+  }
+
+  setBusy(busy) {
+    this.element.ariaBusy = String(busy);
+    this.#busy.hidden = !busy;
+    this.#markStale(this.view.chosen);
   }
 
   requestChanged() {
     if (this.view.chosen in SNIPPETS) this.#draw(this.view.chosen);
+    else this.#markStale(this.view.chosen);
+  }
+
+  #markStale(view) {
+    const stale = Boolean(this.#result) && !(view in SNIPPETS) && !this.#answersFit();
+    this.#stale.hidden = !stale || !this.#busy.hidden;
+    this.#body.classList.toggle("stale", stale);
+  }
+
+  #answersFit() {
+    try {
+      return same(this.request().body, this.#result.body);
+    } catch {
+      return false;
+    }
   }
 
   #draw(view) {
-    fill(this.#body, view in SNIPPETS ? this.#snippet(view) : this.#outcome(view));
+    fill(this.#body, view in SNIPPETS ? this.#snippet(view) : [this.#problem && problem(this.#problem), this.#answers(view)]);
+    this.#markStale(view);
   }
 
-  #outcome(view) {
-    if (this.#problem) {
-      const { code, message } = this.#problem;
-      return h("div.problem", { role: "alert" }, h("strong", code ?? "No answer"), h("p", prose(message)));
-    }
-    if (!this.#result) return empty("Run the request to see its answers", "Every option gets a probability.");
-    if (view === "Response") return code(pretty(parse(this.#result.text)), "Copy the response");
-    return [drawAnswers(this.#result), h("p.note.trace", "Request ", h("code", this.#result.id))];
+  #answers(view) {
+    if (!this.#result) return !this.#problem && empty("Run the request to see its answers", "Every option gets a probability.");
+    const { tree, id } = this.#result;
+    if (view === "Response") return codeBlock(pretty(tree), "Copy the response");
+    return [drawAnswers({ ...this.#result, response: fromTree(tree) }), h("p.note.trace", "Request ", h("code", id))];
   }
 
   #snippet(language) {
     try {
-      const url = new URL("v1/systemone", document.baseURI).href;
-      return code(SNIPPETS[language](url, this.request(), this.keysOn()), `Copy as ${language}`);
+      const request = this.request();
+      const code = SNIPPETS[language]({ ...request, url: BASE_URL + request.path });
+      return codeBlock(code, `Copy as ${language}`, abridged(code));
     } catch (refusal) {
-      return empty("The request is not ready", prose(refusal.message));
+      return empty("The request is not ready", prose(`${advice(refusal)} Press Run to go to the field.`));
     }
   }
 }
 
 const empty = (title, text) => h("div.empty", icon("bars"), h("strong", title), h("p.muted", text));
-const code = (text, label) => h("div.snippet", copyButton(() => text, label), h("pre", { tabIndex: 0 }, abridged(text)));
+
+function problem(refusal) {
+  const { code, id } = refusal;
+  const message = advice({ message: refusal.message.replace(/^body: its/, "the request's").replace(/^credits: /, "") });
+  return h("div.problem", { role: "alert" }, h("strong", code ?? "No answer"), h("p", prose(message)), id && h("p.note", "Request ", h("code", id)));
+}

@@ -1,113 +1,94 @@
 // The API reference, drawn from the server's own OpenAPI document.
 
-import { badge, h, heading, prose, table } from "./dom.js";
-import { parse, pretty } from "./json.js";
+import { BASE_URL } from "./api.js";
+import { badge, codeBlock, h, heading, prose, table } from "./dom.js";
+import { pretty, toTree } from "./json.js";
+import { Schemas, entry, joined } from "./schemas.js";
+import { KEY_VARIABLE, SNIPPETS } from "./snippets.js";
 
-const BOUNDS = {
-  minimum: "≥",
-  exclusiveMinimum: ">",
-  maximum: "≤",
-  maxLength: "length ≤",
-  minItems: "items ≥",
-  maxItems: "items ≤",
-  minProperties: "entries ≥",
-  maxProperties: "entries ≤",
-  pattern: "matches",
-  default: "default",
-};
+const FIRST_PATH = "/v1/systemone";
 
-export async function referencePage() {
+export async function referencePage({ keys_on = true }) {
   const response = await fetch("openapi.json");
-  if (!response.ok) throw new Error(`openapi.json answered ${response.status}.`);
-  return new Reference(await response.json()).element;
+  if (!response.ok) throw new Error(`The server answered ${response.status} for openapi.json.`);
+  return new Reference(await response.json(), keys_on).element;
 }
 
 class Reference {
-  #types = new Map();
-
-  constructor(spec) {
-    this.spec = spec;
-    for (const [name, schema] of Object.entries(spec.components.schemas)) this.#types.set(name, this.#type(name, schema));
+  constructor(spec, keysOn) {
+    Object.assign(this, { spec, keysOn, schemas: new Schemas(spec.components.schemas) });
     const operations = Object.entries(spec.paths).flatMap(([path, methods]) =>
       Object.entries(methods).map(([method, operation]) => this.#operation(method, path, operation)),
     );
     this.element = h(
       "div.page",
       heading("API reference", spec.info.summary, h("a.button", { href: "openapi.json" }, "openapi.json")),
+      this.#firstRequest(),
+      h("h2", "Routes"),
       h("section.card.entries", operations),
       h("h2", "Types"),
-      h("section.card.entries", [...this.#types.values()]),
+      h("section.card.entries", [...this.schemas.entries.values()]),
     );
+  }
+
+  #firstRequest() {
+    const [[, body]] = examplesOf(this.spec.paths[FIRST_PATH].post.requestBody.content);
+    const key = this.keysOn
+      ? "Send `Authorization: Bearer KEY`. Get a key from the server's owner or the Keys page, " +
+        `then run \`export ${KEY_VARIABLE}=KEY\` for the commands here.`
+      : "This server has keys off, so it needs none. Once they are on, send `Authorization: Bearer KEY`.";
+    const fact = (name, value) => [h("dt", name), h("dd", value)];
+    return h(
+      "section.card.start",
+      { "aria-label": "Your first request" },
+      h("div.bar", h("h2", "Your first request")),
+      h("dl", fact("Base URL", h("code", BASE_URL)), fact("Key", prose(key)), fact("Replies", prose(this.spec.info.description))),
+      this.#curl(FIRST_PATH, body, "Copy the first request"),
+    );
+  }
+
+  #curl(path, body, label) {
+    return codeBlock(SNIPPETS.curl({ url: BASE_URL + path, body, keysOn: this.keysOn }), label);
+  }
+
+  #operation(method, path, { summary, parameters = [], requestBody, responses }) {
+    const title = [badge(method.toUpperCase(), method === "get" ? "good" : "accent"), h("code", path), h("span.muted", prose(summary))];
+    const reply = ([status, { description, content }]) => [h("code", status), this.#content(content), prose(description)];
+    const replyHeaders = new Map(Object.values(responses).flatMap(({ headers = {} }) => Object.entries(headers)));
+    return entry(title, () => [
+      requestBody
+        ? [
+            [h("h3", "Body"), h("p", this.#content(requestBody.content))],
+            examplesOf(requestBody.content).map(([name, body]) => [h("h3", `Example: ${name}`), this.#curl(path, body, "Copy")]),
+          ]
+        : method === "get" && codeBlock(`curl '${BASE_URL}${path}'`, "Copy"),
+      this.#headers("Optional request headers", parameters.map((each) => [this.#resolved(each).name, each])),
+      [h("h3", "Responses"), table("Responses", ["Status", "Body", "Meaning"], Object.entries(responses).map(reply))],
+      this.#headers("Response headers", [...replyHeaders]),
+      Object.entries(responses).map(([status, { content }]) =>
+        examplesOf(content).map(([name, body]) => [h("h3", `Example of a ${status}: ${name}`), h("pre", { tabIndex: 0 }, pretty(body))]),
+      ),
+    ]);
+  }
+
+  #headers(title, named) {
+    const row = ([name, header]) => {
+      const { schema, description = "" } = this.#resolved(header);
+      return [h("code", name), this.schemas.describe(schema), prose(description)];
+    };
+    return named.length > 0 && [h("h3", title), table(title, ["Header", "Type", "Meaning"], named.map(row))];
   }
 
   #resolved(node) {
     return node.$ref ? node.$ref.split("/").slice(1).reduce((parent, key) => parent[key], this.spec) : node;
   }
 
-  #operation(method, path, { summary, parameters = [], requestBody, responses }) {
-    const header = (parameter) => [h("code", parameter.name), this.#shape(parameter.schema), prose(parameter.description ?? "")];
-    const reply = ([status, { description, content }]) => [h("code", status), this.#content(content), prose(description)];
-    return h(
-      "details",
-      h("summary", badge(method.toUpperCase(), method === "get" ? "good" : "accent"), h("code", path), h("span.muted", prose(summary))),
-      requestBody && [h("h3", "Body"), h("p", this.#content(requestBody.content)), examples("Request", requestBody.content)],
-      parameters.length > 0 && table("Headers", ["Header", "Type", "Meaning"], parameters.map((each) => header(this.#resolved(each)))),
-      table("Responses", ["Status", "Body", "Meaning"], Object.entries(responses).map(reply)),
-      examples("Response", responses[200]?.content),
-    );
-  }
-
-  #type(name, { description, properties = {}, required = [] }) {
-    const member = ([key, schema]) => [
-      [h("code", key), required.includes(key) && badge("required")],
-      [this.#shape(schema), schema.description && h("p.muted", prose(schema.description))],
-    ];
-    return h(
-      "details",
-      h("summary", h("code", name), h("span.muted", prose(description ?? ""))),
-      table(name, ["Key", "Type"], Object.entries(properties).map(member)),
-    );
-  }
-
   #content(content = {}) {
-    const shapes = Object.entries(content).map(([kind, { schema }]) => (kind === "application/json" ? this.#shape(schema) : kind));
-    return joined(shapes, ", or ");
-  }
-
-  #shape(schema = {}) {
-    const bounds = Object.keys(BOUNDS).filter((key) => (schema[key] ?? null) !== null);
-    const notes = bounds.map((key) => `${BOUNDS[key]} ${JSON.stringify(schema[key])}`).join(", ");
-    return [this.#bareShape(schema), notes && h("span.muted", ` (${notes})`)];
-  }
-
-  #bareShape(schema) {
-    const { $ref, additionalProperties: values, items } = schema;
-    const either = schema.anyOf ?? schema.oneOf;
-    const constants = schema.enum ?? ("const" in schema && [schema.const]);
-    if ($ref) return this.#link($ref.split("/").pop());
-    if (either) return joined(either.map((each) => this.#shape(each)), " | ");
-    if (constants) return joined(constants.map((each) => h("code", JSON.stringify(each))), " | ");
-    if (items) return ["array of ", this.#shape(items)];
-    if (values?.constructor === Object) return ["map of ", this.#shape(values)];
-    return [schema.type ?? "any"].flat().join(" | ");
-  }
-
-  #link(name) {
-    const onclick = () => {
-      const entry = this.#types.get(name);
-      entry.open = true;
-      entry.scrollIntoView({ block: "center" });
-      entry.firstChild.focus();
-    };
-    return h("button.link", { type: "button", onclick }, name);
+    const describe = ([kind, { schema }]) =>
+      kind === "application/json" ? this.schemas.describe(schema) : [h("code", kind), schema.description && [": ", prose(schema.description)]];
+    return joined(Object.entries(content).map(describe), "; or ");
   }
 }
 
-const joined = (parts, separator) => parts.map((part, index) => [index > 0 && separator, part]);
-
-function examples(title, content) {
-  return Object.entries(content?.["application/json"]?.examples ?? {}).map(([name, { value }]) => [
-    h("h3", `${title}: ${name}`),
-    h("pre", { tabIndex: 0 }, pretty(parse(JSON.stringify(value)))),
-  ]);
-}
+const examplesOf = (content) =>
+  Object.entries(content?.["application/json"]?.examples ?? {}).map(([name, { value }]) => [name, toTree(value)]);

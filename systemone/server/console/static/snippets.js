@@ -1,61 +1,75 @@
-// The request as code that runs as it is.
+// A request as code that runs as it is.
 
-import { pretty, write } from "./json.js";
+import { Numeral, fromTree, pretty, same, toTree, write } from "./json.js";
 
-const KEY = "SYSTEMONE_API_KEY";
+export const KEY_VARIABLE = "SYSTEMONE_API_KEY";
 
-/** Whether a language's own objects would keep the request's order of keys and its numbers. */
-function survives(body) {
-  const text = write(body);
-  return JSON.stringify(JSON.parse(text)) === text && !text.includes('"__proto__"');
+// The model reads numbers and keys as they are written. Where a language's own objects would
+// rewrite them, the snippet sends the JSON as text.
+const survivesJavaScript = (body) => same(toTree(fromTree(body)), body) && !write(body).includes('"__proto__"');
+
+/** Python keeps the order of keys and every integer, but writes 0.00005 as 5e-05. */
+function survivesPython(value) {
+  if (value instanceof Map || Array.isArray(value)) return [...value.values()].every(survivesPython);
+  if (!(value instanceof Numeral) || /^(0|-?[1-9]\d*)$/.test(value.text)) return true;
+  const number = Number(value.text);
+  return String(number) === value.text && Math.abs(number) >= 1e-4 && Math.abs(number) < 1e16;
 }
 
 const lines = (...all) => all.filter((line) => line !== false).join("\n") + "\n";
 
+/** Each takes the `url`, the `body`, whether to send a key, and the key of the response to print. */
 export const SNIPPETS = {
   // A quoted here-document needs no escapes, and an image would not fit in an argument.
-  curl: (url, body, keysOn) =>
+  curl: ({ url, body, keysOn }) =>
     lines(
       `curl '${url.replaceAll("'", "%27")}' \\`,
-      keysOn && `  -H "Authorization: Bearer $${KEY}" \\`,
+      keysOn && `  -H "Authorization: Bearer $${KEY_VARIABLE}" \\`,
       "  -H 'Content-Type: application/json' \\",
       "  --data-binary @- <<'JSON'",
       pretty(body),
       "JSON",
     ),
 
-  Python: (url, body, keysOn) =>
+  Python: ({ url, body, keysOn, result }) =>
     lines(
       keysOn && "import os\n",
       "import requests\n",
       "response = requests.post(",
       `    ${JSON.stringify(url)},`,
-      keysOn && `    headers={"Authorization": f"Bearer {os.environ['${KEY}']}"},`,
-      survives(body)
+      keysOn && `    headers={"Authorization": f"Bearer {os.environ['${KEY_VARIABLE}']}"},`,
+      survivesPython(body)
         ? `    json=${write(body, { indent: "    ", margin: "    ", python: true })},`
-        : `    data=${JSON.stringify(write(body))}.encode(),`,
+        : // JSON never has three double quotes in a row.
+          `    # Sent as text, because json= would rewrite its numbers.\n    data=r"""${write(body, { indent: "    ", margin: "    " })}""".encode(),`,
       ")",
       "if not response.ok:",
-      '    raise RuntimeError(response.json()["error"]["message"])',
-      'print(response.json()["answers"])',
+      "    raise RuntimeError(response.text)",
+      `print(response.json()["${result}"])`,
     ),
 
-  TypeScript: (url, body, keysOn) =>
-    lines(
-      `const response = await fetch(${JSON.stringify(url)}, {`,
-      '  method: "POST",',
-      "  headers: {",
-      keysOn && `    Authorization: \`Bearer \${process.env.${KEY}}\`,`,
-      '    "Content-Type": "application/json",',
-      "  },",
-      survives(body)
-        ? `  body: JSON.stringify(${write(body, { indent: "  ", margin: "  " })}),`
-        : `  body: ${JSON.stringify(write(body))},`,
-      "});",
-      "const { answers, error } = await response.json();",
-      "if (error) throw new Error(error.message);",
-      "console.log(answers);",
-    ),
+  // In a function, because a .ts file outside an ES module package cannot await at its top level.
+  TypeScript: ({ url, body, keysOn, result }) => {
+    const json = write(body, { indent: "  ", margin: "    " });
+    return lines(
+      "async function main() {",
+      `  const response = await fetch(${JSON.stringify(url)}, {`,
+      '    method: "POST",',
+      "    headers: {",
+      keysOn && `      Authorization: \`Bearer \${process.env.${KEY_VARIABLE}}\`,`,
+      '      "Content-Type": "application/json",',
+      "    },",
+      survivesJavaScript(body)
+        ? `    body: JSON.stringify(${json}),`
+        : `    // Sent as text, because JSON.stringify would rewrite its numbers or reorder its keys.\n    body: \`${json.replace(/[\\`]|\$\{/g, "\\$&")}\`,`,
+      "  });",
+      "  const text = await response.text();",
+      "  if (!response.ok) throw new Error(text);",
+      `  console.dir(JSON.parse(text).${result}, { depth: null });`,
+      "}\n",
+      "main();",
+    );
+  },
 };
 
 /** For the screen only: what is copied has its images whole. */

@@ -1,7 +1,9 @@
 // An account's balance, its use by day, and its recent requests.
 
 import { get, send } from "./api.js";
-import { badge, count, facts, fill, h, heading, icon, millis, reporting, segmented, table, when } from "./dom.js";
+import { count, facts, fill, h, heading, icon, segmented } from "./dom.js";
+import { reporting } from "./errors.js";
+import { requestList } from "./usage-requests.js";
 
 const DAYS = 30;
 const MEASURES = { Credits: "credits", Requests: "requests", Tokens: "input_tokens" };
@@ -9,7 +11,7 @@ const compact = new Intl.NumberFormat("en-US", { notation: "compact" });
 const dayName = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", timeZone: "UTC" });
 
 export async function usagePage({ account }) {
-  const [{ since, days }, recent] = await Promise.all([get(`usage?days=${DAYS}`), recentRequests()]);
+  const [{ since, days }, recent] = await Promise.all([get(`usage?days=${DAYS}`), requestList()]);
   const total = (measure) => count(days.reduce((sum, day) => sum + day[measure], 0));
   const plot = h("div");
   const draw = (title) => fill(plot, chart(since, days, title));
@@ -23,9 +25,10 @@ export async function usagePage({ account }) {
       facts([
         ["Balance", account.credits === null ? "Unmetered" : count(account.credits)],
         ["Credits used", total("credits")],
-        ["Requests", total("requests")],
+        ["Requests answered", total("requests")],
         ["Rate limit", account.rate === null ? "None" : `${count(account.rate)} a minute`],
       ]),
+      h("p.note", "The totals and the chart count answered requests. Refused and failed ones cost nothing, and are only in the list below."),
     ),
     h("section.card", h("div.bar", h("h2", "By day"), segmented("Measure", Object.keys(MEASURES), draw)), plot),
     recent,
@@ -55,34 +58,6 @@ function chart(since, days, title) {
 function roundUp(amount) {
   const power = 10 ** Math.floor(Math.log10(amount));
   return power * [1, 2, 4, 6, 8, 10].find((digit) => digit * power >= amount);
-}
-
-async function recentRequests() {
-  const list = h("div");
-  const search = h("input.search", { type: "search", "aria-label": "Find a request by id", placeholder: "Find by id" });
-  const row = (call) => [
-    h("code.clip", { title: call.request_id }, call.request_id),
-    when(call.time),
-    call.model,
-    call.code === "OK" ? badge("OK", "good") : badge(call.code, "bad"),
-    ...[call.questions, call.input_tokens, call.credits].map(count),
-    millis(call.latency_ms),
-  ];
-  const draw = async () => {
-    const asked = search.value;
-    const calls = await get(`requests?id=${encodeURIComponent(asked)}`);
-    if (asked !== search.value) return;
-    const headings = ["Request id", "Time", "Model", "Outcome", "Questions#", "Tokens#", "Credits#", "Latency#"];
-    const nothing = h("p.empty.muted", asked ? "No request's id begins like that." : "No requests yet.");
-    fill(list, calls.length ? table("Recent requests", headings, calls.map(row)) : nothing);
-  };
-  let pause;
-  search.oninput = () => {
-    clearTimeout(pause);
-    pause = setTimeout(reporting(() => list, draw), 200);
-  };
-  await draw();
-  return h("section.card", h("div.bar", h("h2", "Recent requests"), search), list);
 }
 
 async function download() {

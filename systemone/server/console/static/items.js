@@ -1,0 +1,163 @@
+// Questions and fields as the form holds them, and their conversion to and from JSON.
+
+import { Refusal } from "./errors.js";
+import { Numeral } from "./json.js";
+
+const TEXT = "text", NUMBER = "number", FLAG = "flag";
+const NULLABLE = { null_threshold: NUMBER };
+const ROUNDED = { integer: FLAG, decimals: NUMBER };
+const RANGE = { min: NUMBER, max: NUMBER, step: NUMBER, scale: ["", "linear", "log"], unit: TEXT };
+const SPANS = ["", "seconds", "minutes", "hours", "days", "weeks", "months", "years"];
+const INTERVALS = ["", "step", "minute", "hour", "day", "week", "month", "quarter", "year"];
+
+/** The options of each type of field. An array is a menu. */
+export const FIELD_OPTIONS = new Map(
+  Object.entries({
+    text: NULLABLE,
+    number: { unit: TEXT, ...ROUNDED, ...NULLABLE },
+    date: NULLABLE,
+    time: NULLABLE,
+    datetime: NULLABLE,
+    duration: { unit: SPANS, ...ROUNDED, ...NULLABLE },
+    list: { items: ["text", "number", "date"], unit: TEXT, decimals: NUMBER },
+    estimate: { ...RANGE, ...NULLABLE },
+    forecast: { ...RANGE, horizon: NUMBER, interval: INTERVALS, ...NULLABLE },
+  }),
+);
+export const TYPES = { questions: ["noul", "choice", "score"], fields: [...FIELD_OPTIONS.keys()] };
+
+export const blankRow = () => ({ name: "", text: "" });
+const isBlank = (row) => !row.name.trim() && !row.text.trim();
+
+/** Each type of question has criteria of its own, so that changing the type loses nothing. */
+export function blankItem(name, type) {
+  const criteria = { noul: { true: "", false: "" }, choice: [blankRow(), blankRow()], score: [blankRow(), blankRow()] };
+  return { name, type, instructions: "", criteria, options: {} };
+}
+
+/** A choice's options become a score's levels, and the reverse, unless those were written by hand. */
+export function changeType(item, type) {
+  const { choice, score } = item.criteria;
+  const converted = {
+    score: () => choice.filter((row) => !isBlank(row)).map(({ name, text }) => ({ name: "", text: [name, text].filter(Boolean).join(": ") })),
+    choice: () => score.filter((row) => !isBlank(row)).map(({ text }) => ({ name: text.replace(/\s+/g, " "), text: "" })),
+  }[type]?.();
+  const rows = item.criteria[type];
+  if (converted?.length && (rows.every(isBlank) || JSON.stringify(rows) === item.converted)) {
+    item.criteria[type] = converted;
+    item.converted = JSON.stringify(converted);
+  }
+  item.type = type;
+}
+
+/** A refusal names the `item` and the `part` of it, since a faulty name gives no path. */
+export function toJson(kind, items) {
+  const members = new Map();
+  for (const item of items) {
+    const name = item.name.trim();
+    const refusal = (part, message) => new Refusal(message, { place: kind, item, part });
+    if (!name) throw refusal("name", "Give it a name.");
+    if (members.has(name)) throw refusal("name", `\`${name}\` is taken; choose another name.`);
+    const member = new Map([["type", item.type]]);
+    if (item.instructions) member.set("instructions", item.instructions);
+    if (kind === "fields") addOptions(member, item);
+    else addCriteria(member, item, refusal);
+    members.set(name, member);
+  }
+  return members;
+}
+
+function addCriteria(member, { type, criteria }, refusal) {
+  if (type === "noul") {
+    const given = Object.entries(criteria.noul).filter(([, text]) => text);
+    if (given.length) member.set("criteria", new Map(given));
+  } else if (type === "score") {
+    member.set("criteria", criteria.score.map((row) => row.text));
+  } else {
+    const options = new Map();
+    for (const [index, row] of criteria.choice.entries()) {
+      if (isBlank(row)) continue;
+      if (!row.name.trim()) throw refusal(`criteria[${index}]`, "Give this option a name.");
+      if (options.has(row.name)) throw refusal(`criteria[${index}]`, `\`${row.name}\` is there twice; rename or remove one.`);
+      options.set(row.name, row.text || null);
+    }
+    member.set("criteria", options);
+  }
+}
+
+function addOptions(member, { type, options }) {
+  for (const [name, kind] of Object.entries(FIELD_OPTIONS.get(type))) {
+    const given = options[name];
+    const value = Array.isArray(kind) && !kind.includes(given) ? kind[0] : given;
+    // A bound may be a date and a step a word; the server judges what is no number.
+    const numeric = kind === NUMBER && Numeral.matches(value?.trim());
+    if (value) member.set(name, numeric ? new Numeral(value.trim()) : value);
+  }
+}
+
+/** Refuses an unfinished request. The server would charge for some of these, and words the rest in terms of JSON. */
+export function checkComplete(kind, members) {
+  const refusal = (path, message) => new Refusal(message, { place: kind + path });
+  if (!(members instanceof Map)) return;
+  if (!members.size) throw refusal("", `Add at least one ${kind.slice(0, -1)}.`);
+  for (const [name, member] of members) {
+    if (!(member instanceof Map)) continue;
+    const [type, criteria] = [member.get("type"), member.get("criteria")];
+    if (type === "choice" && criteria?.size === 0) throw refusal(`.${name}.criteria[0]`, "Name at least one option.");
+    if (type !== "score" || !Array.isArray(criteria)) continue;
+    const blank = criteria.findIndex((level) => level?.trim?.() === "");
+    if (blank >= 0) throw refusal(`.${name}.criteria[${blank}]`, `Say what level ${blank} means, or remove it.`);
+    if (criteria.length < 2) throw refusal(`.${name}.criteria`, "Add a level: a score needs at least two.");
+  }
+}
+
+/** Refuses what the form would lose. JSON holds only an item's present type, so the rest comes from `earlier` items. */
+export function fromJson(kind, members, earlier = []) {
+  const unfit = (path) => new Refusal("The form has no control for this. Change it, or keep to the JSON view.", { place: kind + path });
+  if (!(members instanceof Map)) throw unfit("");
+  return [...members].map(([name, member], index) => {
+    if (!(member instanceof Map) || name !== name.trim() || !isLine(name)) throw unfit(`.${name}`);
+    const item = blankItem(name, member.get("type"));
+    if (!TYPES[kind].includes(item.type)) throw unfit(`.${name}.type`);
+    const renamed = earlier[index] && !members.has(earlier[index].name.trim()) && earlier[index];
+    const before = earlier.find((other) => other.name.trim() === name) ?? renamed;
+    if (before) inherit(item, before);
+    for (const [key, value] of member) {
+      if (key !== "type" && value !== null && !take(item, key, value)) throw unfit(`.${name}.${key}`);
+    }
+    return item;
+  });
+}
+
+function inherit(item, { criteria, options, converted }) {
+  const own = FIELD_OPTIONS.get(item.type) ?? {};
+  for (const type of TYPES.questions) if (type !== item.type) item.criteria[type] = criteria[type];
+  item.options = Object.fromEntries(Object.entries(options).filter(([name]) => !(name in own)));
+  item.converted = converted;
+}
+
+// A text area turns a carriage return into a line feed, and an input drops both.
+const isText = (text) => text === null || (typeof text === "string" && !text.includes("\r"));
+const isLine = (text) => isText(text) && !text?.includes("\n");
+
+/** Whether the form has a control for this member. */
+function take(item, key, value) {
+  if (key === "instructions") return isText((item.instructions = value));
+  if (FIELD_OPTIONS.has(item.type)) {
+    const kinds = FIELD_OPTIONS.get(item.type);
+    const kind = Object.hasOwn(kinds, key) && kinds[key];
+    item.options[key] = value instanceof Numeral ? value.text : value;
+    if (Array.isArray(kind)) return kind.includes(value);
+    if (kind === FLAG) return typeof value === "boolean";
+    return kind && (isLine(value) || (kind === NUMBER && value instanceof Numeral));
+  }
+  const shaped = item.type === "score" ? Array.isArray(value) : value instanceof Map;
+  if (key !== "criteria" || !shaped || ![...value.values()].every(isText)) return false;
+  if (item.type === "noul") {
+    for (const [side, text] of value) item.criteria.noul[side] = text ?? "";
+    return [...value.keys()].every((side) => side === "true" || side === "false");
+  }
+  const named = item.type === "choice";
+  item.criteria[item.type] = [...value.entries()].map(([name, text]) => ({ name: named ? name : "", text: text ?? "" }));
+  return !named || [...value.keys()].every((name) => name.trim() && isLine(name));
+}

@@ -1,0 +1,93 @@
+// The playground's left half: the form that holds a request.
+
+import { h, segmented } from "./dom.js";
+import { Editor } from "./editor.js";
+import { advice, clearErrors, showError } from "./errors.js";
+import { Images } from "./images.js";
+import { toTree } from "./json.js";
+import { StateBox } from "./state.js";
+import { TASKS, supports, taskOf } from "./tasks.js";
+
+export class RequestForm {
+  /** `checkpoint` is called before anything is removed, and `onchange` after every edit. */
+  constructor(models, { buttons, checkpoint, onchange, onsubmit }) {
+    this.models = models;
+    this.model = h("select", { "aria-label": "Model" }, models.map(({ card }) => h("option", { value: card.name }, card.name)));
+    const offered = Object.keys(TASKS).filter((task) => models.some((model) => supports(model, task)));
+    this.task = segmented("Task", offered.length ? offered : Object.keys(TASKS), (task) => this.#switchTo(task));
+    // Each has `element`, `value`, `load`, `save`, `restore` and `blame`.
+    this.sections = {
+      state: new StateBox(),
+      images: new Images(() => this.models[this.model.selectedIndex], checkpoint, onchange),
+      questions: new Editor("questions", checkpoint),
+      fields: new Editor("fields", checkpoint),
+    };
+    this.modelError = h("div.model-error");
+    this.element = h(
+      "form.card.request",
+      { onsubmit, oninput: onchange, onchange, onclick: onchange },
+      h("div.bar.toolbar", this.task, this.model, buttons),
+      this.modelError,
+      Object.values(this.sections).map((section) => section.element),
+    );
+  }
+
+  /** The request's body. Throws a `Refusal` if it is not complete. */
+  value() {
+    const body = new Map([["model", this.model.value]]);
+    const { keys } = TASKS[this.task.chosen];
+    // Images go last, where they do not push the rest of a snippet out of sight.
+    for (const key of keys.toSorted((a, b) => (a === "images") - (b === "images"))) {
+      const value = this.sections[key].value();
+      if (value !== undefined) body.set(key, value);
+    }
+    // Spans then index the server's rendering of the state, so it has to come back.
+    if (body.has("fields") && this.sections.state.isJson) body.set("options", toTree({ return_state_text: true }));
+    return body;
+  }
+
+  /** Empties every section. */
+  clear() {
+    for (const section of Object.values(this.sections)) section.load();
+    this.#switchTo(this.task.chosen);
+  }
+
+  load(example) {
+    const task = taskOf(example);
+    this.task.select(task);
+    this.#switchTo(task, example.images);
+    for (const key of TASKS[task].keys) this.sections[key].load(example[key]);
+  }
+
+  save() {
+    const sections = Object.entries(this.sections).map(([key, section]) => [key, section.save()]);
+    return { task: this.task.chosen, model: this.model.value, ...Object.fromEntries(sections) };
+  }
+
+  restore(snapshot) {
+    if (this.models.some(({ card }) => card.name === snapshot.model)) this.model.value = snapshot.model;
+    this.task.select(snapshot.task);
+    this.#switchTo(this.task.chosen);
+    for (const [key, section] of Object.entries(this.sections)) section.restore(snapshot[key]);
+  }
+
+  /** Shows a refusal beside the control that it is about. False if it is about none. */
+  blame(refusal) {
+    const [key] = refusal.place?.split(/[.[]/) ?? [];
+    if (refusal.code === "BACKEND_CAPABILITY_UNSUPPORTED") {
+      const problem = refusal.message.startsWith("images") ? "does not see images. Remove them, or choose" : "cannot do this task. Choose";
+      showError(this.modelError, `${this.model.value} ${problem} another model.`, this.model);
+    } else if (key === "model") showError(this.modelError, advice(refusal), this.model);
+    else if (TASKS[this.task.chosen].keys.includes(key)) this.sections[key].blame(refusal);
+    else return false;
+    return true;
+  }
+
+  /** Shows the task's sections, and changes the model if this one cannot do the task and another can. */
+  #switchTo(task, needsImages) {
+    clearErrors(this.element);
+    const able = [this.models[this.model.selectedIndex], ...this.models].find((model) => supports(model, task, needsImages));
+    if (able) this.model.value = able.card.name;
+    for (const [key, section] of Object.entries(this.sections)) section.element.hidden = !TASKS[task].keys.includes(key);
+  }
+}

@@ -1,0 +1,16 @@
+// What the playground can ask for.
+
+/**
+ * `keys` are the request's members, each with a section in the form; the last tells the task.
+ * `endpoint` is the console's route, `path` the API's, and `result` the response's main member.
+ */
+export const TASKS = {
+  Decide: { keys: ["state", "images", "questions"], endpoint: "playground", path: "/v1/systemone", result: "answers" },
+  Extract: { keys: ["state", "images", "fields"], endpoint: "playground", path: "/v1/systemone", result: "answers" },
+};
+
+export const taskOf = (example) => Object.keys(TASKS).find((task) => TASKS[task].keys.at(-1) in example);
+
+/** `model` is an entry of the status endpoint. */
+export const supports = ({ tasks, card }, task, needsImages) =>
+  tasks.includes(task.toLowerCase()) && (!needsImages || card.limits.images > 0);
