@@ -11,6 +11,8 @@ models:
       hub: Qwen/Qwen3-4B-Instruct-2507
       revision: cdbee75f17c01a7cc42f958dc650907174af0554
     description: A fast text model for one GPU.
+    licence: Apache-2.0
+    weights_gb: 8.0
     release_date: 2025-08-06
     inputs: [text]
     limits: {context_tokens: 32768}
@@ -22,6 +24,8 @@ models:
       hub: Qwen/Qwen3-4B-Instruct-2507
       revision: cdbee75f17c01a7cc42f958dc650907174af0554
     description: The same weights, quantised by vLLM as they load. Some answers change.
+    licence: Apache-2.0
+    weights_gb: 4.4
     release_date: 2025-08-06
     inputs: [text]
     limits: {context_tokens: 32768}
@@ -33,6 +37,8 @@ models:
       hub: Qwen/Qwen3-VL-4B-Instruct
       revision: ebb281ec70b05090aa6165b016eac8ec08e71b17
     description: A model for text and images on one GPU.
+    licence: Apache-2.0
+    weights_gb: 8.9
     release_date: 2025-10-15
     inputs: [text, image]
     limits: {context_tokens: 32768}
@@ -45,6 +51,8 @@ models:
       hub: Qwen/Qwen3-30B-A3B-Instruct-2507
       revision: 0d7cf23991f47feeb3a57ecb4c9cee8ea4a17bfe
     description: A larger text model, for a GPU with 80 GB.
+    licence: Apache-2.0
+    weights_gb: 61.1
     release_date: 2025-07-29
     inputs: [text]
     limits: {context_tokens: 32768}
@@ -55,6 +63,8 @@ models:
       hub: HuggingFaceTB/SmolVLM-500M-Instruct
       revision: 753c1752602b5e739af7a7fa6947a635051897a3
     description: A small model for trying things out on a CPU, with text and images.
+    licence: Apache-2.0
+    weights_gb: 1.0
     release_date: 2025-01-23
     inputs: [text, image]
     prompt: {state: "Text: \"{state}\"\n\n", option: "{label}: {text}"}
@@ -67,7 +77,9 @@ models:
     source:
       hub: HuggingFaceTB/SmolVLM-256M-Instruct
       revision: d039ab0d4b9311b617e8ffec1d06c8464364aeb3
-    description: A tiny model that sees, for tests.
+    description: A tiny vision model, for tests.
+    licence: Apache-2.0
+    weights_gb: 0.5
     release_date: 2025-01-23
     inputs: [text, image]
     image_options: {do_image_splitting: false}
@@ -78,8 +90,120 @@ models:
       hub: HuggingFaceTB/SmolLM2-135M-Instruct
       revision: 12fd25f77366fa6b3b4b768ec3050bf629380bac
     description: A tiny text model, for tests. Its answers are near chance.
+    licence: Apache-2.0
+    weights_gb: 0.3
     release_date: 2024-10-31
     inputs: [text]
+
+  # The four below were trained for decisions. The layouts are their authors', and the sentences
+  # under `wording` are ours; `backend.wording` replaces them with those of the model's card.
+  - name: KnowLine-4B
+    source:
+      hub: PelaAI/KnowLine-4B-Gen5.5
+      revision: 779944d2cc8ffa19cef386aee83c83bcb967ade2
+    description: Qwen3.5-4B trained for decisions. Not yet run with its real weights.
+    licence: Apache-2.0
+    weights_gb: 9.3
+    inputs: [text, image]
+    limits: {context_tokens: 32768}
+    image_options: &qwen_images {size: {shortest_edge: 65536, longest_edge: 1048576}}
+    prompt:
+      template: &knowline
+        wording:
+          lead: Use the text above to decide the question below. Give the label of the best option.
+        messages:
+          - role: user
+            content: "{{ images }}{{ state | outline }}"
+          - role: user
+            content: |-
+              {{ wording.lead }}
+
+              Question: {{ (question.instructions or '') | outline }}
+              Options:
+              {%- for option in options %}
+              {{ option.label }}. {{ {'true': 'Yes', 'false': 'No'}[option.key] if question.type == 'noul' else option.key }}
+              {%- if option.description %}: {{ option.description | outline }}{% endif %}
+              {%- endfor %}
+        reply: "Answer:"
+        label_tokens: after_space
+        noul: [true, false]
+
+  - name: KnowLine-31B
+    source:
+      hub: PelaAI/KnowLine-31B-Gen1.5
+      revision: 8e56aa1b236a6dd1064dcfd22ba1e5e360e4c140
+    description: Gemma 4 31B trained for decisions. Not yet run with its real weights.
+    licence: Apache-2.0
+    weights_gb: 62.5
+    inputs: [text, image]
+    limits: {context_tokens: 32768}
+    prompt:
+      template:
+        <<: *knowline
+        temperature: {score: 0.6944}
+
+  - name: OneJev-4B
+    source:
+      hub: OmniJev/OneJev1.6-4B
+      revision: bb248003b6eb771a995cb3672ad47db090a9cd48
+    description: Qwen3.5-4B trained for decisions. Not yet run with its real weights.
+    licence: Apache-2.0
+    weights_gb: 9.1
+    inputs: [text, image]
+    limits: {context_tokens: 32768}
+    image_options: *qwen_images
+    prompt: &onejev
+      template:
+        wording:
+          lead: You get a state and a question about it. Write the label of the best option and nothing else.
+          score_heading: "Scale:"
+          # {labels} stands for the list: A, B, C.
+          answer_line: "Possible letters: {labels}."
+          answer_line_past_26: "Possible labels: {labels}."
+          # For what a request leaves out.
+          choice_instructions: Which of these fits best?
+          noul_instructions: Does this hold?
+          score_instructions: Where does this fall on the scale?
+          noul_true: it holds
+          noul_false: it does not hold
+        messages:
+          - role: system
+            content: "{{ wording.lead }}"
+          - role: user
+            content: |-
+              {% macro show(value) -%}
+              {{ value | trim if value is string else '' if value is none else value | json(indent=2) }}
+              {%- endmacro -%}
+              <state>
+              {{ images }}{{ '\n' if images and state else '' }}{{ state if state is string else state | json(indent=2) }}
+              </state>
+
+              {{ wording.score_heading if question.type == 'score' else 'Question:' }} {{ show(question.instructions) or wording[question.type ~ '_instructions'] }}
+
+              Options:
+              {%- for option in options %}
+              {%- set is_noul = question.type == 'noul' %}
+              {%- set text = wording['noul_' ~ option.key] if is_noul and option.description is none else show(option.description) %}
+              {{ option.label }}. {{ 'level ' if question.type == 'score' else '' }}{{ {'true': 'yes', 'false': 'no'}[option.key] if is_noul else option.key }}
+              {%- if text %}: {{ text }}{% endif %}
+              {%- endfor %}
+
+              {{ (wording.answer_line if options | length <= 26 else wording.answer_line_past_26) | replace('{labels}', options | join(', ', 'label')) }}
+        label_tokens: standalone
+        noul: [true, false]
+        temperature: "@?calibration.json#temperatures"
+
+  - name: OneJev-0.8B
+    source:
+      hub: OmniJev/OneJev1.6-0.8B
+      revision: c89933c277629b707895bff752c61d2b0664c85e
+    description: Qwen3.5-0.8B trained for decisions. Not yet run with its real weights.
+    licence: Apache-2.0
+    weights_gb: 1.7
+    inputs: [text, image]
+    limits: {context_tokens: 32768}
+    image_options: *qwen_images
+    prompt: *onejev
 
   - name: all-MiniLM-L6-v2
     aliases: [minilm]

@@ -17,6 +17,7 @@ from msgspec import Struct
 from systemone.batch.job import BatchJob
 from systemone.batch.records import Record
 from systemone.batch.runner import BatchRunner, ModelIdentity
+from systemone.config.settings import COMPATIBILITY_LEVEL
 from systemone.protocol.errors import SetupError
 from systemone.storage.atomic import write_errors
 from systemone.tables.cells import Row
@@ -50,6 +51,16 @@ def temporary_path(name: str) -> Path:
     if folder.lstat().st_uid != os.getuid():
         raise SetupError(f"{folder}: belongs to another user; set TMPDIR to a folder of your own")
     return folder / (name + SUFFIX)
+
+
+def older_compatibility_level(path: Path) -> int | None:
+    """The level of a journal's answers, if it is not the current one. `Journal` reports damage."""
+    with suppress(OSError, msgspec.DecodeError, UnicodeDecodeError), path.open("rb") as file:
+        for record in map(_records.decode, islice(file, 1, None)):
+            if record.error is None:
+                level = record.compatibility_level
+                return level if level < COMPATIBILITY_LEVEL else None
+    return None
 
 
 class Journal:

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from systemone.batch.runner import ModelIdentity, RowResult, diagnostics_of
+from systemone.config.settings import COMPATIBILITY_LEVEL
 from systemone.sdk.pdf.results import Pages, pages_of
 
 
@@ -22,12 +23,15 @@ class Record(Struct, omit_defaults=True):
     row: str | None = None
     # For a PDF, the page of each answer.
     pages: Pages = {}
+    # The level that the model ran at, and that a resumed run selects.
+    compatibility_level: int = 1
 
     @classmethod
     def of(cls, result: RowResult) -> "Record":
         if (reply := result.reply) is None:
             return cls(error=result.error, row=result.row.digest())
         details = diagnostics.questions if (diagnostics := diagnostics_of(reply)) else {}
+        level = diagnostics and diagnostics.compatibility_level
         return cls(
             answers=msgspec.to_builtins(reply.answers),
             accept={name: it.accept for name, it in details.items() if it.accept is not None},
@@ -36,4 +40,5 @@ class Record(Struct, omit_defaults=True):
             calibrated=[name for name, it in details.items() if it.calibrated],
             row=result.row.digest(),
             pages=pages_of(reply),
+            compatibility_level=level or COMPATIBILITY_LEVEL,
         )

@@ -26,8 +26,10 @@ from systemone.bundles.wheels import Wheels
 from systemone.config.catalog import Entry, Source, load_catalog
 from systemone.config.settings import COMPATIBILITY_LEVEL, Dtype, Settings
 from systemone.engines import checkpoint
+from systemone.engines.checkpoint_format import find_format
 from systemone.engines.encoder import checkpoint as encoder_files
 from systemone.engines.identity import ANSWER_ARGUMENTS
+from systemone.prompts.templates.spec import read_json_object
 from systemone.protocol.errors import SetupError, SystemOneError
 from systemone.storage.atomic import replacing, write_file
 
@@ -45,6 +47,8 @@ def create(model: str, folder: Path, settings: Settings, wheels: Wheels | None =
     with output_folder(folder):
         source = _locate(listed)
         licence = find_licence(listed.source, source)
+        if (source / "head.pt").exists():  # a pickle is not copied, so the copy would pass
+            find_format(entry, source, read_json_object(source / "config.json"), settings.backend)
         files = _copy(_model_files(source) | calibrations, folder)
         encoders = [it for it in classifiers.encoders.values() if it.name != entry.name]
         entries = [entry, *_copy_encoders(encoders, folder, files)]
@@ -70,7 +74,10 @@ def create(model: str, folder: Path, settings: Settings, wheels: Wheels | None =
             origin=listed.source.hub and f"{listed.source.hub}@{source.name}",
             licence=licence,
             backend=PinnedSettings(
-                dtype, settings.backend.orders, recording.setup.compatibility_level
+                dtype,
+                settings.backend.orders,
+                recording.setup.compatibility_level,
+                settings.backend.allow_unsupported_checkpoint,
             ),
             files=dict(sorted(files.items())),
             classifiers=list(classifiers.files),
@@ -83,11 +90,18 @@ def _bundled_entry(entry: Entry, settings: Settings, calibrations: list[str]) ->
     """The bundle's catalog entry, including the settings that affect its answers."""
     backend, hub = settings.backend, entry.source.hub
     answer_args = {k: v for k, v in backend.engine_args.items() if k in ANSWER_ARGUMENTS}
+    prompt = structs.replace(
+        entry.prompt,
+        layout=backend.layout or entry.prompt.layout,
+        wording=entry.prompt.wording | backend.wording,
+    )
+    if file := prompt.template_file:
+        prompt = structs.replace(prompt, template=read_json_object(Path(file)))
     moved = structs.replace(
         entry,
         source=Source(folder=layout.MODEL),
         calibration=calibrations,
-        prompt=structs.replace(entry.prompt, layout=backend.layout or entry.prompt.layout),
+        prompt=prompt,
         engine_args=entry.engine_args | answer_args,
     )
     if hub and hub.lower() not in moved.names:  # requests can still use the hub id

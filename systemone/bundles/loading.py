@@ -79,6 +79,8 @@ def serving_settings(
         dtype=pinned.dtype if settings.backend.dtype == "auto" else settings.backend.dtype,
         orders=pinned.orders if settings.backend.orders == 1 else settings.backend.orders,
         compatibility_level=settings.backend.compatibility_level or level,
+        allow_unsupported_checkpoint=pinned.allow_unsupported_checkpoint
+        or settings.backend.allow_unsupported_checkpoint,
     )
     catalog = str(folder / CATALOG)
     return structs.replace(settings, bundle=None, catalog=catalog, model=[model], backend=backend)

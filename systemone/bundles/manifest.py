@@ -59,6 +59,7 @@ class PinnedSettings(Struct, frozen=True, forbid_unknown_fields=True):
     orders: Annotated[int, Meta(ge=1, le=16)]
     # New in version 2. Bundles of version 1 were all made at level 1.
     compatibility_level: CompatibilityLevel = 1
+    allow_unsupported_checkpoint: bool = False
 
 
 class Manifest(Struct, frozen=True, kw_only=True):

@@ -49,6 +49,8 @@ PROVENANCE_KEYS = {"_name_or_path", "name_or_path", "special_tokens_map_file"}
 
 
 def check_entry(entry: Entry) -> None:
+    if entry.prompt.template_file:
+        raise SetupError(f"{entry.name}: prompt.template names a file; a bundle holds it inline")
     for name, value in entry.engine_args.items():
         if name == "hf_overrides" and isinstance(value, dict):
             _check_settings(value, f"{entry.name}: engine_args.{name}", files=())

@@ -151,9 +151,15 @@ class TableOptions:
         return LabelledDataset(self.job(columns.values()), columns, self._tags)
 
     def run(
-        self, job: "BatchJob", work: Callable[["BatchRunner"], Awaitable[T]], *, raw: bool = False
+        self,
+        job: "BatchJob",
+        work: Callable[["BatchRunner"], Awaitable[T]],
+        journal: Path,
+        *,
+        raw: bool = False,
     ) -> T:
         """`raw` asks for the model's answers before any temperature or calibration."""
+        from systemone.batch.journal import older_compatibility_level
         from systemone.batch.runner import BatchRunner
         from systemone.evals.runners import CalibratedRunner, RawRunner, read_calibrations
         from systemone.sdk.backends import connect
@@ -167,7 +173,7 @@ class TableOptions:
             where["only_questions"] = self.template.questions
 
         async def main() -> T:
-            backend = connect(**where)
+            backend = connect(**where, compatibility_level=older_compatibility_level(journal))
             try:
                 if remote and calibrations:
                     return await work(
@@ -196,7 +202,7 @@ class TableOptions:
             files = [str(file.absolute()) for file in self._inputs]
             path = temporary_path(fingerprint(files, job.table.sha256, digest, self._where))
         with Journal(path, job, digest) as journal:
-            yield self.run(job, partial(predict, dataset, journal), raw=raw)
+            yield self.run(job, partial(predict, dataset, journal), path, raw=raw)
 
 
 def _same(one: Path, other: Path) -> bool:

@@ -28,7 +28,7 @@ class Source(Struct, frozen=True, omit_defaults=True):
 
 
 class PromptFormat(Struct, frozen=True, omit_defaults=True):
-    """The wording around a caller's text. docs/models.md shows a whole prompt."""
+    """A whole prompt under `template`, or the shorthand keys. docs/prompts.md explains both."""
 
     system: str | None = None
     image: str = "Image {number}: "
@@ -40,6 +40,26 @@ class PromptFormat(Struct, frozen=True, omit_defaults=True):
     reply: str = "Answer:"
     layout: Layout = "state_first"
     chat_template: str | None = None
+    # A template or its file. `auto` is the checkpoint's own, unless a shorthand key is given.
+    template: dict[str, Any] | str = "auto"
+    wording: dict[str, str] = {}
+
+    def __hash__(self) -> int:
+        return hash(self.shorthand)
+
+    @property
+    def shorthand(self) -> tuple[Any, ...]:
+        """The values of the keys up to `chat_template`, as stored fingerprints hash them."""
+        return structs.astuple(self)[: self.__struct_fields__.index("template")]
+
+    @property
+    def is_default(self) -> bool:
+        return self == PromptFormat(layout=self.layout, wording=self.wording)
+
+    @property
+    def template_file(self) -> str | None:
+        is_file = isinstance(self.template, str) and self.template not in ("auto", "none")
+        return str(self.template) if is_file else None
 
     def __post_init__(self) -> None:
         for part, wanted in PLACEHOLDERS.items():
@@ -87,6 +107,9 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     source: Source
     aliases: list[str] = []
     description: str = ""
+    licence: str | None = None
+    # As loaded on a GPU. `systemone models` uses it before the model is downloaded.
+    weights_gb: Annotated[float, Meta(gt=0)] | None = None
     release_date: datetime.date = datetime.date(1970, 1, 1)
     # None: detected from the checkpoint.
     inputs: list[Literal["text", "image"]] | None = None
@@ -163,7 +186,14 @@ def load_catalog(user_catalog: str | None = None) -> Catalog:
 
 
 def _read(path: Path) -> Catalog:
-    catalog = convert(read_yaml(path, Catalog), Catalog, str(path))
+    tree = read_yaml(path, Catalog)
+    catalog = convert(tree, Catalog, str(path))
+    for index, entry in enumerate(catalog.models):
+        written = tree["models"][index].get("prompt", {}).keys() - {"layout", "template", "wording"}
+        if written and entry.prompt.is_default:  # it wins even where it repeats the defaults
+            catalog.models[index] = structs.replace(
+                entry, prompt=structs.replace(entry.prompt, template="none")
+            )
     names = [name.lower() for entry in catalog.models for name in {entry.name, *entry.aliases}]
     if repeated := {name for name in names if names.count(name) > 1}:
         raise SetupError(f"{path}: `{min(repeated)}` names two models; rename one")
@@ -176,5 +206,9 @@ def _resolve_paths(catalog: Path, entry: Entry) -> Entry:
     def absolute(path: str) -> str:
         return str(catalog.absolute().parent / Path(path).expanduser())
 
+    if file := entry.prompt.template_file:
+        entry = structs.replace(
+            entry, prompt=structs.replace(entry.prompt, template=absolute(file))
+        )
     source = Source(folder=absolute(entry.source.folder)) if entry.source.folder else entry.source
     return structs.replace(entry, source=source, calibration=list(map(absolute, entry.calibration)))

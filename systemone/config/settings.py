@@ -65,6 +65,9 @@ class BackendSettings(Struct, frozen=True):
     layout: Layout | None = None
     orders: Annotated[int, Meta(ge=1, le=16)] = 1
     engine_args: dict[str, Any] = {}
+    # Replaces sentences of a prompt template, by name.
+    wording: dict[str, str] = {}
+    allow_unsupported_checkpoint: bool = False
     # None: the level of the model's oldest calibration, or else the current one.
     compatibility_level: CompatibilityLevel | None = None
 

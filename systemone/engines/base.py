@@ -89,7 +89,7 @@ class Engine(Protocol):
     def chat(self) -> Chat: ...
 
     async def encode_images(self, tokens: list[int], images: Sequence[Image]) -> Prefix:
-        """Process the images, once, for tokens that begin with `chat.frame(len(images)).head`."""
+        """Process the images, once, for tokens that begin with the head of `chat.image_frame`."""
 
     async def score(
         self, prefix: Prefix, requests: Sequence[ScoreRequest], context: RequestContext

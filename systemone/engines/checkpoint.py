@@ -4,7 +4,6 @@ import hashlib
 import logging
 import re
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +12,14 @@ from msgspec import Struct
 from systemone.config.catalog import Entry, Source
 from systemone.config.compatibility import Change
 from systemone.config.settings import BackendSettings
+from systemone.engines.checkpoint_format import HEAD_FILES, find_format, own_head
 from systemone.engines.image_scaling import (
     MAX_PIXELS,
-    RESIZE_FIRST,
     limit_size,
-    resize_as_processor,
 )
+from systemone.engines.prompt_setup import create_chat, exact_image_scaling
 from systemone.prompts.chat import Chat
+from systemone.prompts.templates.spec import read_json_object
 from systemone.protocol.errors import SetupError
 
 log = logging.getLogger(__name__)
@@ -50,6 +50,7 @@ class Checkpoint(Struct, frozen=True):
 def open_checkpoint(entry: Entry, backend: BackendSettings | None = None) -> Checkpoint:
     backend = backend or BackendSettings()
     folder = locate(entry.source)
+    found = find_format(entry, folder, read_json_object(folder / "config.json"), backend)
     import transformers
     from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 
@@ -66,13 +67,15 @@ def open_checkpoint(entry: Entry, backend: BackendSettings | None = None) -> Che
     longest = [limit for limit in (entry.limits.context_tokens, window and window - 1) if limit]
     if not longest:
         raise SetupError(f"{entry.name}: states no context; set its `limits.context_tokens`")
+    chat = create_chat(entry, found, tokenizer, processor)
     sees_images = processor is not None and "image" in (entry.inputs or ["image"])
-    chat, digest, disabled = Chat(tokenizer, entry.prompt, processor), digest_of(folder), set()
-    if processor is not None and sees_images:
-        own_options = "mm_processor_kwargs" in entry.engine_args | backend.engine_args
-        if type(processor.image_processor).__name__ in RESIZE_FIRST and not own_options:
-            options = processor.image_processor, entry.image_options
-            chat.scale_image = partial(resize_as_processor, *options)
+    if chat.template is not None:
+        sees_images = chat.template.takes_images
+        longest += filter(None, [chat.template.spec.max_prompt_tokens])
+    digest, disabled = digest_of(folder), set(found.disabled_changes)
+    if sees_images:
+        if exact := exact_image_scaling(entry, backend, processor):
+            chat.scale_image = exact
         elif Change.IMAGE_SIZE_LIMIT.enabled(backend):
             chat.scale_image, digest = limit_size, f"{digest}, images up to {MAX_PIXELS} pixels"
         else:
@@ -98,6 +101,10 @@ def locate(source: Source) -> Path:
                 f"{folder}: is a bundle, not a model; give it to `serve --bundle`, "
                 "or set `bundle` in the settings file or SYSTEMONE_BUNDLE"
             )
+        if heads := [name for name in HEAD_FILES if (folder / name).exists()]:
+            raise SetupError(f"{folder}: cannot be served: {own_head(heads[0])}")
+        if (folder / "adapter_config.json").is_file():
+            raise SetupError(f"{folder}: holds only an adapter; merge it into its base model")
         raise SetupError(f"{folder}: has no config.json; name a model in Hugging Face's layout")
     return folder
 
@@ -166,7 +173,8 @@ def digest_of(folder: Path) -> str:
 def _download(source: Source) -> Path:
     log.info("Downloading %s from huggingface.co", source.hub)
     try:
-        return snapshot(source, WANTED_FILES)
+        # A read-out head is never opened. Its presence is a reason to refuse the checkpoint.
+        return snapshot(source, WANTED_FILES + HEAD_FILES)
     except Exception as error:
         raise SetupError(
             f"{source.hub}: is not on disk and could not be downloaded; check the name, "

@@ -50,7 +50,7 @@ def calibrate_run(run: EvalRun, max_error: float | None) -> tuple[stored.Calibra
         question = runner.job.template.questions[name]
         logits = logits_of([example.answer for example in examples])
         labels = np.array([example.label for example in examples])
-        fitted, certificate = fit(logits, labels, runner.temperature), None
+        fitted, certificate = fit(logits, labels, runner.temperatures[name]), None
         if max_error is not None:
             certificate = certify(Evidence.of([fitted.held_out], labels), max_error)
         threshold = certificate if isinstance(certificate, stored.Threshold) else None
@@ -58,7 +58,7 @@ def calibrate_run(run: EvalRun, max_error: float | None) -> tuple[stored.Calibra
         questions[name] = stored.Fitted(content, len(labels), fitted.map, threshold)
         lines = [
             f"{name}: {METHODS[fitted.map.method]} ({len(labels):,} rows)",
-            *_gains(fitted, logits, labels, runner.temperature),
+            *_gains(fitted, logits, labels, runner.temperatures[name]),
             *_unseen(option_names(question), labels, fitted),
             *(describe_certificate(certificate) if certificate else ()),
             *_scope_warning(threshold),

@@ -27,8 +27,8 @@ class RawRunner(BatchRunner):
     """Sends `temperature: 1`. The first row is also sent without it, to infer the default."""
 
     served: Diagnostics | None = None
-    # The temperature that the server applies by default.
-    temperature = 1.0
+    # What the server applies by default, by question id. A prompt template may have several.
+    temperatures: dict[str, float]
 
     async def answer(self, row: Row) -> Response:
         if self.served is not None:
@@ -36,7 +36,7 @@ class RawRunner(BatchRunner):
         served = await self._decide(row)
         diagnostics = self._check(served)
         raw = await self._decide(row, temperature=1)
-        self.served, self.temperature = diagnostics, self._temperature(served, raw)
+        self.served, self.temperatures = diagnostics, self._temperatures(served, raw)
         return raw
 
     async def _decide(self, row: Row, **extra: float) -> Response:
@@ -58,16 +58,18 @@ class RawRunner(BatchRunner):
             )
         return served.diagnostics
 
-    def _temperature(self, served: Response, raw: Response) -> float:
-        """No response states it, but it is the ratio of the raw and the served logits' spread."""
-        spreads = np.zeros(2)
-        for name, question in self.job.template.questions.items():
+    def _temperatures(self, served: Response, raw: Response) -> dict[str, float]:
+        """No response names them, but each is how much flatter the served logits are."""
+        measured, questions = {}, self.job.template.questions
+        for name, question in questions.items():
             both = np.array(
                 [answers.probabilities_of(question, r.answers[name]) for r in (raw, served)]
             )
             # A noul's false side is 1 - true, in which smaller values are lost.
-            spreads += np.log(both[:, both.min(axis=0) > 1e-12]).std(axis=1)
-        return float(f"{spreads[0] / spreads[1]:.3g}") if spreads.min() > 1e-6 else 1.0
+            spreads = np.log(both[:, both.min(axis=0) > 1e-12]).std(axis=1)
+            if spreads.min() > 1e-6:
+                measured[name] = float(f"{spreads[0] / spreads[1]:.4g}")
+        return dict.fromkeys(questions, next(iter(measured.values()), 1.0)) | measured
 
 
 class CalibratedRunner(RawRunner):
@@ -91,12 +93,12 @@ class CalibratedRunner(RawRunner):
         for path, calibration in self._files.items():
             if calibration.base_fingerprint != base:
                 raise mismatch(path, calibration, raw.model, base)
-        heads = HeadTable(TemperatureHead(self.temperature), self._heads)
+        heads = HeadTable(TemperatureHead(min(self.temperatures.values())), self._heads)
         raw.diagnostics.fingerprint = heads.fingerprint(base)
         details = raw.diagnostics.questions
         for name, question in self.job.template.questions.items():
             logits = logits_of(answers.probabilities_of(question, raw.answers[name]))
-            prediction = heads.find(question).predict(logits.tolist())
+            prediction = heads.find(question, self.temperatures[name]).predict(logits.tolist())
             raw.answers[name] = answers.answer(question, prediction.probabilities)
             details[name] = structs.replace(
                 details[name], calibrated=prediction.calibrated, accept=prediction.accept

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
+from itertools import islice
 
 from systemone.protocol.errors import SystemOneError
 
@@ -17,7 +19,7 @@ def label_logprobs(logprobs: Sequence[float], spellings: Sequence[Sequence[int]]
         raise SystemOneError("BACKEND_PROTOCOL_ERROR", message)
     values = iter(logprobs)
     return [
-        next(values) if len(tokens) == 1 else _add(next(values), next(values))
+        next(values) if len(tokens) == 1 else reduce(_add, islice(values, len(tokens)))
         for tokens in spellings
     ]
 

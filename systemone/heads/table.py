@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from systemone.heads.base import Content, Head
+from systemone.heads.temperature import TemperatureHead
 from systemone.protocol.schema import Question
 from systemone.storage.hashing import fingerprint
 
@@ -12,10 +13,12 @@ class HeadTable:
         self._default = default
         self._by_question = by_question
 
-    def find(self, question: Question) -> Head:
+    def find(self, question: Question, temperature: float | None = None) -> Head:
+        """`temperature` replaces the default head, for a question that has none of its own."""
+        default = self._default if temperature is None else TemperatureHead(temperature)
         if not self._by_question:  # saves rendering the question
-            return self._default
-        return self._by_question.get(Content.of(question), self._default)
+            return default
+        return self._by_question.get(Content.of(question), default)
 
     def overridden(self, heads: Mapping[Content, Head]) -> "HeadTable":
         return HeadTable(self._default, {**self._by_question, **heads})

@@ -31,6 +31,8 @@ class Prompt(Struct, frozen=True):
     suffix: list[int]
     # For each option, in the request's order, the tokens of its label (` A`, `A` or both).
     label_tokens: Sequence[tuple[int, ...]]
+    # A template's temperature for this question.
+    temperature: float | None = None
 
     @property
     def targets(self) -> list[int]:
@@ -38,6 +40,9 @@ class Prompt(Struct, frozen=True):
 
 
 class PromptBuilder:
+    # Whether `build` must stay off the event loop, however short the request is.
+    blocks = False
+
     def __init__(
         self,
         chat: Chat,
@@ -48,6 +53,7 @@ class PromptBuilder:
         fixed_layout: bool = True,
     ) -> None:
         self._fixed_layout = fixed_layout
+        self.question_types = ["noul", "choice", "score"]
         self._chat = chat
         self._layout = layout
         self._orders = orders
@@ -56,6 +62,9 @@ class PromptBuilder:
         self._formatted: dict[bytes, list[tuple[str, list[tuple[int, ...]]]]] = {}
         self._label_tokens = [label.tokens for label in chat.labels]
         self._encode_cached = functools.lru_cache(CACHED_TEXTS)(self._encode)
+
+    def max_options(self, kind: str) -> int:
+        return len(self._label_tokens)
 
     def build(self, request: Request) -> list[Prompt]:
         """A prompt for each question of a decision, in each of its orders."""

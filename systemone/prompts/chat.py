@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Sequence
 from itertools import product
 from string import ascii_uppercase
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from llguidance import LLTokenizer
 from msgspec import Struct
@@ -16,6 +16,9 @@ from tokenizers import Tokenizer
 from systemone.config.catalog import PromptFormat
 from systemone.prompts.word_cache import WordCache
 from systemone.protocol.errors import SetupError
+
+if TYPE_CHECKING:
+    from systemone.prompts.templates.template import PromptTemplate
 
 PLACEHOLDER = "\ue000"
 # Some templates print today's date, which would change the answers overnight.
@@ -47,6 +50,7 @@ class Chat:
         """Takes a tokenizer of transformers and, for a vision model, its processor."""
         self.prompt_format = prompt_format
         self._template_source = processor or tokenizer
+        self._text_template_source = tokenizer if tokenizer.chat_template else self._template_source
         self._takes_parts = processor is not None
         if not (prompt_format.chat_template or self._template_source.chat_template):
             raise SetupError(
@@ -55,7 +59,7 @@ class Chat:
             )
         definition = json.loads(tokenizer.backend_tokenizer.to_str())
         definition |= {"truncation": None, "padding": None}
-        self._tokenizer = Tokenizer.from_str(json.dumps(definition))
+        self.tokenizer = Tokenizer.from_str(json.dumps(definition))
         plain, self._control_ids = _without_control_tokens(definition)
         self._words = WordCache(plain)
         starts_with_bos = tokenizer.encode("a")[0] == tokenizer.bos_token_id
@@ -63,6 +67,8 @@ class Chat:
         self._eos_id: int | None = getattr(tokenizer, "eos_token_id", None)
         self._frames: dict[int, Frame] = {}
         self.labels = self._find_labels()
+        # Where there is one, decisions use it in place of `prompt_format`.
+        self.template: PromptTemplate | None = None
         # Shrinks a decoded image towards the size that the model takes.
         self.scale_image: Callable[[Image], Image] = lambda image: image
 
@@ -71,17 +77,37 @@ class Chat:
         return [self._words.encode(text) for text in texts]
 
     def decode(self, tokens: Sequence[int]) -> str:
-        return str(self._tokenizer.decode(tokens, skip_special_tokens=False))
+        return str(self.tokenizer.decode(tokens, skip_special_tokens=False))
 
     @functools.cached_property
     def vocabulary(self) -> LLTokenizer:
         """The vocabulary for guided decoding. It takes up to a second to build."""
-        return LLTokenizer(self._tokenizer.to_str(), eos_token=self._eos_id)
+        return LLTokenizer(self.tokenizer.to_str(), eos_token=self._eos_id)
 
     def frame(self, images: int = 0) -> Frame:
         if images not in self._frames:
             self._frames[images] = self._split(*self._render(images))
         return self._frames[images]
+
+    def image_frame(self, tokens: list[int], images: int) -> Frame:
+        """The frame whose head, with its image placeholders, these tokens begin with."""
+        frame = self.template.frames.get(images) if self.template else None
+        return frame if frame and tokens[: len(frame.head)] == frame.head else self.frame(images)
+
+    def apply_template(self, messages: list[dict[str, Any]], *, thinking: bool = False) -> str:
+        """Only for trusted text: its result is tokenised with control tokens."""
+        has_parts = any(isinstance(message["content"], list) for message in messages)
+        source = self._template_source if has_parts else self._text_template_source
+        text: str = source.apply_chat_template(
+            messages,
+            chat_template=self.prompt_format.chat_template,
+            tokenize=False,
+            add_generation_prompt=True,
+            enable_thinking=thinking,
+            thinking=thinking,
+            strftime_now=TEMPLATE_DATE.strftime,
+        )
+        return text
 
     def _render(self, images: int) -> tuple[str, str]:
         """The template's text before and after the caller's."""
@@ -93,17 +119,11 @@ class Chat:
         turns = [("user", parts)]
         if self.prompt_format.system is not None:
             turns.insert(0, ("system", [{"type": "text", "text": self.prompt_format.system}]))
-        text = self._template_source.apply_chat_template(
+        text = self.apply_template(
             [
                 {"role": role, "content": content if self._takes_parts else content[0]["text"]}
                 for role, content in turns
-            ],
-            chat_template=self.prompt_format.chat_template,
-            tokenize=False,
-            add_generation_prompt=True,
-            enable_thinking=False,
-            thinking=False,
-            strftime_now=TEMPLATE_DATE.strftime,
+            ]
         )
         if text.count(PLACEHOLDER) != 1:
             raise SetupError("the chat template must show the user's message once")
@@ -115,8 +135,8 @@ class Chat:
         return self._bos + before.removeprefix(self._bos), after + self.prompt_format.reply
 
     def _split(self, before: str, after: str) -> Frame:
-        head = self._tokenizer.encode(before, add_special_tokens=False)
-        tail = self._tokenizer.encode(after, add_special_tokens=False)
+        head = self.tokenizer.encode(before, add_special_tokens=False)
+        tail = self.tokenizer.encode(after, add_special_tokens=False)
         head_end = max(
             (i + 1 for i, id in enumerate(head.ids) if id in self._control_ids), default=0
         )
@@ -135,12 +155,12 @@ class Chat:
     def _find_labels(self) -> list[Label]:
         """A to Z, then the pairs of letters that are one token at the answer position."""
         _, after = self._render(0)
-        context = self._tokenizer.encode(after, add_special_tokens=False).ids
+        context = self.tokenizer.encode(after, add_special_tokens=False).ids
         start = len(self.decode(context))
         wanted = set(LABELS)
         token_of = {
             self.decode([*context, token])[start:]: token
-            for piece, token in self._tokenizer.get_vocab(with_added_tokens=False).items()
+            for piece, token in self.tokenizer.get_vocab(with_added_tokens=False).items()
             if piece.lstrip("Ġ▁ ") in wanted
         }
         natural = "" if after[-1].isspace() or context[-1] in self._control_ids else " "

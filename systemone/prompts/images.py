@@ -68,23 +68,12 @@ def to_pixels(
         image = image.convert("RGB")
     try:
         scaled = scale(image)
-    except ValueError as error:
-        raise processing_error(error, file.place) from error
+    except ValueError as error:  # how a processor refuses a shape
+        raise invalid(file.place, f"the model cannot take it: {error}") from error
     # A plain image, from which no later step can take a rotation or a cache key in EXIF.
     scaled = scaled.copy() if isinstance(scaled, ImageFileType) else scaled
     scaled.info.clear()
     return scaled
-
-
-def processing_error(error: Exception, place: str = "images") -> SystemOneError:
-    """Image processors refuse a shape with `ValueError`. Any other root cause is the server's."""
-    cause: BaseException = error
-    while cause.__cause__ is not None:
-        cause = cause.__cause__
-    if isinstance(cause, ValueError):
-        return invalid(place, f"the model cannot take this: {cause}")
-    message = f"the engine failed to process the images: {type(cause).__name__}: {cause}"
-    return SystemOneError("BACKEND_UNAVAILABLE", message)
 
 
 @contextmanager

@@ -23,13 +23,15 @@ def base_fingerprint(engine: Engine, entry: Entry, backend: BackendSettings) -> 
         PROMPT_VERSION,
         info.digest,
         info.precision,
-        msgspec.structs.astuple(prompt_format),
+        prompt_format.shorthand,
         chat.frame(),
         entry.image_options,
         backend.orders,
     ]
     if layout == "auto" and Change.FIXED_LAYOUT.enabled(backend):
         parts.append("layout by the question alone")
+    if chat.template is not None:
+        parts.append(chat.template.digest)
     return fingerprint(*parts)
 
 

@@ -87,6 +87,12 @@ class Model:
         if entry.encoder is not None or isinstance(self.runtime, EncoderRuntime):
             questions = ["choice"]
         sees = info.sees_images if info else "image" in (entry.inputs or ())
+        options, levels = limits.choice_options, limits.score_levels
+        if isinstance(self.runtime, ModelRuntime):
+            prompts = self.runtime.prompts
+            questions = [kind for kind in questions if kind in prompts.question_types]
+            options = min(options, prompts.max_options("choice"))
+            levels = min(levels, prompts.max_options("score"))
         return schema.ModelCard(
             name=entry.name,
             display_name=entry.name,
@@ -100,8 +106,8 @@ class Model:
             limits=schema.ModelLimits(
                 bytes=limits.body_bytes,
                 questions=limits.questions,
-                choice_options=limits.choice_options,
-                score_levels=limits.score_levels,
+                choice_options=options,
+                score_levels=levels,
                 images=limits.images if sees else 0,
                 context_tokens=info.context_tokens if info else None,
             ),

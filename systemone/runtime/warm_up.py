@@ -6,7 +6,7 @@ from msgspec import structs
 
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SetupError, SystemOneError
-from systemone.protocol.schema import Choice, Noul, Question, Request, Response
+from systemone.protocol.schema import Choice, Noul, Question, Request, Response, Score
 from systemone.runtime.encoder_runtime import EncoderRuntime
 from systemone.runtime.model_runtime import ModelRuntime
 from systemone.scheduling.scheduler import Scheduler
@@ -38,16 +38,19 @@ async def warm_up(runtime: ModelRuntime) -> None:
     except SystemOneError as error:
         raise SetupError(f"{name} failed its first question: {error}") from error
     assert response.diagnostics is not None
-    if (mass := response.diagnostics.questions["colour"].label_mass) < MIN_LABEL_MASS:
+    if (mass := next(iter(response.diagnostics.questions.values())).label_mass) < MIN_LABEL_MASS:
         log.warning(
             "%s puts only %.0f%% of its probability on the labels (label_mass), so the prompt "
-            "does not suit it; set `prompt` in its catalog entry, as docs/models.md shows",
+            "does not suit it; set `prompt` in its catalog entry, as docs/prompts.md shows",
             *(name, mass * 100),
         )
 
 
 async def ask_known(runtime: ModelRuntime, state: str = "The sky is blue.") -> Response:
-    request = Request(state=state, questions=QUESTIONS)
+    # A prompt template may answer only some types.
+    types = runtime.prompts.question_types
+    questions = {name: it for name, it in QUESTIONS.items() if it.__struct_config__.tag in types}
+    request = Request(state=state, questions=questions or {"sky": Score(criteria=["red", "blue"])})
     return await DECIDE.run(Decoded(DECIDE, request), runtime, OWN_REQUEST)
 
 

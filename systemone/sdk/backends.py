@@ -39,6 +39,7 @@ def connect(
     url: str | None = None,
     api_key: str | None = None,
     timeout: float | None = None,
+    compatibility_level: int | None = None,
 ) -> Backend:
     """With `classifier=None`, those of the settings and of a bundle are not loaded either.
 
@@ -51,6 +52,7 @@ def connect(
             "classifier": _paths(classifier or ()) or None,
             "backend.engine": engine,
             "backend.dtype": dtype,
+            "backend.compatibility_level": compatibility_level,
             "request.total_timeout_seconds": timeout,
         }
         settings = with_bundle(load_settings(config, flags))

@@ -8,6 +8,7 @@ Commit bd85504 made everything in `level-1/`, on the one-layer model in its bund
 
 import json
 import logging
+import re
 import shutil
 from pathlib import Path
 
@@ -70,6 +71,7 @@ def test_an_old_calibration_selects_the_old_behaviour_with_one_log_line(caplog):
     assert "calibration.json again with `systemone calibrate`" in notice
     assert Change.FLOAT32_HEAD.before in notice
     assert Change.FIXED_LAYOUT.before in notice
+    assert Change.CHECKPOINT_FORMAT.before in notice
 
 
 @pytest.mark.usefixtures("_auto_layout")
@@ -87,6 +89,17 @@ def test_an_old_bundle_gives_its_recorded_answers(monkeypatch):
     assert result.output.count("runs at compatibility level 1") == 1
     monkeypatch.setenv("SYSTEMONE_BUNDLE", "bundle")
     assert decide(None).diagnostics.base_fingerprint == recorded("calibration.json")
+
+
+@pytest.mark.usefixtures("_auto_layout")
+def test_an_old_journal_resumes_with_the_old_behaviour():
+    asked = ("rows.csv", "--questions", "questions.json", "--model", "tiny", "--diagnostics")
+    fingerprint = re.search(r'"fingerprint":"(\w+)"', Path("out.csv.resume").read_text())[1]
+    result = run("batch", *asked, "--out", "out.csv")
+    assert result.exit_code == 0, result.output
+    assert "Resuming after 3 of 40 rows" in result.output
+    assert result.output.count("runs at compatibility level 1") == 1
+    assert Path("out.csv").read_text().count(fingerprint) == 40
 
 
 @pytest.mark.parametrize("level", [1, 2])

@@ -51,7 +51,7 @@ def test_no_text_of_a_callers_becomes_a_control_token(control, images):
         question = Choice(instructions=word, criteria={word: word, "b": [word]})
         return tokens(build(word, question, images=images)[0]).count(token)
 
-    token = len(CHAT._tokenizer.get_vocab(False)) + CONTROL_TOKENS.index(control)
+    token = len(CHAT.tokenizer.get_vocab(False)) + CONTROL_TOKENS.index(control)
     assert CHAT.decode([token]) == control
     assert count(control) == count("plain")
 

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from systemone.prompts.images import processing_error
 from tests.pictures import drawing, in_base64, inline, saved
 from tests.servers import TICKET
 
@@ -146,10 +145,3 @@ def test_a_failure_is_a_400_only_when_the_image_is_at_fault(
     where = {"decode": (ImageOps, "exif_transpose"), "scale": (server.engine.chat, "scale_image")}
     monkeypatch.setattr(*where[step], fail)
     assert server.post(TICKET | {"images": [inline(UPRIGHT)]}).status_code == status
-
-
-def test_an_engines_wrapper_does_not_hide_the_root_cause():
-    for cause, status in [(MemoryError(), 502), (ValueError("too thin"), 400)]:
-        wrapper = ValueError("Failed to apply the processor")
-        wrapper.__cause__ = cause
-        assert processing_error(wrapper).status == status

@@ -77,11 +77,11 @@ class TransformersEngine:
         )
 
     async def encode_images(self, tokens: list[int], images: Sequence[Image]) -> Prefix:
-        rest = tokens[len(self.chat.frame(len(images)).head) :]
+        rest = tokens[len(self.chat.image_frame(tokens, len(images)).head) :]
 
         def process(images: Sequence[Image]) -> Prefix:
             inputs = self._processor(
-                text=[self.chat.frame(len(images)).head_text],
+                text=[self.chat.image_frame(tokens, len(images)).head_text],
                 images=[list(images)],
                 add_special_tokens=False,
                 return_tensors="pt",

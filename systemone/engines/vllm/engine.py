@@ -91,10 +91,10 @@ class VllmEngine:
             await warm_up(self, MAX_LOGPROB_TOKEN_IDS)
 
     async def encode_images(self, tokens: list[int], images: Sequence[Image]) -> Prefix:
-        rest = tokens[len(self.chat.frame(len(images)).head) :]
+        rest = tokens[len(self.chat.image_frame(tokens, len(images)).head) :]
 
         async def process(images: Sequence[Image]) -> Prefix:
-            head = self.chat.frame(len(images)).head
+            head = self.chat.image_frame(tokens, len(images)).head
             prompt = {"prompt_token_ids": head, "multi_modal_data": {"image": list(images)}}
             (rendered,) = await self._llm.renderer.render_cmpl_async([prompt])
             return Prefix([*rendered["prompt_token_ids"], *rest], rendered)

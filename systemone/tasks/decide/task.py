@@ -69,7 +69,7 @@ class DecideTask:
         started, request = time.perf_counter(), decoded.request
         files = await collect_images(request, runtime, context)
         build = partial(runtime.prompts.build, request)
-        if decoded.text_bytes > LONG_TEXT_BYTES:
+        if decoded.text_bytes > LONG_TEXT_BYTES or runtime.prompts.blocks:
             prompts = await runtime.scheduler.workers.run(build, decoded.text_bytes, context)
         else:
             prompts = build()
@@ -107,7 +107,9 @@ def _answer(
     labels = [
         logits.label_logprobs(result.logprobs, prompt.label_tokens) for prompt, result in orders
     ]
-    prediction = runtime.heads.find(question).predict(logits.average(labels), temperature)
+    # A template's temperatures apply unless the catalog entry has its own.
+    default = orders[0][0].temperature if runtime.entry.temperature == 1 else None
+    prediction = runtime.heads.find(question, default).predict(logits.average(labels), temperature)
     return answers.answer(question, prediction.probabilities), QuestionDiagnostics(
         latency_ms=round(max(result.seconds for _, result in orders) * 1000, 3),
         truncated=False,
