@@ -7,9 +7,12 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 from sqlite3 import Connection
+from typing import TypeAlias
 
 from systemone.accounts.migrations import MIGRATIONS
 from systemone.protocol.errors import SetupError, SystemOneError
+
+Migrations: TypeAlias = list[list[str]]
 
 FILE_NAME = "systemone.db"
 APPLICATION_ID = int.from_bytes(b"Sys1")
@@ -26,12 +29,12 @@ REMEDIES = {
 class StorageError(SetupError):
     def __init__(self, path: Path, problem: str, remedy: str) -> None:
         super().__init__(f"{path}: {problem}; {remedy}")
-        self._problem = problem
+        self.problem = problem
 
     def for_client(self) -> SystemOneError:
         """The error for an HTTP client, which leaves out the server's path."""
         message = (
-            f"the server cannot use its database ({self._problem}), so nothing was charged; "
+            f"the server cannot use its database ({self.problem}), so nothing was charged; "
             "retry later, or tell its owner"
         )
         return SystemOneError("OVERLOADED", message, retry_after=5)
@@ -55,7 +58,14 @@ def storage_errors(path: Path) -> Iterator[None]:
 class Database:
     """A file that need not exist yet. Nothing touches the disk until a method is called."""
 
-    def __init__(self, data_dir: str | os.PathLike[str] | None, name: str = FILE_NAME) -> None:
+    def __init__(
+        self,
+        data_dir: str | os.PathLike[str] | None,
+        name: str = FILE_NAME,
+        migrations: Migrations | None = None,
+    ) -> None:
+        """By default it has the accounts' schema."""
+        self._migrations = migrations or MIGRATIONS
         self._chosen = bool(data_dir)
         base = os.environ.get("XDG_DATA_HOME", "")
         default = Path(base if os.path.isabs(base) else "~/.local/share", "systemone")
@@ -84,7 +94,7 @@ class Database:
             try:
                 self.check_version(connection)
                 _enable_wal(connection)
-                _migrate(connection)
+                _migrate(connection, self._migrations)
             except BaseException:
                 connection.close()
                 raise
@@ -93,7 +103,8 @@ class Database:
     @contextlib.contextmanager
     def opened(self, *, create: bool = False) -> Iterator[Connection]:
         """A connection for one job. Without `create`, a missing file reads as an empty one."""
-        connection = self.connect(create=create) if create or self.exists() else in_memory()
+        on_disk = create or self.exists()
+        connection = self.connect(create=create) if on_disk else in_memory(self._migrations)
         with contextlib.closing(connection), storage_errors(self.path):
             yield connection
 
@@ -105,8 +116,8 @@ class Database:
         if owner != APPLICATION_ID and tables:
             problem = "the file is another program's database"
             raise StorageError(self.path, problem, "choose another --data-dir")
-        if version > len(MIGRATIONS):
-            problem = f"its version, {version}, is newer than this program's, {len(MIGRATIONS)}"
+        if version > (known := len(self._migrations)):
+            problem = f"its version, {version}, is newer than this program's, {known}"
             raise StorageError(self.path, problem, "upgrade systemone")
 
     def flush(self) -> None:
@@ -115,9 +126,9 @@ class Database:
             os.fsync(log)
 
 
-def in_memory() -> Connection:
+def in_memory(migrations: Migrations = MIGRATIONS) -> Connection:
     connection = _connect(":memory:")
-    _migrate(connection)
+    _migrate(connection, migrations)
     return connection
 
 
@@ -135,6 +146,7 @@ def _connect(uri: str) -> Connection:
         uri, uri=True, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
     )
     connection.execute("PRAGMA foreign_keys = ON")
+    connection.execute("PRAGMA secure_delete = ON")  # deleted states and replies are overwritten
     return connection
 
 
@@ -152,9 +164,9 @@ def _enable_wal(connection: Connection) -> None:
     connection.execute("PRAGMA synchronous = FULL")
 
 
-def _migrate(connection: Connection) -> None:
-    def pending() -> list[list[str]]:
-        return MIGRATIONS[connection.execute("PRAGMA user_version").fetchone()[0] :]
+def _migrate(connection: Connection, migrations: Migrations) -> None:
+    def pending() -> Migrations:
+        return migrations[connection.execute("PRAGMA user_version").fetchone()[0] :]
 
     if not pending():
         return
@@ -165,4 +177,4 @@ def _migrate(connection: Connection) -> None:
             for statement in migration:
                 connection.execute(statement)
             connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-            connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+            connection.execute(f"PRAGMA user_version = {len(migrations)}")

@@ -21,6 +21,7 @@ class Caller(Struct, frozen=True):
     metered: bool
     rate: int | None
     cache_salt: str
+    reviewer: bool = False
 
 
 class KeyCache:
@@ -77,7 +78,8 @@ class KeyCache:
 
     def _load(self, connection: Connection) -> None:
         rows = connection.execute(
-            """SELECT hash, revoked, keys.id, account, credits IS NOT NULL, rate, cache_salt
+            """SELECT hash, revoked, keys.id, account, credits IS NOT NULL, rate, cache_salt,
+                reviewer
             FROM keys JOIN accounts ON accounts.id = account"""
         ).fetchall()
         self._by_hash = {hash_: Caller(*rest) for hash_, revoked, *rest in rows if not revoked}

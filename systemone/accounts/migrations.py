@@ -107,4 +107,5 @@ MIGRATIONS = [
         # After a failed write, a server writes here to find out whether the disk has room again.
         "CREATE TABLE write_probe (filler BLOB)",
     ],
+    ["ALTER TABLE accounts ADD COLUMN reviewer INTEGER NOT NULL DEFAULT 0"],
 ]

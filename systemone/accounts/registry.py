@@ -24,18 +24,20 @@ class Account(Struct):
     # Those that are not revoked.
     keys: int
     created: datetime
+    # Whether its labels count in the audit.
+    reviewer: bool
 
 
 def list_accounts(connection: Connection, only: int | None = None) -> list[Account]:
     rows = connection.execute(
-        """SELECT accounts.name, credits, rate, count(keys.id), accounts.created
+        """SELECT accounts.name, credits, rate, count(keys.id), accounts.created, reviewer
         FROM accounts LEFT JOIN keys ON account = accounts.id AND revoked IS NULL
         WHERE :only IS NULL OR accounts.id = :only GROUP BY accounts.id ORDER BY accounts.name""",
         {"only": only},
     )
     return [
-        Account(name, credits, rate, keys, to_datetime(made))
-        for name, credits, rate, keys, made in rows
+        Account(name, credits, rate, keys, to_datetime(made), bool(reviewer))
+        for name, credits, rate, keys, made, reviewer in rows
     ]
 
 
@@ -65,14 +67,15 @@ def set_account(
     *,
     credits: int | UnsetType | None = UNSET,
     rate: int | UnsetType | None = UNSET,
+    reviewer: bool | UnsetType = UNSET,
 ) -> tuple[int, bool]:
-    """Replace the figures that are given. Returns what `ensure_account` does."""
+    """Replace the values that are given. Returns what `ensure_account` does."""
     with revising(connection):
         account, made = ensure_account(connection, name)
-        if credits is not UNSET:
-            connection.execute("UPDATE accounts SET credits = ? WHERE id = ?", [credits, account])
-        if rate is not UNSET:
-            connection.execute("UPDATE accounts SET rate = ? WHERE id = ?", [rate, account])
+        for column, value in {"credits": credits, "rate": rate, "reviewer": reviewer}.items():
+            if value is not UNSET:
+                statement = f"UPDATE accounts SET {column} = ? WHERE id = ?"
+                connection.execute(statement, [value, account])
     return account, made
 
 

@@ -44,9 +44,14 @@ def accounts() -> None:
     help="The new balance, in place of what is left.",
 )
 @click.option("--rate", callback=partial(_limit, 1), metavar=LIMIT, help="Requests a minute.")
+@click.option(
+    "--reviewer/--no-reviewer",
+    default=None,
+    help="Whether its labels count in the audit, and so can raise an alarm.",
+)
 @database_options
 def set_(name: str, data_dir: str | None, config: str | None, **limits: Any) -> None:
-    """Set an account's balance or rate limit, and make the account if need be."""
+    """Set an account's balance, rate limit or role, and make the account if need be."""
     from systemone.accounts.registry import list_accounts, set_account
 
     given = {

@@ -77,6 +77,16 @@ class AccountSettings(Struct, frozen=True):
     history_days: Annotated[int, Meta(ge=1, le=36_500)] = 90
 
 
+class FeedbackSettings(Struct, frozen=True):
+    record: bool = True
+    store_states: bool = False
+    retention_days: Annotated[float, Meta(gt=0, le=36_500)] = 30
+    max_bytes: Annotated[int, Meta(ge=MIB)] = 1024 * MIB
+    audit_rate: Annotated[float, Meta(ge=0, le=1)] = 0.01
+    suspend_on_alarm: bool = False
+    reviewers_see_all: bool = False
+
+
 class LogSettings(Struct, frozen=True):
     format: Literal["auto", "text", "json"] = "auto"
     level: Literal["debug", "info", "warning", "error"] = "info"
@@ -96,4 +106,5 @@ class Settings(Struct, frozen=True):
     multimodal: MultimodalSettings = MultimodalSettings()
     backend: BackendSettings = BackendSettings()
     accounts: AccountSettings = AccountSettings()
+    feedback: FeedbackSettings = FeedbackSettings()
     log: LogSettings = LogSettings()

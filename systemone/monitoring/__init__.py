@@ -1,1 +1,1 @@
-"""Logs and metrics."""
+"""Logs, metrics, feedback and drift."""

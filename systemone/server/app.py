@@ -4,6 +4,7 @@ from starlette.applications import Starlette
 from starlette.types import ASGIApp
 
 from systemone.accounts.service import AccountService
+from systemone.monitoring.feedback.store import DecisionStore
 from systemone.monitoring.metrics import Metrics
 from systemone.runtime.service import Service
 from systemone.server.auth import Authenticator
@@ -27,6 +28,7 @@ class App(Starlette):
         self._settings = service.settings
         self._metrics = metrics = Metrics(service)
         self.accounts = accounts = AccountService(service.settings)
+        self.decisions = DecisionStore(service.settings)
         auth, rate_limits = Authenticator(accounts.key_cache), RateLimits()
         bodies, meter = BodyReader(service), Meter(service, accounts)
         inference = InferenceHandler(service, bodies, rate_limits, meter, metrics)

@@ -34,7 +34,8 @@ def run(service: Service) -> None:
 
 
 async def serve(service: Service, http_server: HttpServer, stop: asyncio.Event) -> None:
-    accounts = cast(App, http_server.config.app).accounts
+    app = cast(App, http_server.config.app)
+    accounts = app.accounts
     log.info("Listening on %s", http_server.url)
     if accounts.key_cache.keys_on:
         log.info("Keys are on; accounts are in %s", accounts.database.path)
@@ -46,8 +47,12 @@ async def serve(service: Service, http_server: HttpServer, stop: asyncio.Event) 
             "make one with `systemone keys create --account NAME`",
             *(http_server.url, accounts.database.path.parent),
         )
-    async with accounts.running():
-        await _serve_until(service, http_server, stop)
+    app.decisions.open()
+    try:
+        async with accounts.running():
+            await _serve_until(service, http_server, stop)
+    finally:
+        await asyncio.to_thread(app.decisions.close)
 
 
 async def _serve_until(service: Service, http_server: HttpServer, stop: asyncio.Event) -> None:

@@ -1,0 +1,1 @@
+"""Recorded decisions, their labels, and the audit of certified error rates."""

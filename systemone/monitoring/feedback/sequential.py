@@ -1,0 +1,49 @@
+"""An anytime-valid test that an error rate is at most a bound, which also finds a late change.
+
+For each higher error rate, and each label at which it could have begun, the likelihood ratio
+against the bound is a nonnegative supermartingale while the bound holds. So is their weighted mean,
+the evidence, which starts at 1. By Ville's inequality it ever reaches 1 / ALPHA with a probability
+of at most ALPHA, however often it is looked at.
+"""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from systemone.heads.calibration.maps import Floats
+
+ALPHA = 0.05
+ALARM_EVIDENCE = 1 / ALPHA
+# The higher error rates, as multiples of the bound's odds.
+ODDS_RATIOS = np.array([1.5, 2.5, 4.0, 10.0])
+# Half the weight is on a bound that never held. Half the rest is on a change within these labels.
+MEDIAN_CHANGE = 200
+# Keeps a float finite. Lowering a supermartingale leaves it one.
+MAX_WEALTH = 1e100
+
+
+class SequentialTest:
+    """`wealth` has a number for each higher rate. Leading axes hold independent runs."""
+
+    def __init__(self, max_error: float) -> None:
+        self._if_right = 1 / (1 - max_error + max_error * ODDS_RATIOS)
+        self._if_wrong = ODDS_RATIOS * self._if_right
+
+    @staticmethod
+    def start() -> Floats:
+        return np.zeros(len(ODDS_RATIOS))
+
+    def update(self, wealth: Floats, number: int, wrong: ArrayLike) -> Floats:
+        """After the label of this `number`, which counts from 1."""
+        ratios = np.where(np.expand_dims(wrong, -1), self._if_wrong, self._if_right)
+        weight = _weight_after(number - 1) - _weight_after(number)
+        return np.minimum((wealth + weight) * ratios, MAX_WEALTH)
+
+    @staticmethod
+    def evidence(wealth: Floats, number: int) -> Floats:
+        evidence: Floats = wealth.mean(axis=-1) + _weight_after(number)
+        return evidence
+
+
+def _weight_after(number: int) -> float:
+    """Of the changes that begin after this label."""
+    return 0.5 * MEDIAN_CHANGE / (MEDIAN_CHANGE + number - 1) if number else 1.0
