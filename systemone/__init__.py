@@ -38,14 +38,26 @@ from systemone.protocol.schema import (
 from systemone.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from systemone.sdk.api import AsyncSystemOne, SystemOne
+    from systemone.sdk.api import AsyncSystemOne
+    from systemone.sdk.blocking import SystemOne
+    from systemone.sdk.pdf.document import Pdf
+    from systemone.sdk.pdf.results import PdfExtraction, PdfResponse
+    from systemone.sdk.typed.fields import TypedExtraction, fields_for
+    from systemone.sdk.typed.questions import TypedResponse, questions_for
     from systemone.training.api import train
     from systemone.training.pipeline import TrainingResult
 else:
     # These load on first use, which keeps `systemone --help` instant.
     _MODULES = {
         "AsyncSystemOne": "sdk.api",
-        "SystemOne": "sdk.api",
+        "SystemOne": "sdk.blocking",
+        "Pdf": "sdk.pdf.document",
+        "PdfExtraction": "sdk.pdf.results",
+        "PdfResponse": "sdk.pdf.results",
+        "TypedExtraction": "sdk.typed.fields",
+        "TypedResponse": "sdk.typed.questions",
+        "fields_for": "sdk.typed.fields",
+        "questions_for": "sdk.typed.questions",
         "TrainingResult": "training.pipeline",
         "train": "training.api",
     }
@@ -78,6 +90,9 @@ __all__ = [
     "NoulAnswer",
     "NumberField",
     "NumberValue",
+    "Pdf",
+    "PdfExtraction",
+    "PdfResponse",
     "Response",
     "Score",
     "ScoreAnswer",
@@ -89,6 +104,10 @@ __all__ = [
     "TimeField",
     "TimeValue",
     "TrainingResult",
+    "TypedExtraction",
+    "TypedResponse",
     "__version__",
+    "fields_for",
+    "questions_for",
     "train",
 ]

@@ -1,0 +1,56 @@
+"""Writes a call's arguments as the JSON body of a request."""
+
+import asyncio
+import base64
+import io
+import json
+import os
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import msgspec
+from PIL import Image, ImageOps
+
+from systemone.protocol.errors import invalid
+
+BINARY = (bytes, bytearray, memoryview)
+
+# A string is base64, a data URL or a URL; a file is given as a Path.
+Picture: TypeAlias = str | bytes | os.PathLike[str] | Image.Image
+
+
+async def encode(request: dict[str, Any]) -> bytes:
+    """The body that a server would get, so that both ways are checked and answered alike."""
+    if pictures := request.get("images"):
+        request["images"] = await asyncio.to_thread(lambda: [_inline(p) for p in pictures])
+    given = {name: value for name, value in request.items() if value is not None}
+    try:
+        # Not msgspec, which would turn a NaN into null where the decoder should refuse it.
+        text = json.dumps(given, ensure_ascii=False, default=_to_builtins)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise invalid("body", f"cannot be written as JSON: {error}") from error
+    return text.encode(errors="backslashreplace")
+
+
+def _to_builtins(value: object) -> Any:
+    """Left to itself, msgspec would hand the model the base64 of any bytes."""
+    if isinstance(value, BINARY):
+        remedy = "pass a picture in `images`, and wrap a PDF in `Pdf`"
+        raise invalid("body", f"holds bytes; decode text to a str, {remedy}")
+    if hasattr(value, "model_dump"):  # a Pydantic model
+        return value.model_dump(mode="json")
+    return msgspec.to_builtins(value, builtin_types=BINARY)
+
+
+def _inline(picture: Picture) -> Any:
+    if isinstance(picture, Image.Image):
+        file = io.BytesIO()
+        upright = ImageOps.exif_transpose(picture)
+        # PNG holds neither these colour spaces nor floats.
+        if upright.mode in ("CMYK", "YCbCr", "HSV"):
+            upright = upright.convert("RGB")
+        upright.save(file, "TIFF" if upright.mode in ("F", "I") else "PNG")
+        picture = file.getvalue()
+    elif isinstance(picture, os.PathLike):
+        picture = Path(picture).read_bytes()
+    return base64.b64encode(picture).decode() if isinstance(picture, BINARY) else picture

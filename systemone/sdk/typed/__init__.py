@@ -1,0 +1,1 @@
+"""Turns a dataclass or a Pydantic model into a request, and the reply into an instance."""

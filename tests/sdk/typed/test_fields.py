@@ -1,0 +1,113 @@
+import datetime
+from dataclasses import dataclass, make_dataclass
+from decimal import Decimal
+from typing import Annotated
+
+import pydantic
+import pytest
+
+from systemone import (
+    DateField,
+    DurationField,
+    EstimateField,
+    ForecastField,
+    ListField,
+    NumberField,
+    SystemOneError,
+    TextField,
+    fields_for,
+)
+from tests.fakes import favouring
+from tests.tasks.extract.fakes import replying
+
+
+def extract(one, engine, hint, state, words):
+    engine.logits, engine.logprobs = replying(it=f'"{words}"'), present
+    return one.extract(state, make_dataclass("Result", [("it", hint)]), reference_date="2026-03-04")
+
+
+def present(prompt, labels):
+    return [-12.0 if p > -1 else -0.01 for p in favouring("None")(prompt, labels)]
+
+
+@pytest.mark.parametrize(
+    ("hint", "words", "expected"),
+    [
+        (str, "Maria Lopez", "Maria Lopez"),
+        (int, "twelve", 12),
+        (float, "12", 12.0),
+        (Decimal, "19.99", Decimal("19.99")),
+        (datetime.date, "tomorrow", datetime.date(2026, 3, 5)),
+        (datetime.time, "3pm", datetime.time(15)),
+        (datetime.datetime, "tomorrow at 3pm", datetime.datetime(2026, 3, 5, 15)),
+        (datetime.timedelta, "90 minutes", datetime.timedelta(minutes=90)),
+        (Annotated[float, DurationField(unit="hours")], "90 minutes", 1.5),
+        (Annotated[str, DateField()], "tomorrow", "2026-03-05"),
+        (list[int], "twelve", [12]),
+        (tuple[datetime.date, ...], "tomorrow", (datetime.date(2026, 3, 5),)),
+    ],
+)
+def test_a_value_has_its_attributes_type(one, engine, hint, words, expected):
+    result = extract(one, engine, hint, f"It is {words}, I think", words)
+    assert (result.value.it, type(result.value.it)) == (expected, type(expected))
+    answer = result.response.answers["it"]
+    assert result.probabilities["it"] == answer.confidence * (1 - getattr(answer, "p_null", 0))
+
+
+def test_estimates_and_forecasts(one, engine):
+    @dataclass
+    class Outlook:
+        price: Annotated[float, EstimateField(min=10, max=20)]
+        sales: Annotated[list[int], ForecastField(min=0, max=5, step=1, horizon=2)]
+
+    engine.logprobs = present
+    result = one.extract("A lamp", Outlook)
+    assert result.value.price == result.response.answers["price"].value
+    assert result.value.sales == result.response.answers["sales"].value
+    assert result.probabilities == {}
+
+
+def test_a_missing_value_is_none_or_the_default_or_an_error(one, engine):
+    class Payee(pydantic.BaseModel):
+        name: str
+
+    class Invoice(pydantic.BaseModel):
+        total: float | None
+        payee: Payee | None
+        currency: str = "EUR"
+
+    engine.logprobs = favouring("None")
+    result = one.extract("Hello", Invoice)
+    assert result.value == Invoice(total=None, payee=None, currency="EUR")
+    assert result.probabilities["total"] == result.response.answers["total"].p_null
+    with pytest.raises(SystemOneError, match=r"Payee\.name: no value was found; allow None"):
+        one.extract("Hello", Payee)
+
+
+def test_descriptions_and_annotations_become_fields():
+    class Invoice(pydantic.BaseModel):
+        payee: str = pydantic.Field(description="Who is paid?")
+        weight: Annotated[float | None, NumberField(unit="kg"), "How heavy?"]
+        counts: list[int]
+
+    assert fields_for(Invoice) == {
+        "payee": TextField(instructions="Who is paid?"),
+        "weight": NumberField(instructions="How heavy?", unit="kg"),
+        "counts": ListField(items="number", decimals=0),
+    }
+
+
+@pytest.mark.parametrize(
+    "hint",
+    [
+        dict[str, int],
+        list[datetime.time],
+        Annotated[int, TextField()],
+        Annotated[list[str], ListField(items="number")],
+        Annotated[float, ForecastField(min=0, max=1)],
+        Annotated[datetime.date, EstimateField(min=0, max=1)],
+    ],
+)
+def test_a_type_that_no_field_fills_is_refused_by_name(hint):
+    with pytest.raises(SystemOneError, match=r"Invoice\.it: has the type"):
+        fields_for(make_dataclass("Invoice", [("it", hint)]))
