@@ -244,3 +244,13 @@ models:
     inputs: [text]
     tasks: [decide]
     encoder: {prefix: "query: "}
+
+  - name: ms-marco-MiniLM-L6-v2
+    aliases: [ms-marco]
+    source:
+      hub: cross-encoder/ms-marco-MiniLM-L6-v2
+      revision: 233902d25c440f23af6f7d6e94d2946bac0bee0a
+    description: A fast English cross-encoder, for /v1/rerank.
+    inputs: [text]
+    tasks: [rerank]
+    encoder: {}

@@ -16,6 +16,7 @@ class BagOfWords:
 
     def __init__(self):
         self.tokenizer = self
+        self.pairs = None
         self.batches = []
         self.failure = None
 

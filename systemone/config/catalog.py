@@ -113,7 +113,7 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     release_date: datetime.date = datetime.date(1970, 1, 1)
     # None: detected from the checkpoint.
     inputs: list[Literal["text", "image"]] | None = None
-    tasks: Annotated[list[Literal["decide", "extract"]], Meta(min_length=1)] = field(
+    tasks: Annotated[list[Literal["decide", "extract", "rerank"]], Meta(min_length=1)] = field(
         default_factory=lambda: ["decide", "extract"]
     )
     limits: LimitOverrides = LimitOverrides()
@@ -124,7 +124,9 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     calibration: list[str] = []
     image_options: dict[str, Any] = {}
     engine_args: dict[str, Any] = {}
-    # Set for a sentence encoder, which is otherwise recognised by its files.
+    # How much the model's log-probabilities count beside the encoder's logits in a shortlist.
+    shortlist_weight: Annotated[float, Meta(ge=0, le=100)] = 0.5
+    # Set for a sentence encoder or a cross-encoder, which is otherwise recognised by its files.
     encoder: EncoderOptions | None = None
 
     @property

@@ -17,4 +17,7 @@ def limits_for(own: LimitOverrides, settings: Settings) -> Limits:
         images=multimodal.max_images if own.images is None else own.images,
         image_bytes=own.image_bytes or multimodal.max_image_bytes,
         image_pixels=own.image_pixels or multimodal.max_image_pixels,
+        batch_items=request.max_batch_items,
+        batch_bytes=request.max_batch_bytes,
+        shortlist=settings.backend.shortlist or 0,
     )

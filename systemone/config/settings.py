@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from msgspec import Meta, Struct
 
-from systemone.protocol.schema import MAX_QUESTIONS
+from systemone.protocol.schema import MAX_QUESTIONS, ShortlistSize
 
 MIB = 1 << 20
 # Raised by each release that changes how answers are computed; see compatibility.py.
@@ -41,6 +41,8 @@ class RequestSettings(Struct, frozen=True):
     max_questions: QuestionCount = MAX_QUESTIONS
     max_body_bytes: Count = 32 * MIB
     max_text_bytes: Count = MIB
+    max_batch_items: Annotated[int, Meta(ge=1, le=1_000)] = 1_000
+    max_batch_bytes: Count = 8 * MIB
 
 
 class MultimodalSettings(Struct, frozen=True):
@@ -64,6 +66,9 @@ class BackendSettings(Struct, frozen=True):
     # None: the catalog entry's.
     layout: Layout | None = None
     orders: Annotated[int, Meta(ge=1, le=16)] = 1
+    shortlist: ShortlistSize | None = None
+    # None: the catalog's default encoder, loaded when a request first needs it.
+    shortlist_encoder: str | None = None
     engine_args: dict[str, Any] = {}
     # Replaces sentences of a prompt template, by name.
     wording: dict[str, str] = {}

@@ -107,12 +107,24 @@ class Engine(Protocol):
     async def close(self) -> None: ...
 
 
+class PairTokenizer(Protocol):
+    """Makes one input of a cross-encoder from a query's and a document's tokens."""
+
+    window_tokens: int
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]: ...
+
+    def join(self, query: list[int], document: list[int]) -> list[int]: ...
+
+
 class Encoder(ABC):
     """An engine that embeds text. It answers no question by itself."""
 
     info: EngineInfo
     # With the exact revision, for a classifier to record.
     source: Source
+    # Set for a cross-encoder, whose vector for a pair is one number: the logit of relevance.
+    pairs: PairTokenizer | None = None
 
     @abstractmethod
     def split(self, text: str, place: str) -> list[list[int]]:

@@ -15,7 +15,7 @@ from systemone.evals.dataset import LabelledDataset
 from systemone.evals.outcomes import outcomes_of
 from systemone.evals.predictions import EvalRun
 from systemone.protocol.errors import SetupError
-from systemone.protocol.schema import MAX_OPTIONS
+from systemone.protocol.schema import MAX_TAXONOMY_OPTIONS
 from systemone.storage.versioned import read_versioned
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ class RowOutcomes(Struct):
         if {len(values) for values in self.outcomes.values()} != {len(self.keys)}:
             raise ValueError("each outcome needs one number for each key")
         options = [*self.outcomes.get("label", ()), *self.outcomes.get("answer", ())]
-        if not all(0 <= option < MAX_OPTIONS for option in options):
+        if not all(0 <= option < MAX_TAXONOMY_OPTIONS for option in options):
             raise ValueError("an option's index is out of range")
         try:
             metrics.compute_metrics(self.arrays())

@@ -6,20 +6,22 @@ from typing import Protocol
 from msgspec import Struct
 
 from systemone.prompts.builder import option_texts, render
-from systemone.protocol.schema import Question
+from systemone.protocol.schema import Choice, Question
 
 
-class Content(Struct, frozen=True, forbid_unknown_fields=True):
+class Content(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """A question as the model reads it. The order of its options counts; its id does not."""
 
     type: str
     instructions: str
     options: tuple[str, ...]
+    shortlist: int | None = None
 
     @classmethod
     def of(cls, question: Question) -> "Content":
         kind = str(question.__struct_config__.tag)
-        return cls(kind, render(question.instructions), tuple(option_texts(question)))
+        shortlist = question.shortlist if isinstance(question, Choice) else None
+        return cls(kind, render(question.instructions), tuple(option_texts(question)), shortlist)
 
 
 class Prediction(Struct):

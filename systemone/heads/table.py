@@ -20,6 +20,9 @@ class HeadTable:
             return default
         return self._by_question.get(Content.of(question), default)
 
+    def find_content(self, content: Content) -> Head:
+        return self._by_question.get(content, self._default)
+
     def overridden(self, heads: Mapping[Content, Head]) -> "HeadTable":
         return HeadTable(self._default, {**self._by_question, **heads})
 

@@ -8,10 +8,11 @@ from prometheus_client import CollectorRegistry, Counter, Histogram
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from systemone.protocol.fields import Extraction
+from systemone.protocol.batch import BatchResponse
 from systemone.protocol.schema import Response
 from systemone.runtime.model_runtime import ModelRuntime
 from systemone.runtime.service import Service
+from systemone.tasks.registry import TaskResponse
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 SECONDS = (0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
@@ -56,7 +57,12 @@ class Metrics:
         if code == "OK":
             self._latency(route).observe(seconds)
 
-    def count_answers(self, response: Response | Extraction) -> None:
+    def count_answers(self, response: TaskResponse) -> None:
+        if isinstance(response, BatchResponse):
+            for result in response.results:
+                if isinstance(outcome := result.outcome(), Response):
+                    self.count_answers(outcome)
+            return
         self._tokens(response.model, "input").inc(response.usage.input_tokens)
         self._tokens(response.model, "output").inc(response.usage.output_tokens)
         if isinstance(response, Response) and (diagnostics := response.diagnostics):

@@ -8,6 +8,7 @@ import msgspec
 
 from systemone.protocol.errors import SystemOneError, invalid, shorten
 from systemone.protocol.fields import (
+    MAX_FIELDS,
     NAME_PATTERN,
     DurationUnit,
     EstimateField,
@@ -18,7 +19,6 @@ from systemone.protocol.fields import (
     ListField,
 )
 from systemone.protocol.messages import locate, suggest
-from systemone.protocol.schema import MAX_QUESTIONS
 from systemone.protocol.strict_json import Pairs, as_object, refuse_unknown
 
 TYPES = {kind.__struct_config__.tag: kind for kind in get_args(Field)}
@@ -28,7 +28,7 @@ DATE = "give a real date as YYYY-MM-DD"
 POINT = "give a number, or a real date as YYYY-MM-DD"
 HINTS = {
     "state": TEXT,
-    "fields": f"give an object of 1 to {MAX_QUESTIONS} fields, each under its name",
+    "fields": f"give an object of 1 to {MAX_FIELDS} fields, each under its name",
     "reference_date": DATE,
     "priority": "give a whole number from -100 to 100",
     "options": "give an object with `include_quantiles` or `return_state_text`",

@@ -7,20 +7,31 @@ import msgspec
 from systemone.protocol.errors import SystemOneError, invalid, shorten
 from systemone.protocol.limits import Limits
 from systemone.protocol.messages import locate, suggest
-from systemone.protocol.schema import MAX_LEVELS, MAX_OPTIONS, Noul, Question, Request
+from systemone.protocol.schema import (
+    MAX_LEVELS,
+    MAX_OPTIONS,
+    MAX_TAXONOMY_OPTIONS,
+    Noul,
+    Question,
+    Request,
+    Windows,
+)
 from systemone.protocol.strict_json import as_object, refuse_unknown
 
 REQUEST_KEYS = Request.__struct_encode_fields__
 QUESTION_KEYS = ("type", *Noul.__struct_encode_fields__)
 CRITERIA = {
     "noul": "leave it out, or give an object with `true`, `false` or both",
-    "choice": f"give an object of 1 to {MAX_OPTIONS} option names, each with a description or null",
+    "choice": f"give an object of 1 to {MAX_OPTIONS} option names, each with a description or null"
+    f"; with a `shortlist`, up to {MAX_TAXONOMY_OPTIONS:,}",
     "score": f"give an array of 2 to {MAX_LEVELS} levels, the lowest first",
 }
 OTHER_TYPES = {
     "box": "`box` questions are not supported; use `noul`, `choice` or `score`",
     "boolean": "a yes/no question has the type `noul`",
 }
+SHORTLIST = f"give the number of options for the model to read, from 2 to {MAX_OPTIONS}"
+WINDOWS = 'give an object such as {"combine": "any"}; the rules are `any`, `all` and `mean`'
 TEXT = "give a string, an object or an array"
 
 # A number inside a caller's text stays as it was written: the model sees 1.10, not 1.1.
@@ -41,12 +52,14 @@ def decode_questions(
 
 def _check_keys(request: dict[str, Any]) -> None:
     refuse_unknown("", request, REQUEST_KEYS)
+    refuse_unknown("windows.", as_object(request.get("windows")), Windows.__struct_fields__)
     for name, pairs in as_object(request.get("questions")).items():
         question = as_object(pairs)
         kind = question.get("type")
         if isinstance(kind, str) and kind in OTHER_TYPES:
             continue  # an error about the type is more useful
-        refuse_unknown(f"questions.{name}.", question, QUESTION_KEYS)
+        known = (*QUESTION_KEYS, "shortlist") if kind == "choice" else QUESTION_KEYS
+        refuse_unknown(f"questions.{name}.", question, known)
         if kind == "noul":
             sides = as_object(question.get("criteria"))
             refuse_unknown(f"questions.{name}.criteria.", sides, ("true", "false"))
@@ -59,6 +72,8 @@ def _explain(error: msgspec.ValidationError, body: bytes, limits: Limits) -> Sys
         for name, question in msgspec.json.decode(body)["questions"].items():
             if refusal := _explain_question(f"questions.{name}", question):
                 return refusal
+    if place.startswith("windows") and place != "windows.max_tokens":
+        return invalid(place, f"{problem}; {WINDOWS}")
     if not place:
         place, problem = problem.rpartition(" ")[2].strip("`"), "is missing"
     remedies = {
@@ -81,6 +96,8 @@ def _explain_question(place: str, question: Any) -> SystemOneError | None:
         msgspec.convert(question, Question)
     except msgspec.ValidationError as error:
         inner, problem = locate(error)
+        if inner == "shortlist":
+            return invalid(f"{place}.shortlist", f"{problem}; {SHORTLIST}")
         if inner == "criteria[...]":
             criteria = question["criteria"].items()
             name = next(name for name, text in criteria if isinstance(text, int | float))

@@ -5,7 +5,9 @@ from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta, Struct
 
-from systemone.protocol.schema import MAX_QUESTIONS, Common, Probability, Text
+from systemone.protocol.schema import Common, Probability, Text
+
+MAX_FIELDS = 64
 
 NAME_PATTERN = "^[A-Za-z_][A-Za-z0-9_.-]{0,63}$"
 
@@ -104,7 +106,7 @@ class ExtractRequest(Common, kw_only=True):
     """A state and the fields to extract from it. With images, the state may be left out."""
 
     state: Text | None = None
-    fields: Annotated[dict[Name, Field], Meta(min_length=1, max_length=MAX_QUESTIONS)]
+    fields: Annotated[dict[Name, Field], Meta(min_length=1, max_length=MAX_FIELDS)]
     reference_date: datetime.date | None = None
     options: ExtractOptions | None = None
 

@@ -12,6 +12,11 @@ class Limits(Struct, frozen=True):
     images: int
     image_bytes: int
     image_pixels: int
+    # The states or documents of one request, and the size of its body.
+    batch_items: int = 1_000
+    batch_bytes: int = 8 << 20
+    # A choice with more options than this gets a shortlist of this size. 0: only on request.
+    shortlist: int = 0
 
     @classmethod
     def widest(cls, several: list["Limits"]) -> "Limits":

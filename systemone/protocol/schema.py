@@ -4,13 +4,18 @@ from typing import Annotated, Any, Literal, TypeAlias, TypedDict
 
 from msgspec import Meta, Struct, field
 
-MAX_QUESTIONS = 64
+MAX_QUESTIONS = 1_024
+# The options that a model reads, and those that a shortlist is picked from.
 MAX_OPTIONS = 255
+MAX_TAXONOMY_OPTIONS = 10_000
+MAX_WINDOWS = 256
 MAX_LEVELS = 16
 MAX_DEPTH = 32
 
 Text: TypeAlias = str | dict[str, Any] | list[Any]
 Probability: TypeAlias = Annotated[float, Meta(ge=0, le=1)]
+ShortlistSize: TypeAlias = Annotated[int, Meta(ge=2, le=MAX_OPTIONS)]
+Rule: TypeAlias = Literal["any", "all", "mean"]
 
 
 class NoulCriteria(TypedDict, total=False):
@@ -31,7 +36,9 @@ class Choice(Struct, tag="choice", kw_only=True, omit_defaults=True):
     """A choice among named options, each with a description or null."""
 
     instructions: Text | None = None
-    criteria: Annotated[dict[str, Text | None], Meta(min_length=1, max_length=MAX_OPTIONS)]
+    criteria: Annotated[dict[str, Text | None], Meta(min_length=1, max_length=MAX_TAXONOMY_OPTIONS)]
+    # The model reads only this many options: those that an encoder finds closest to the state.
+    shortlist: ShortlistSize | None = None
 
 
 class Score(Struct, tag="score", kw_only=True, omit_defaults=True):
@@ -72,35 +79,50 @@ class Common(Struct, kw_only=True, omit_defaults=True):
     keep_alive: Any = None
 
 
+class Windows(Struct, omit_defaults=True):
+    """Reads a long state in overlapping windows. `combine` is one rule, or one for each id."""
+
+    combine: Rule | dict[str, Rule]
+    # By default as many as the model's context has room for.
+    max_tokens: Annotated[int, Meta(ge=16)] | None = None
+
+
 class Request(Common, kw_only=True):
     """A state and the questions to ask about it."""
 
     state: Text
     questions: Annotated[dict[str, Question], Meta(min_length=1, max_length=MAX_QUESTIONS)]
     temperature: Annotated[float, Meta(gt=0)] | None = None
+    windows: Windows | None = None
 
 
-class NoulAnswer(Struct, tag="noul"):
+class NoulAnswer(Struct, tag="noul", omit_defaults=True):
     """`noul` is the probability of true."""
 
     noul: Probability
+    # Present with `windows`: the characters [start, end) of the window that decided.
+    span: tuple[int, int] | None = None
 
 
-class ChoiceAnswer(Struct, tag="choice"):
+class ChoiceAnswer(Struct, tag="choice", omit_defaults=True):
     """`choice` is the likeliest option."""
 
     choice: str
     confidence: Probability
     probabilities: dict[str, Probability]
+    span: tuple[int, int] | None = None
+    # Present with a shortlist: the options that the model read, the closest first.
+    shortlist: list[str] | None = None
 
 
-class ScoreAnswer(Struct, tag="score"):
+class ScoreAnswer(Struct, tag="score", omit_defaults=True):
     """`score` is the mean index of the levels."""
 
     score: float
     confidence: Probability
     legend: dict[str, Text]
     probabilities: dict[str, Probability]
+    span: tuple[int, int] | None = None
 
 
 Answer: TypeAlias = NoulAnswer | ChoiceAnswer | ScoreAnswer
@@ -135,6 +157,8 @@ class Diagnostics(Struct, omit_defaults=True):
     questions: dict[str, QuestionDiagnostics]
     # Present only where the model computes its answers as an earlier release did.
     compatibility_level: int | None = None
+    # Present with `windows`: how many were read.
+    windows: int | None = None
 
 
 class Response(Struct):

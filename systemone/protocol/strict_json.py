@@ -32,8 +32,11 @@ _parser = json.JSONDecoder(object_pairs_hook=Pairs, parse_int=float)
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
-def parse_object(body: bytes) -> Pairs:
-    """Parse a body that must be one JSON object, or refuse it with the path of the error."""
+def parse_object(body: bytes, unchecked: str | None = None) -> Pairs:
+    """Parse a body that must be one JSON object, or refuse it with the path of the error.
+
+    The member named `unchecked` is left for the caller to pass to `check_member`.
+    """
     try:
         tree = _parser.decode(body.decode())
     except UnicodeDecodeError as error:
@@ -45,8 +48,13 @@ def parse_object(body: bytes) -> Pairs:
         raise _too_deep("body") from error
     if not isinstance(tree, Pairs):
         raise invalid("body", "must be a JSON object")
-    _check(tree, [], escapes=b"\\u" in body)
+    checked = Pairs((key, None if key == unchecked else value) for key, value in tree)
+    _check(checked, [], escapes=b"\\u" in body)
     return tree
+
+
+def check_member(name: str, node: Any) -> None:
+    _check(Pairs([(name, node)]), [], escapes=True)
 
 
 def members(body: bytes) -> dict[str, msgspec.Raw]:

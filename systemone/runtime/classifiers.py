@@ -82,7 +82,7 @@ def any_order(content: Content) -> Content:
     """Many JSON libraries sort an object's keys, so a choice matches in any order."""
     if content.type != "choice":
         return content
-    return structs.replace(content, options=tuple(sorted(content.options)))
+    return structs.replace(content, options=tuple(sorted(content.options)), shortlist=None)
 
 
 def answer_all(classifiers: Sequence[Classifier], questions: Mapping[str, Question]) -> bool:

@@ -1,6 +1,8 @@
 """The runtime of a sentence encoder, which has no prompts."""
 
+import asyncio
 from collections import OrderedDict
+from weakref import WeakValueDictionary
 
 from msgspec import Struct, field
 
@@ -25,6 +27,12 @@ class EncoderRuntime(Struct, frozen=True, kw_only=True):
     compatibility_level: None = None
     # The vectors of recent questions' options, by a hash of the cache salt and the options.
     option_cache: OrderedDict[bytes, Vectors] = field(default_factory=OrderedDict)
+    # The same for single options, so that an edit to a taxonomy embeds only what changed.
+    text_cache: OrderedDict[bytes, Vectors] = field(default_factory=OrderedDict)
+    # Held while a question's options are embedded, so that concurrent requests do it once.
+    option_locks: WeakValueDictionary[bytes, asyncio.Lock] = field(
+        default_factory=WeakValueDictionary
+    )
 
     @classmethod
     def build(

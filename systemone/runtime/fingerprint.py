@@ -32,6 +32,8 @@ def base_fingerprint(engine: Engine, entry: Entry, backend: BackendSettings) -> 
         parts.append("layout by the question alone")
     if chat.template is not None:
         parts.append(chat.template.digest)
+    if backend.shortlist or backend.shortlist_encoder:
+        parts.append(["shortlist", backend.shortlist, backend.shortlist_encoder])
     return fingerprint(*parts)
 
 

@@ -1,13 +1,20 @@
 """A service in this process, behind the same calls as `client.Client`."""
 
 import asyncio
+from typing import cast
 
+from systemone.protocol.batch import BatchResponse
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SystemOneError
 from systemone.protocol.fields import Extraction
+from systemone.protocol.rerank import Ranking
 from systemone.protocol.schema import ModelCard, Response
 from systemone.runtime.memory import release_memory
 from systemone.runtime.service import Service
+from systemone.tasks.base import Decoder
+from systemone.tasks.decide.many_states import decode_many
+from systemone.tasks.registry import TaskResponse, decode
+from systemone.tasks.rerank.task import decode_rerank
 
 # A script that asks a million questions at once wants them queued, not refused or timed out.
 MAX_IN_FLIGHT = {"vllm": 256, "transformers": 2}
@@ -17,6 +24,7 @@ RETRY_SECONDS = 0.1
 class Local:
     def __init__(self, service: Service) -> None:
         self._service = service
+        service.shortlists.may_download = True  # the caller is the owner
         self._watch: asyncio.Task[None] | None = None
         self._in_flight = asyncio.Semaphore()
         self._opening = asyncio.Lock()
@@ -29,8 +37,18 @@ class Local:
             self._watch.result()  # raises why the engine was given up
 
     async def answer(self, body: bytes, *, call_id: str | None = None) -> Response | Extraction:
+        return cast(Response | Extraction, await self._answer(body, decode))
+
+    async def answer_many(self, body: bytes, *, call_id: str | None = None) -> BatchResponse:
+        return cast(BatchResponse, await self._answer(body, decode_many))
+
+    async def rerank(self, body: bytes, *, call_id: str | None = None) -> Ranking:
+        return cast(Ranking, await self._answer(body, decode_rerank))
+
+    async def _answer(self, body: bytes, decoder: Decoder) -> TaskResponse:
         context = RequestContext()
-        decoded = await self._service.decode(body, context)  # a mistake shows before a model loads
+        # A mistake shows before a model loads.
+        decoded = await self._service.decode(body, context, decoder)
         await self.open()
         watch = self._watch
         async with self._in_flight:

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import Any, TypeAlias
 
 from msgspec import structs
@@ -25,8 +26,11 @@ from systemone.runtime.model_runtime import ModelRuntime
 from systemone.runtime.warm_up import ask_known, embed_known, warm_up
 from systemone.scheduling.workers import WorkerPool
 from systemone.tasks.base import Decoded, Task
+from systemone.tasks.decide.shortlist import Compare, decide_with_shortlist, needs_shortlist
 from systemone.tasks.decide.similarity import decide_by_similarity
+from systemone.tasks.decide.windows import split_state
 from systemone.tasks.registry import TASKS, TaskResponse
+from systemone.tasks.rerank.task import RERANK
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +51,10 @@ class Model:
         self.info: EngineInfo | None = None
         self.base_fingerprint = self.fingerprint = ""
         self.compatibility_level: int | None = None
+        # Gives a state's similarity to a choice's options. The service sets it.
+        self.compare: Compare | None = None
+        self._is_encoder = entry.encoder is not None
+        self._is_cross_encoder = self._is_encoder and entry.tasks == [RERANK.name]
         self._settings = settings
         self._load_engine = load_engine
         self._workers = workers
@@ -65,8 +73,13 @@ class Model:
             assert runtime is not None  # the guard refuses requests while there is none
             if heads:
                 runtime = structs.replace(runtime, heads=runtime.heads.overridden(heads))
+            self.check_task(decoded.task)  # what a model can do may show only once it has loaded
             if isinstance(runtime, EncoderRuntime):
+                if decoded.task is RERANK:
+                    return await RERANK.run(decoded, runtime, context)
                 return await decide_by_similarity(decoded, runtime, context)
+            if self.compare and needs_shortlist(decoded.request, self.limits):
+                return await decide_with_shortlist(decoded, runtime, self.compare, context)
             response: TaskResponse = await decoded.task.run(decoded, runtime, context)
             return response
 
@@ -75,16 +88,34 @@ class Model:
             assert isinstance(self.runtime, EncoderRuntime)
             return (await self.runtime.scheduler.embed([state], "state", context)).vectors
 
+    async def split_state(self, decoded: Decoded[Any], context: RequestContext) -> None:
+        """Gives a request with `windows` its parts."""
+        async with self.supervisor.guard(context.timeout_seconds):
+            if not isinstance(runtime := self.runtime, ModelRuntime):
+                message = f"windows: {self.entry.name} is an encoder, and reads a long state whole"
+                raise SystemOneError("BACKEND_CAPABILITY_UNSUPPORTED", f"{message}; leave it out")
+            split = partial(split_state, decoded, runtime)
+            await self._workers.run(split, decoded.text_bytes, context)
+
+    @property
+    def tasks(self) -> list[str]:
+        """A language model that decides also reranks, since relevance is a yes/no question."""
+        if self._is_cross_encoder:
+            return [RERANK.name]
+        listed: list[str] = [name for name in self.entry.tasks if name != RERANK.name]
+        reranks = not self._is_encoder and self.entry.tasks != ["extract"]
+        return [*listed, RERANK.name] if reranks else listed
+
     def check_task(self, task: Task[Any, Any]) -> None:
-        if task.name not in self.entry.tasks:
-            name, keys = self.entry.name, "` or `".join(TASKS[it].key for it in self.entry.tasks)
+        if task.name not in self.tasks:
+            name, keys = self.entry.name, "` or `".join(TASKS[it].key for it in self.tasks)
             message = f"{task.key}: {name} does not {task.name}; send `{keys}`, or change `model`"
             raise SystemOneError("BACKEND_CAPABILITY_UNSUPPORTED", message)
 
     def card(self) -> schema.ModelCard:
         entry, limits, info = self.entry, self.limits, self.info
-        questions = ["noul", "choice", "score"] if "decide" in entry.tasks else []
-        if entry.encoder is not None or isinstance(self.runtime, EncoderRuntime):
+        questions = ["noul", "choice", "score"] if "decide" in self.tasks else []
+        if self._is_encoder and questions:
             questions = ["choice"]
         sees = info.sees_images if info else "image" in (entry.inputs or ())
         options, levels = limits.choice_options, limits.score_levels
@@ -128,6 +159,8 @@ class Model:
             await engine.close()
             raise
         self.runtime, self.info = runtime, engine.info
+        self._is_encoder = isinstance(engine, Encoder)
+        self._is_cross_encoder = isinstance(engine, Encoder) and engine.pairs is not None
         self.base_fingerprint, self.fingerprint = runtime.base_fingerprint, runtime.fingerprint
         self.compatibility_level = runtime.compatibility_level
         log.info(

@@ -14,18 +14,22 @@ from systemone.engines import loading
 from systemone.engines.hardware import has_cuda_gpu
 from systemone.heads.classifier.head import Classifier
 from systemone.protocol.context import RequestContext
+from systemone.protocol.decode import check_size
 from systemone.protocol.errors import SetupError, SystemOneError, invalid
 from systemone.protocol.limits import Limits
 from systemone.protocol.messages import suggest
-from systemone.protocol.schema import ModelList, OpenAIModel, Question
+from systemone.protocol.schema import ModelList, OpenAIModel, Question, Request
 from systemone.runtime.classifiers import ClassifierSet, answer_all, encoder_entry, fallback_names
 from systemone.runtime.model import EngineLoader, Model
+from systemone.runtime.model_runtime import ModelRuntime
+from systemone.runtime.shortlist import ShortlistEncoder, with_canonical_encoder
 from systemone.scheduling.concurrency import together
 from systemone.scheduling.loop_quota import LoopQuota
 from systemone.scheduling.workers import WorkerPool
-from systemone.tasks.base import Decoded
+from systemone.tasks.base import Decoded, Decoder
 from systemone.tasks.decide.cascade import decide_with_classifiers
 from systemone.tasks.decide.task import DECIDE
+from systemone.tasks.decide.windows import mention_windows
 from systemone.tasks.registry import TaskResponse, check_limits, decode
 
 T = TypeVar("T")
@@ -58,9 +62,14 @@ class Service:
             raise SetupError(f"model: `{max(names, key=names.count)}` is given twice; keep one")
         self.settings = settings
         self.workers = WorkerPool()
-        self.models = [Model(entry, settings, load_engine, self.workers) for entry in entries]
         new_model = partial(Model, load_engine=load_engine, workers=self.workers)
+        canonical = with_canonical_encoder(settings, catalog)
+        self.models = [new_model(entry, canonical) for entry in entries]
         self.classifiers = ClassifierSet(classifiers, self.models, catalog, settings, new_model)
+        loaded = [*self.models, *self.classifiers.own_encoders]
+        self.shortlists = ShortlistEncoder(catalog, settings, loaded, new_model)
+        for model in self.models:
+            model.compare = self.shortlists.compare
         self.limits = Limits.widest([model.limits for model in self.models])
         self._loop_quota = LoopQuota()
         self._started = self._draining = False
@@ -68,8 +77,8 @@ class Service:
 
     @property
     def all_models(self) -> list[Model]:
-        """The served models, and the encoders that only classifiers use."""
-        return [*self.classifiers.own_encoders, *self.models]
+        """The served models, and the encoders that only classifiers and shortlists use."""
+        return [*self.classifiers.own_encoders, *self.shortlists.own_models, *self.models]
 
     @property
     def ready(self) -> bool:
@@ -84,11 +93,13 @@ class Service:
         for model in self.all_models:
             await model.supervisor.start()
             self.classifiers.check(model)
+            self.shortlists.check(model)
         self._started = True
 
     async def watch(self) -> None:
         """Keep the engines alive, for as long as that can be done; then raise `SetupError`."""
-        await together(model.supervisor.watch() for model in self.all_models)
+        watching = [model.supervisor.watch() for model in self.all_models]
+        await together([*watching, self.shortlists.load_on_demand()])
 
     async def drain(self) -> None:
         """Take no more requests, and return once those in flight are answered."""
@@ -98,11 +109,14 @@ class Service:
 
     async def stop(self) -> None:
         await together(model.supervisor.stop() for model in self.all_models)
+        await self.shortlists.stop()
 
-    async def decode(self, body: bytes, context: RequestContext) -> Decoded[Any]:
+    async def decode(
+        self, body: bytes, context: RequestContext, decoder: Decoder = decode
+    ) -> Decoded[Any]:
         """A request that is well-formed and within its model's limits."""
         refuse = self.settings.request.unknown_keys == "refuse"
-        parse = partial(decode, body, self.limits, refuse_unknown_keys=refuse)
+        parse = partial(decoder, body, self.limits, refuse_unknown_keys=refuse)
         decoded = await self.process_body(parse, len(body), context)
         self.check(decoded)
         return decoded
@@ -121,6 +135,23 @@ class Service:
         model.check_task(decoded.task)
         check_limits(decoded, model.limits)
 
+    async def prepare(self, decoded: Decoded[Any], context: RequestContext) -> None:
+        """Finds the single requests that this one stands for, which its price depends on."""
+        if decoded.parts is None:
+            if isinstance(decoded.request, Request) and decoded.request.windows is not None:
+                await self.model_for(decoded).split_state(decoded, context)
+            return
+        limits = self.model_for(decoded).limits
+        for index, part in enumerate(decoded.parts):
+            if isinstance(part, Decoded):
+                try:
+                    check_size(part.body_bytes, part.text_bytes, limits)
+                    await self.prepare(part, context)
+                except SystemOneError as error:
+                    if error.status >= 500:
+                        raise
+                    decoded.parts[index] = error
+
     async def answer(self, decoded: Decoded[Any], context: RequestContext) -> TaskResponse:
         """The context takes the request's priority, and no longer a timeout than the server's."""
         if self._draining:
@@ -133,18 +164,30 @@ class Service:
         context = structs.replace(context, priority=priority, timeout_seconds=seconds)
         self._in_flight += 1
         try:
-            model = self.model_for(decoded)
+            await self.prepare(decoded, context)
+            return await self._dispatch(decoded, context)
+        finally:
+            self._in_flight -= 1
+
+    async def _dispatch(self, decoded: Decoded[Any], context: RequestContext) -> TaskResponse:
+        if decoded.answer_parts is not None:
+            response: TaskResponse = await decoded.answer_parts(decoded, self._dispatch, context)
+            return response
+        model = self.model_for(decoded)
+        try:
             if self.classifiers.loaded and decoded.task is DECIDE:
                 return await decide_with_classifiers(decoded, self.classifiers, model, context)
             return await model.answer(decoded, context)
-        finally:
-            self._in_flight -= 1
+        except SystemOneError as error:
+            if decoded.task is DECIDE and isinstance(model.runtime, ModelRuntime):
+                mention_windows(error)
+            raise
 
     def model_for(self, decoded: Decoded[Any]) -> Model:
         return self.select(decoded.request.model, decoded.task.name)
 
     def select(self, name: str | None, task: str = "decide") -> Model:
-        """The model of this name. The default is the first that does the task."""
+        """The model of this name. The default is the first that does the task; a reranker wins."""
         if name is not None:
             for model in self.models:
                 if name.lower() in model.names:
@@ -154,7 +197,8 @@ class Service:
             elif self.settings.request.unknown_model == "refuse":
                 loaded = [model.entry.name for model in self.models]
                 raise invalid("model", f"`{name}` is not loaded; {suggest(name, loaded)}")
-        return next((model for model in self.models if task in model.entry.tasks), self.models[0])
+        able = [model for model in self.models if task in model.tasks] or self.models
+        return next((model for model in able if model.tasks == ["rerank"] == [task]), able[0])
 
     def list_models(self) -> ModelList:
         return ModelList(

@@ -1,7 +1,7 @@
 """Schedules an encoder's work: texts become windows, and each text's vectors are pooled."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from msgspec import Struct
@@ -38,16 +38,31 @@ class EmbeddingScheduler(BaseScheduler):
         long = size > LONG_TEXT_CHARACTERS
         by_text = await self.workers.run(split, size, context) if long else split()
         windows = [window for own in by_text for window in own]
-        tokens, parts = sum(map(len, windows)), []
-        step = max(1, min(self.queue.slots, PART_TOKENS // max(map(len, windows))))
-        async with self.admit(tokens, context):
-            for start in range(0, len(windows), step):
-                part = windows[start : start + step]
+        vectors = pool_windows(await self.run(windows, context), [*map(len, by_text)])
+        return Embeddings(vectors, sum(map(len, windows)))
+
+    async def run(self, windows: Sequence[list[int]], context: RequestContext) -> Vectors:
+        """The engine's output for each window."""
+        parts = []
+        async with self.admit(sum(map(len, windows)), context):
+            for part in _in_parts(windows, self.queue.slots):
                 async with self.reserve(len(part), sum(map(len, part)), context) as running:
                     parts += await self.call_engine(
                         [self._encoder.embed(part, running)], "question"
                     )
-        return Embeddings(pool_windows(np.concatenate(parts), [*map(len, by_text)]), tokens)
+        return np.concatenate(parts)
+
+
+def _in_parts(windows: Sequence[list[int]], slots: int) -> Iterator[list[list[int]]]:
+    part: list[list[int]] = []
+    tokens = 0
+    for window in windows:
+        if part and (len(part) == slots or tokens + len(window) > PART_TOKENS):
+            yield part
+            part, tokens = [], 0
+        part.append(window)
+        tokens += len(window)
+    yield part
 
 
 def pool_windows(vectors: Vectors, counts: Sequence[int]) -> Vectors:

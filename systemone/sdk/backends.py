@@ -8,8 +8,10 @@ from msgspec import structs
 
 from systemone.bundles.loading import model_or_bundle, with_bundle
 from systemone.config.loading import load_settings
+from systemone.protocol.batch import BatchResponse
 from systemone.protocol.errors import SetupError
 from systemone.protocol.fields import Extraction
+from systemone.protocol.rerank import Ranking
 from systemone.protocol.schema import ModelCard, Question, Response
 from systemone.runtime.local import Local
 from systemone.runtime.service import Service
@@ -21,6 +23,11 @@ class Backend(Protocol):
 
     async def answer(self, body: bytes, *, call_id: str | None = None) -> Response | Extraction:
         """A server with API keys charges once for calls with the same body and `call_id`."""
+
+    async def answer_many(self, body: bytes, *, call_id: str | None = None) -> BatchResponse:
+        """The body has `states`. A server without that route raises `NOT_FOUND`."""
+
+    async def rerank(self, body: bytes, *, call_id: str | None = None) -> Ranking: ...
 
     async def models(self) -> list[ModelCard]: ...
 

@@ -13,8 +13,10 @@ import httpx2
 import msgspec
 
 from systemone.protocol import strict_json
+from systemone.protocol.batch import BatchResponse
 from systemone.protocol.errors import SetupError, SystemOneError
 from systemone.protocol.fields import Extraction
+from systemone.protocol.rerank import Ranking
 from systemone.protocol.schema import ModelCard, Response
 from systemone.sdk import replies
 from systemone.sdk.session import Session, is_local
@@ -59,6 +61,22 @@ class Client:
         """There is nothing to load."""
 
     async def answer(self, body: bytes, *, call_id: str | None = None) -> Response | Extraction:
+        reply, keys = await self._post("v1/systemone", body, call_id)
+        read = replies.extraction if "fields" in keys else replies.response
+        return read(reply, self._name)
+
+    async def answer_many(self, body: bytes, *, call_id: str | None = None) -> BatchResponse:
+        reply, _ = await self._post("v1/systemone/batch", body, call_id)
+        return replies.decoded(reply, BatchResponse, self._name)
+
+    async def rerank(self, body: bytes, *, call_id: str | None = None) -> Ranking:
+        reply, _ = await self._post("v1/rerank", body, call_id)
+        return replies.decoded(reply, Ranking, self._name)
+
+    async def _post(
+        self, path: str, body: bytes, call_id: str | None
+    ) -> tuple[httpx2.Response, set[str]]:
+        """The reply, and the keys of the body."""
         body = body.removeprefix(strict_json.BOM)
         keys: set[str] = set()
         with contextlib.suppress(SystemOneError):  # the server says more exactly what is wrong
@@ -71,9 +89,7 @@ class Client:
         if self._has_key:
             call_id = call_id or secrets.token_hex(16)
             headers["Idempotency-Key"] = hashlib.sha256(call_id.encode() + body).hexdigest()
-        reply = await self._call("POST", "v1/systemone", body, headers)
-        read = replies.extraction if "fields" in keys else replies.response
-        return read(reply, self._name)
+        return await self._call("POST", path, body, headers), keys
 
     async def models(self) -> list[ModelCard]:
         return replies.models(await self._call("GET", "v1/models", None, {}), self._name)

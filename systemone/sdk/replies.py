@@ -52,6 +52,12 @@ def extraction(reply: httpx2.Response, server: str) -> Extraction:
     return _convert(body, Extraction, server)
 
 
+def decoded(reply: httpx2.Response, kind: type[T], server: str) -> T:
+    with contextlib.suppress(msgspec.MsgspecError, UnicodeDecodeError):
+        return msgspec.json.decode(reply.content, type=kind)
+    return _convert(_object(reply), kind, server)
+
+
 def models(reply: httpx2.Response, server: str) -> list[ModelCard]:
     body = _object(reply)
     listed = _convert(body.get("models", body.get("data")), list[dict[str, Any]], server)

@@ -105,6 +105,7 @@ class InferenceHandler:
         )
         parsed = await service.process_body(partial(dialect.parse, raw), len(body), context)
         service.check(parsed.decoded)
+        await service.prepare(parsed.decoded, context)
         return parsed
 
     async def _answer(

@@ -18,6 +18,7 @@ from systemone.accounts.ledger import ANONYMOUS, Attempt, Reply, idempotency_con
 from systemone.accounts.ledger_writer import LedgerWriter
 from systemone.accounts.rate_limiter import RateLimiter
 from systemone.accounts.service import AccountService
+from systemone.config.catalog import Price
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SystemOneError, invalid
 from systemone.runtime.service import Service
@@ -64,6 +65,8 @@ class Meter:
         attempt = self._attempt(request.scope["route"].path, caller, decoded, context)
         state_of(request.scope).attempt = attempt
         seconds = context.timeout_seconds
+        if decoded.parts is not None:
+            work = partial(self._work_and_reprice, work, attempt, decoded)
         if key is None:
             metered = caller is not None and caller.metered
             return await _run_and_charge(ledger, attempt, work, seconds, reserve=metered)
@@ -93,12 +96,20 @@ class Meter:
                     lambda it: it.fail(attempt, code, ms, time.time())
                 )
 
+    async def _work_and_reprice(
+        self, work: Work, attempt: Attempt, decoded: Decoded[Any], seconds: float
+    ) -> tuple[bytes, int]:
+        """The parts that failed cost nothing."""
+        result = await work(seconds)
+        attempt.questions, price = _bill(decoded, self._service.model_for(decoded).entry.pricing)
+        attempt.price = min(attempt.price, price)
+        return result
+
     def _attempt(
         self, route: str, caller: Caller | None, decoded: Decoded[Any], context: RequestContext
     ) -> Attempt:
         entry = self._service.model_for(decoded).entry
-        questions = decoded.task.count(decoded.request)
-        blocks = max(1, math.ceil(decoded.body_bytes / entry.pricing.bytes_per_block))
+        questions, price = _bill(decoded, entry.pricing)
         return Attempt(
             account=caller.account if caller else ANONYMOUS,
             key=caller.key if caller else "",
@@ -106,7 +117,7 @@ class Meter:
             route=route,
             model=entry.name,
             questions=questions,
-            price=questions * blocks * entry.pricing.credits_per_block if caller else 0,
+            price=price if caller else 0,
         )
 
     async def _wait_for_earlier(
@@ -149,6 +160,15 @@ async def _run_and_charge(
     except BaseException:
         ledger.release(attempt)
         raise
+
+
+def _bill(decoded: Decoded[Any], pricing: Price) -> tuple[int, int]:
+    """The questions, and the credits that they cost."""
+    billed = decoded.billed()
+    blocks = sum(
+        count * max(1, math.ceil(size / pricing.bytes_per_block)) for count, size in billed
+    )
+    return sum(count for count, _ in billed), blocks * pricing.credits_per_block
 
 
 def _digest(route: str, request: object) -> bytes:

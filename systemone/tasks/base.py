@@ -1,7 +1,8 @@
 """The contract of a task, which turns a typed request into engine work and assembles the reply."""
 
+from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, TypeVar
 
 from msgspec import Struct
 
@@ -46,6 +47,32 @@ class Decoded(Struct, Generic[RequestT]):
     request: RequestT
     body_bytes: int = 0
     text_bytes: int = 0
+    # The single requests that this one stands for, such as one for each state or window. A part
+    # that has failed is replaced by its error.
+    parts: "list[Part] | None" = None
+    # Has the parts answered, and assembles the response. It runs in place of the task.
+    answer_parts: "AnswerParts | None" = None
+    # For a task that charges each item by its own size, and not by the body's.
+    billed_bytes: list[int] | None = None
+
+    def billed(self) -> list[tuple[int, int]]:
+        """The questions and the bytes of each single request that would do the same work."""
+        if self.parts is not None:
+            return [it for part in self.parts if isinstance(part, Decoded) for it in part.billed()]
+        if self.billed_bytes is not None:
+            return [(1, size) for size in self.billed_bytes]
+        return [(self.task.count(self.request), self.body_bytes)]
+
+
+Part: TypeAlias = Decoded[Any] | SystemOneError
+AnswerPart: TypeAlias = Callable[[Decoded[Any], RequestContext], Awaitable[Any]]
+AnswerParts: TypeAlias = Callable[[Decoded[Any], AnswerPart, RequestContext], Awaitable[Any]]
+
+
+class Decoder(Protocol):
+    def __call__(
+        self, body: bytes, limits: Limits, *, refuse_unknown_keys: bool
+    ) -> Decoded[Any]: ...
 
 
 async def collect_images(

@@ -5,18 +5,22 @@ from typing import Any, TypeAlias
 import msgspec
 
 from systemone.protocol import assets
+from systemone.protocol.batch import BatchResponse
 from systemone.protocol.decode import check_count, check_size, read_body
 from systemone.protocol.fields import Extraction
 from systemone.protocol.limits import Limits
+from systemone.protocol.rerank import Ranking
 from systemone.protocol.schema import Response
 from systemone.tasks.base import Decoded, Task
 from systemone.tasks.decide.task import DECIDE
 from systemone.tasks.extract.task import EXTRACT
+from systemone.tasks.rerank.task import RERANK
 
-# A body goes to the first task whose key it has, and to the last if it has none.
-TASKS: dict[str, Task[Any, Any]] = {task.name: task for task in (EXTRACT, DECIDE)}
+TASKS: dict[str, Task[Any, Any]] = {task.name: task for task in (EXTRACT, DECIDE, RERANK)}
+# The others have routes of their own. A body goes to the first whose key it has, or to the last.
+CHOSEN_BY_KEY = [TASKS[EXTRACT.name], TASKS[DECIDE.name]]
 
-TaskResponse: TypeAlias = Response | Extraction
+TaskResponse: TypeAlias = Response | Extraction | BatchResponse | Ranking
 
 
 def decode(
@@ -28,7 +32,7 @@ def decode(
 ) -> Decoded[Any]:
     """`parts` are the files that came beside the JSON in a multipart body."""
     read = read_body(body, limits, refuse_unknown_keys=refuse_unknown_keys)
-    task = next((task for task in TASKS.values() if task.key in read.tree), TASKS[DECIDE.name])
+    task = next((task for task in CHOSEN_BY_KEY if task.key in read.tree), CHOSEN_BY_KEY[-1])
     request = task.decode(read, limits, refuse_unknown_keys=refuse_unknown_keys)
     text_bytes = read.text_bytes
     if request.assets is not None or parts:

@@ -53,7 +53,7 @@ def test_paths_are_relative_to_the_file(load, tmp_path):
         ("port: 1", "write `port:` indented under `server:`"),
         ("server: {port: many}", "server.port: expected `int"),
         ("server: {port: 70000}", "server.port: expected `int` <= 65535"),
-        ("request: {max_questions: 65}", "request.max_questions: expected `int` <= 64"),
+        ("request: {max_questions: 1025}", "request.max_questions: expected `int` <= 1024"),
         ("backend: {engine: tgi}", "use one of: auto, transformers, vllm"),
         ("log: {level: info}\nlog: {format: json}", "`log` is given twice"),
         ("server:\n\tport: 1", "is not valid YAML"),

@@ -154,7 +154,7 @@ def test_models_are_listed_in_both_shapes(start_fake):
     assert listing["models"][0]["pricing"] == {"creditsPerBlock": 1, "bytesPerBlock": 65536}
     assert listing["models"][0]["limits"] == {
         "bytes": 32 << 20,
-        "questions": 64,
+        "questions": 1024,
         "choiceOptions": 255,
         "scoreLevels": 16,
         "images": 4,

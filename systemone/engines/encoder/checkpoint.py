@@ -20,14 +20,42 @@ class _Module(Struct):
     type: str
 
 
+class _Config(Struct):
+    architectures: list[str] | None = None
+    # Transformers leaves out the default, which is two labels.
+    id2label: dict[str, object] | None = None
+
+
 def is_encoder(entry: Entry) -> bool:
     """Downloads a model that the catalog does not describe, since only its files can tell."""
-    return entry.encoder is not None or _pools(_modules(checkpoint.locate(entry.source)))
+    if entry.encoder is not None:
+        return True
+    folder = checkpoint.locate(entry.source)
+    return _pools(_modules(folder)) or is_cross_encoder(folder)
 
 
-def locate(source: Source) -> Path:
+def is_cross_encoder(folder: Path) -> bool:
+    """Refuses a classifier with several labels, since none is known to mean relevance."""
+    try:
+        config = msgspec.json.decode((folder / "config.json").read_bytes(), type=_Config)
+    except msgspec.DecodeError:
+        return False  # the engine that loads it says what is wrong
+    classifies = any(it.endswith("ForSequenceClassification") for it in config.architectures or ())
+    if not classifies or _pools(_modules(folder)):
+        return False
+    if (labels := len(config.id2label) if config.id2label else 2) != 1:
+        raise SetupError(
+            f"{folder}: is a classifier with {labels} labels, and a reranker gives one score; "
+            "name a cross-encoder such as ms-marco-MiniLM-L6-v2"
+        )
+    return True
+
+
+def locate(source: Source, *, cross_encoder: bool = False) -> Path:
     """The model's folder, with the subfolders of its pooling and dense layers."""
     folder = checkpoint.locate(source)
+    if cross_encoder and is_cross_encoder(folder):
+        return folder
     modules = _modules(folder)
     if not _pools(modules):
         raise SetupError(

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from systemone.engines.encoder.checkpoint import is_cross_encoder
 from systemone.engines.encoder.session import Session
 from systemone.protocol.errors import SetupError
 from systemone.storage.cache import cache_folder
@@ -42,7 +43,8 @@ def open_session(name: str, source: Path, digest: str, prefix: str | None) -> Se
 
 
 def _export(name: str, source: Path, out: Path, prefix: str | None) -> None:
-    command = [sys.executable, "-m", "systemone.engines.encoder.export", str(source), str(out)]
+    module = "export_pairs" if is_cross_encoder(source) else "export"
+    command = [sys.executable, "-m", f"systemone.engines.encoder.{module}", str(source), str(out)]
     done = subprocess.run(
         command if prefix is None else [*command, prefix],
         env=os.environ | {"HF_HUB_OFFLINE": "1"},

@@ -38,6 +38,7 @@ class OnnxEncoder(Encoder):
             "onnxruntime", "cpu", "float32", digest, context_tokens, False, CAPACITY
         )
         self.source = source
+        self.pairs = session.pairs
         self._session = session
         self._thread = ThreadPoolExecutor(1, "encoder")
         self._waiting: list[_Window] = []
@@ -97,7 +98,7 @@ class OnnxEncoder(Encoder):
 
 
 def load_encoder(entry: Entry) -> OnnxEncoder:
-    folder = checkpoint.locate(entry.source)
+    folder = checkpoint.locate(entry.source, cross_encoder=entry.tasks != ["decide"])
     digest, prefix = checkpoint.digest(folder), entry.encoder.prefix if entry.encoder else None
     # The hub's cache names a model's folder by its commit.
     source = Source(entry.source.hub, folder.name) if entry.source.hub else entry.source

@@ -10,6 +10,7 @@ from msgspec import Struct
 from tokenizers import Tokenizer
 
 from systemone.engines.base import Vectors
+from systemone.engines.encoder.pairs import PairTemplate
 from systemone.engines.encoder.windows import WindowTokenizer
 
 GRAPH = "model.onnx"
@@ -24,6 +25,7 @@ class Inputs(Struct):
     prefix: str
     window_tokens: int
     padding_token: int
+    is_cross_encoder: bool = False
 
 
 class Session:
@@ -33,6 +35,9 @@ class Session:
         inputs = msgspec.json.decode((folder / INPUTS).read_bytes(), type=Inputs)
         tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
         self.tokenizer = WindowTokenizer(tokenizer, inputs.prefix, inputs.window_tokens)
+        self.pairs = (
+            PairTemplate(tokenizer, inputs.window_tokens) if inputs.is_cross_encoder else None
+        )
         self._padding_token = inputs.padding_token
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = min(len(os.sched_getaffinity(0)), 16)

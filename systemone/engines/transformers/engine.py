@@ -29,10 +29,11 @@ from systemone.engines.transformers.head import Float32Head
 from systemone.engines.transformers.runner import ImageInputs, ModelRunner
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SystemOneError
-from systemone.protocol.schema import MAX_QUESTIONS
 
 T = TypeVar("T")
 
+# A request with more questions goes in groups, and other accounts' requests go in between.
+SLOTS = 64
 QUEUED_TOKENS = {"cuda": 100_000, "cpu": 24_000}
 
 
@@ -73,7 +74,7 @@ class TransformersEngine:
             context_tokens=checkpoint.context_tokens,
             sees_images=checkpoint.sees_images,
             # One request at a time: a second would only wait, out of order and on its own clock.
-            capacity=Capacity(MAX_QUESTIONS, running_tokens=1, queued_tokens=QUEUED_TOKENS[device]),
+            capacity=Capacity(SLOTS, running_tokens=1, queued_tokens=QUEUED_TOKENS[device]),
         )
 
     async def encode_images(self, tokens: list[int], images: Sequence[Image]) -> Prefix:

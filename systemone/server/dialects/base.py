@@ -50,6 +50,16 @@ class Operation(Struct, frozen=True, kw_only=True):
     adjust_schemas: Callable[[Json], None] = lambda schemas: None
 
 
+def without_images(request: type) -> Callable[[Json], None]:
+    """For `adjust_schemas`, where a request takes none of the images that its base class has."""
+
+    def adjust(schemas: Json) -> None:
+        for name in ("images", "assets"):
+            schemas[request.__name__]["properties"].pop(name, None)
+
+    return adjust
+
+
 class Dialect(Struct, frozen=True, kw_only=True):
     """One POST route. Keys, credits, limits and scheduling are the same for all of them."""
 

@@ -1,10 +1,12 @@
 """An encoder with no classifier answers a choice by the state's similarity to each option."""
 
+import asyncio
 import hashlib
 import time
 from typing import TYPE_CHECKING, Any
 
 import msgspec
+import numpy as np
 
 from systemone.engines.base import Vectors
 from systemone.heads.classifier.options import option_descriptions
@@ -28,6 +30,8 @@ if TYPE_CHECKING:
 # Turns a cosine into a logit, as the loss that sentence encoders are trained with does.
 SCALE = 20.0
 CACHED_OPTIONS = 30_000
+# A request that times out keeps the vectors of the steps that it finished.
+OPTIONS_PER_STEP = 256
 
 
 async def decide_by_similarity(
@@ -72,14 +76,38 @@ async def option_vectors(
     question: Choice, place: str, runtime: "EncoderRuntime", context: RequestContext
 ) -> Vectors:
     texts, cache = option_descriptions(question), runtime.option_cache
-    key = hashlib.sha256(msgspec.json.encode([context.cache_salt, texts])).digest()
+    key = _cache_key(texts, context)
     if (vectors := cache.get(key)) is None:
-        vectors = cache[key] = (await runtime.scheduler.embed(texts, place, context)).vectors
+        async with runtime.option_locks.setdefault(key, asyncio.Lock()):
+            if (vectors := cache.get(key)) is None:
+                vectors = cache[key] = await _embed_new(texts, place, runtime, context)
+        cache.move_to_end(key)
         cached = sum(map(len, cache.values()))
         while cached > CACHED_OPTIONS and len(cache) > 1:
             cached -= len(cache.popitem(last=False)[1])
     cache.move_to_end(key)
     return vectors
+
+
+async def _embed_new(
+    texts: list[str], place: str, runtime: "EncoderRuntime", context: RequestContext
+) -> Vectors:
+    cache, by_key = runtime.text_cache, {_cache_key(text, context): text for text in texts}
+    known = {key: cache[key] for key in by_key if key in cache}
+    new = sorted(by_key.keys() - known.keys(), key=lambda key: (len(by_key[key]), key))
+    for start in range(0, len(new), OPTIONS_PER_STEP):
+        keys = new[start : start + OPTIONS_PER_STEP]
+        embedded = await runtime.scheduler.embed([by_key[key] for key in keys], place, context)
+        for key, vector in zip(keys, embedded.vectors, strict=True):
+            known[key] = cache[key] = vector
+        while len(cache) > CACHED_OPTIONS:
+            cache.popitem(last=False)
+    by_text = {text: known[key] for key, text in by_key.items()}
+    return np.array([by_text[text] for text in texts])
+
+
+def _cache_key(texts: str | list[str], context: RequestContext) -> bytes:
+    return hashlib.sha256(msgspec.json.encode([context.cache_salt, texts])).digest()
 
 
 def _choices(request: object, model: str) -> dict[str, Choice]:

@@ -12,7 +12,7 @@ from systemone.protocol import assets
 from systemone.protocol.context import RequestContext
 from systemone.protocol.decode import Body, check_count
 from systemone.protocol.decode_questions import decode_questions
-from systemone.protocol.errors import invalid
+from systemone.protocol.errors import invalid, shorten
 from systemone.protocol.limits import Limits
 from systemone.protocol.schema import (
     Answer,
@@ -24,9 +24,11 @@ from systemone.protocol.schema import (
     Response,
     Score,
     Usage,
+    Windows,
 )
 from systemone.tasks.base import Decoded, collect_images
 from systemone.tasks.decide import answers
+from systemone.tasks.decide.shortlist import shortlist_size
 
 if TYPE_CHECKING:
     from systemone.runtime.model_runtime import ModelRuntime
@@ -56,9 +58,11 @@ class DecideTask:
                 raise invalid("questions", "an id is empty; give every question a name")
             place = f"questions.{name}.criteria"
             if isinstance(question, Choice):
-                check_count(place, len(question.criteria), limits.choice_options, "options")
+                _check_options(f"questions.{name}", question, limits)
             elif isinstance(question, Score):
                 check_count(place, len(question.criteria), limits.score_levels, "levels")
+        if request.windows is not None:
+            _check_windows(request, request.windows)
 
     def count(self, request: Request) -> int:
         return len(request.questions)
@@ -96,6 +100,25 @@ class DecideTask:
                 compatibility_level=runtime.compatibility_level,
             ),
         )
+
+
+def _check_options(place: str, question: Choice, limits: Limits) -> None:
+    count, limit = len(question.criteria), limits.choice_options
+    if size := shortlist_size(question, limits):
+        check_count(f"{place}.shortlist", min(size, count), limit, "options")
+    elif count > limit:
+        problem = f"has {count} options; send at most {limit}, or give the question a `shortlist`"
+        raise invalid(f"{place}.criteria", problem, limit=limit)
+
+
+def _check_windows(request: Request, windows: Windows) -> None:
+    if request.images:
+        raise invalid("windows", "cannot be used with images; leave one of them out")
+    if isinstance(rules := windows.combine, dict):
+        for id in request.questions.keys() - rules.keys():
+            raise invalid("windows.combine", f"has no rule for `{shorten(id)}`; give each id one")
+        for id in rules.keys() - request.questions.keys():
+            raise invalid(f"windows.combine.{id}", "is not the id of a question; leave it out")
 
 
 def _answer(

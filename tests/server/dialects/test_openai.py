@@ -154,7 +154,7 @@ def test_images_do_not_count_as_text_and_text_cannot_pass_for_one(start_fake):
         ),
         ({"input": user(*[picture("red")] * 5)}, "input", "has 5 images"),
         ({"input": "long " * 4000}, "input", "input: the prompt has"),
-        ({"questions": [PREDICATE] * 65}, "questions", "1 to 64 questions"),
+        ({"questions": [PREDICATE] * 1025}, "questions", "1 to 1024 questions"),
         ({"questions": [{"type": "predicate"}]}, "questions[0].instructions", "is missing"),
         ({"questions": [{"type": "noul"}]}, "questions[0].type", "predicate, choice, score"),
         ({"questions": [choice("a")]}, "questions[0].choices", "2 to 255"),

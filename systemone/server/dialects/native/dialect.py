@@ -1,11 +1,20 @@
 """The routes whose bodies are the tasks' own requests and responses."""
 
+from systemone.protocol.batch import BatchRequest, BatchResponse
 from systemone.protocol.errors import SystemOneError, invalid
 from systemone.protocol.fields import Extraction, ExtractRequest
 from systemone.protocol.schema import ErrorBody, ErrorEnvelope, Request, Response
-from systemone.server.dialects.base import Dialect, JsonBody, Operation, ParsedRequest, RawRequest
+from systemone.server.dialects.base import (
+    Dialect,
+    JsonBody,
+    Operation,
+    ParsedRequest,
+    RawRequest,
+    without_images,
+)
 from systemone.server.dialects.native import examples
 from systemone.server.dialects.native.multipart import decode_multipart
+from systemone.tasks.decide.many_states import decode_many
 from systemone.tasks.extract.task import EXTRACT
 from systemone.tasks.registry import decode
 
@@ -22,6 +31,11 @@ def parse_extraction(raw: RawRequest) -> ParsedRequest:
     if parsed.decoded.task is not EXTRACT:
         raise invalid("questions", "this route takes `fields`; post these to /v1/systemone")
     return parsed
+
+
+def parse_batch(raw: RawRequest) -> ParsedRequest:
+    refuse = raw.refuse_unknown_keys
+    return ParsedRequest(decode_many(raw.body, raw.limits, refuse_unknown_keys=refuse))
 
 
 def render_error(error: SystemOneError, request_id: str) -> ErrorEnvelope:
@@ -45,6 +59,20 @@ SYSTEM_ONE = Dialect(
         ),
         error=JsonBody((ErrorEnvelope,), {"invalid": examples.ERROR}),
         multipart=True,
+    ),
+)
+
+MANY_STATES = Dialect(
+    path="/v1/systemone/batch",
+    parse=parse_batch,
+    render_error=render_error,
+    operation=Operation(
+        id="systemOneBatch",
+        summary="Answer the same `questions` about each of many `states`",
+        request=JsonBody((BatchRequest,), {"batch": examples.BATCH_REQUEST}),
+        response=JsonBody((BatchResponse,), {"batch": examples.BATCH_RESPONSE}),
+        error=JsonBody((ErrorEnvelope,)),
+        adjust_schemas=without_images(BatchRequest),
     ),
 )
 

@@ -36,6 +36,22 @@ DECISION_RESPONSE = {
     "usage": {"input_tokens": 240, "output_tokens": 3},
 }
 
+BATCH_REQUEST = {
+    "states": [_STATE, "Where is my parcel?"],
+    "questions": {"refund": {"type": "noul", "instructions": "Does the customer want money back?"}},
+}
+BATCH_RESPONSE = {
+    "results": [
+        {
+            "model": _MODEL,
+            "answers": {"refund": {"type": "noul", "noul": noul}},
+            "usage": {"input_tokens": tokens, "output_tokens": 1},
+        }
+        for noul, tokens in ((0.98, 70), (0.01, 50))
+    ],
+    "usage": {"input_tokens": 120, "output_tokens": 2},
+}
+
 EXTRACTION_REQUEST = {
     "state": _STATE,
     "fields": {"amount": {"type": "number", "instructions": "The sum to refund", "unit": "EUR"}},

@@ -1,0 +1,97 @@
+"""The same questions about many states. Each state is a decision of its own, and fails alone."""
+
+import json
+from typing import Any
+
+import msgspec
+
+from systemone.prompts.builder import count_options
+from systemone.protocol import strict_json
+from systemone.protocol.batch import MAX_PROBABILITIES, BatchRequest, BatchResponse, BatchResult
+from systemone.protocol.context import RequestContext
+from systemone.protocol.decode import check_count, read_body, too_large
+from systemone.protocol.decode_questions import TEXT
+from systemone.protocol.errors import SystemOneError, invalid
+from systemone.protocol.limits import Limits
+from systemone.protocol.schema import Request, Response, Usage
+from systemone.scheduling.fan_out import FanOut
+from systemone.tasks.base import AnswerPart, Decoded, Part
+from systemone.tasks.decide.task import DECIDE
+
+KEYS = [key for key in BatchRequest.__struct_encode_fields__ if key not in ("images", "assets")]
+
+
+def decode_many(body: bytes, limits: Limits, *, refuse_unknown_keys: bool = True) -> Decoded[Any]:
+    if len(body) > limits.batch_bytes:
+        raise too_large("its size", limits.batch_bytes)
+    text = body.removeprefix(strict_json.BOM)
+    tree = dict(strict_json.parse_object(text, unchecked="states"))
+    _check_members(tree, limits, refuse_unknown_keys)
+    # msgspec would refuse the whole body for one state's NaN or lone surrogate.
+    members = json.loads(text, parse_float=msgspec.Raw, parse_int=msgspec.Raw)
+    states = members.pop("states")
+    shared = msgspec.json.encode({**members, "state": ""})
+    read = read_body(shared, limits, refuse_unknown_keys=refuse_unknown_keys)
+    template = DECIDE.decode(read, limits, refuse_unknown_keys=refuse_unknown_keys)
+    options = sum(map(count_options, template.questions.values()))
+    if len(states) > (limit := max(1, MAX_PROBABILITIES // options)):
+        problem = f"has {len(states)} states; with {options:,} options send at most {limit}"
+        raise invalid("states", problem, limit=limit)
+
+    pairs = zip(states, tree["states"], strict=True)
+    parts = [_part(template, len(shared) - 2, state, node) for state, node in pairs]
+    request: Any = BatchRequest(
+        states=[part.request.state if isinstance(part, Decoded) else "" for part in parts],
+        **{key: getattr(template, key) for key in KEYS if key != "states"},
+    )
+    return Decoded(DECIDE, request, len(body), len(shared), parts, _answer_states)
+
+
+def _check_members(tree: dict[str, Any], limits: Limits, refuse_unknown_keys: bool) -> None:
+    for key in tree.keys() & {"images", "assets", "fields"}:
+        raise invalid(key, "this route takes `states` and `questions`; post it to /v1/systemone")
+    if refuse_unknown_keys:
+        strict_json.refuse_unknown("", tree, KEYS)
+    states = tree.get("states")
+    if type(states) is not list or not states:
+        raise invalid("states", f"give an array of 1 to {limits.batch_items} states")
+    check_count("states", len(states), limits.batch_items, "states")
+
+
+def _part(template: Request, shared_bytes: int, state: Any, node: Any) -> Part:
+    """The single request for a state. `node` is the state as `strict_json` parsed it."""
+    try:
+        strict_json.check_member("state", node)
+    except SystemOneError as error:
+        return error
+    if not isinstance(state, str | dict | list):
+        return invalid("state", f"is not text; {TEXT}")
+    size = shared_bytes + len(msgspec.json.encode(state))
+    return Decoded(DECIDE, msgspec.structs.replace(template, state=state), size, size)
+
+
+async def _answer_states(
+    decoded: Decoded[Any], answer: AnswerPart, context: RequestContext
+) -> BatchResponse:
+    parts = decoded.parts or []
+    valid = [part for part in parts if isinstance(part, Decoded)]
+    answered = iter(await FanOut(answer, valid, context).run())
+    outcomes = [next(answered) if isinstance(part, Decoded) else part for part in parts]
+    responses = [outcome for outcome in outcomes if isinstance(outcome, Response)]
+    for outcome in outcomes:
+        # An error that no state caused, and that every state got, is the request's own.
+        if isinstance(outcome, SystemOneError) and not responses and not _is_about_state(outcome):
+            raise outcome
+    decoded.parts = [
+        outcome if isinstance(outcome, SystemOneError) else part
+        for part, outcome in zip(parts, outcomes, strict=True)
+    ]
+    usage = Usage(
+        sum(response.usage.input_tokens for response in responses),
+        sum(response.usage.output_tokens for response in responses),
+    )
+    return BatchResponse([BatchResult.of(outcome) for outcome in outcomes], usage)
+
+
+def _is_about_state(error: SystemOneError) -> bool:
+    return str((error.detail or {}).get("place")).startswith(("state", "body"))

@@ -1,0 +1,1 @@
+"""The task that ranks `documents` for a query."""

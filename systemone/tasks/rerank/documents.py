@@ -1,0 +1,65 @@
+"""A request's documents as the texts that a model reads, in windows where they are long."""
+
+from itertools import islice
+from typing import Any
+
+from msgspec import Struct
+
+from systemone.prompts.builder import render
+from systemone.prompts.windows import CountTokens, Span, split_windows, truncate
+from systemone.protocol.errors import invalid, shorten
+from systemone.protocol.rerank import MAX_DOCUMENT_WINDOWS, RerankRequest
+
+
+class Window(Struct):
+    document: int
+    text: str
+    # None for a whole document.
+    span: Span | None
+    # Whether the request had the end of the document left out.
+    is_cut: bool
+
+
+def document_texts(request: RerankRequest) -> list[str]:
+    return [
+        _text(document, request.rank_fields, f"documents[{index}]")
+        for index, document in enumerate(request.documents)
+    ]
+
+
+def _text(document: str | dict[str, Any], fields: list[str] | None, place: str) -> str:
+    """One member gives its text, and several give a line each."""
+    if isinstance(document, str):
+        return document
+    wanted = fields or (["text"] if "text" in document else list(document))
+    if not (found := [name for name in wanted if name in document]):
+        names = shorten("`, `".join(wanted or ["text"]))
+        raise invalid(place, f"has no `{names}`; add it, or name its members in `rank_fields`")
+    if not fields and found == ["image"]:
+        raise invalid(place, "is an image, and only text is ranked; give a string or `text`")
+    if len(wanted) == 1:
+        return render(document[found[0]])
+    return "\n".join(f"{name}: {render(document[name])}" for name in dict.fromkeys(found))
+
+
+def document_windows(request: RerankRequest, count: CountTokens, max_tokens: int) -> list[Window]:
+    windows: list[Window] = []
+    for index, whole in enumerate(document_texts(request)):
+        text = whole
+        if request.max_tokens_per_doc:
+            text = truncate(whole, count, request.max_tokens_per_doc)
+        allowed = MAX_DOCUMENT_WINDOWS + 1 - len(windows)
+        wanted = min(allowed, request.max_chunks_per_doc or allowed)
+        spans = list(islice(split_windows(text, count, max_tokens), wanted))
+        is_cut = spans[-1][1] < len(whole)
+        for start, end in spans:
+            span = (start, end) if is_cut or len(spans) > 1 else None
+            windows.append(Window(index, text[start:end], span, is_cut))
+        if len(windows) > MAX_DOCUMENT_WINDOWS:
+            raise invalid(
+                "documents",
+                f"need over {MAX_DOCUMENT_WINDOWS:,} windows of {max_tokens} tokens; send fewer, "
+                "or cut them with `max_tokens_per_doc`",
+                limit=MAX_DOCUMENT_WINDOWS,
+            )
+    return windows
