@@ -64,7 +64,7 @@ class FairQueue:
             self._start(account, slots, cost)
             return False
         self._backlogged[context.account] = account
-        started = asyncio.get_running_loop().create_future()
+        started: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         due = account.served + cost
         job = _Job(context.priority, due, next(self._arrivals), slots, cost, started)
         heapq.heappush(account.waiting, job)
