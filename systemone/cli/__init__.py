@@ -10,6 +10,7 @@ from systemone.version import VERSION
 
 COMMANDS = [
     "serve",
+    "reload",
     "ask",
     "batch",
     "eval",

@@ -31,7 +31,7 @@ def serve(
     host: str | None,
     port: int | None,
 ) -> None:
-    """Answer decisions over HTTP."""
+    """Answer decisions over HTTP. SIGHUP reloads the calibrations and classifiers."""
     from systemone.bundles.loading import model_or_bundle, with_bundle
     from systemone.config.loading import load_settings
     from systemone.monitoring.logs import configure_logging
@@ -52,4 +52,4 @@ def serve(
     configure_logging(settings.log)
     if settings.bundle:
         disable_hub_access()
-    run(Service(with_bundle(settings)))
+    run(Service(with_bundle(settings)), lambda: with_bundle(load_settings(config, flags)))

@@ -37,6 +37,7 @@ class ServerSettings(Struct, frozen=True):
 class RequestSettings(Struct, frozen=True):
     unknown_model: Literal["default", "refuse"] = "default"
     unknown_keys: Literal["refuse", "ignore"] = "refuse"
+    near_miss: Literal["flag", "refuse"] = "flag"
     total_timeout_seconds: Seconds = 60
     max_questions: QuestionCount = MAX_QUESTIONS
     max_body_bytes: Count = 32 * MIB

@@ -54,8 +54,8 @@ def calibrate_run(run: EvalRun, max_error: float | None) -> tuple[stored.Calibra
         if max_error is not None:
             certificate = certify(Evidence.of([fitted.held_out], labels), max_error)
         threshold = certificate if isinstance(certificate, stored.Threshold) else None
-        content = Content.of(question)
-        questions[name] = stored.Fitted(content, len(labels), fitted.map, threshold)
+        content, baseline = Content.of(question), _baseline(fitted, threshold)
+        questions[name] = stored.Fitted(content, len(labels), fitted.map, threshold, baseline)
         lines = [
             f"{name}: {METHODS[fitted.map.method]} ({len(labels):,} rows)",
             *_gains(fitted, logits, labels, runner.temperatures[name]),
@@ -69,6 +69,13 @@ def calibrate_run(run: EvalRun, max_error: float | None) -> tuple[stored.Calibra
         2, run.identity.model, runner.served.base_fingerprint, questions, level
     )
     return calibration, "\n\n".join(paragraphs)
+
+
+def _baseline(fitted: Fit, threshold: stored.Threshold | None) -> stored.Baseline:
+    rows, options = fitted.held_out.shape
+    answers = np.bincount(fitted.held_out.argmax(axis=1), minlength=options) / rows
+    accepted = threshold.accepted / threshold.rows if threshold else None
+    return stored.Baseline(answers.tolist(), accepted, None)
 
 
 def _gains(fitted: Fit, logits: Floats, labels: Labels, temperature: float) -> Iterator[str]:

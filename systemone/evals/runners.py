@@ -1,7 +1,8 @@
 """Runners that get raw probabilities, to fit a calibration or to apply one in the client."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 from msgspec import structs
@@ -12,10 +13,11 @@ from systemone.heads.base import Content
 from systemone.heads.calibration.head import calibration_heads, mismatch
 from systemone.heads.calibration.maps import logits_of
 from systemone.heads.calibration.stored import Calibration, read_calibration
+from systemone.heads.matching import any_order, in_fitted_order
 from systemone.heads.table import HeadTable
 from systemone.heads.temperature import TemperatureHead
-from systemone.protocol.errors import SetupError
-from systemone.protocol.schema import Diagnostics, Response
+from systemone.protocol.errors import SetupError, SystemOneError
+from systemone.protocol.schema import Diagnostics, Question, Response
 from systemone.sdk.backends import Backend
 from systemone.tables.cells import Row
 from systemone.tasks.decide import answers
@@ -24,25 +26,50 @@ log = logging.getLogger(__name__)
 
 
 class RawRunner(BatchRunner):
-    """Sends `temperature: 1`. The first row is also sent without it, to infer the default."""
+    """Sends `temperature: 1`. The first row is also sent without it, to infer the default.
+
+    `raw` is sent only to a server that shows a need for it, since older servers refuse the key.
+    """
 
     served: Diagnostics | None = None
     # What the server applies by default, by question id. A prompt template may have several.
     temperatures: dict[str, float]
 
+    def __init__(self, backend: Backend, job: BatchJob, concurrency: int | None = None) -> None:
+        super().__init__(backend, job, concurrency)
+        # Added to every request.
+        self._members: dict[str, Any] = {}
+
     async def answer(self, row: Row) -> Response:
         if self.served is not None:
             return await self._decide(row, temperature=1)
-        served = await self._decide(row)
+        served = await self._decide_without_heads(row)
         diagnostics = self._check(served)
         raw = await self._decide(row, temperature=1)
         self.served, self.temperatures = diagnostics, self._temperatures(served, raw)
         return raw
 
     async def _decide(self, row: Row, **extra: float) -> Response:
-        reply = await self._send(row, **extra)
+        reply = await self._send(row, **self._members, **extra)
         assert isinstance(reply, Response)
         return reply
+
+    async def _decide_without_heads(self, row: Row) -> Response:
+        try:
+            reply = await self._decide(row)
+            details = reply.diagnostics.questions.values() if reply.diagnostics else ()
+            if not any(it.calibrated or it.answered_by or it.near_miss for it in details):
+                return reply
+        except SystemOneError as error:
+            if "near_miss" not in (error.detail or {}):
+                raise
+        self._members["raw"] = True
+        try:
+            return await self._decide(row)
+        except SystemOneError as error:
+            if (error.detail or {}).get("place") != "raw":
+                raise
+            raise _hidden("the server") from error
 
     def _check(self, served: Response) -> Diagnostics:
         if served.diagnostics is None or not served.diagnostics.base_fingerprint:
@@ -50,12 +77,8 @@ class RawRunner(BatchRunner):
                 "the server reports no base_fingerprint, so no calibration can be tied to its "
                 "model; use a systemone server, or load the model here with --model"
             )
-        details = served.diagnostics.questions
-        if calibrated := [name for name, detail in details.items() if detail.calibrated]:
-            raise SetupError(
-                f"{served.model} already calibrates `{'`, `'.join(calibrated)}`, which hides its "
-                "raw answers; start it without that calibration, or leave the question out"
-            )
+        if any(detail.calibrated for detail in served.diagnostics.questions.values()):
+            raise _hidden(served.model)
         return served.diagnostics
 
     def _temperatures(self, served: Response, raw: Response) -> dict[str, float]:
@@ -85,6 +108,10 @@ class CalibratedRunner(RawRunner):
         super().__init__(backend, job, concurrency)
         self._files = files
         self._heads = calibration_heads(files.values())
+        given = job.template.questions
+        self._asked = {id: _as_calibrated(question, self._heads) for id, question in given.items()}
+        if any(self._asked[id] is not given[id] for id in given):
+            self._members["questions"] = self._asked
 
     async def answer(self, row: Row) -> Response:
         raw = await super().answer(row)
@@ -96,10 +123,11 @@ class CalibratedRunner(RawRunner):
         heads = HeadTable(TemperatureHead(min(self.temperatures.values())), self._heads)
         raw.diagnostics.fingerprint = heads.fingerprint(base)
         details = raw.diagnostics.questions
-        for name, question in self.job.template.questions.items():
+        for name, question in self._asked.items():
             logits = logits_of(answers.probabilities_of(question, raw.answers[name]))
             prediction = heads.find(question, self.temperatures[name]).predict(logits.tolist())
-            raw.answers[name] = answers.answer(question, prediction.probabilities)
+            answer = answers.answer(question, prediction.probabilities)
+            raw.answers[name] = answers.in_order_of(self.job.template.questions[name], answer)
             details[name] = structs.replace(
                 details[name], calibrated=prediction.calibrated, accept=prediction.accept
             )
@@ -109,15 +137,29 @@ class CalibratedRunner(RawRunner):
 def read_calibrations(paths: Sequence[str], template: RequestTemplate) -> dict[str, Calibration]:
     """Refuses files that would change no answer, since the user believes that they do."""
     files = {path: read_calibration(path) for path in paths}
-    heads = calibration_heads(files.values())
-    left = [
-        name for name, question in template.questions.items() if Content.of(question) not in heads
-    ]
+    known = set(map(any_order, calibration_heads(files.values())))
+    left = [id for id, it in template.questions.items() if any_order(Content.of(it)) not in known]
     if files and len(left) == len(template.questions):
         raise SetupError(
             f"{', '.join(files)}: has none of the questions in {template.path}; a question's type, "
-            "instructions and options, in their order, must be as they were calibrated"
+            "instructions and options must be as they were calibrated"
         )
     if files and left:
         log.warning("No calibration for `%s` in %s", "`, `".join(left), ", ".join(files))
     return files
+
+
+def _as_calibrated(question: Question, calibrated: Collection[Content]) -> Question:
+    """The question with its options in the order that a server would ask them in."""
+    content = Content.of(question)
+    if content in calibrated:
+        return question
+    same = {any_order(it): it for it in calibrated}.get(any_order(content))
+    return in_fitted_order(question, same) if same else question
+
+
+def _hidden(who: str) -> SetupError:
+    return SetupError(
+        f"{who} already calibrates a question, and is too old to give raw answers; upgrade it, "
+        "start it without that calibration, or leave the question out"
+    )

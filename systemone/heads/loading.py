@@ -7,6 +7,7 @@ from systemone.config.catalog import Entry
 from systemone.config.settings import Settings
 from systemone.heads.base import Content, Head
 from systemone.heads.calibration.head import CalibrationFiles
+from systemone.heads.fitted import FittedQuestion
 from systemone.heads.table import HeadTable
 from systemone.heads.temperature import TemperatureHead
 
@@ -14,6 +15,9 @@ from systemone.heads.temperature import TemperatureHead
 class HeadSource(Protocol):
     def heads(self, base_fingerprint: str) -> Mapping[Content, Head]:
         """Raises `SetupError` if a file was made for another set-up."""
+
+    def questions(self, base_fingerprint: str) -> list[FittedQuestion]:
+        """Describes those heads."""
 
 
 # Where two kinds have a head for the same question, the later one answers.
@@ -29,6 +33,8 @@ class HeadFiles:
 
     def table(self, base_fingerprint: str) -> HeadTable:
         heads: dict[Content, Head] = {}
+        questions: list[FittedQuestion] = []
         for source in self._sources:
             heads |= source.heads(base_fingerprint)
-        return HeadTable(self._default, heads)
+            questions += source.questions(base_fingerprint)
+        return HeadTable(self._default, heads, questions)

@@ -1,15 +1,22 @@
 """Finds the head that answers a question."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from systemone.heads.base import Content, Head
+from systemone.heads.fitted import FittedQuestion
 from systemone.heads.temperature import TemperatureHead
 from systemone.protocol.schema import Question
 from systemone.storage.hashing import fingerprint
 
 
 class HeadTable:
-    def __init__(self, default: Head, by_question: Mapping[Content, Head]) -> None:
+    def __init__(
+        self,
+        default: Head,
+        by_question: Mapping[Content, Head],
+        questions: Sequence[FittedQuestion] = (),
+    ) -> None:
+        self.questions = questions
         self._default = default
         self._by_question = by_question
 
@@ -25,6 +32,9 @@ class HeadTable:
 
     def overridden(self, heads: Mapping[Content, Head]) -> "HeadTable":
         return HeadTable(self._default, {**self._by_question, **heads})
+
+    def without_fitted(self) -> "HeadTable":
+        return HeadTable(self._default, {})
 
     def fingerprint(self, base_fingerprint: str) -> str:
         digests = sorted((head.digest for head in self._by_question.values()), key=str)

@@ -23,6 +23,7 @@ class Metrics:
     def __init__(self, service: Service) -> None:
         self._registry = registry = CollectorRegistry()
         registry.register(_ModelCollector(service))
+        registry.register(_ReloadCollector(service))
         requests = Counter(
             "systemone_requests", "Requests, by outcome", ["route", "code"], registry=registry
         )
@@ -102,3 +103,25 @@ class _ModelCollector(Collector):
             if isinstance(model.runtime, ModelRuntime):
                 pixels.add_metric(labels, model.runtime.scheduler.pixels.used)
         yield from (ready, tokens, pixels, running, restarts)
+
+
+class _ReloadCollector(Collector):
+    """The counters about calibrations and classifiers. Their labels come from the loaded files."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    def collect(self) -> Iterator[Metric]:
+        reloads = CounterMetricFamily(
+            "systemone_reloads", "Reloads, by outcome", labels=["outcome"]
+        )
+        for outcome, count in self._service.reloader.outcomes.items():
+            reloads.add_metric([outcome], count)
+        misses = CounterMetricFamily(
+            "systemone_near_misses",
+            "Questions that all but matched this calibrated or trained one",
+            labels=["file", "question"],
+        )
+        for labels in dict.fromkeys((it.file, it.id) for it in self._service.fitted):
+            misses.add_metric(labels, self._service.near_misses.counts[labels])
+        yield from (reloads, misses)

@@ -77,6 +77,8 @@ class Common(Struct, kw_only=True, omit_defaults=True):
     assets: dict[str, Asset] | None = None
     priority: Annotated[int, Meta(ge=-100, le=100)] | None = None
     keep_alive: Any = None
+    # True: the model answers as if no calibration or classifier were loaded.
+    raw: bool | None = None
 
 
 class Windows(Struct, omit_defaults=True):
@@ -145,6 +147,8 @@ class QuestionDiagnostics(Struct, omit_defaults=True):
     answered_by: str | None = None
     # Present where the question has a classifier: whether the state resembles its training rows.
     in_scope: bool | None = None
+    # Present where the question all but matches a calibrated or trained one: how it differs.
+    near_miss: str | None = None
 
 
 class Diagnostics(Struct, omit_defaults=True):
@@ -192,6 +196,31 @@ class ModelLimits(Struct, rename="camel"):
     context_tokens: int | None
 
 
+class Guarantee(Struct, rename="camel"):
+    """With `confidence`, at most `maxError` of the accepted answers are wrong.
+
+    An answer is accepted from the probability `threshold`, as `coverage` of the held-out rows were.
+    With a `teacher`, wrong means that the answer differs from that model's.
+    """
+
+    max_error: Probability
+    confidence: Probability
+    threshold: Probability
+    coverage: Probability
+    teacher: str | None
+
+
+class HeadCard(Struct):
+    """A question that a loaded file answers, under the id that it was fitted with."""
+
+    question: str
+    type: str
+    kind: Literal["calibration", "classifier"]
+    file: str
+    rows: int
+    guarantee: Guarantee | None
+
+
 class ModelCard(Struct):
     name: str
     display_name: str = field(name="displayName")
@@ -201,6 +230,7 @@ class ModelCard(Struct):
     pricing: Pricing | None = None
     capabilities: Capabilities | None = None
     limits: ModelLimits | None = None
+    heads: list[HeadCard] = []
 
 
 class OpenAIModel(Struct):

@@ -10,6 +10,8 @@ from systemone.config.settings import BackendSettings, Settings
 from systemone.heads.base import Content
 from systemone.heads.classifier.head import Classifier, ClassifierHead
 from systemone.heads.classifier.stored import EncoderRecord
+from systemone.heads.fitted import FittedQuestion
+from systemone.heads.matching import any_order
 from systemone.protocol.errors import SetupError
 from systemone.protocol.schema import Question
 from systemone.runtime.model import Model
@@ -32,33 +34,38 @@ class ClassifierSet:
         self,
         classifiers: Sequence[Classifier],
         served: Sequence[Model],
+        encoders: Sequence[Model],
         catalog: Catalog,
         settings: Settings,
         new_model: Callable[[Entry, Settings], Model],
     ) -> None:
         self.loaded = classifiers
         self.digests = [classifier.digest for classifier in classifiers]
-        # The encoders that are not also served under their own name.
-        self.own_encoders: list[Model] = []
-        self._routes: dict[Content, Route] = {}
+        # The encoders that are neither served under their own name nor among `encoders`.
+        self.new_encoders: list[Model] = []
+        routes: dict[Content, Route] = {}
         # The calibrations and the backend's limits are meant for the served models.
         own_settings = structs.replace(settings, calibration=[], backend=BackendSettings())
         for classifier in classifiers:
             entry = encoder_entry(classifier.description.encoder, catalog)
-            known = (it for it in (*served, *self.own_encoders) if _same_encoder(it.entry, entry))
+            models = (*served, *encoders, *self.new_encoders)
+            known = (it for it in models if _same_encoder(it.entry, entry))
             if (encoder := next(known, None)) is None:
-                self.own_encoders.append(encoder := new_model(entry, own_settings))
+                self.new_encoders.append(encoder := new_model(entry, own_settings))
             fallback = _find_fallback(classifier, served)
             for head in classifier.heads.values():
-                self._routes[any_order(head.content)] = Route(head, encoder, fallback)
+                routes[_key(head.content)] = Route(head, encoder, fallback)
+        self.routes = list(routes.values())
+        self._by_digest = {route.head.question.digest: route for route in self.routes}
 
-    def find(self, question: Question) -> Route | None:
-        return self._routes.get(any_order(Content.of(question)))
+    def route(self, question: FittedQuestion) -> Route | None:
+        """None for a calibration's question."""
+        return self._by_digest.get(question.digest)
 
     def check(self, model: Model) -> None:
         """Refuses a model that has loaded, but is not the one that a classifier was made with."""
         assert model.info is not None
-        for route in self._routes.values():
+        for route in self.routes:
             name, description = route.head.classifier.name, route.head.classifier.description
             if route.encoder is model and model.info.digest != description.encoder.digest:
                 raise SetupError(
@@ -78,19 +85,14 @@ class ClassifierSet:
                 )
 
 
-def any_order(content: Content) -> Content:
-    """Many JSON libraries sort an object's keys, so a choice matches in any order."""
-    if content.type != "choice":
-        return content
-    return structs.replace(content, options=tuple(sorted(content.options)), shortlist=None)
+def _key(content: Content) -> Content:
+    return any_order(structs.replace(content, shortlist=None))
 
 
 def answer_all(classifiers: Sequence[Classifier], questions: Mapping[str, Question]) -> bool:
     """Whether no language model is needed. Refuses classifiers that answer no question."""
-    known = {any_order(head.content) for it in classifiers for head in it.heads.values()}
-    left = [
-        id for id, question in questions.items() if any_order(Content.of(question)) not in known
-    ]
+    known = {_key(head.content) for it in classifiers for head in it.heads.values()}
+    left = [id for id, question in questions.items() if _key(Content.of(question)) not in known]
     names = ", ".join(classifier.name for classifier in classifiers)
     if len(left) == len(questions):
         raise SetupError(

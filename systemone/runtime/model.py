@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -13,8 +13,8 @@ from systemone.config.limits import limits_for
 from systemone.config.settings import Settings
 from systemone.engines.base import Encoder, Engine, EngineInfo, Vectors
 from systemone.engines.supervisor import Supervisor
-from systemone.heads.base import Content, Head
 from systemone.heads.loading import HeadFiles
+from systemone.heads.table import HeadTable
 from systemone.protocol import schema
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SetupError, SystemOneError
@@ -49,6 +49,7 @@ class Model:
         self.runtime: ModelRuntime | EncoderRuntime | None = None
         # None until the first engine has loaded.
         self.info: EngineInfo | None = None
+        self.heads: HeadTable | None = None
         self.base_fingerprint = self.fingerprint = ""
         self.compatibility_level: int | None = None
         # Gives a state's similarity to a choice's options. The service sets it.
@@ -65,14 +66,14 @@ class Model:
         self,
         decoded: Decoded[Any],
         context: RequestContext,
-        heads: Mapping[Content, Head] | None = None,
+        heads: HeadTable | None = None,
     ) -> TaskResponse:
-        """`heads` answer their questions in place of the model's own."""
+        """`heads` are those of the request's snapshot, which a reload may have replaced since."""
         async with self.supervisor.guard(context.timeout_seconds):
             runtime = self.runtime
             assert runtime is not None  # the guard refuses requests while there is none
-            if heads:
-                runtime = structs.replace(runtime, heads=runtime.heads.overridden(heads))
+            if heads is not None and heads is not runtime.heads:
+                runtime = _with_heads(runtime, heads)
             self.check_task(decoded.task)  # what a model can do may show only once it has loaded
             if isinstance(runtime, EncoderRuntime):
                 if decoded.task is RERANK:
@@ -158,7 +159,9 @@ class Model:
         except BaseException:
             await engine.close()
             raise
-        self.runtime, self.info = runtime, engine.info
+        if self.heads is not None:  # a reload may have replaced them while the engine restarted
+            runtime = _with_heads(runtime, self.heads)
+        self.runtime, self.info, self.heads = runtime, engine.info, runtime.heads
         self._is_encoder = isinstance(engine, Encoder)
         self._is_cross_encoder = isinstance(engine, Encoder) and engine.pairs is not None
         self.base_fingerprint, self.fingerprint = runtime.base_fingerprint, runtime.fingerprint
@@ -168,6 +171,12 @@ class Model:
             *(entry.name, self.info.backend, self.info.device, self.info.precision),
             time.perf_counter() - started,
         )
+
+    def replace_heads(self, files: HeadFiles, heads: HeadTable) -> None:
+        self._head_files, self.heads = files, heads
+        self.fingerprint = heads.fingerprint(self.base_fingerprint)
+        if self.runtime is not None:
+            self.runtime = _with_heads(self.runtime, heads)
 
     async def ping(self) -> None:
         if self.runtime is not None:
@@ -199,3 +208,10 @@ class Model:
         if self.base_fingerprint not in ("", runtime.base_fingerprint):
             raise SetupError(f"{entry.name}: its files changed on disk; restart the server")
         return runtime
+
+
+def _with_heads(
+    runtime: ModelRuntime | EncoderRuntime, heads: HeadTable
+) -> ModelRuntime | EncoderRuntime:
+    fingerprint = heads.fingerprint(runtime.base_fingerprint)
+    return structs.replace(runtime, heads=heads, fingerprint=fingerprint)

@@ -18,18 +18,18 @@ from systemone.protocol.decode import check_size
 from systemone.protocol.errors import SetupError, SystemOneError, invalid
 from systemone.protocol.limits import Limits
 from systemone.protocol.messages import suggest
-from systemone.protocol.schema import ModelList, OpenAIModel, Question, Request
-from systemone.runtime.classifiers import ClassifierSet, answer_all, encoder_entry, fallback_names
+from systemone.protocol.schema import ModelCard, ModelList, OpenAIModel, Question, Request
+from systemone.runtime.classifiers import answer_all, encoder_entry, fallback_names
+from systemone.runtime.dispatch import Dispatcher
+from systemone.runtime.fitted import FittedSet
 from systemone.runtime.model import EngineLoader, Model
-from systemone.runtime.model_runtime import ModelRuntime
+from systemone.runtime.reload import Reloader
 from systemone.runtime.shortlist import ShortlistEncoder, with_canonical_encoder
 from systemone.scheduling.concurrency import together
 from systemone.scheduling.loop_quota import LoopQuota
 from systemone.scheduling.workers import WorkerPool
 from systemone.tasks.base import Decoded, Decoder
-from systemone.tasks.decide.cascade import decide_with_classifiers
-from systemone.tasks.decide.task import DECIDE
-from systemone.tasks.decide.windows import mention_windows
+from systemone.tasks.decide.fitted import NearMisses
 from systemone.tasks.registry import TaskResponse, check_limits, decode
 
 T = TypeVar("T")
@@ -65,25 +65,34 @@ class Service:
         new_model = partial(Model, load_engine=load_engine, workers=self.workers)
         canonical = with_canonical_encoder(settings, catalog)
         self.models = [new_model(entry, canonical) for entry in entries]
-        self.classifiers = ClassifierSet(classifiers, self.models, catalog, settings, new_model)
-        loaded = [*self.models, *self.classifiers.own_encoders]
+        self.reloader = Reloader(classifiers, self.models, catalog, settings, new_model)
+        self.near_misses = NearMisses(refuse=settings.request.near_miss == "refuse")
+        self._dispatcher = Dispatcher(self.model_for, self.near_misses)
+        self.observers = self._dispatcher.observers
+        loaded = [*self.models, *self.reloader.encoders]
         self.shortlists = ShortlistEncoder(catalog, settings, loaded, new_model)
         for model in self.models:
             model.compare = self.shortlists.compare
         self.limits = Limits.widest([model.limits for model in self.models])
         self._loop_quota = LoopQuota()
-        self._started = self._draining = False
+        self.started = asyncio.Event()
+        self._draining = False
         self._in_flight = 0
+
+    @property
+    def fitted(self) -> FittedSet:
+        """The calibrations and classifiers that a request would get now."""
+        return self.reloader.current
 
     @property
     def all_models(self) -> list[Model]:
         """The served models, and the encoders that only classifiers and shortlists use."""
-        return [*self.classifiers.own_encoders, *self.shortlists.own_models, *self.models]
+        return [*self.reloader.encoders, *self.shortlists.own_models, *self.models]
 
     @property
     def ready(self) -> bool:
         return (
-            self._started
+            self.started.is_set()
             and not self._draining
             and all(model.supervisor.ready for model in self.all_models)
         )
@@ -92,14 +101,15 @@ class Service:
         # One after another: each measures the free memory as it starts.
         for model in self.all_models:
             await model.supervisor.start()
-            self.classifiers.check(model)
+            self.reloader.model_started(model)
             self.shortlists.check(model)
-        self._started = True
+        self.reloader.log_loaded()
+        self.started.set()
 
     async def watch(self) -> None:
         """Keep the engines alive, for as long as that can be done; then raise `SetupError`."""
         watching = [model.supervisor.watch() for model in self.all_models]
-        await together([*watching, self.shortlists.load_on_demand()])
+        await together([*watching, self.shortlists.load_on_demand(), self.reloader.watch()])
 
     async def drain(self) -> None:
         """Take no more requests, and return once those in flight are answered."""
@@ -165,23 +175,9 @@ class Service:
         self._in_flight += 1
         try:
             await self.prepare(decoded, context)
-            return await self._dispatch(decoded, context)
+            return await self._dispatcher.answer(self.fitted, decoded, context)
         finally:
             self._in_flight -= 1
-
-    async def _dispatch(self, decoded: Decoded[Any], context: RequestContext) -> TaskResponse:
-        if decoded.answer_parts is not None:
-            response: TaskResponse = await decoded.answer_parts(decoded, self._dispatch, context)
-            return response
-        model = self.model_for(decoded)
-        try:
-            if self.classifiers.loaded and decoded.task is DECIDE:
-                return await decide_with_classifiers(decoded, self.classifiers, model, context)
-            return await model.answer(decoded, context)
-        except SystemOneError as error:
-            if decoded.task is DECIDE and isinstance(model.runtime, ModelRuntime):
-                mention_windows(error)
-            raise
 
     def model_for(self, decoded: Decoded[Any]) -> Model:
         return self.select(decoded.request.model, decoded.task.name)
@@ -212,5 +208,9 @@ class Service:
                 )
                 for model in self.models
             ],
-            models=[model.card() for model in self.models],
+            models=[self._card(model) for model in self.models],
         )
+
+    def _card(self, model: Model) -> ModelCard:
+        heads = [it.card() for it in self.fitted.of_model(model.entry.name)]
+        return structs.replace(model.card(), heads=heads)

@@ -1,4 +1,4 @@
-"""Runs a server: listen, load the models, supervise them, and drain on a signal."""
+"""Runs a server: listen, load the models, supervise them, and reload or drain on a signal."""
 
 import asyncio
 import contextlib
@@ -6,11 +6,15 @@ import gc
 import logging
 import re
 import signal
+from collections.abc import Callable
 from typing import cast
 
 import uvloop
 
+from systemone.config.settings import Settings
+from systemone.protocol.errors import SetupError
 from systemone.runtime.service import Service
+from systemone.server import control
 from systemone.server.app import App
 from systemone.server.http_server import HttpServer
 from systemone.server.middleware.origins import is_loopback
@@ -21,19 +25,33 @@ log = logging.getLogger(__name__)
 GC_THRESHOLD = 50_000
 
 
-def run(service: Service) -> None:
+def run(service: Service, read_settings: Callable[[], Settings] | None = None) -> None:
     """Serve until SIGTERM or Ctrl-C. Raises `SetupError` when an engine cannot be kept alive."""
 
     async def main() -> None:
-        stop = asyncio.Event()
+        loop, stop, hangup = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        await serve(service, HttpServer(App(service), service.settings.server), stop)
+            loop.add_signal_handler(number, stop.set)
+        loop.add_signal_handler(signal.SIGHUP, hangup.set)
+        http_server = HttpServer(App(service), service.settings.server)
+        await serve(service, http_server, stop, hangup, read_settings)
 
     uvloop.run(main())
 
 
-async def serve(service: Service, http_server: HttpServer, stop: asyncio.Event) -> None:
+async def serve(
+    service: Service,
+    http_server: HttpServer,
+    stop: asyncio.Event,
+    hangup: asyncio.Event | None = None,
+    read_settings: Callable[[], Settings] | None = None,
+) -> None:
+    """Setting `hangup` reloads the files that `read_settings` then names."""
+
+    async def reload() -> str:
+        fitted = await service.reloader.reload(read_settings or (lambda: service.settings))
+        return "\n".join(map(str, fitted)) or "No calibration or classifier is configured."
+
     app = cast(App, http_server.config.app)
     accounts = app.accounts
     log.info("Listening on %s", http_server.url)
@@ -47,12 +65,24 @@ async def serve(service: Service, http_server: HttpServer, stop: asyncio.Event) 
             "make one with `systemone keys create --account NAME`",
             *(http_server.url, accounts.database.path.parent),
         )
+    commands = control.listening(accounts.database.path.parent, http_server.url, {"reload": reload})
     app.decisions.open()
+    reloading = asyncio.create_task(_reload_on(hangup or asyncio.Event(), service, reload))
     try:
-        async with accounts.running():
+        async with accounts.running(), commands:
             await _serve_until(service, http_server, stop)
     finally:
+        reloading.cancel()
         await asyncio.to_thread(app.decisions.close)
+
+
+async def _reload_on(hangup: asyncio.Event, service: Service, reload: control.Command) -> None:
+    """A signal that comes during the start or another reload takes effect after it."""
+    await service.started.wait()
+    while await hangup.wait():
+        hangup.clear()
+        with contextlib.suppress(SetupError):  # it has been logged
+            await reload()
 
 
 async def _serve_until(service: Service, http_server: HttpServer, stop: asyncio.Event) -> None:

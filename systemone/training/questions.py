@@ -9,9 +9,9 @@ from systemone.evals.metrics import compute_metrics, question_outcomes
 from systemone.heads.base import Content
 from systemone.heads.calibration.fitting import fit
 from systemone.heads.calibration.maps import Floats, Labels
-from systemone.heads.calibration.stored import Fitted, Threshold
+from systemone.heads.calibration.stored import Baseline, Fitted, Threshold
 from systemone.heads.certification import Shortfall
-from systemone.heads.classifier.stored import Baseline, Fallback, TrainedQuestion
+from systemone.heads.classifier.stored import Fallback, TrainedQuestion
 from systemone.protocol.errors import shorten
 from systemone.protocol.schema import Question, Score
 from systemone.training.cascade import HeldOut, Selection, select

@@ -40,8 +40,32 @@ def test_a_file_applied_here_gives_what_a_server_with_it_gives(calibrated):
     for here, there in zip(read_csv(Path("here.csv")), read_csv(Path("there.csv")), strict=True):
         assert [here[k] == there[k] for k in ("team.accept", "fingerprint")] == [True, True]
         assert float(here["team.confidence"]) == pytest.approx(float(there["team.confidence"]))
-    for command in (["calibrate", "--out", "again.json"], ["eval", *flags]):
-        assert "already calibrates `team`" in calibrated.run(*command, status=1)
+
+
+@pytest.mark.parametrize("near_miss", ["flag", "refuse"])
+def test_a_server_that_already_calibrates_gives_its_raw_answers(calibrated, near_miss):
+    calibrated.set_rows(tickets(60))
+    flags = ["--calibration", "c.json"]
+    calibrated.run("calibrate", "--out", "plain.json")
+    expected = calibrated.evaluate(*flags)["questions"]["team"]["log_loss"]
+    loaded = json.loads(Path("c.json").read_text())
+    if near_miss == "refuse":
+        loaded["questions"]["team"]["content"]["instructions"] += "!"
+    Path("loaded.json").write_text(json.dumps(loaded))
+    calibrated.start({"calibration": ["loaded.json"], "request.near_miss": near_miss})
+    calibrated.run("calibrate", "--out", "again.json")
+    assert Path("again.json").read_text() == Path("plain.json").read_text()
+    assert calibrated.evaluate(*flags)["questions"]["team"]["log_loss"] == expected
+
+
+def test_a_file_applies_to_the_same_options_in_another_order(calibrated):
+    calibrated.set_rows(tickets(30))
+    flags = ["--calibration", "c.json"]
+    expected = calibrated.evaluate(*flags)["questions"]["team"]["log_loss"]
+    team = QUESTIONS["team"]
+    turned = dict(reversed(team["criteria"].items()))
+    calibrated.set_questions({"team": team | {"criteria": turned}})
+    assert calibrated.evaluate(*flags)["questions"]["team"]["log_loss"] == pytest.approx(expected)
 
 
 def test_a_file_for_another_model_or_other_questions_is_refused(workspace):

@@ -6,30 +6,12 @@ import pytest
 
 from systemone.heads.calibration.stored import encode_calibration, read_calibration
 from systemone.protocol.errors import SetupError
-
-FROZEN = Path(__file__).parent / "version-1.json"
-TEAM = {"type": "choice", "instructions": "Which team?", "criteria": {"a": "first", "b": None}}
+from tests.heads.calibrations import FROZEN, TEAM, ask, write_calibration
 
 
 @pytest.fixture
 def saved(tmp_path, server):
-    """The frozen calibration, as if it had been made on the fake engine."""
-
-    def saved(**changes):
-        base = {"base_fingerprint": server.post().json()["diagnostics"]["base_fingerprint"]}
-        (tmp_path / "c.json").write_text(
-            json.dumps(json.loads(FROZEN.read_text()) | base | changes)
-        )
-        return str(tmp_path / "c.json")
-
-    return saved
-
-
-def ask(server, lead, question=TEAM, **members):
-    """The raw logit of the first option is `lead` above the second's."""
-    server.engine.logprobs = lambda _, labels: [-20 + lead * ("A" in label) for label in labels]
-    reply = server.post({"state": "s", "questions": {"any id": question}, **members}).json()
-    return reply["answers"]["any id"], reply["diagnostics"]["questions"]["any id"]
+    return lambda **changes: write_calibration(tmp_path / "c.json", server, **changes)
 
 
 def test_a_matching_question_is_calibrated_under_any_id(start_fake, saved):
@@ -42,7 +24,7 @@ def test_a_matching_question_is_calibrated_under_any_id(start_fake, saved):
 
 
 @pytest.mark.parametrize(
-    "change", [{"instructions": "Who?"}, {"criteria": {"b": None, "a": "first"}}]
+    "change", [{"instructions": "Who?"}, {"criteria": {"a": "other", "b": None}}]
 )
 def test_another_question_is_left_as_it_was(start_fake, saved, server, change):
     answer, details = ask(start_fake({"calibration": [saved()]}), 4, TEAM | change)

@@ -1,12 +1,14 @@
 """The head that applies a calibration's map, and the files that a model's maps come from."""
 
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from systemone.config.catalog import Entry, load_catalog
 from systemone.config.settings import Settings
 from systemone.heads.base import Content, Head, Prediction
 from systemone.heads.calibration.maps import Transform
 from systemone.heads.calibration.stored import Calibration, Fitted, read_calibration
+from systemone.heads.fitted import FittedQuestion
 from systemone.heads.logits import softmax
 from systemone.protocol.errors import SetupError
 from systemone.storage.hashing import fingerprint
@@ -36,13 +38,24 @@ class CalibrationFiles:
         self._files = [(path, read_calibration(path)) for path in paths]
 
     def heads(self, base_fingerprint: str) -> dict[Content, Head]:
-        matching = []
-        for path, calibration in self._files:
-            if calibration.base_fingerprint == base_fingerprint:
-                matching.append(calibration)
-            elif self._is_for_this_model(path, calibration):
-                raise mismatch(path, calibration, self._entry.name, base_fingerprint)
-        return calibration_heads(matching)
+        return calibration_heads(self._matching(base_fingerprint).values())
+
+    def questions(self, base_fingerprint: str) -> list[FittedQuestion]:
+        return [
+            FittedQuestion(
+                id=id,
+                kind="calibration",
+                file=Path(path).name,
+                model=self._entry.name,
+                content=fitted.content,
+                rows=fitted.rows,
+                threshold=fitted.threshold,
+                baseline=fitted.baseline,
+                digest=fingerprint(base_fingerprint, fitted),
+            )
+            for path, calibration in self._matching(base_fingerprint).items()
+            for id, fitted in calibration.questions.items()
+        ]
 
     def compatibility_levels(self) -> dict[str, int]:
         return {
@@ -50,6 +63,16 @@ class CalibrationFiles:
             for path, calibration in self._files
             if self._is_for_this_model(path, calibration)
         }
+
+    def _matching(self, base_fingerprint: str) -> dict[str, Calibration]:
+        matching: dict[str, Calibration] = {}
+        for path, calibration in self._files:
+            if calibration.base_fingerprint == base_fingerprint:
+                matching.pop(path, None)  # a file that is named twice counts at its last place
+                matching[path] = calibration
+            elif self._is_for_this_model(path, calibration):
+                raise mismatch(path, calibration, self._entry.name, base_fingerprint)
+        return matching
 
     def _is_for_this_model(self, path: str, calibration: Calibration) -> bool:
         return path in self._entry.calibration or calibration.model not in self._others

@@ -39,15 +39,29 @@ class Threshold(Struct, frozen=True, forbid_unknown_fields=True):
     wrong: int
 
 
+class Baseline(Struct, frozen=True, forbid_unknown_fields=True):
+    """Shares of the held-out training rows, to compare later traffic with."""
+
+    answers: list[Probability]
+    accepted: Probability | None
+    # None in a calibration, which cannot tell.
+    out_of_scope: Probability | None
+
+
 class Fitted(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     content: Content
     rows: int
     map: Map
     threshold: Threshold | None = None
+    # New in version 2. A classifier keeps its own beside this.
+    baseline: Baseline | None = None
 
     def __post_init__(self) -> None:
         bias, weights = self.map.bias, self.map.weights
-        vectors = [vector for vector in (bias, weights, *(weights or ())) if vector is not None]
+        shares = self.baseline and self.baseline.answers
+        vectors = [
+            vector for vector in (bias, weights, shares, *(weights or ())) if vector is not None
+        ]
         if any(len(vector) != len(self.content.options) for vector in vectors):
             raise ValueError("the map needs one number for each option")
 

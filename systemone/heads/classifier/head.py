@@ -16,6 +16,7 @@ from systemone.heads.classifier.stored import (
     TrainedQuestion,
     read_classifier,
 )
+from systemone.heads.fitted import FittedQuestion
 from systemone.storage.hashing import fingerprint
 
 
@@ -39,7 +40,7 @@ class Classifier:
         start = 0
         for id, question in self.description.questions.items():
             end = start + len(question.fitted.content.options)
-            self.heads[id] = ClassifierHead(self, question, slice(start, end))
+            self.heads[id] = ClassifierHead(self, id, question, slice(start, end))
             start = end
 
     @classmethod
@@ -56,10 +57,24 @@ class Classifier:
 
 
 class ClassifierHead:
-    def __init__(self, classifier: Classifier, trained: TrainedQuestion, columns: slice) -> None:
+    def __init__(
+        self, classifier: Classifier, id: str, trained: TrainedQuestion, columns: slice
+    ) -> None:
         self.classifier = classifier
         self.trained = trained
         self.content = trained.fitted.content
+        self.question = FittedQuestion(
+            id=id,
+            kind="classifier",
+            file=classifier.name,
+            model=classifier.description.encoder.name,
+            content=self.content,
+            rows=trained.fitted.rows,
+            threshold=trained.fitted.threshold,
+            baseline=trained.baseline,
+            digest=fingerprint(classifier.digest, id),
+            teacher=classifier.description.teacher,
+        )
         self._columns = columns
         self._calibration = CalibrationHead(trained.fitted)
         # The head for the language model's logits, in a cascade.

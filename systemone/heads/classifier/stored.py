@@ -10,9 +10,8 @@ from msgspec import Struct
 
 from systemone.config.catalog import Source
 from systemone.engines.base import Vectors
-from systemone.heads.calibration.stored import Fitted, Map
+from systemone.heads.calibration.stored import Baseline, Fitted, Map
 from systemone.protocol.errors import SetupError
-from systemone.protocol.schema import Probability
 from systemone.storage.versioned import decode_versioned
 
 VERSION = 1
@@ -44,14 +43,6 @@ class Fallback(Struct, frozen=True, forbid_unknown_fields=True):
     below: float
     # For the language model's logits.
     map: Map
-
-
-class Baseline(Struct, frozen=True, forbid_unknown_fields=True):
-    """Shares of the held-out training rows, to compare later traffic with."""
-
-    answers: list[Probability]
-    accepted: Probability | None
-    out_of_scope: Probability
 
 
 class TrainedQuestion(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):

@@ -1,18 +1,19 @@
 """A decision while classifiers are loaded: they answer their questions, and models the rest."""
 
 import time
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, cast
 
 from msgspec import Struct, structs
 
 from systemone.heads.base import Content, Head
 from systemone.heads.classifier.head import Classifier, Scores
-from systemone.prompts.builder import option_texts, render
+from systemone.heads.fitted import FittedQuestion
+from systemone.prompts.builder import render
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SystemOneError
 from systemone.protocol.schema import (
     Answer,
-    Choice,
     Diagnostics,
     Question,
     QuestionDiagnostics,
@@ -26,7 +27,8 @@ from systemone.tasks.base import Decoded
 from systemone.tasks.decide import answers
 
 if TYPE_CHECKING:
-    from systemone.runtime.classifiers import ClassifierSet, Route
+    from systemone.runtime.classifiers import Route
+    from systemone.runtime.fitted import FittedSet
     from systemone.runtime.model import Model
 
 
@@ -46,36 +48,37 @@ class _ModelAnswers(Struct):
 
 
 async def decide_with_classifiers(
-    decoded: Decoded[Request], classifiers: "ClassifierSet", model: "Model", context: RequestContext
+    decoded: Decoded[Request],
+    matches: Mapping[str, FittedQuestion],
+    fitted: "FittedSet",
+    model: "Model",
+    context: RequestContext,
 ) -> Response:
-    started, request = time.perf_counter(), decoded.request
-    if model.info is None:
+    """The request's choices are in their fitted order."""
+    started, request, classifiers = time.perf_counter(), decoded.request, fitted.classifiers
+    if model.info is None or (heads := fitted.heads(model)) is None:
         message = f"{model.entry.name} is loading; retry when /readyz answers 200"
         raise SystemOneError("BACKEND_NOT_READY", message, retry_after=2)
-    # A classifier has learnt from text alone, so it answers nothing about images.
-    found = {} if request.images else {i: classifiers.find(q) for i, q in request.questions.items()}
-    routes = {id: route for id, route in found.items() if route is not None}
+    routes = {id: route for id, it in matches.items() if (route := classifiers.route(it))}
     scores = await _score_state(request, routes, context)
 
-    questions = dict(request.questions)
     left: dict[Model, _ModelWork] = {}
     for id, question in request.questions.items():
         if (route := routes.get(id)) is None:
             left.setdefault(model, _ModelWork()).questions[id] = question
             continue
         head = route.head
-        questions[id] = _in_trained_order(question, head.content)
         if route.fallback and head.fallback_head and head.needs_fallback(scores[head.classifier]):
             work = left.setdefault(route.fallback, _ModelWork())
-            work.questions[id], work.heads[head.content] = questions[id], head.fallback_head
+            work.questions[id], work.heads[head.content] = question, head.fallback_head
     milliseconds = _milliseconds_since(started)
     models = await _ask_models(
-        decoded, left, context, context.timeout_seconds - milliseconds / 1000
+        decoded, left, fitted, context, context.timeout_seconds - milliseconds / 1000
     )
 
     answered, details = models.answers, models.details
     for id, route in routes.items():
-        head, own, question = route.head, scores[route.head.classifier], questions[id]
+        head, own, question = route.head, scores[route.head.classifier], request.questions[id]
         by_model = id in answered and max(answers.probabilities_of(question, answered[id]))
         if not by_model or head.is_surer(own, by_model):
             prediction = head.predict(own.logits, request.temperature)
@@ -92,7 +95,6 @@ async def decide_with_classifiers(
         details[id].in_scope = own.in_scope
         if details[id].accept and not own.in_scope:
             details[id].accept = False
-        answered[id] = answers.in_order_of(request.questions[id], answered[id])
     return Response(
         model=model.entry.name,
         answers={id: answered[id] for id in request.questions},
@@ -102,7 +104,7 @@ async def decide_with_classifiers(
             model=model.entry.name,
             total_latency_ms=_milliseconds_since(started),
             cached_tokens=models.cached_tokens,
-            fingerprint=fingerprint(model.fingerprint, classifiers.digests),
+            fingerprint=fingerprint(heads.fingerprint(model.base_fingerprint), classifiers.digests),
             base_fingerprint=model.base_fingerprint,
             compatibility_level=model.compatibility_level,
             questions={id: details[id] for id in request.questions},
@@ -123,6 +125,7 @@ async def _score_state(
 async def _ask_models(
     decoded: Decoded[Request],
     left: dict["Model", _ModelWork],
+    fitted: "FittedSet",
     context: RequestContext,
     seconds: float,
 ) -> _ModelAnswers:
@@ -133,7 +136,10 @@ async def _ask_models(
     calls = []
     for model, work in left.items():
         request = structs.replace(decoded.request, questions=work.questions)
-        calls.append(model.answer(structs.replace(decoded, request=request), context, work.heads))
+        heads = fitted.heads(model)
+        if heads is not None and work.heads:
+            heads = heads.overridden(work.heads)
+        calls.append(model.answer(structs.replace(decoded, request=request), context, heads))
     for reply in cast(list[Response], await together(calls)):
         assert reply.diagnostics is not None
         joined.answers |= reply.answers
@@ -143,19 +149,6 @@ async def _ask_models(
         joined.output_tokens += reply.usage.output_tokens
         joined.cached_tokens += reply.diagnostics.cached_tokens
     return joined
-
-
-def _in_trained_order(question: Question, trained: Content) -> Question:
-    if not isinstance(question, Choice):
-        return question
-    texts = tuple(option_texts(question))
-    if texts == trained.options:
-        return question
-    position = {text: index for index, text in enumerate(trained.options)}
-    options = sorted(
-        zip(texts, question.criteria.items(), strict=True), key=lambda it: position[it[0]]
-    )
-    return structs.replace(question, criteria=dict(option for _, option in options))
 
 
 def _milliseconds_since(started: float) -> float:

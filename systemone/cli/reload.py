@@ -1,0 +1,21 @@
+import click
+
+from systemone.cli.listings import database_options, find_database
+
+
+@click.command()
+@database_options
+def reload(data_dir: str | None, config: str | None) -> None:
+    """Make the running server read its calibrations and classifiers again, as SIGHUP does.
+
+    It reaches every server that uses the data folder. If a file is bad, that server keeps what it
+    had, and the command says why and exits with 1.
+    """
+    from systemone.server.control import ask_servers
+
+    replies = ask_servers(find_database(data_dir, config).path.parent, "reload")
+    for reply in replies:
+        outcome = "reloaded" if reply.ok else "keeps what it had loaded"
+        click.echo(f"{reply.url} {outcome}:\n{reply.text}", err=not reply.ok)
+    if not all(reply.ok for reply in replies):
+        raise SystemExit(1)
