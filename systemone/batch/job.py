@@ -4,12 +4,13 @@ import base64
 import dataclasses
 import datetime
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from systemone.batch.inputs import STATE_COLUMN, open_inputs
 from systemone.config.yaml_json import yaml_as_json
 from systemone.protocol import strict_json
 from systemone.protocol.errors import SetupError, SystemOneError, invalid
@@ -19,7 +20,6 @@ from systemone.sdk.pdf.document import Pdf
 from systemone.sdk.templates import SCHEMA_LIMITS
 from systemone.storage.hashing import fingerprint
 from systemone.tables.cells import FormattedNumber, Row, encode, is_empty, to_text
-from systemone.tables.reading import Table
 from systemone.tasks.registry import check_limits, decode
 
 MAX_IMAGE_FILE_BYTES = 32 << 20
@@ -60,7 +60,7 @@ class RequestTemplate:
 class BatchJob:
     def __init__(
         self,
-        file: Path,
+        files: Sequence[Path],
         template: RequestTemplate,
         state: Sequence[str] = (),
         images: Sequence[str] = (),
@@ -70,13 +70,16 @@ class BatchJob:
     ) -> None:
         """`pdfs` has the options for reading PDFs, and as its source the column of their paths."""
         self._pdfs = pdfs
-        state = [pdfs.name] if pdfs else state if state or images else ["state"]
+        state = [pdfs.name] if pdfs else state if state or images else [STATE_COLUMN]
         self.template = template
-        self.table = Table(file, [*state, *images, *other_columns], encoding)
-        hint = "; name it with --pdf" if pdfs else "; name it with --state"
-        self._state = {name: self.table.column(name, hint) for name in state}
-        self._images = {name: self.table.column(name, "; name it with --image") for name in images}
-        self.digest = fingerprint(encode([template.members, self._state, self._images, encoding]))
+        flag = "--pdf" if pdfs else "--state"
+        self._files = open_inputs(files, state, images, other_columns, encoding, flag)
+        self.tables = [file.table for file in self._files]
+        # For messages, and for the resume journal.
+        self.name = ", ".join(map(str, files))
+        self.sha256 = ",".join(table.sha256 for table in self.tables)
+        columns = [part for file in self._files for part in (file.state, file.images)]
+        self.digest = fingerprint(encode([template.members, *columns, encoding]))
         if pdfs:
             self.digest = fingerprint(self.digest, pdfs.pages, pdfs.combine, pdfs.render)
 
@@ -86,11 +89,27 @@ class BatchJob:
 
     @property
     def has_images(self) -> bool:
-        return bool(self._images)
+        return bool(self._files[0].images)
+
+    def rows(self) -> Iterator[Row]:
+        for position, table in enumerate(self.tables):
+            for row in table.rows():
+                row.file = position
+                yield row
+
+    def place(self, row: Row) -> str:
+        return f"{self.tables[row.file].path}, row {row.number}"
+
+    def file_of(self, row: Row) -> str | None:
+        """None if there is only one file, so that a row's number identifies it."""
+        return str(self.tables[row.file].path) if len(self.tables) > 1 else None
+
+    def short_place(self, row: Row) -> str:
+        return self.place(row) if len(self.tables) > 1 else f"row {row.number}"
 
     def state(self, row: Row) -> Any:
         """One column gives its text, and several give an object under the names that were given."""
-        values = {name: row.cells[index] for name, index in self._state.items()}
+        values = {name: row.cells[index] for name, index in self._files[row.file].state.items()}
         if len(values) > 1:
             return {name: _as_shown(value) for name, value in values.items()}
         value = next(iter(values.values()), None)
@@ -99,7 +118,7 @@ class BatchJob:
         )
 
     def images(self, row: Row) -> list[str]:
-        cells = (row.cells[index] for index in self._images.values())
+        cells = (row.cells[index] for index in self._files[row.file].images.values())
         return [to_text(cell).strip() for cell in cells if not is_empty(cell)]
 
     def body(self, row: Row, **extra: Any) -> bytes:
@@ -107,10 +126,11 @@ class BatchJob:
         if row.error:
             raise SystemOneError("INVALID_REQUEST", row.error)
         request = {"state": self.state(row), **self.template.members, **extra}
+        file = self._files[row.file]
         if images := self.images(row):
-            request["images"] = [self._load(image) for image in images]
-        elif all(is_empty(row.cells[index]) for index in self._state.values()):
-            raise invalid(", ".join([*self._state, *self._images]), "is empty; fill it in")
+            request["images"] = [self._load(image, row) for image in images]
+        elif all(is_empty(row.cells[index]) for index in file.state.values()):
+            raise invalid(", ".join([*file.state, *file.images]), "is empty; fill it in")
         return encode(request)
 
     def pdf(self, row: Row) -> Pdf:
@@ -119,11 +139,11 @@ class BatchJob:
             raise SystemOneError("INVALID_REQUEST", row.error)
         if not (name := to_text(self.state(row)).strip()):
             raise invalid(self._pdfs.name, "is empty; fill it in")
-        return dataclasses.replace(self._pdfs, source=self._find(name))
+        return dataclasses.replace(self._pdfs, source=self._find(name, row))
 
-    def _find(self, name: str) -> Path:
+    def _find(self, name: str, row: Row) -> Path:
         try:
-            beside = self.table.path.parent / Path(name).expanduser()
+            beside = self.tables[row.file].path.parent / Path(name).expanduser()
             path = beside if beside.is_file() else Path(name)
             if path.is_file():
                 return path
@@ -132,10 +152,10 @@ class BatchJob:
         hint = "give a path from the table's folder, or from the current one"
         raise invalid(name, f"is not a file; {hint}")
 
-    def _load(self, image: str) -> str:
+    def _load(self, image: str, row: Row) -> str:
         if image[:8].lower().startswith(("http://", "https://", "data:")):
             return image
-        path = self._find(image)
+        path = self._find(image, row)
         try:
             if path.stat().st_size > MAX_IMAGE_FILE_BYTES:
                 raise invalid(image, f"is over {MAX_IMAGE_FILE_BYTES:,} bytes; shrink it")

@@ -75,7 +75,7 @@ class Journal:
         self.rows = self.failed = 0
         self.first_answered: Record | None = None
         self._job = job
-        self._header = Header(VERSION, job.table.sha256, digest or job.digest, secrets.token_hex(8))
+        self._header = Header(VERSION, job.sha256, digest or job.digest, secrets.token_hex(8))
 
     def __enter__(self) -> "Journal":
         with write_errors(self.path):
@@ -125,10 +125,11 @@ class Journal:
             for row in rows:
                 record = next(records, None)
                 if record is None or record.row not in (None, row.digest()):
-                    raise self._resume_error(f"has no answer for row {row.number} as it is now")
+                    place = self._job.short_place(row)
+                    raise self._resume_error(f"has no answer for {place} as it is now")
                 yield row, record
             if next(records, None) is not None:
-                raise self._resume_error(f"has more rows than {self._job.table.path}")
+                raise self._resume_error(f"has more rows than {self._job.name}")
 
     def _lock(self) -> None:
         try:
@@ -168,7 +169,7 @@ class Journal:
 
     def _check_header(self, found: Header) -> None:
         if found.table != self._header.table:
-            raise self._resume_error(f"read another file than {self._job.table.path} is now")
+            raise self._resume_error(f"read another file than {self._job.name} is now")
         if found.job != self._header.job:
             raise self._resume_error(f"had other {self._job.template.key} or columns")
 

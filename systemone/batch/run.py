@@ -19,7 +19,7 @@ async def run_batch(
     runner: BatchRunner, out: Path, *, probabilities: bool = False, diagnostics: bool = False
 ) -> int:
     """Returns how many rows failed."""
-    job, table = runner.job, runner.job.table
+    job, table = runner.job, runner.job.tables[0]
 
     def columns_for(example: Record | None) -> list[Column]:
         nested = format_of(out) == "jsonl"

@@ -88,12 +88,12 @@ class BatchRunner:
         return await self._send(row)
 
     async def _send(self, row: Row, **extra: Any) -> Response | Extraction:
+        call_id = f"{self.run_id}:{row.number}" + (f"@{row.file}" if row.file else "")
         if self.job.has_pdfs:
             template = Template(encode(self.job.template.members | extra))
-            call_id = f"{self.run_id}:{row.number}"
             return await answer_pdf(self.backend, self.job.pdf(row), template, call_id)
         body = self.job.body(row, **extra)
-        return await self.backend.answer(body, call_id=f"{self.run_id}:{row.number}")
+        return await self.backend.answer(body, call_id=call_id)
 
     async def _answer_row(self, row: Row) -> RowResult:
         started = time.perf_counter()

@@ -9,7 +9,7 @@ from systemone.cli.rows import EXIT_CHECK_FAILED, OUTPUT, TableOptions, row_opti
 
 
 @click.command()
-@row_options(fields=True)
+@row_options(fields=True, several_files=False)
 @pdf_options("COLUMN", "A column of paths of PDFs, which are the states.")
 @calibration_option
 @classifier_option
@@ -31,7 +31,7 @@ def batch(out: Path, probabilities: bool, diagnostics: bool, **options: Any) -> 
         raise click.UsageError("With --pdf and --url, give the calibration to the server.")
     if options["file"].suffix.lower() == ".pdf":
         raise click.UsageError("FILE is a table: list PDFs in a column, and name it with --pdf.")
-    inputs = TableOptions(**options)
+    inputs = TableOptions([options.pop("file")], **options)
     inputs.check_outputs(out)
     job = inputs.job(pdfs=pdfs)
     failed = inputs.run(
@@ -39,7 +39,7 @@ def batch(out: Path, probabilities: bool, diagnostics: bool, **options: Any) -> 
         lambda runner: run_batch(runner, out, probabilities=probabilities, diagnostics=diagnostics),
         path_beside(out),
     )
-    click.echo(f"Wrote {job.table.count:,} rows to {out}", err=True)
+    click.echo(f"Wrote {job.tables[0].count:,} rows to {out}", err=True)
     if failed:
         click.echo(f"{failed:,} of them failed; the last column says why", err=True)
         raise SystemExit(EXIT_CHECK_FAILED)

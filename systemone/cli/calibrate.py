@@ -25,7 +25,7 @@ from systemone.storage.atomic import write_file
     "at most this often, as in 0.05.",
 )
 def calibrate(labels: tuple[str, ...], out: Path, max_error: float | None, **options: Any) -> None:
-    """Fit a model's probabilities to the labels in a file.
+    """Fit a model's probabilities to the labels in one or more files.
 
     After an interruption, the same command resumes. Exits with 3 if a row failed, or a threshold
     could not be certified.

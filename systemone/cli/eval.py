@@ -46,7 +46,7 @@ def evaluate(
     maxima: tuple[str, ...],
     **options: Any,
 ) -> None:
-    """Score a model's answers against the labels in a file.
+    """Score a model's answers against the labels in one or more files.
 
     After an interruption, the same command resumes. Exits with 3 if a row failed, or a metric is
     outside --min or --max.

@@ -46,10 +46,14 @@ def label_option(command: Command) -> Command:
     return label(tags(command))
 
 
-def row_options(*, fields: bool) -> Callable[[Command], Command]:
+def files_argument(command: Command) -> Command:
+    return click.argument("file", type=INPUT, nargs=-1, required=True)(command)
+
+
+def row_options(*, fields: bool, several_files: bool = True) -> Callable[[Command], Command]:
     """The values go to `TableOptions`."""
     options = [
-        click.argument("file", type=INPUT),
+        files_argument if several_files else click.argument("file", type=INPUT),
         click.option(
             "--questions",
             type=INPUT,
@@ -96,7 +100,7 @@ def row_options(*, fields: bool) -> Callable[[Command], Command]:
 class TableOptions:
     def __init__(
         self,
-        file: Path,
+        file: Sequence[Path],
         questions: Path | None,
         state: tuple[str, ...],
         image: tuple[str, ...],
@@ -124,7 +128,7 @@ class TableOptions:
         self.template = RequestTemplate(path, key, reference_date and reference_date.date())
         self._tags = tags
         self._table = file, state, image, encoding
-        self._inputs = [file, path, *map(Path, calibration), Path(where["config"] or file)]
+        self._inputs = [*file, path, *map(Path, calibration), Path(where["config"] or file[0])]
         self._inputs += map(Path, where.get("classifier", ()))
         self._calibration, self._concurrency, self._where = calibration, concurrency, where
 
@@ -140,11 +144,11 @@ class TableOptions:
     def job(self, other_columns: Collection[str] = (), pdfs: "Pdf | None" = None) -> "BatchJob":
         from systemone.batch.job import BatchJob
 
-        file, state, image, encoding = self._table
-        return BatchJob(file, self.template, state, image, encoding, other_columns, pdfs)
+        files, state, image, encoding = self._table
+        return BatchJob(files, self.template, state, image, encoding, other_columns, pdfs)
 
     def dataset(self, labels: Sequence[str]) -> "LabelledDataset":
-        """The table with its labels. `labels` has the values of `--label`."""
+        """The tables with their labels. `labels` has the values of `--label`."""
         from systemone.evals.dataset import LabelledDataset, label_columns
 
         columns = label_columns(self.template, labels, self._tags)
@@ -200,7 +204,7 @@ class TableOptions:
             path = path_beside(out)
         else:
             files = [str(file.absolute()) for file in self._inputs]
-            path = temporary_path(fingerprint(files, job.table.sha256, digest, self._where))
+            path = temporary_path(fingerprint(files, job.sha256, digest, self._where))
         with Journal(path, job, digest) as journal:
             yield self.run(job, partial(predict, dataset, journal), path, raw=raw)
 

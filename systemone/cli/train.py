@@ -4,11 +4,11 @@ from typing import Any
 import click
 
 from systemone.cli.options import engine_options, log_plainly
-from systemone.cli.rows import EXIT_CHECK_FAILED, INPUT, OUTPUT, label_option
+from systemone.cli.rows import EXIT_CHECK_FAILED, INPUT, OUTPUT, files_argument, label_option
 
 
 @click.command()
-@click.argument("file", type=INPUT)
+@files_argument
 @click.option(
     "--questions", type=INPUT, required=True, help="JSON or YAML: a request's `questions` object."
 )
@@ -53,10 +53,12 @@ from systemone.cli.rows import EXIT_CHECK_FAILED, INPUT, OUTPUT, label_option
     metavar="SECONDS",
     help="The time limit of a request to the fallback or the teacher.",
 )
-def train(file: Path, questions: Path, out: Path, labels: tuple[str, ...], **options: Any) -> None:
-    """Train a classifier on the labels in a file. It answers in milliseconds on a CPU.
+def train(
+    file: tuple[Path, ...], questions: Path, out: Path, labels: tuple[str, ...], **options: Any
+) -> None:
+    """Train a classifier on the labels in one or more files.
 
-    Exits with 3 if a threshold could not be certified.
+    It answers in milliseconds on a CPU. Exits with 3 if a threshold could not be certified.
     """
     from systemone.training.api import train as train_classifier
 

@@ -1,4 +1,4 @@
-"""A table with label columns: which rows have labels, and what each label means."""
+"""Tables with label columns: which rows have labels, and what each label means."""
 
 import logging
 from collections import Counter
@@ -13,6 +13,7 @@ from systemone.protocol.errors import SetupError, shorten
 from systemone.protocol.schema import Choice, Noul
 from systemone.storage.hashing import fingerprint
 from systemone.tables.cells import Row, closest_matches, encode, to_text
+from systemone.tables.reading import Table
 
 log = logging.getLogger(__name__)
 
@@ -43,22 +44,13 @@ class LabelledDataset:
 
     def __init__(self, job: BatchJob, columns: dict[str, str], tags: str | None = None) -> None:
         self.job = job
-        template, table = job.template, job.table
-        nouls = _nouls(template)
-        self._columns = {
-            name: table.column(column, _column_hint(name, column == tags, len(nouls) > 1))
-            for name, column in columns.items()
-        }
-        self._parsers: dict[str, Callable[[Any], Any]] = {
-            name: LabelParser(question) for name, question in template.questions.items()
-        }
-        tag_parser = TagParser(nouls)
-        self._parsers |= {n: tag_parser.parser_for(n) for n in nouls if columns[n] == tags}
-        for name, field in template.fields.items():
-            cells = (row.cells[self._columns[name]] for row in table.rows() if not row.error)
-            self._parsers[name] = field_label_parser(field, cells)
+        self._columns = [_find_columns(table, job, columns, tags) for table in job.tables]
+        self._parsers = [
+            _parsers(table, job.template, own, tags)
+            for table, own in zip(job.tables, self._columns, strict=True)
+        ]
         # Identifies which rows are asked what, for the resume journal.
-        self.digest = fingerprint(job.digest, self._columns, tags)
+        self.digest = fingerprint(job.digest, *self._columns, tags)
         # How many rows have a label for each id, and how many `rows` yields.
         self.counts: Counter[str] = Counter()
         self.row_count = 0
@@ -66,16 +58,16 @@ class LabelledDataset:
 
     def rows(self) -> Iterator[Row]:
         """The rows with a label, and the unreadable rows, so that those count as failed."""
-        return (row for row in self.job.table.rows() if row.error or self.labels(row))
+        return (row for row in self.job.rows() if row.error or self.labels(row))
 
     def labels(self, row: Row) -> dict[str, Any]:
         """The row's labels by id. A question's is an index into its `option_names`."""
         labels = {}
-        for name, index in () if row.error else self._columns.items():
+        for name, index in () if row.error else self._columns[row.file].items():
             try:
-                label = self._parsers[name](cell := row.cells[index])
+                label = self._parsers[row.file][name](cell := row.cells[index])
             except LabelError as error:
-                column, text = self.job.table.columns[index], shorten(to_text(cell))
+                column, text = self.job.tables[row.file].columns[index], shorten(to_text(cell))
                 raise LabelError(f"column `{column}`: the label `{text}` {error}") from error
             if label is not UNLABELLED:
                 labels[name] = label
@@ -95,12 +87,12 @@ class LabelledDataset:
                 yield name, self.key(row, name, label)
 
     def _validate(self) -> None:
-        errors, path = [], self.job.table.path
-        for row in self.job.table.rows():
+        errors, job = [], self.job
+        for row in job.rows():
             try:
                 labels = self.labels(row)
             except LabelError as error:
-                errors.append(f"{path}, row {row.number}, {error}")
+                errors.append(f"{job.place(row)}, {error}")
             else:
                 self.counts.update(labels.keys())
                 self.row_count += bool(labels or row.error)
@@ -109,14 +101,53 @@ class LabelledDataset:
         if errors:
             raise SetupError(first_errors(errors))
         if not self.counts:
-            cause = next((f" (row {row.number} {row.error})" for row in self.rows()), "")
-            raise SetupError(f"{path}: no row has a label{cause}")
-        for name in self._columns.keys() - self.counts.keys():
+            cause = next((f" ({job.short_place(row)} {row.error})" for row in self.rows()), "")
+            raise SetupError(f"{job.name}: no row has a label{cause}")
+        for name in set(job.template.ids) - self.counts.keys():
             log.warning("No row has a label for `%s`, so it is left out", name)
 
 
 def first_errors(lines: list[str]) -> str:
     return "\n".join(lines[:MAX_ERRORS_SHOWN] + ["and more"] * (len(lines) > MAX_ERRORS_SHOWN))
+
+
+def _find_columns(
+    table: Table, job: BatchJob, columns: dict[str, str], tags: str | None
+) -> dict[str, int]:
+    """Where another file has an id's column, this one may name it by the id, or go without."""
+    has_several_nouls = len(_nouls(job.template)) > 1
+    names = {}
+    for id, column in columns.items():
+        if table.has(column) or not any(other.has(column) for other in job.tables):
+            names[id] = column
+        elif table.has(id):
+            names[id] = id
+    if names and (absent := [column for id, column in columns.items() if id not in names]):
+        listed = "`, `".join(dict.fromkeys(absent))
+        log.warning("%s: has no column `%s`, so its rows lack those labels", table.path, listed)
+    return {
+        id: table.column(column, _column_hint(id, column == tags, has_several_nouls))
+        for id, column in (names or columns).items()
+    }
+
+
+def _parsers(
+    table: Table, template: RequestTemplate, columns: dict[str, int], tags: str | None
+) -> dict[str, Callable[[Any], Any]]:
+    """For one file, since each spells its dates and numbers in its own way."""
+    nouls = _nouls(template)
+    tag_parser = TagParser(nouls)
+    tags_column = table.column(tags) if tags and table.has(tags) else None
+    parsers: dict[str, Callable[[Any], Any]] = {}
+    for id, index in columns.items():
+        if id in template.fields:
+            cells = (row.cells[index] for row in table.rows() if not row.error)
+            parsers[id] = field_label_parser(template.fields[id], cells)
+        elif id in nouls and index == tags_column:
+            parsers[id] = tag_parser.parser_for(id)
+        else:
+            parsers[id] = LabelParser(template.questions[id])
+    return parsers
 
 
 def _nouls(template: RequestTemplate) -> list[str]:

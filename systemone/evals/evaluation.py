@@ -13,7 +13,7 @@ from msgspec import Meta, Struct
 from systemone.evals import metrics
 from systemone.evals.dataset import LabelledDataset
 from systemone.evals.outcomes import outcomes_of
-from systemone.evals.predictions import EvalRun
+from systemone.evals.predictions import EvalRun, Failure
 from systemone.protocol.errors import SetupError
 from systemone.protocol.schema import MAX_TAXONOMY_OPTIONS
 from systemone.storage.versioned import read_versioned
@@ -26,11 +26,13 @@ VERSION = 1
 MetricResults: TypeAlias = dict[str, Any]
 
 
-class RowOutcomes(Struct):
+class RowOutcomes(Struct, omit_defaults=True):
     keys: Annotated[list[str], Meta(min_length=1)]
     outcomes: dict[str, list[float]]
     # The row numbers, as in messages and the report. Files of the first release have none.
     rows: list[int] = []
+    # Each row's file, where the run has several.
+    files: list[str] = []
 
     def __post_init__(self) -> None:
         if {len(values) for values in self.outcomes.values()} != {len(self.keys)}:
@@ -45,11 +47,6 @@ class RowOutcomes(Struct):
 
     def arrays(self) -> metrics.Outcomes:
         return {name: np.array(values) for name, values in self.outcomes.items()}
-
-
-class Failure(Struct):
-    row: int
-    error: str
 
 
 class Baseline(Struct):
@@ -82,16 +79,17 @@ class Evaluation(Struct, kw_only=True, omit_defaults=True):
             results[name] = result | _entries(metrics.with_intervals(outcomes))
             keys = [example.key for example in examples]
             lists = {key: values.tolist() for key, values in outcomes.items()}
-            by_row[name] = RowOutcomes(keys, lists, [example.row for example in examples])
+            files = [example.file for example in examples if example.file]
+            by_row[name] = RowOutcomes(keys, lists, [example.row for example in examples], files)
             if baseline:
                 results[name] |= _compare(name, baseline.by_row.get(name), by_row[name])
         return cls(
             version=VERSION,
             model=run.identity.model,
             fingerprint=run.identity.fingerprint,
-            file=job.table.path.name,
+            file=", ".join(table.path.name for table in job.tables),
             failed_rows=len(run.failures),
-            failures=[Failure(*failure) for failure in run.failures.items()],
+            failures=run.failures,
             compared_with=Baseline(baseline.model, baseline.fingerprint) if baseline else None,
             questions=results if job.template.questions else {},
             fields=results if job.template.fields else {},
@@ -106,7 +104,7 @@ class Evaluation(Struct, kw_only=True, omit_defaults=True):
         known = {(name, key) for name, rows in self.by_row.items() for key in rows.keys}
         if known.isdisjoint(dataset.keys()):
             raise SetupError(
-                f"{path}: shares no row with {dataset.job.table.path}; "
+                f"{path}: shares no row with {dataset.job.name}; "
                 "two runs are paired where the id, the state and the label are the same"
             )
 

@@ -21,6 +21,13 @@ log = logging.getLogger(__name__)
 MAX_EXCERPT_CHARS = 300
 
 
+class Failure(Struct, omit_defaults=True):
+    row: int
+    error: str
+    # Only where the run has several files.
+    file: str | None = None
+
+
 class Example(Struct):
     row: int
     # The same in another run if the state and the label are, wherever the row has moved.
@@ -31,6 +38,8 @@ class Example(Struct):
     # A question's probabilities, or a field's answer.
     answer: Any
     accept: bool | None
+    # Only where the run has several files.
+    file: str | None = None
 
 
 class EvalRun(Struct):
@@ -38,8 +47,7 @@ class EvalRun(Struct):
     identity: ModelIdentity
     examples: dict[str, list[Example]]
     calibrated: set[str]
-    # The error message of each failed row, by row number.
-    failures: dict[int, str]
+    failures: list[Failure]
 
 
 async def predict(dataset: LabelledDataset, journal: Journal, runner: BatchRunner) -> EvalRun:
@@ -47,21 +55,23 @@ async def predict(dataset: LabelledDataset, journal: Journal, runner: BatchRunne
     job = dataset.job
     examples: dict[str, list[Example]] = {n: [] for n in job.template.ids if dataset.counts[n]}
     calibrated: set[str] = set()
-    failures: dict[int, str] = {}
+    failures: list[Failure] = []
+    messages = []
     answered_row = None
     for row, record in journal.join(dataset.rows()):
         if record.answers is None:
-            failures[row.number] = str(record.error)
+            failures.append(Failure(row.number, str(record.error), job.file_of(row)))
+            messages.append(f"{job.short_place(row)}: {record.error}")
             continue
         answered_row, excerpt = row, _excerpt(job, row)
         calibrated.update(record.calibrated)
         for name, label in dataset.labels(row).items():
             answer, key = _decode(job, name, record.answers[name]), dataset.key(row, name, label)
-            accept = record.accept.get(name)
-            examples[name].append(Example(row.number, key, excerpt, label, answer, accept))
-    errors = first_errors([f"row {number}: {why}" for number, why in failures.items()])
+            accept, file = record.accept.get(name), job.file_of(row)
+            examples[name].append(Example(row.number, key, excerpt, label, answer, accept, file))
+    errors = first_errors(messages)
     if answered_row is None:
-        raise SetupError(f"{job.table.path}: every row failed:\n{errors}")
+        raise SetupError(f"{job.name}: every row failed:\n{errors}")
     if failures:
         log.warning("%s rows failed and are left out:\n%s", len(failures), errors)
     # If every answer came from the journal, one request checks that the model is the same.

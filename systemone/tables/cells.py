@@ -34,6 +34,8 @@ class Row(Struct):
     error: str | None = None
     # For a CSV row, its text in the file.
     source: str = ""
+    # Which of a job's input files it is from.
+    file: int = 0
 
     def digest(self) -> str:
         return hashlib.sha256(encode(self.cells)).hexdigest()[:16]

@@ -44,6 +44,9 @@ class Table:
             self._scan(*self._open(wanted, encoding))
         self._check_unchanged()
 
+    def has(self, name: str) -> bool:
+        return normalize(name) in map(normalize, self.columns)
+
     def column(self, name: str, hint: str = "") -> int:
         found = [i for i, column in enumerate(self.columns) if normalize(column) == normalize(name)]
         if len(exact := [i for i in found if self.columns[i] == name]) == 1:

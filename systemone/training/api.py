@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, TypeAlias, Unpack
 
 import msgspec
 
@@ -15,29 +15,30 @@ from systemone.protocol.schema import Question
 from systemone.training.options import TrainOptions
 from systemone.training.pipeline import TrainingResult, run_training
 
+PathLike: TypeAlias = str | os.PathLike[str]
+Rows: TypeAlias = PathLike | Iterable[PathLike] | Iterable[Mapping[str, Any]]
+
 
 def train(
-    rows: str | os.PathLike[str] | Iterable[Mapping[str, Any]],
-    questions: str | os.PathLike[str] | Mapping[str, Question | Mapping[str, Any]],
-    out: str | os.PathLike[str],
+    rows: Rows,
+    questions: PathLike | Mapping[str, Question | Mapping[str, Any]],
+    out: PathLike,
     **options: Unpack[TrainOptions],
 ) -> TrainingResult:
     """Trains a classifier and writes it to `out`. Raises `SetupError` for input that is refused.
 
-    `rows` is a table's path, or its rows as dictionaries. `questions` is a file's path, or the
-    questions as `decide` takes them.
+    `rows` is a table's path, a list of paths, or the rows as dictionaries. `questions` is a
+    file's path, or the questions as `decide` takes them.
     """
     if unknown := options.keys() - TrainOptions.__optional_keys__:
         raise TypeError(f"train() got an unexpected keyword argument {min(unknown)!r}")
     with tempfile.TemporaryDirectory() as folder:
-        if not isinstance(rows, str | os.PathLike):
-            # A DataFrame iterates over its columns, not over its rows.
-            records = rows.to_dict("records") if hasattr(rows, "to_dict") else rows
-            rows = _write(Path(folder, "rows.jsonl"), records)
+        tables = [Path(path).expanduser() for path in _as_files(rows, Path(folder))]
         if not isinstance(questions, str | os.PathLike):
             questions = _write(Path(folder, "questions.json"), [dict(questions)])
-        paths = (Path(path).expanduser() for path in (rows, questions, out))
-        training = run_training(next(paths), next(paths), next(paths), options)
+        training = run_training(
+            tables, Path(questions).expanduser(), Path(out).expanduser(), options
+        )
         try:
             asyncio.get_running_loop()
         except RuntimeError:
@@ -46,6 +47,16 @@ def train(
             with ThreadPoolExecutor(1) as thread:
                 return thread.submit(asyncio.run, training).result()
         return asyncio.run(training)
+
+
+def _as_files(rows: Rows, folder: Path) -> list[PathLike]:
+    if isinstance(rows, str | os.PathLike):
+        return [rows]
+    # A DataFrame iterates over its columns, not over its rows.
+    items: list[Any] = rows.to_dict("records") if hasattr(rows, "to_dict") else list(rows)
+    if items and all(isinstance(item, str | os.PathLike) for item in items):
+        return items
+    return [_write(folder / "rows.jsonl", items)]
 
 
 def _write(path: Path, lines: Iterable[object]) -> Path:

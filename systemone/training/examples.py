@@ -1,4 +1,4 @@
-"""The rows of a table as training examples, checked before any model loads."""
+"""The rows of the tables as training examples, checked before any model loads."""
 
 import logging
 from collections.abc import Callable, Mapping
@@ -50,27 +50,27 @@ def read_examples(
     Rows with the same text become one, since a held-out row must not meet its copy in training.
     """
     rows: dict[str, tuple[Row, str]] = {}
-    labels: dict[str, dict[str, tuple[int, int]]] = {id: {} for id in job.template.questions}
+    labels: dict[str, dict[str, tuple[int, Row]]] = {id: {} for id in job.template.questions}
     conflicts: set[tuple[str, str]] = set()
     read = 0
-    for row in job.table.rows():
+    for row in job.rows():
         own = labels_of(row) if labels_of else {}
         if labels_of and not own and not row.error:
             continue
         try:
             job.body(row)
         except SystemOneError as error:
-            log.warning("%s, row %d is left out: %s", job.table.path, row.number, error)
+            log.warning("%s is left out: %s", job.place(row), error)
             continue
         text, read = render(job.state(row)), read + 1
         key = " ".join(text.split()).casefold()
         rows.setdefault(key, (row, text))
         for id, label in own.items():
-            first, number = labels[id].setdefault(key, (label, row.number))
+            first, earlier = labels[id].setdefault(key, (label, row))
             if first != label and not drop_conflicts:
                 names = option_names(job.template.questions[id])
                 raise SetupError(
-                    f"{job.table.path}: rows {number} and {row.number} have the same text, "
+                    f"{_both(job, earlier, row)} have the same text, "
                     f"`{shorten(text)}`, but two labels for `{id}`: `{names[first]}` and "
                     f"`{names[label]}`; correct one, or leave all such out with --drop-conflicts"
                 )
@@ -130,6 +130,12 @@ def check_classes(
                 f"`{id}`: no row has the label {listed}; add rows for every option, "
                 "or take the option out of the question"
             )
+
+
+def _both(job: BatchJob, one: Row, other: Row) -> str:
+    if one.file == other.file:
+        return f"{job.tables[one.file].path}: rows {one.number} and {other.number}"
+    return f"{job.place(one)} and {job.place(other)}"
 
 
 def _limit(examples: Examples) -> Examples:

@@ -89,7 +89,9 @@ class LanguageModels:
             await journal.complete(runner, rows, len(rows))
             records = [record for _, record in journal.join(rows)]
             failed = [index for index, record in enumerate(records) if record.answers is None]
-            errors = first_errors([f"row {rows[it].number}: {records[it].error}" for it in failed])
+            errors = first_errors(
+                [f"{job.short_place(rows[it])}: {records[it].error}" for it in failed]
+            )
             if len(failed) == len(rows):
                 raise SetupError(f"the {role} failed on every row:\n{errors}")
             # If every answer came from the journal, one request checks that the model is the same.

@@ -43,14 +43,13 @@ class TrainingResult(Struct, frozen=True):
 
 
 async def run_training(
-    table: Path, questions: Path, out: Path, options: TrainOptions
+    tables: list[Path], questions: Path, out: Path, options: TrainOptions
 ) -> TrainingResult:
-    _check_options(options, out, inputs=[table, questions])
+    _check_options(options, out, inputs=[*tables, questions])
     teacher, fallback = options.get("teacher"), options.get("fallback")
     settings = load_settings(options.get("config"))
     entry = _encoder_entry(options.get("encoder"), settings)
-    job, examples = _read(table, RequestTemplate(questions, "questions"), options)
-    asked = job.template.questions
+    job, examples = _read(tables, RequestTemplate(questions, "questions"), options)
 
     encoder = await loading.load_engine(entry, settings)
     assert isinstance(encoder, Encoder)
@@ -72,7 +71,7 @@ async def run_training(
         weights, max_error = fit_weights(embeddings, targets), options.get("max_error")
         outcomes = {
             id: finish_question(
-                id, asked[id], examples, embeddings, target, weights, logits.get(id), max_error
+                id, job, examples, embeddings, target, weights, logits.get(id), max_error
             )
             for id, target in targets.items()
         }
@@ -122,17 +121,17 @@ def _encoder_entry(name: str | None, settings: Settings) -> Entry:
 
 
 def _read(
-    table: Path, template: RequestTemplate, options: TrainOptions
+    tables: list[Path], template: RequestTemplate, options: TrainOptions
 ) -> tuple[BatchJob, Examples]:
     state, tags = options.get("state", ()), options.get("tags")
     pairs = [f"{id}={column}" for id, column in options.get("labels", {}).items()]
     columns = {} if options.get("teacher") else label_columns(template, pairs, tags)
     states = [state] if isinstance(state, str) else state
-    job = BatchJob(table, template, states, (), options.get("encoding", "utf-8"), columns.values())
+    job = BatchJob(tables, template, states, (), options.get("encoding", "utf-8"), columns.values())
     labels_of = LabelledDataset(job, columns, tags).labels if columns else None
     examples = read_examples(job, labels_of, drop_conflicts=options.get("drop_conflicts", False))
     cascade = bool(options.get("fallback"))
-    check_count(str(table), len(examples.rows), options.get("max_error"), cascade=cascade)
+    check_count(job.name, len(examples.rows), options.get("max_error"), cascade=cascade)
     if labels_of:
         _check_examples(examples, job, options)
     return job, examples
@@ -151,7 +150,7 @@ async def _embed(
     encoder: Encoder, job: BatchJob, examples: Examples, cache: bool
 ) -> tuple[Vectors, dict[str, Target]]:
     questions, rows = job.template.questions, zip(examples.rows, examples.texts, strict=True)
-    texts = {f"{job.table.path}, row {row.number}": text for row, text in rows}
+    texts = {job.place(row): text for row, text in rows}
     ends = [len(texts)]
     for id in examples.labels:
         options = enumerate(option_descriptions(questions[id]), start=1)

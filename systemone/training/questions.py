@@ -3,6 +3,7 @@
 import numpy as np
 from msgspec import Struct
 
+from systemone.batch.job import BatchJob
 from systemone.engines.base import Vectors
 from systemone.evals.labels import option_names
 from systemone.evals.metrics import compute_metrics, question_outcomes
@@ -13,7 +14,7 @@ from systemone.heads.calibration.stored import Baseline, Fitted, Threshold
 from systemone.heads.certification import Shortfall
 from systemone.heads.classifier.stored import Fallback, TrainedQuestion
 from systemone.protocol.errors import shorten
-from systemone.protocol.schema import Question, Score
+from systemone.protocol.schema import Score
 from systemone.training.cascade import HeldOut, Selection, select
 from systemone.training.examples import Examples
 from systemone.training.fitting import FittedWeights, Target
@@ -28,6 +29,8 @@ class SuspectRow(Struct, frozen=True):
     label: str
     predicted: str
     probability: float
+    # Only where several files were given.
+    file: str | None = None
 
 
 class QuestionReport(Struct, frozen=True, kw_only=True):
@@ -56,7 +59,7 @@ class Outcome(Struct):
 
 def finish_question(
     id: str,
-    question: Question,
+    job: BatchJob,
     examples: Examples,
     embeddings: Vectors,
     target: Target,
@@ -64,6 +67,7 @@ def finish_question(
     model_logits: Floats | None,
     max_error: float | None,
 ) -> Outcome:
+    question = job.template.questions[id]
     rows, own = examples.labelled(id), weights.maps[id]
     held_out = HeldOut(target.labels[rows], weights.in_scope[rows], own.held_out)
     selection = model = None
@@ -93,7 +97,7 @@ def finish_question(
         coverage=threshold.accepted / threshold.rows if threshold else None,
         fallback_share=float(held_out.to_model(below)[tested].mean()),
         recall=_recall(names, held_out.labels, probabilities),
-        suspects=_suspects(names, examples.take(rows), held_out.labels, probabilities),
+        suspects=_suspects(job, names, examples.take(rows), held_out.labels, probabilities),
     )
     answers = np.bincount(probabilities.argmax(axis=1), minlength=len(names)) / len(rows)
     trained = TrainedQuestion(
@@ -116,7 +120,7 @@ def _recall(
 
 
 def _suspects(
-    names: list[str], examples: Examples, labels: Labels, probabilities: Floats
+    job: BatchJob, names: list[str], examples: Examples, labels: Labels, probabilities: Floats
 ) -> list[SuspectRow]:
     top, predicted = probabilities.max(axis=1), probabilities.argmax(axis=1)
     return [
@@ -126,6 +130,7 @@ def _suspects(
             names[labels[index]],
             names[predicted[index]],
             float(top[index]),
+            job.file_of(examples.rows[index]),
         )
         for index in np.argsort(-top)
         if predicted[index] != labels[index] and top[index] >= SUSPECT_PROBABILITY

@@ -57,8 +57,9 @@ def _suspects(outcome: Outcome) -> Iterator[str]:
         )
         yield f"Labels that look wrong{shown}:"
     for it in suspects[:MAX_ROWS_SHOWN]:
+        file = f"{it.file}, " if it.file else ""
         yield (
-            f"  row {it.row}: {_printable(it.label)}, but {_printable(it.predicted)} at "
+            f"  {file}row {it.row}: {_printable(it.label)}, but {_printable(it.predicted)} at "
             f"{it.probability:.2f}: {_printable(it.text)}"
         )
 

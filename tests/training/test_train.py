@@ -10,6 +10,7 @@ from systemone import SetupError
 from systemone.heads.classifier.kernel import Kernel
 from systemone.heads.classifier.stored import read_classifier
 from systemone.training import examples, ridge
+from tests.evals.workspace import write_csv
 from tests.training.tickets import QUESTIONS, TEAM, TYPICAL, tickets
 
 
@@ -148,3 +149,16 @@ def test_a_damaged_or_newer_file_is_named(triage, damage, message):
     Path(triage).write_bytes(damage(Path(triage).read_bytes()))
     with pytest.raises(SetupError, match=message):
         read_classifier(triage)
+
+
+def test_several_files_train_as_one_table_and_a_conflict_names_both(tmp_path):
+    rows = tickets(90)
+    write_csv(tmp_path / "a.csv", rows[:60])
+    write_csv(tmp_path / "b.csv", [{"team": it["team"], "state": it["state"]} for it in rows[60:]])
+    reports = systemone.train(["a.csv", tmp_path / "b.csv"], QUESTIONS, "triage").questions
+    assert (reports["team"].rows, reports["mood"].rows) == (90, 60)
+
+    other = next(it["team"] for it in rows if it["team"] != rows[0]["team"])
+    write_csv(tmp_path / "b.csv", [rows[0] | {"team": other}])
+    with pytest.raises(systemone.SetupError, match=r"a\.csv, row 2 and b\.csv, row 2 have the"):
+        systemone.train(["a.csv", "b.csv"], QUESTIONS, "triage")
