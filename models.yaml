@@ -25,7 +25,7 @@ models:
       revision: cdbee75f17c01a7cc42f958dc650907174af0554
     description: The same weights, quantised by vLLM as they load. Some answers change.
     licence: Apache-2.0
-    weights_gb: 4.4
+    weights_gb: 8.0
     release_date: 2025-08-06
     inputs: [text]
     limits: {context_tokens: 32768}
@@ -211,6 +211,8 @@ models:
       hub: sentence-transformers/all-MiniLM-L6-v2
       revision: 1110a243fdf4706b3f48f1d95db1a4f5529b4d41
     description: A fast English sentence encoder, for `systemone train`.
+    licence: Apache-2.0
+    weights_gb: 0.09
     inputs: [text]
     tasks: [decide]
     encoder: {}
@@ -221,6 +223,8 @@ models:
       hub: sentence-transformers/all-mpnet-base-v2
       revision: e8c3b32edf5434bc2275fc9bab85f82640a19130
     description: A larger English sentence encoder, more accurate and slower.
+    licence: Apache-2.0
+    weights_gb: 0.44
     inputs: [text]
     tasks: [decide]
     encoder: {}
@@ -231,6 +235,8 @@ models:
       hub: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2
       revision: e8f8c211226b894fcb81acc59f3b34ba3efd5f42
     description: A sentence encoder for 50 languages.
+    licence: Apache-2.0
+    weights_gb: 0.47
     inputs: [text]
     tasks: [decide]
     encoder: {}
@@ -241,6 +247,8 @@ models:
       hub: intfloat/e5-small-v2
       revision: ffb93f3bd4047442299a41ebb6fa998a38507c52
     description: An English sentence encoder with a window of 512 tokens.
+    licence: MIT
+    weights_gb: 0.13
     inputs: [text]
     tasks: [decide]
     encoder: {prefix: "query: "}

@@ -108,7 +108,7 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     aliases: list[str] = []
     description: str = ""
     licence: str | None = None
-    # As loaded on a GPU. `systemone models` uses it before the model is downloaded.
+    # The size of the download. `systemone models` uses it while the model is not on disk.
     weights_gb: Annotated[float, Meta(gt=0)] | None = None
     release_date: datetime.date = datetime.date(1970, 1, 1)
     # None: detected from the checkpoint.

@@ -12,6 +12,7 @@ from systemone.engines.vllm.sizing import batch_limits, memory_share
 
 # An allowance on each device for the libraries, the CUDA graphs and the logits.
 FIXED_BYTES = 2 * GIB
+ENCODER_FIXED_BYTES = GIB
 # With `kv_cache_memory_bytes`, vLLM starts only if this share of the card is free.
 FIXED_CACHE_SHARE = 0.92
 # A shorter context than this is of no use.
@@ -26,15 +27,13 @@ MEMORY_LIMITS = [
 def check_fit(plan: Plan, shape: Shape) -> Iterator[Finding]:
     yield from _check_gpus(plan, shape)
     name, arguments, dtype = plan.entry.name, plan.arguments, plan.dtype(shape)
-    width = 4 if dtype == "float32" else 2
-    cache_width = 1 if "fp8" in str(arguments.get("kv_cache_dtype")) else width
-    weights = shape.weight_bytes(width, fp8="fp8" in str(arguments.get("quantization")))
+    cache_width = 1 if "fp8" in str(arguments.get("kv_cache_dtype")) else _width(plan, shape)
     tokens = min(filter(None, [plan.entry.limits.context_tokens, shape.window]), default=0)
     is_fixed = isinstance(length := arguments.get("max_model_len"), int) and length > 0
     tokens = arguments["max_model_len"] if is_fixed else tokens
     split = plan.split if plan.gpus else 1
-    base = weights / split + FIXED_BYTES + _activation_bytes(plan, shape, width)
-    available = _available_bytes(plan)
+    weights, base = _weight_bytes(plan, shape), bytes_without_cache(plan, shape)
+    available = available_bytes(plan)
 
     def fits(tokens: int) -> bool:
         cache = shape.cache_bytes(tokens, cache_width) / split
@@ -61,6 +60,34 @@ def check_fit(plan: Plan, shape: Shape) -> Iterator[Finding]:
     else:  # vLLM shortens the context, and transformers takes memory only as a prompt needs it
         fact = f"{name} fits only with prompts of up to about {longest:,} tokens {fact}"
         yield Finding("model", "warning", fact, f"for longer ones, {_remedies(plan, shape)}")
+
+
+def check_encoder_fit(plan: Plan, shape: Shape) -> Finding:
+    """An encoder keeps no cache."""
+    needed, available = bytes_without_cache(plan, shape), available_bytes(plan)
+    fact = f"on the CPU: it needs about {gib(needed)} of memory, and has {gib(available)}"
+    if needed <= available:
+        return Finding("model", "ok", f"{plan.entry.name} fits {fact}")
+    remedy = "free some memory, or choose a smaller encoder"
+    return Finding("model", "problem", f"{plan.entry.name} does not fit {fact}", remedy)
+
+
+def bytes_without_cache(plan: Plan, shape: Shape) -> float:
+    """What each device must hold besides the KV cache."""
+    weights = _weight_bytes(plan, shape)
+    if plan.is_encoder:  # its first use holds both the original and the converted weights
+        return 2 * weights + ENCODER_FIXED_BYTES
+    split = plan.split if plan.gpus else 1
+    return weights / split + FIXED_BYTES + _activation_bytes(plan, shape, _width(plan, shape))
+
+
+def _width(plan: Plan, shape: Shape) -> int:
+    return 4 if plan.dtype(shape) == "float32" else 2
+
+
+def _weight_bytes(plan: Plan, shape: Shape) -> int:
+    is_fp8 = "fp8" in str(plan.arguments.get("quantization"))
+    return shape.weight_bytes(_width(plan, shape), fp8=is_fp8)
 
 
 def _check_gpus(plan: Plan, shape: Shape) -> Iterator[Finding]:
@@ -91,7 +118,7 @@ def _share(plan: Plan) -> float | None:
     return memory_share(plan.arguments, len(plan.settings.model))
 
 
-def _available_bytes(plan: Plan) -> float:
+def available_bytes(plan: Plan) -> float:
     """vLLM takes all of a GPU's free memory, up to its share of the total."""
     models = max(1, len(plan.settings.model))
     if not plan.gpus:

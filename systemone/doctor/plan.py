@@ -8,8 +8,11 @@ from systemone.config.catalog import Entry
 from systemone.config.settings import Settings
 from systemone.doctor.driver import Gpu
 from systemone.doctor.shape import Shape
+from systemone.engines import checkpoint
+from systemone.engines.encoder.checkpoint import has_pooling
 from systemone.protocol.errors import SetupError
 
+ENCODER_ENGINE = "onnxruntime"
 BFLOAT16_CAPABILITY = (8, 0)
 FP8_CAPABILITY = (8, 9)
 POSITIVE_ARGUMENTS = ("gpu_memory_utilization", "kv_cache_memory_bytes", "max_num_batched_tokens")
@@ -28,6 +31,18 @@ class Plan(Struct, frozen=True):
             counted = name.endswith("_parallel_size") or name in POSITIVE_ARGUMENTS
             if counted and value is not None and not (isinstance(value, int | float) and value > 0):
                 raise SetupError(f"engine_args.{name}: is {value!r}; give a number above 0")
+
+    @classmethod
+    def of(cls, entry: Entry, settings: Settings, engine: str, gpus: list[Gpu]) -> "Plan":
+        """`engine` and `gpus` are the language models'. An encoder always runs on the CPU."""
+        folder = None if entry.encoder else checkpoint.on_disk(entry.source)
+        if entry.encoder or (folder and has_pooling(folder)):
+            return cls(entry, settings, ENCODER_ENGINE, [])
+        return cls(entry, settings, engine, gpus)
+
+    @property
+    def is_encoder(self) -> bool:
+        return self.engine == ENCODER_ENGINE
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -51,6 +66,8 @@ class Plan(Struct, frozen=True):
         return all(gpu.capability >= capability for gpu in self.used_gpus)
 
     def dtype(self, shape: Shape) -> str:
+        if self.is_encoder:
+            return "float32"
         for chosen in (self.settings.backend.dtype, self.arguments.get("dtype", "auto")):
             if chosen != "auto":
                 return {"float": "float32", "half": "float16"}.get(chosen, str(chosen))

@@ -4,15 +4,18 @@ from collections.abc import Callable, Iterator
 
 from systemone.config.catalog import load_catalog
 from systemone.config.settings import Settings
-from systemone.doctor.driver import find_driver
+from systemone.doctor.driver import Gpu, find_driver
 from systemone.doctor.findings import Finding
-from systemone.doctor.fit import check_fit
+from systemone.doctor.fit import check_encoder_fit, check_fit
 from systemone.doctor.machine import check_driver, check_for_vllm, check_versions
 from systemone.doctor.plan import Plan
 from systemone.doctor.shape import measure
+from systemone.engines.checkpoint import locate
+from systemone.engines.checkpoint_format import find_format
 from systemone.engines.hardware import vllm_device
 from systemone.engines.loading import INSTALL_VLLM, choose_engine
 from systemone.protocol.errors import SetupError
+from systemone.runtime.compatibility import Compatibility
 
 
 def run_checks(get_settings: Callable[[], Settings]) -> Iterator[Finding]:
@@ -26,30 +29,46 @@ def run_checks(get_settings: Callable[[], Settings]) -> Iterator[Finding]:
         catalog = load_catalog(settings.catalog)
         entries = [catalog.find(name) for name in settings.model]
         entries = entries or [catalog.default(gpu=bool(gpus))]
-        engine = choose_engine(settings.backend.engine)
-        used = [] if engine == "vllm" and vllm_device() == "cpu" else gpus
-        plans = [Plan(entry, settings, engine, used) for entry in entries]
+        engine, used = engine_and_gpus(settings, gpus)
+        plans = [Plan.of(entry, settings, engine, used) for entry in entries]
     except SetupError as error:
         yield _problem("settings", error)
         return
 
-    if gpus and vllm_device() != "cuda":
+    if all(plan.is_encoder for plan in plans):
+        yield Finding("engine", "ok", f"{plans[0].engine}, on the CPU")
+    elif gpus and vllm_device() != "cuda":
         fact = f"{engine}: there is a GPU but no vLLM for it, which is much faster"
         yield Finding("engine", "warning", fact, INSTALL_VLLM)
     else:
         yield Finding("engine", "ok", f"{engine}, on the {'GPU' if gpus else 'CPU'}")
-    if used and engine == "vllm":
+    if any(plan.gpus and plan.engine == "vllm" for plan in plans):
         yield from check_for_vllm(max(plan.devices for plan in plans))
     for plan in plans:
         try:
-            shape = measure(plan.entry.source)
+            yield from _check_model(plan)
         except SetupError as error:
             yield _problem("model", error)
-            continue
-        if not shape.on_disk:
-            fact = f"{plan.entry.name} is not on disk, so the first start downloads it"
-            yield Finding("model", "warning", fact, "with no network, bring it in a bundle")
-        yield from check_fit(plan, shape)
+
+
+def engine_and_gpus(settings: Settings, gpus: list[Gpu]) -> tuple[str, list[Gpu]]:
+    """The engine that language models would run on, and the GPUs that it can use."""
+    engine = choose_engine(settings.backend.engine)
+    return engine, [] if engine == "vllm" and vllm_device() == "cpu" else gpus
+
+
+def _check_model(plan: Plan) -> Iterator[Finding]:
+    entry, shape = plan.entry, measure(plan.entry.source)
+    if not shape.on_disk:
+        fact = f"{entry.name} is not on disk, so the first start downloads it"
+        yield Finding("model", "warning", fact, "with no network, bring it in a bundle")
+    if plan.is_encoder:
+        yield check_encoder_fit(plan, shape)
+        return
+    yield from check_fit(plan, shape)
+    if shape.on_disk:  # raises for a checkpoint that would answer wrongly
+        backend = Compatibility(entry, plan.settings).settings.backend
+        find_format(entry, locate(entry.source), shape.config, backend)
 
 
 def _problem(topic: str, error: SetupError) -> Finding:

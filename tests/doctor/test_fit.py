@@ -108,3 +108,17 @@ def test_only_layers_that_attend_count_and_only_within_their_window():
 def test_a_damaged_model_is_named(doctor, model, harm, message):
     harm(model / "model.safetensors")
     assert message in doctor(card(80))
+
+
+def test_an_encoder_is_checked_against_host_memory_even_beside_a_gpu(doctor, model):
+    (model / "modules.json").write_text('[{"path": "1_Pooling", "type": "models.Pooling"}]')
+    assert doctor(card(2), vllm=None) == ""
+    assert doctor.findings[-2]["fact"] == "onnxruntime, on the CPU"
+    assert "four does not fit on the CPU" in doctor(card(80), memory=8)
+
+
+def test_a_checkpoint_that_would_be_refused_is_a_problem(doctor, model, monkeypatch):
+    (model / "head.pt").touch()
+    assert "problem: four would answer wrongly: it answers through a read-out" in doctor(card(24))
+    monkeypatch.setenv("SYSTEMONE_BACKEND_ALLOW_UNSUPPORTED_CHECKPOINT", "true")
+    assert doctor(card(24)) == ""
