@@ -259,6 +259,8 @@ models:
       hub: cross-encoder/ms-marco-MiniLM-L6-v2
       revision: 233902d25c440f23af6f7d6e94d2946bac0bee0a
     description: A fast English cross-encoder, for /v1/rerank.
+    licence: Apache-2.0
+    weights_gb: 0.09
     inputs: [text]
     tasks: [rerank]
     encoder: {}
