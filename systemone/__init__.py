@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from systemone.protocol.errors import SetupError, SystemOneError
 from systemone.protocol.fields import (
+    ChoiceValue,
     DateField,
     DatetimeField,
     DatetimeValue,
@@ -18,6 +19,7 @@ from systemone.protocol.fields import (
     ForecastValue,
     ListField,
     ListValue,
+    NoulValue,
     NumberField,
     NumberValue,
     TextField,
@@ -72,6 +74,7 @@ __all__ = [
     "AsyncSystemOne",
     "Choice",
     "ChoiceAnswer",
+    "ChoiceValue",
     "DateField",
     "DateValue",
     "DatetimeField",
@@ -88,6 +91,7 @@ __all__ = [
     "ModelCard",
     "Noul",
     "NoulAnswer",
+    "NoulValue",
     "NumberField",
     "NumberValue",
     "Pdf",

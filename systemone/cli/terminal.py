@@ -7,10 +7,12 @@ import msgspec
 
 from systemone.protocol.errors import shorten
 from systemone.protocol.fields import (
+    ChoiceValue,
     EstimateValue,
     Extraction,
     ForecastValue,
     ListValue,
+    NoulValue,
     Point,
     Value,
 )
@@ -48,11 +50,12 @@ def _titles(response: Response | Extraction) -> dict[str, str]:
     return titles
 
 
-def _block(name: str, answer: Answer) -> Iterator[str]:
-    if isinstance(answer, NoulAnswer):
+def _block(name: str, answer: Answer | ChoiceValue | NoulValue) -> Iterator[str]:
+    is_choice = isinstance(answer, ChoiceAnswer | ChoiceValue)
+    if isinstance(answer, NoulAnswer | NoulValue):
         verdict = "true" if answer.noul >= 0.5 else "false"
         rows = [("true", answer.noul), ("false", 1 - answer.noul)]
-    elif isinstance(answer, ChoiceAnswer):
+    elif isinstance(answer, ChoiceAnswer | ChoiceValue):
         verdict = f"{printable(answer.choice)} (confidence {answer.confidence:.2f})"
         rows = sorted(answer.probabilities.items(), key=lambda row: -row[1])
     else:
@@ -62,7 +65,7 @@ def _block(name: str, answer: Answer) -> Iterator[str]:
             for level, probability in answer.probabilities.items()
         ]
     yield f"{click.style(printable(name), bold=True)}: {verdict}"
-    shown = rows[:MAX_OPTIONS] if isinstance(answer, ChoiceAnswer) else rows
+    shown = rows[:MAX_OPTIONS] if is_choice else rows
     width = min(NAME_WIDTH, max(len(label) for label, _ in shown))
     for label, probability in shown:
         yield _bar(label, width, probability)
@@ -72,22 +75,31 @@ def _block(name: str, answer: Answer) -> Iterator[str]:
 
 def _value_block(name: str, answer: Value) -> Iterator[str]:
     title = click.style(printable(name), bold=True)
-    if isinstance(answer, EstimateValue):
+    if isinstance(answer, ChoiceValue | NoulValue):
+        yield from _block(name, answer)
+    elif isinstance(answer, EstimateValue):
         yield f"{title}: {_estimate(answer)}"
     elif isinstance(answer, ForecastValue):
         yield f"{title}:"
         yield from (f"  {ahead:+3} {_estimate(step)}" for ahead, step in enumerate(answer.steps, 1))
+    elif isinstance(answer, ListValue) and answer.records:
+        yield f"{title}:"
+        for record in answer.records:
+            yield "  " + ", ".join(f"{key}: {_literal(it.value)}" for key, it in record.items())
+        yield _bar("confidence", 10, answer.confidence)
     elif isinstance(answer, ListValue):
         yield f"{title}: {', '.join(map(_literal, answer.value)) or 'none'}"
         yield _bar("confidence", 10, answer.confidence)
     else:
         verdict = _literal(answer.value)
+        if answer.value is not None and (unit := getattr(answer, "unit", None)):
+            verdict += f" {unit}"
         if answer.value is None and answer.guess is not None:
             verdict += f" (guess {_literal(answer.guess)})"
-        elif span := getattr(answer, "span", None):
+        elif span := answer.span:
             verdict += f" (characters {span[0]} to {span[1]})"
-        elif unit := getattr(answer, "unit", None):
-            verdict += f" {unit}"
+        if answer.value is not None and getattr(answer, "grounded", None) is False:
+            verdict += ", not grounded"
         yield f"{title}: {verdict}"
         yield _bar("present", 10, 1 - answer.p_null)
         yield _bar("confidence", 10, answer.confidence)

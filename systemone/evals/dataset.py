@@ -10,7 +10,7 @@ from systemone.evals.field_labels import field_label_parser
 from systemone.evals.labels import UNLABELLED, LabelError, LabelParser, option_names
 from systemone.evals.tags import TagParser
 from systemone.protocol.errors import SetupError, shorten
-from systemone.protocol.schema import Choice, Noul
+from systemone.protocol.schema import Choice, Noul, Question
 from systemone.storage.hashing import fingerprint
 from systemone.tables.cells import Row, closest_matches, encode, to_text
 from systemone.tables.reading import Table
@@ -140,18 +140,18 @@ def _parsers(
     tags_column = table.column(tags) if tags and table.has(tags) else None
     parsers: dict[str, Callable[[Any], Any]] = {}
     for id, index in columns.items():
-        if id in template.fields:
+        if not isinstance(spec := template[id], Question):
             cells = (row.cells[index] for row in table.rows() if not row.error)
-            parsers[id] = field_label_parser(template.fields[id], cells)
+            parsers[id] = field_label_parser(spec, cells)
         elif id in nouls and index == tags_column:
             parsers[id] = tag_parser.parser_for(id)
         else:
-            parsers[id] = LabelParser(template.questions[id])
+            parsers[id] = LabelParser(spec)
     return parsers
 
 
 def _nouls(template: RequestTemplate) -> list[str]:
-    return [name for name, question in template.questions.items() if isinstance(question, Noul)]
+    return [name for name in template.ids if isinstance(template[name], Noul)]
 
 
 def _column_hint(name: str, is_tags: bool, has_several_nouls: bool) -> str:

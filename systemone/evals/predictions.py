@@ -12,7 +12,7 @@ from systemone.batch.runner import BatchRunner, ModelIdentity
 from systemone.evals.dataset import LabelledDataset, first_errors
 from systemone.protocol.errors import SetupError, shorten
 from systemone.protocol.fields import Value
-from systemone.protocol.schema import Answer
+from systemone.protocol.schema import Answer, Question
 from systemone.tables.cells import Row, to_text
 from systemone.tasks.decide.answers import probabilities_of
 
@@ -81,7 +81,7 @@ async def predict(dataset: LabelledDataset, journal: Journal, runner: BatchRunne
 
 
 def _decode(job: BatchJob, name: str, answer: dict[str, Any]) -> Any:
-    if question := job.template.questions.get(name):
+    if isinstance(question := job.template[name], Question):
         return probabilities_of(question, msgspec.convert(answer, Answer))
     return msgspec.convert(answer, Value)
 

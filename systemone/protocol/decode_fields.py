@@ -6,9 +6,11 @@ from typing import Any, get_args
 
 import msgspec
 
+from systemone.protocol.decode_questions import CRITERIA
 from systemone.protocol.errors import SystemOneError, invalid, shorten
 from systemone.protocol.fields import (
     MAX_FIELDS,
+    MAX_RECORD_FIELDS,
     NAME_PATTERN,
     DurationUnit,
     EstimateField,
@@ -17,11 +19,16 @@ from systemone.protocol.fields import (
     Field,
     Interval,
     ListField,
+    Nullable,
+    RecordField,
+    item_type,
+    record_fields,
 )
 from systemone.protocol.messages import locate, suggest
 from systemone.protocol.strict_json import Pairs, as_object, refuse_unknown
 
 TYPES = {kind.__struct_config__.tag: kind for kind in get_args(Field)}
+RECORD_TYPES = [kind.__struct_config__.tag for kind in get_args(RecordField)]
 KEYS = {tag: ("type", *kind.__struct_encode_fields__) for tag, kind in TYPES.items()}
 TEXT = "give a string, an object or an array"
 DATE = "give a real date as YYYY-MM-DD"
@@ -31,7 +38,7 @@ HINTS = {
     "fields": f"give an object of 1 to {MAX_FIELDS} fields, each under its name",
     "reference_date": DATE,
     "priority": "give a whole number from -100 to 100",
-    "options": "give an object with `include_quantiles` or `return_state_text`",
+    "options": "give an object with `include_quantiles`, `return_state_text` or `locale`",
 }
 OPTION_HINTS = {
     "instructions": f"{TEXT}, or null",
@@ -39,7 +46,7 @@ OPTION_HINTS = {
     "integer": "give true or false",
     "decimals": "give a whole number from 0 to 6",
     "unit": "give a string",
-    "items": "use one of: text, number, date",
+    "items": f"use one of: text, number, date, or an object of 1 to {MAX_RECORD_FIELDS} fields",
     "min": POINT,
     "max": POINT,
     "step": "give a number above 0 or, for dates, `month` or `year`",
@@ -48,6 +55,7 @@ OPTION_HINTS = {
     "interval": f"use one of: {', '.join(get_args(Interval))}",
 }
 OTHER_NAMES = {"string": "text", "integer": "number", "float": "number", "array": "list"}
+OTHER_NAMES |= {"boolean": "noul", "bool": "noul", "enum": "choice"}
 
 _requests = msgspec.json.Decoder(ExtractRequest, float_hook=msgspec.Raw)
 
@@ -59,7 +67,7 @@ def decode_fields(
     if "questions" in tree:
         raise invalid("fields", "cannot go with `questions`; send each in a request of its own")
     for name, pairs in as_object(tree["fields"]).items():
-        _check_form(name, pairs, refuse_unknown_keys)
+        _check_form("fields", name, pairs, refuse_unknown_keys)
     if refuse_unknown_keys:
         _check_keys(tree)
     try:
@@ -71,17 +79,14 @@ def decode_fields(
     for name, field in request.fields.items():
         if isinstance(field, EstimateField):
             _check_range(f"fields.{name}", field)
-        elif (
-            isinstance(field, ListField) and field.items != "number" and field.decimals is not None
-        ):
-            problem = f"is not for a list of {field.items}; leave it out"
-            raise invalid(f"fields.{name}.decimals", problem)
+        elif isinstance(field, ListField):
+            _check_list(f"fields.{name}", field)
     return request
 
 
-def _check_form(name: str, pairs: Any, refuse_unknown_keys: bool) -> None:
+def _check_form(parent: str, name: str, pairs: Any, refuse_unknown_keys: bool) -> None:
     """A field's name, its type, and that its options are that type's."""
-    place = f"fields.{name}"
+    place = f"{parent}.{name}"
     if not re.fullmatch(NAME_PATTERN, name):
         hint = "use up to 64 of A-Z, a-z, 0-9, `_`, `.` and `-`, the first a letter or `_`"
         raise invalid(place, f"is no name for a field; {hint}")
@@ -92,9 +97,14 @@ def _check_form(name: str, pairs: Any, refuse_unknown_keys: bool) -> None:
     if kind not in TYPES:
         problem = f"`{shorten(kind)}` is unknown" if kind else "is missing"
         hint = suggest(OTHER_NAMES.get(kind, kind), TYPES)
-        if kind in ("noul", "choice", "score", "boolean"):
-            hint = "ask for a choice under `questions`, in a request of its own"
+        if kind == "score":
+            hint = "ask for a score under `questions`, in a request of its own"
         raise invalid(f"{place}.type", f"{problem}; {hint}")
+    if parent != "fields" and kind not in RECORD_TYPES:
+        problem = f"a record cannot hold `{kind}`; use one of: {', '.join(RECORD_TYPES)}"
+        raise invalid(f"{place}.type", problem)
+    if kind == "choice" and "shortlist" in options:
+        raise invalid(f"{place}.shortlist", "is for a choice under `questions`; ask it there")
     for key in options:
         owners = [tag for tag, keys in KEYS.items() if key in keys]
         if owners and kind not in owners:
@@ -102,6 +112,30 @@ def _check_form(name: str, pairs: Any, refuse_unknown_keys: bool) -> None:
             raise invalid(f"{place}.{key}", problem)
     if refuse_unknown_keys:
         refuse_unknown(f"{place}.", options, KEYS[kind])
+        refuse_unknown(f"{place}.criteria.", _sides(options), ("true", "false"))
+    items = as_object(options.get("items"))
+    if isinstance(items.get("type"), str):
+        hint = 'give "text", "number" or "date", or name each field: {"amount": {"type": "number"}}'
+        raise invalid(f"{place}.items", f"is one field without a name; {hint}")
+    for inner, inner_pairs in items.items():
+        _check_form(f"{place}.items", inner, inner_pairs, refuse_unknown_keys)
+
+
+def _sides(options: dict[str, Any]) -> dict[str, Any]:
+    return as_object(options.get("criteria")) if options["type"] == "noul" else {}
+
+
+def _check_list(place: str, field: ListField) -> None:
+    kind = item_type(field)
+    if kind == "record":
+        if field.unit is not None or field.decimals is not None:
+            option = "decimals" if field.unit is None else "unit"
+            raise invalid(f"{place}.{option}", "belongs to a field of the record; move it there")
+        if not any(isinstance(inner, Nullable) for inner in record_fields(field).values()):
+            problem = "has only choice and noul fields; add one whose value stands in the row"
+            raise invalid(f"{place}.items", problem)
+    elif kind != "number" and field.decimals is not None:
+        raise invalid(f"{place}.decimals", f"is not for a list of {kind}; leave it out")
 
 
 def _check_keys(tree: dict[str, Any]) -> None:
@@ -149,9 +183,13 @@ def _explain_field(place: str, field: dict[str, Any]) -> SystemOneError | None:
         msgspec.convert(field, Field)
     except msgspec.ValidationError as error:
         option, problem = locate(error)
+        if option.startswith("items["):
+            refusals = (_explain_field(f"{place}.items.{n}", f) for n, f in field["items"].items())
+            return next(filter(None, refusals), None)
         if not option:
             option, problem = problem.rpartition(" ")[2].strip("`"), "is missing"
-        hint = OPTION_HINTS[option]
+        option = re.split(r"[.[]", option)[0]
+        hint = CRITERIA[field["type"]] if option == "criteria" else OPTION_HINTS[option]
         if (field["type"], option) == ("duration", "unit"):
             hint = suggest(str(field["unit"]), get_args(DurationUnit))
         return invalid(f"{place}.{option}", f"{problem}; {hint}")

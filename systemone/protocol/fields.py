@@ -5,9 +5,10 @@ from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta, Struct
 
-from systemone.protocol.schema import Common, Probability, Text
+from systemone.protocol.schema import Choice, Common, Noul, Probability, Text
 
 MAX_FIELDS = 64
+MAX_RECORD_FIELDS = 16
 
 NAME_PATTERN = "^[A-Za-z_][A-Za-z0-9_.-]{0,63}$"
 
@@ -60,10 +61,20 @@ class DurationField(_Nullable, tag="duration", kw_only=True):
     decimals: Decimals | None = None
 
 
-class ListField(_Field, tag="list", kw_only=True):
-    """Every value of one type that the state gives."""
+# The fields that have one value or none.
+Nullable: TypeAlias = (
+    TextField | NumberField | DateField | TimeField | DatetimeField | DurationField
+)
+RecordField: TypeAlias = Nullable | Choice | Noul
+RecordFields: TypeAlias = Annotated[
+    dict[Name, RecordField], Meta(min_length=1, max_length=MAX_RECORD_FIELDS)
+]
 
-    items: Literal["text", "number", "date"]
+
+class ListField(_Field, tag="list", kw_only=True):
+    """Every value of one type that the state gives, or every record with the fields in `items`."""
+
+    items: Literal["text", "number", "date"] | RecordFields
     unit: str | None = None
     decimals: Decimals | None = None
 
@@ -85,21 +96,26 @@ class ForecastField(EstimateField, tag="forecast", kw_only=True):
     interval: Interval = "step"
 
 
-# The fields that have one value or none.
-Nullable: TypeAlias = (
-    TextField | NumberField | DateField | TimeField | DatetimeField | DurationField
-)
-Field: TypeAlias = Nullable | ListField | EstimateField | ForecastField
+Field: TypeAlias = Nullable | ListField | EstimateField | ForecastField | Choice | Noul
 
 
-def item_type(field: Nullable | ListField) -> str:
-    """A field's `type`, or for a list its `items`."""
-    return field.items if isinstance(field, ListField) else str(field.__struct_config__.tag)
+def item_type(field: Field) -> str:
+    """A field's `type`, or for a list the type of its items, which may be `record`."""
+    if isinstance(field, ListField):
+        return field.items if isinstance(field.items, str) else "record"
+    return str(field.__struct_config__.tag)
+
+
+def record_fields(field: Field) -> dict[str, RecordField]:
+    """The fields of each record. Empty for anything but a list of records."""
+    return field.items if isinstance(field, ListField) and isinstance(field.items, dict) else {}
 
 
 class ExtractOptions(Struct, omit_defaults=True):
     include_quantiles: bool = False
     return_state_text: bool = False
+    # The language and region of the state's numbers and dates, such as `de` or `es-MX`.
+    locale: Annotated[str, Meta(max_length=35)] | None = None
 
 
 class ExtractRequest(Common, kw_only=True):
@@ -115,6 +131,18 @@ class _Value(Struct, kw_only=True, omit_defaults=True):
     # The probability of `guess`, given that the state holds a value.
     confidence: Probability
     p_null: Probability
+    # Present where a calibration applied, and `accept` where that has a certified threshold.
+    calibrated: bool | None = None
+    null_threshold: Probability | None = None
+    accept: bool | None = None
+
+
+class _ParsedValue(_Value, kw_only=True):
+    # The phrase that the guess was read from: `text` is `state[span[0]:span[1]]`.
+    span: Span | None = None
+    text: str | None = None
+    # Whether code computed the guess from the whole phrase. If false, the model wrote it.
+    grounded: bool | None = None
 
 
 class TextValue(_Value, tag="text", kw_only=True):
@@ -125,12 +153,12 @@ class TextValue(_Value, tag="text", kw_only=True):
     span: Span | None = None
 
 
-class NumberValue(_Value, tag="number", kw_only=True):
+class NumberValue(_ParsedValue, tag="number", kw_only=True):
     value: int | float | None
     guess: int | float | None = None
 
 
-class DateValue(_Value, tag="date", kw_only=True):
+class DateValue(_ParsedValue, tag="date", kw_only=True):
     value: str | None
     guess: str | None = None
 
@@ -147,13 +175,46 @@ class DurationValue(NumberValue, tag="duration", kw_only=True):
     unit: DurationUnit
 
 
-class ListValue(Struct, tag="list", kw_only=True, omit_defaults=True):
-    """Text has `spans`; numbers and dates have `confidences`."""
+class ChoiceValue(Struct, tag="choice", kw_only=True, omit_defaults=True):
+    """The answer to a `choice` question. `value` repeats `choice`."""
 
-    value: list[str | int | float]
+    value: str
+    choice: str
     confidence: Probability
+    probabilities: dict[str, Probability]
+    calibrated: bool | None = None
+    accept: bool | None = None
+
+
+class NoulValue(Struct, tag="noul", kw_only=True, omit_defaults=True):
+    """`noul` is the probability of true, and `value` is true if that is at least a half."""
+
+    value: bool
+    noul: Probability
+    calibrated: bool | None = None
+    accept: bool | None = None
+
+
+NullableValue: TypeAlias = (
+    TextValue | NumberValue | DateValue | TimeValue | DatetimeValue | DurationValue
+)
+RecordValue: TypeAlias = NullableValue | ChoiceValue | NoulValue
+
+
+class ListValue(Struct, tag="list", kw_only=True, omit_defaults=True):
+    """Each of the arrays has one entry for each item of `value`."""
+
+    value: list[str | int | float | dict[str, str | int | float | bool | None]]
+    confidence: Probability
+    # For a record, the span of its whole row.
     spans: list[Span] | None = None
+    # Not for text.
     confidences: list[Probability] | None = None
+    # For numbers and dates.
+    texts: list[str] | None = None
+    grounded: list[bool] | None = None
+    # For records: the full answer of each of their fields.
+    records: list[dict[str, RecordValue]] | None = None
 
 
 class EstimateValue(Struct, tag="estimate", kw_only=True, omit_defaults=True):
@@ -179,17 +240,7 @@ class ForecastValue(Struct, tag="forecast", kw_only=True, omit_defaults=True):
     steps: list[EstimateValue]
 
 
-Value: TypeAlias = (
-    TextValue
-    | NumberValue
-    | DateValue
-    | TimeValue
-    | DatetimeValue
-    | DurationValue
-    | ListValue
-    | EstimateValue
-    | ForecastValue
-)
+Value: TypeAlias = RecordValue | ListValue | EstimateValue | ForecastValue
 
 
 class ExtractUsage(Struct):

@@ -51,6 +51,7 @@ class ExtractionOptions(_Common, total=False):
     reference_date: datetime.date | str | None
     include_quantiles: bool
     return_state_text: bool
+    locale: str | None
 
 
 class ManyOptions(Options, total=False):

@@ -24,7 +24,9 @@ def of_field(field: fields.Field) -> dict[str, type]:
     if isinstance(field, fields.EstimateField):
         is_number = type(field) is fields.EstimateField and not isinstance(field.min, str)
         return dict.fromkeys(["value", "p10", "p90"], float if is_number else str)
-    if isinstance(field, fields.ListField):
+    if isinstance(field, Noul):
+        return {"value": bool, "noul": float}
+    if isinstance(field, fields.ListField | Choice):
         return {"value": str, "confidence": float}
     is_number = isinstance(field, fields.NumberField | fields.DurationField)
     return {"value": float if is_number else str, "confidence": float, "p_null": float}

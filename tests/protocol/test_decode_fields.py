@@ -14,6 +14,7 @@ from systemone.tasks.registry import decode
 
 LIMITS = limits_for(LimitOverrides(), Settings())
 RANGE = {"type": "estimate", "min": 0, "max": 10}
+RECORDS = {"type": "list", "items": {"a": {"type": "text"}}}
 DAYS = {"type": "estimate", "min": "2024-01-01", "max": "2025-01-01"}
 
 
@@ -36,7 +37,16 @@ def refused(**changes):
     [
         ({}, "type", "is missing"),
         ({"type": "string"}, "type", "`text`"),
-        ({"type": "choice"}, "type", "`questions`"),
+        ({"type": "score"}, "type", "`questions`"),
+        ({"type": "boolean"}, "type", "`noul`"),
+        ({"type": "choice"}, "criteria", "is missing"),
+        ({"type": "noul", "null_threshold": 0.5}, "null_threshold", "not an option of `noul`"),
+        ({"type": "list", "items": {}}, "items", "1 to 16 fields"),
+        ({"type": "list", "items": {"type": "text"}}, "items", "without a name"),
+        ({"type": "list", "items": {"a": {"type": "noul"}}}, "items", "only choice and noul"),
+        ({"type": "list", "items": {"a": RANGE}}, "items.a.type", "cannot hold `estimate`"),
+        (RECORDS | {"unit": "kg"}, "unit", "a field of the record"),
+        (RECORDS | {"items": {"a": {"type": "number", "decimals": 9}}}, "items.a.decimals", "0 to"),
         ({"type": "text", "unit": "kg"}, "unit", "not an option of `text`"),
         ({"type": "date", "decimals": 2}, "decimals", "only of number, duration, list"),
         ({"type": "number", "min": 0}, "min", "only of estimate, forecast"),

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 import msgspec
 from msgspec import Struct, structs
 
-from systemone.protocol.fields import Extraction, ListValue, Value
+from systemone.protocol.fields import ChoiceValue, Extraction, ListValue, NoulValue, Value
 from systemone.protocol.schema import (
     Answer,
     ChoiceAnswer,
@@ -88,10 +88,10 @@ def combine_extractions(by_page: dict[int, Extraction]) -> PdfExtraction:
     )
 
 
-def _strength(given: Answer) -> float:
-    if isinstance(given, NoulAnswer):
+def _strength(given: Answer | ChoiceValue | NoulValue) -> float:
+    if isinstance(given, NoulAnswer | NoulValue):
         return given.noul
-    if isinstance(given, ChoiceAnswer):
+    if isinstance(given, ChoiceAnswer | ChoiceValue):
         return given.probabilities.get(given.choice, 0) * (-1 if given.choice == NONE_OPTION else 1)
     return given.score
 
@@ -101,6 +101,8 @@ def _likeliest(given: dict[int, Any]) -> tuple[Value, int | None]:
 
     def rank(number: int) -> tuple[bool, float, float]:
         it = given[number]
+        if isinstance(it, ChoiceValue | NoulValue):
+            return True, _strength(it), 0
         return it.value is not None, -getattr(it, "p_null", 0), getattr(it, "confidence", 0)
 
     best = max(given, key=rank)

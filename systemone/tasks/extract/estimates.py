@@ -14,9 +14,8 @@ def estimate(
 ) -> Steps[FieldResult]:
     """A forecast's intervals are scored independently of each other."""
     bins = Range(field)
-    result = yield ScoreStep(
-        wording.estimate_questions(name, field, today), bins.options(field.unit)
-    )
+    questions = wording.estimate_questions(name, field, today)
+    (result,) = yield [ScoreStep(questions, bins.options(field.unit))]
     steps = [bins.estimate(row, quantiles=quantiles) for row in result.probabilities]
     if not isinstance(field, ForecastField):
         return FieldResult(steps[0])

@@ -21,7 +21,9 @@ DURATION = f"{AMOUNT} (?:second|minute|hour|day|week|month|year)s?"
 # No escapes, so that whatever matches is its own value.
 ANY_TEXT = r'[^\s"\\\x00-\x1f](?:[^"\\\x00-\x1f]*[^\s"\\\x00-\x1f])?'
 _VISIBLE = r'(?:[^\s\\]|\\["\\])'
-_TRIMMED = rf"{_VISIBLE}(?:(?:[^\\]|\\.)*{_VISIBLE})?"
+TRIMMED = rf"{_VISIBLE}(?:(?:[^\\]|\\.)*{_VISIBLE})?"
+# The same within one cell of a table: no line break, tab, bar or second space.
+ONE_CELL = r'(?:[^\s\\|]|\\["\\])(?:\s?(?:[^\s\\|]|\\["\\]))*'
 # The complete characters of a JSON string that may be truncated anywhere.
 _INSIDE = re.compile(r'(?:[^"\\]|\\[^u]|\\u[0-9a-f]{4})*')
 
@@ -43,10 +45,12 @@ def grammar(
     literals: Iterable[str] = (),
     regex: str | None = None,
     runs: Sequence[Sequence[str]] = (),
+    shape: str = TRIMMED,
 ) -> str:
     """One of the literals, a match of the regex, or consecutive segments of one of the runs.
 
     All are given escaped. A run compiles to a suffix automaton, which is linear in its length.
+    The segments must also match the regex `shape`.
     """
     choices = [json.dumps(literal) for literal in literals]
     if regex:
@@ -55,7 +59,7 @@ def grammar(
     for index, run in enumerate(runs):
         segments = json.dumps({"substring_chunks": run})
         rules.append(f"RUN_{index}: %regex {segments}")
-        choices.append(f"(RUN_{index} & /{_TRIMMED}/)")
+        choices.append(f"(RUN_{index} & /{shape}/)")
     # One lexeme, so that no choice among them is made before the ending is written.
     reply = f"REPLY: ({' | '.join(choices)}) ({' | '.join(map(json.dumps, endings))})"
     return "\n".join(["start: REPLY", reply, *rules])

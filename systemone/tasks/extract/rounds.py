@@ -5,10 +5,12 @@ from collections.abc import Callable
 
 from systemone.engines.base import GenerateResult, ScoreResult
 from systemone.protocol import fields
-from systemone.tasks.extract.constraints import State
+from systemone.protocol.schema import Usage
 from systemone.tasks.extract.estimates import estimate
 from systemone.tasks.extract.jobs import Job
-from systemone.tasks.extract.steps import GenerateStep, ScoreStep, StepResult, Steps
+from systemone.tasks.extract.records import extract_records
+from systemone.tasks.extract.state import State
+from systemone.tasks.extract.steps import Step, StepResult, Steps
 from systemone.tasks.extract.values import FieldResult, extract_list, extract_value
 
 
@@ -17,7 +19,7 @@ class RoundRunner:
         self,
         request: fields.ExtractRequest,
         state: State,
-        build_job: Callable[[str, ScoreStep | GenerateStep], Job],
+        build_job: Callable[[str, Step], Job],
         temperature: float,
     ) -> None:
         self.results: dict[str, FieldResult] = {}
@@ -30,12 +32,13 @@ class RoundRunner:
             if isinstance(field, fields.EstimateField):
                 self._steps[name] = estimate(name, field, state.today, quantiles=quantiles)
             elif isinstance(field, fields.ListField):
-                self._steps[name] = extract_list(name, field, state)
-            else:
+                extract = extract_records if fields.record_fields(field) else extract_list
+                self._steps[name] = extract(name, field, state)
+            elif isinstance(field, fields.Nullable):
                 self._steps[name] = extract_value(name, field, state)
 
     def begin(self) -> list[Job]:
-        return [job for name in self._steps if (job := self._resume(name, None))]
+        return [job for name in self._steps for job in self._resume(name, None)]
 
     def advance(self, done: list[Job], outcomes: list[ScoreResult | GenerateResult]) -> list[Job]:
         """Takes an outcome for each part of the jobs that are done, and gives the next jobs."""
@@ -45,26 +48,32 @@ class RoundRunner:
             o.tokens if isinstance(o, GenerateResult) else 1 for o in outcomes
         )
         left, waiting = iter(outcomes), []
-        for job in done:
-            result = job.result(list(itertools.islice(left, len(job.parts))), self._temperature)
-            if following := self._resume(job.name, result):
-                waiting.append(following)
+        for name, jobs in itertools.groupby(done, lambda job: job.name):
+            results = [
+                job.result(list(itertools.islice(left, len(job.parts))), self._temperature)
+                for job in jobs
+            ]
+            waiting += self._resume(name, results)
         return waiting
 
-    def usage(self, state_tokens: int, image_tokens: int) -> fields.ExtractUsage:
+    def usage(self, state_tokens: int, image_tokens: int, decided: Usage) -> fields.ExtractUsage:
+        """`decided` is the usage of the choice and noul fields, with one output token a pass."""
+        shared, passes = state_tokens + image_tokens, self._passes + decided.output_tokens
+        input_tokens = self._passes * shared + self._schema_tokens + decided.input_tokens
         return fields.ExtractUsage(
-            input_tokens=self._passes * (state_tokens + image_tokens) + self._schema_tokens,
-            output_tokens=self._output_tokens,
+            input_tokens=input_tokens,
+            output_tokens=self._output_tokens + decided.output_tokens,
             state_tokens=state_tokens,
             image_tokens=image_tokens,
-            schema_tokens=self._schema_tokens,
-            passes=self._passes,
+            schema_tokens=max(0, input_tokens - passes * shared),
+            passes=passes,
         )
 
-    def _resume(self, name: str, result: StepResult | None) -> Job | None:
-        steps = self._steps[name]
+    def _resume(self, name: str, results: list[StepResult] | None) -> list[Job]:
+        generator = self._steps[name]
         try:
-            return self._build_job(name, next(steps) if result is None else steps.send(result))
+            steps = next(generator) if results is None else generator.send(results)
         except StopIteration as end:
             self.results[name] = end.value
-            return None
+            return []
+        return [self._build_job(name, step) for step in steps]

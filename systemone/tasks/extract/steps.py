@@ -1,12 +1,11 @@
 """The model calls of a field. A field is a generator that yields steps and is sent results."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from typing import TypeAlias, TypeVar
 
 from msgspec import Struct
 
 from systemone.engines.base import GenerateResult
-from systemone.protocol.fields import Span
 
 T = TypeVar("T")
 
@@ -33,13 +32,30 @@ class StepResult(Struct):
     generated: GenerateResult = GenerateResult("", 0, 0.0)
 
 
-class ParsedValue(Struct, frozen=True):
-    """The value of the generated text, and its span in the state if it is copied text."""
-
-    value: str | int | float
-    span: Span | None = None
-    # The other reading of an ambiguous date.
-    alternative: str | int | float | None = None
+Step: TypeAlias = ScoreStep | GenerateStep
+# Each yield is one round: its steps are independent, and run as one batch.
+Steps: TypeAlias = Generator[list[Step], list[StepResult], T]
 
 
-Steps: TypeAlias = Generator[ScoreStep | GenerateStep, StepResult, T]
+def score(question: str, options: Sequence[str]) -> Steps[list[float]]:
+    (result,) = yield [ScoreStep([question], options)]
+    return result.probabilities[0]
+
+
+def gather(generators: Iterable[Steps[T]]) -> Steps[list[T]]:
+    """Runs the generators side by side, with one round of each in every round."""
+    running = dict(enumerate(generators))
+    values: dict[int, T] = {}
+    results: dict[int, list[StepResult]] = {}
+    while running:
+        steps = {}
+        for index, generator in running.items():
+            try:
+                steps[index] = generator.send(results[index]) if results else next(generator)
+            except StopIteration as end:
+                values[index] = end.value
+        running = {index: running[index] for index in steps}
+        if steps:
+            batch = iter((yield [step for each in steps.values() for step in each]))
+            results = {index: [next(batch) for _ in each] for index, each in steps.items()}
+    return [values[index] for index in sorted(values)]

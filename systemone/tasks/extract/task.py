@@ -1,27 +1,39 @@
 """The extract task: one typed value for each field of a state."""
 
 import datetime
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
 from systemone.engines.base import GenerateRequest, Prefix, ScoreRequest
 from systemone.prompts.builder import render
+from systemone.prompts.images import ImageFile
 from systemone.prompts.length import check_length
 from systemone.protocol import assets
 from systemone.protocol.context import RequestContext
 from systemone.protocol.decode import Body, check_count
 from systemone.protocol.decode_fields import decode_fields
-from systemone.protocol.fields import Extraction, ExtractOptions, ExtractRequest
+from systemone.protocol.fields import (
+    Extraction,
+    ExtractOptions,
+    ExtractRequest,
+    Field,
+    record_fields,
+)
 from systemone.protocol.limits import Limits
+from systemone.protocol.schema import Choice, Noul
 from systemone.scheduling.scheduler import TOKENS_PER_IMAGE
 from systemone.tasks.base import Decoded, collect_images
-from systemone.tasks.extract.constraints import State
+from systemone.tasks.extract.choices import decide_fields
 from systemone.tasks.extract.jobs import EngineRequest, EngineResult, Job, build_job
 from systemone.tasks.extract.rounds import RoundRunner
+from systemone.tasks.extract.state import State
 
 if TYPE_CHECKING:
     from systemone.runtime.model_runtime import ModelRuntime
+
+# A record's rows are not known at admission, so slots are reserved for this many of them.
+ROWS_AT_ONCE = 8
 
 
 class ExtractTask:
@@ -33,14 +45,22 @@ class ExtractTask:
 
     def name_images(self, request: ExtractRequest, names: assets.Names) -> None:
         request.state = assets.rename(request.state, names)
-        for field in request.fields.values():
-            field.instructions = assets.rename(field.instructions, names)
+        for _, field in _all_fields(request):
+            if isinstance(field, Choice | Noul):
+                assets.rename_in_question(field, names)
+            else:
+                field.instructions = assets.rename(field.instructions, names)
 
     def check_limits(self, request: ExtractRequest, limits: Limits) -> None:
-        check_count("fields", len(request.fields), limits.questions, "fields")
+        check_count("fields", self.count(request), limits.questions, "fields")
+        for place, field in _all_fields(request):
+            if isinstance(field, Choice):
+                options = len(field.criteria)
+                check_count(f"{place}.criteria", options, limits.choice_options, "options")
 
     def count(self, request: ExtractRequest) -> int:
-        return len(request.fields)
+        """Each field of a record counts as a field."""
+        return sum(len(record_fields(field)) or 1 for field in request.fields.values())
 
     async def run(
         self, decoded: Decoded[ExtractRequest], runtime: "ModelRuntime", context: RequestContext
@@ -50,40 +70,65 @@ class ExtractTask:
         files = await collect_images(request, runtime, context)
 
         today = request.reference_date or datetime.date.today()
-        state = State(render(request.state), today, has_images=bool(files))
+        options = request.options or ExtractOptions()
+        state = State(render(request.state), today, options.locale, has_images=bool(files))
         tokens = await in_thread(partial(_tokenise_state, state.text, len(files), runtime))
         build = partial(build_job, runtime.prompts, tokens, len(files))
         rounds = RoundRunner(request, state, build, runtime.entry.temperature)
         jobs = await in_thread(rounds.begin)
         _check_lengths(jobs, len(tokens), runtime)
 
-        first = [part for job in jobs for part in job.parts]
-        cost = len(tokens) + sum(len(part.suffix) for part in first) + TOKENS_PER_IMAGE * len(files)
-        slots = min(len(first), scheduler.queue.slots)
-        async with scheduler.admit(cost, context):
-            prefix = Prefix(tokens)
-            if files:
-                prefix = await scheduler.encode_images(tokens, files, context)
-            # The slots are kept through all rounds, and with them the state in the engine's cache.
-            async with scheduler.reserve(slots, cost, context) as running:
-                while jobs:
-                    _check_lengths(jobs, len(prefix.tokens), runtime)
-                    parts = [part for job in jobs for part in job.parts]
-                    results: list[EngineResult] = []
-                    for start in range(0, len(parts), slots):
-                        results += await _run(
-                            prefix, parts[start : start + slots], runtime, running
-                        )
-                    jobs = await in_thread(partial(rounds.advance, jobs, results))
-
-        options = request.options or ExtractOptions()
+        values, decided = await decide_fields(decoded, runtime, context)
+        prefix = Prefix(tokens)
+        if jobs:
+            prefix = await _run_rounds(rounds, jobs, tokens, files, decoded, runtime, context)
+        values |= {name: result.value for name, result in rounds.results.items()}
+        usage = rounds.usage(len(tokens), len(prefix.tokens) - len(tokens), decided)
         return Extraction(
             model=runtime.entry.name,
-            answers={name: rounds.results[name].value for name in request.fields},
+            answers={name: values[name] for name in request.fields},
             truncated=any(result.truncated for result in rounds.results.values()),
             state_text=state.text if options.return_state_text else None,
-            usage=rounds.usage(len(tokens), len(prefix.tokens) - len(tokens)),
+            usage=usage,
         )
+
+
+async def _run_rounds(
+    rounds: RoundRunner,
+    jobs: list[Job],
+    tokens: list[int],
+    files: list[ImageFile],
+    decoded: Decoded[ExtractRequest],
+    runtime: "ModelRuntime",
+    context: RequestContext,
+) -> Prefix:
+    """Runs `jobs` and all that follow from them. Returns the prefix, with its images' tokens."""
+    scheduler = runtime.scheduler
+    first = [part for job in jobs for part in job.parts]
+    cost = len(tokens) + sum(len(part.suffix) for part in first) + TOKENS_PER_IMAGE * len(files)
+    columns = sum(len(record_fields(field)) for field in decoded.request.fields.values())
+    slots = min(len(first) + ROWS_AT_ONCE * columns, scheduler.queue.slots)
+    async with scheduler.admit(cost, context):
+        prefix = await scheduler.encode_images(tokens, files, context) if files else Prefix(tokens)
+        # The slots are kept through all rounds, and with them the state in the engine's cache.
+        async with scheduler.reserve(slots, cost, context) as running:
+            while jobs:
+                _check_lengths(jobs, len(prefix.tokens), runtime)
+                parts = [part for job in jobs for part in job.parts]
+                results: list[EngineResult] = []
+                for start in range(0, len(parts), slots):
+                    results += await _run(prefix, parts[start : start + slots], runtime, running)
+                advance = partial(rounds.advance, jobs, results)
+                jobs = await scheduler.workers.run(advance, decoded.text_bytes, context)
+    return prefix
+
+
+def _all_fields(request: ExtractRequest) -> Iterator[tuple[str, Field]]:
+    """Each field with its place in the request, and the fields of records too."""
+    for name, field in request.fields.items():
+        yield f"fields.{name}", field
+        for inner_name, inner in record_fields(field).items():
+            yield f"fields.{name}.items.{inner_name}", inner
 
 
 def _tokenise_state(state: str, images: int, runtime: "ModelRuntime") -> list[int]:

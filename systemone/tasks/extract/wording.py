@@ -2,11 +2,9 @@
 
 import datetime
 import re
-from collections.abc import Sequence
 
 from systemone.prompts.builder import render
 from systemone.protocol import fields
-from systemone.tasks.extract.steps import ScoreStep
 
 FORMS = {
     "date": "YYYY-MM-DD",
@@ -14,6 +12,7 @@ FORMS = {
     "datetime": "YYYY-MM-DDTHH:MM",
     "duration": "a number and its unit",
 }
+ABSENT = "None is mentioned"
 COPY_INSTRUCTION = "Copy the answer from the text, in JSON."
 
 
@@ -26,17 +25,31 @@ def format_instruction(field: fields.Nullable | fields.ListField, today: datetim
     return f"Today is {today:%A} {today}. {closing}" if kind in ("date", "datetime") else closing
 
 
-def presence_step(name: str, field: fields.Nullable | fields.ListField, words: str) -> ScoreStep:
-    """Its second option says that the state has no value."""
-    return ScoreStep([field_question(name, field)], [words, "None is mentioned"])
+def phrase_question(question: str, words: str) -> str:
+    return f'{question} The text says "{words}".'
 
 
-def date_order_step(
-    name: str, field: fields.Field, words: str, values: Sequence[object]
-) -> ScoreStep:
-    days = [datetime.datetime.fromisoformat(str(value)) for value in values]
-    question = f"{field_question(name, field)} Which day is meant by {words}?"
-    return ScoreStep([question], [f"{day.day} {day:%B} {day.year}" for day in days])
+def reading_question(question: str, words: str, kind: str) -> str:
+    return (
+        f"{question} Which {'day' if kind in ('date', 'datetime') else kind} is meant by {words}?"
+    )
+
+
+def reading_option(value: object, kind: str) -> str:
+    if kind not in ("date", "datetime"):
+        return str(value)
+    day = datetime.datetime.fromisoformat(str(value))
+    return f"{day.day} {day:%B} {day.year}" + (f" {day:%H:%M}" if day.hour or day.minute else "")
+
+
+def rows_question(name: str, field: fields.ListField, key: str) -> str:
+    """Asks for the field `key` of every record."""
+    hint = render(fields.record_fields(field)[key].instructions).strip()
+    return f"{field_question(name, field)} Give the {as_words(key)} of each. {hint}".rstrip()
+
+
+def row_question(row: str, question: str) -> str:
+    return f'Look at the row "{row}". {question}'
 
 
 def estimate_questions(name: str, field: fields.EstimateField, today: datetime.date) -> list[str]:

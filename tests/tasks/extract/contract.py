@@ -21,6 +21,12 @@ EVERY_TYPE = {
     "names": {"type": "list", "items": "text"},
     "prices": {"type": "list", "items": "number"},
     "days": {"type": "list", "items": "date"},
+    "lines": {
+        "type": "list",
+        "items": {"what": {"type": "text"}, "cost": {"type": "number"}, "ok": {"type": "noul"}},
+    },
+    "currency": {"type": "choice", "criteria": {"EUR": None, "USD": "dollars"}},
+    "paid": {"type": "noul", "instructions": "Is it paid?"},
     "size": {"type": "estimate", "min": 1, "max": 1000, "scale": "log"},
     "sales": {"type": "forecast", "min": "2020-01-01", "max": "2030-01-01", "horizon": 2},
 }
@@ -55,6 +61,13 @@ def _check(field, answer, quoted):
             assert answer[key] == [step[key] for step in answer["steps"]]
         for step in answer["steps"]:
             _check_estimate(field, step)
+    elif field["type"] == "choice":
+        assert answer["value"] == answer["choice"]
+        assert list(answer["probabilities"]) == list(field["criteria"])
+    elif field["type"] == "noul":
+        assert answer["value"] is (answer["noul"] >= 0.5)
+    elif isinstance(field.get("items"), dict):
+        _check_records(field, answer, quoted)
     elif field["type"] == "list":
         _check_list(field, answer, quoted)
     else:
@@ -69,8 +82,23 @@ def _check_one(field, answer, quoted):
         _check_type(field["type"], field, answer["guess"])
     if field["type"] == "text" and quoted is not None and "guess" in answer:
         assert quoted[slice(*answer["span"])] == answer["guess"]
-    else:
-        assert "span" not in answer
+    elif "span" in answer:
+        assert quoted[slice(*answer["span"])] == answer["text"]
+    elif field["type"] != "text" and quoted is not None:
+        assert not answer.get("grounded")
+
+
+def _check_records(field, answer, quoted):
+    assert len(answer["value"]) == len(answer["records"]) == len(answer["confidences"])
+    for index, record in enumerate(answer["records"]):
+        assert answer["value"][index] == {name: record[name]["value"] for name in field["items"]}
+        for name, inner in field["items"].items():
+            _check(inner, record[name], quoted)
+        if quoted is not None:
+            row_start, row_end = answer["spans"][index]
+            spans = sorted(inner["span"] for inner in record.values() if "span" in inner)
+            ends = [row_start, *(end for span in spans for end in span), row_end]
+            assert ends == sorted(ends)
 
 
 def _check_list(field, answer, quoted):

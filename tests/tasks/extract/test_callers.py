@@ -45,7 +45,9 @@ def test_ask_prints_what_the_server_answers(server):
 def test_a_terminal_shows_every_type_and_no_text_steers_it(server):
     state = "An\x9bna" + STATE
     server.engine.logprobs = favouring("An")
-    server.engine.logits = replying(**dict.fromkeys(EVERY_TYPE, '"An\x9bnaAnna"'))
+    server.engine.logits = replying(
+        **dict.fromkeys([*EVERY_TYPE, "cost", "value"], '"An\x9bnaAnna"')
+    )
     drawn = format_response(
         msgspec.convert(extract(server, state, EVERY_TYPE), systemone.Extraction)
     )

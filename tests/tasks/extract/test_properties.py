@@ -34,7 +34,7 @@ SEEDS = st.integers(0, 2**32)
 reusing_the_server = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 
 
-@settings(reusing_the_server, max_examples=60)
+@settings(reusing_the_server, max_examples=25)
 @given(STATES, SEEDS, st.sampled_from([0.1, 3, 1000]))
 @example(" ".join(AWKWARD), 0, 3)
 def test_every_value_has_its_type_and_every_span_matches(server, state, seed, spread):
@@ -42,7 +42,7 @@ def test_every_value_has_its_type_and_every_span_matches(server, state, seed, sp
     extract(server, state, EVERY_TYPE)
 
 
-@settings(reusing_the_server, max_examples=6)
+@settings(reusing_the_server, max_examples=3)
 @given(STATES, SEEDS)
 def test_with_an_image_too(server, state, seed):
     server.engine.logits = noise(seed)

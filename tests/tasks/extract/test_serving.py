@@ -6,19 +6,21 @@ import math
 import pytest
 import yaml
 
-from systemone.tasks.extract import pointers, quotes
+from systemone.tasks.extract import mention_selector, text_selector
 from tests.accounts.owner import Owner, bearer
 from tests.pictures import drawing, inline
 from tests.server.envelope import refusal
 from tests.servers import TICKET, wait_until
 from tests.tasks.extract.contract import extract
-from tests.tasks.extract.fakes import WritingEngine
+from tests.tasks.extract.fakes import WritingEngine, replying
 
 FIELDS = {"who": {"type": "text"}, "sum": {"type": "number"}, "day": {"type": "date"}}
 REQUEST = {"state": "Anna paid 5 on Monday.", "fields": FIELDS}
+RIGHT = replying(who='"Anna"', sum='"5"', day='"Monday"')
 
 
 def test_fields_are_written_together_and_then_read_together(server):
+    server.engine.logits = RIGHT
     usage = extract(server, REQUEST["state"], FIELDS, priority=3)["usage"]
     common = {"priority": 3, "cache_salt": None}
     assert server.engine.calls == [{"generate": 3, **common}, {"score": 3, **common}]
@@ -28,6 +30,7 @@ def test_fields_are_written_together_and_then_read_together(server):
 
 def test_no_more_run_at_once_than_the_setting_allows(start_fake):
     server = start_fake({"backend.max_concurrency": 2}, make_engine=WritingEngine)
+    server.engine.logits = RIGHT
     extract(server, REQUEST["state"], FIELDS)
     assert [call.get("generate") or call["score"] for call in server.engine.calls] == [2, 1, 2, 1]
 
@@ -57,7 +60,8 @@ def test_a_field_has_a_questions_time(start_fake):
 
 
 @pytest.mark.parametrize("part", ["logits", "logprobs"])
-def test_nan_from_the_engine_is_no_answer(server, part):
+def test_nan_from_the_engine_is_no_answer(start_fake, part):
+    server = start_fake(make_engine=WritingEngine)  # of its own, since the engine is restarted
     numbers = getattr(server.engine, part)
     if part == "logits":
         server.engine.logits = lambda *given: numbers(*given) * math.nan
@@ -80,7 +84,9 @@ def test_what_does_not_fit_the_context_is_refused_before_any_work(server, change
     assert not server.engine.calls
 
 
-@pytest.mark.parametrize(("module", "limit"), [(quotes, "MAX_PIECES"), (pointers, "MAX_MENTIONS")])
+@pytest.mark.parametrize(
+    ("module", "limit"), [(text_selector, "MAX_SEGMENTS"), (mention_selector, "MAX_MENTIONS")]
+)
 def test_a_state_too_large_for_a_grammar_is_refused(server, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 2)
     assert refusal(server.post(REQUEST | {"state": "1 2 3"}), 400).startswith("state: has ")
@@ -106,6 +112,7 @@ def test_each_task_goes_to_a_model_that_does_it(start_fake, tmp_path):
 
 
 def test_a_repeat_is_replayed_and_another_request_conflicts(server):
+    server.engine.logits = RIGHT
     first, again = (server.post(REQUEST, idempotency_key="once") for _ in range(2))
     assert (again.content, again.headers["x-idempotency-replayed"]) == (first.content, "true")
     assert len(server.engine.calls) == 2

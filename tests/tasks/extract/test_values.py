@@ -4,7 +4,8 @@ import math
 
 import pytest
 
-from systemone.tasks.extract.values import MAX_ITEMS, MAX_TOKENS
+from systemone.tasks.extract.generation import MAX_TOKENS
+from systemone.tasks.extract.values import MAX_ITEMS
 from tests.fakes import favouring
 from tests.pictures import drawing, inline
 from tests.tasks.extract.contract import extract
@@ -123,8 +124,9 @@ def test_p_null_is_read_from_the_labels_and_the_guess_stays(server, threshold, v
 
 def test_confidence_is_the_probability_of_the_values_tokens(server):
     server.engine.logits = noise(0, spread=0)
-    got = extract(server, "1, 2, 3 or 4", {"x": {"type": "number"}})["answers"]["x"]
-    assert got["confidence"] == pytest.approx(1 / 4)
+    got = extract(server, "1 2 3 4", {"x": {"type": "number"}})["answers"]["x"]
+    # One of four digits, and then the end and not the space.
+    assert got["confidence"] == pytest.approx(1 / 4 * 1 / 2)
 
 
 def test_a_blank_state_has_no_text(server):

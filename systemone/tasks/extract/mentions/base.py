@@ -21,8 +21,10 @@ class Mention(Struct, Generic[T], frozen=True):
     value: T
     # Other spans that select it: `5` and `$5` for `5 dollars`.
     alias_spans: tuple[tuple[int, int], ...] = ()
-    # The other reading of an ambiguous date: 3 May for `03/05/2024`.
+    # The other reading of an ambiguous phrase: 3 May for `03/05/2024`.
     alternative: T | None = None
+    # Whether the rules understood only a part of the phrase, so that `value` cannot be trusted.
+    partial: bool = False
 
 
 def ascii_digits(text: str) -> str:

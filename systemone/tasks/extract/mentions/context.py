@@ -32,6 +32,10 @@ class DateContext(Struct, frozen=True):
     # The tense of a sentence that has none: the question's. None where that has none either.
     past: bool | None = None
 
+    @classmethod
+    def of(cls, today: date, question: str) -> "DateContext":
+        return cls(today, tense(question))
+
     def is_past(self, match: re.Match[str]) -> bool | None:
         """The words before the match decide, or else those after it."""
         text, (start, end) = match.string, match.span()
