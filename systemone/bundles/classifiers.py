@@ -14,6 +14,7 @@ from systemone.heads.classifier.head import Classifier
 from systemone.protocol.errors import SetupError
 from systemone.runtime.classifiers import encoder_entry
 
+PROBE_PREFIX = "classifier "
 PROBE_STATE = "The parcel came late, the app crashed, and the price seems off."
 
 
@@ -23,6 +24,8 @@ class BundledClassifiers(Struct):
     # By name, with their sources outside the bundle.
     encoders: dict[str, Entry] = {}
     probes: dict[str, Json] = {}
+    # Whether any of them sends questions on to a language model.
+    has_fallback: bool = False
 
 
 def collect_classifiers(paths: Sequence[str], catalog: Catalog) -> BundledClassifiers:
@@ -36,8 +39,12 @@ def collect_classifiers(paths: Sequence[str], catalog: Catalog) -> BundledClassi
         entry = encoder_entry(classifier.description.encoder, catalog)
         if found.encoders.setdefault(entry.name, entry) != entry:
             raise SetupError(f"{path}: needs another {entry.name} than an earlier classifier does")
+        found.has_fallback |= classifier.description.fallback_model is not None
         id, head = next(iter(classifier.heads.items()))
-        found.probes[name] = {"state": PROBE_STATE, "questions": {id: _question(head.content)}}
+        found.probes[PROBE_PREFIX + name] = {
+            "state": PROBE_STATE,
+            "questions": {id: _question(head.content)},
+        }
     return found
 
 

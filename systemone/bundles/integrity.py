@@ -10,6 +10,7 @@ from systemone.bundles.manifest import (
     ALLOWED_FOLDER,
     MANIFEST,
     UNFINISHED,
+    UPDATE,
     WHEELS,
     File,
     Manifest,
@@ -42,6 +43,9 @@ def check_integrity(folder: Path, *, wheels: bool) -> Manifest:
         raise SetupError(f"{error.filename}: cannot be read: {error.strerror}") from error
     if UNFINISHED in found:
         raise SetupError(f"{folder}: was never finished; run `systemone bundle create` again")
+    if os.path.lexists(folder / UPDATE / MANIFEST):
+        raise SetupError(f"{folder}: its update was cut short; run `systemone bundle update` on it")
+    found.pop(UPDATE, None)  # nothing in it is used yet
     if not found.pop(MANIFEST, False):
         raise SetupError(
             f"{folder}: has no {MANIFEST}; copy the whole bundle, "

@@ -8,7 +8,14 @@ from typing import Any
 from msgspec import Struct, structs
 
 from systemone.bundles.integrity import check_integrity
-from systemone.bundles.manifest import CALIBRATION, CATALOG, Manifest, PinnedSettings, model_folder
+from systemone.bundles.manifest import (
+    CALIBRATION,
+    CATALOG,
+    ENCODER_FOLDER,
+    MODEL,
+    Manifest,
+    PinnedSettings,
+)
 from systemone.bundles.safety import check_entry, check_model
 from systemone.config.catalog import Catalog, Source
 from systemone.config.settings import COMPATIBILITY_LEVEL, Settings
@@ -56,9 +63,12 @@ def open_bundle(folder: Path, *, wheels: bool = False) -> Bundle:
         manifest.model
     ]:
         raise SetupError(f"{path}: must list the manifest's model, {manifest.model!r}, alone")
-    for number, entry in enumerate(entries):
-        place = model_folder(number)
-        if entry.source != Source(folder=place):
+    for entry in entries:
+        place = MODEL
+        if entry is not entries[0]:
+            named = ENCODER_FOLDER.fullmatch(entry.source.folder or "")
+            place = named[0] if named else "encoder-HASH"
+        if entry.source != Source(folder=place) or f"{place}/config.json" not in manifest.files:
             problem = f"`source` points outside the bundle; it must be `folder: {place}`"
             raise SetupError(f"{path}: {problem}")
         for name in entry.calibration:

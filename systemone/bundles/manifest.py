@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
 import msgspec
+import yaml
 from msgspec import Meta, Struct
 
 from systemone.config.settings import MIB, CompatibilityLevel, Dtype
@@ -22,15 +23,17 @@ PROBES = "probes.json"
 INSTALL = "INSTALL.txt"
 # A marker file that exists only while the bundle is being written.
 UNFINISHED = "UNFINISHED"
+# The folder in which `bundle update` prepares its files. With a manifest, it is ready to apply.
+UPDATE = "UPDATE"
 MODEL = "model"
 CALIBRATION = "calibration"
 CLASSIFIER = "classifier"
-# The encoders beside the model are in `encoder-1`, `encoder-2` and so on.
 ENCODER = "encoder"
 WHEELS = "wheels"
 
 _NAME = r"\w[\w.+-]*"
-_MODEL = rf"({MODEL}|{ENCODER}-\d+)"
+ENCODER_FOLDER = re.compile(rf"{ENCODER}-[0-9a-f]+")
+_MODEL = rf"({MODEL}|{ENCODER_FOLDER.pattern})"
 # A sentence encoder keeps each later layer in a subfolder, such as `1_Pooling`.
 _LAYER = r"\d+_\w+"
 ALLOWED_FOLDER = re.compile(rf"{_MODEL}(/{_LAYER})?|{CALIBRATION}|{CLASSIFIER}|{WHEELS}", re.ASCII)
@@ -82,9 +85,9 @@ class _Header(Struct):
     version: int = 0
 
 
-def model_folder(number: int) -> str:
-    """Of an entry of the bundle's catalog: the model is number 0, and its encoders follow."""
-    return f"{ENCODER}-{number}" if number else MODEL
+def encoder_folder(digest: str) -> str:
+    """Named by its files, so that an update never puts others where a running server read these."""
+    return f"{ENCODER}-{digest[:12]}"
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -121,6 +124,10 @@ def read_json(path: Path, kind: type[T]) -> T:
         raise SetupError(
             f"{path}: is damaged, or not JSON in UTF-8 ({error}); copy it again"
         ) from error
+
+
+def as_yaml(document: object) -> bytes:
+    return yaml.safe_dump(document, sort_keys=False).encode()
 
 
 def as_json(document: object) -> bytes:

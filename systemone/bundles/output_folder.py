@@ -10,8 +10,8 @@ from pathlib import Path
 from systemone.bundles import manifest
 from systemone.bundles.integrity import is_system_file
 from systemone.protocol.errors import SetupError
+from systemone.storage.atomic import sync
 
-FOLDERS = (manifest.MODEL, manifest.CALIBRATION, manifest.WHEELS)
 FILES = (manifest.MANIFEST, manifest.CATALOG, manifest.PROBES, manifest.INSTALL)
 
 
@@ -21,7 +21,7 @@ def output_folder(folder: Path) -> Iterator[None]:
     marker, is_new = folder / manifest.UNFINISHED, not os.path.exists(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        ours = {marker.name, *FOLDERS, *FILES} if marker.exists() else set()
+        ours = {marker.name, *_folders(folder), *FILES} if marker.exists() else set()
         if unexpected := {name for name in os.listdir(folder) if not is_system_file(name)} - ours:
             raise SetupError(f"{folder}: holds {min(unexpected)}; give --out a new or empty folder")
         with marker.open("a") as lock:
@@ -41,32 +41,27 @@ def output_folder(folder: Path) -> Iterator[None]:
                         folder.rmdir()
                 raise
             marker.unlink()
-            _sync(folder)
+            sync(folder)
     except OSError as error:
         raise SetupError(
             f"{error.filename or folder}: {error.strerror}; no bundle was made"
         ) from error
 
 
+def _folders(folder: Path) -> list[str]:
+    return [name for name in os.listdir(folder) if manifest.ALLOWED_FOLDER.fullmatch(name)]
+
+
 def _clear(folder: Path) -> None:
     for name in FILES:
         (folder / name).unlink(missing_ok=True)
-    for name in FOLDERS:
-        if (folder / name).exists():
-            shutil.rmtree(folder / name)
+    for name in _folders(folder):
+        shutil.rmtree(folder / name)
 
 
 def _flush(folder: Path) -> None:
     """Syncs every file, since a USB drive is often unplugged as soon as the command ends."""
-    for name in FOLDERS + FILES:
+    for name in (*_folders(folder), *FILES):
         if (path := folder / name).exists():
-            for item in [*path.glob("*"), path]:
-                _sync(item)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+            for item in [*path.rglob("*"), path]:
+                sync(item)

@@ -8,14 +8,14 @@ import msgspec
 from msgspec import structs
 from tqdm import tqdm
 
-from systemone.bundles.probes import Environment, Json
+from systemone.bundles.probes import Environment, Json, Probe, Recording
 from systemone.config.settings import (
     COMPATIBILITY_LEVEL,
     MultimodalSettings,
     RequestSettings,
     Settings,
 )
-from systemone.protocol.errors import SystemOneError
+from systemone.protocol.errors import SetupError, SystemOneError
 from systemone.runtime.local import Local
 from systemone.runtime.service import Service
 
@@ -28,6 +28,21 @@ TIMEOUT_SECONDS = 1800
 
 def run_probes(settings: Settings, requests: Mapping[str, Json]) -> tuple[Environment, Replies]:
     return asyncio.run(_run_probes(Service(_for_probes(settings)), requests))
+
+
+def record_probes(settings: Settings, requests: Mapping[str, Json]) -> Recording:
+    setup, replies = run_probes(settings, requests)
+    probes = {}
+    for name, reply in replies.items():
+        if not isinstance(reply, SystemOneError):
+            probes[name] = Probe(requests[name], reply)
+        elif reply.status >= 500:  # a 4xx means that the entry does not allow this probe
+            raise SetupError(f"probe `{name}`: {reply}")
+    if not probes:
+        raise SetupError(
+            f"{settings.model[0]}: refuses every probe: {next(iter(replies.values()))}"
+        )
+    return Recording(setup, probes)
 
 
 async def _run_probes(

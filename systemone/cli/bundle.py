@@ -104,6 +104,42 @@ def verify(folder: str, tolerance: float | None, **engine: str | None) -> None:
     click.echo(f"Verified: every answer is within {tolerance:g} of the recording.")
 
 
+@bundle.command()
+@click.argument("folder", metavar="DIR")
+@calibration_option
+@classifier_option
+@click.option("--no-calibration", is_flag=True, help="Remove the calibrations.")
+@click.option("--no-classifier", is_flag=True, help="Remove the classifiers and their encoders.")
+@engine_options
+def update(
+    folder: str,
+    calibration: tuple[str, ...],
+    classifier: tuple[str, ...],
+    no_calibration: bool,
+    no_classifier: bool,
+    **engine: str | None,
+) -> None:
+    """Replace a bundle's calibrations or classifiers, and leave its weights where they are.
+
+    The files given replace all those of their kind. They are tried first, and if one does not fit,
+    the bundle stays as it was.
+    """
+    from systemone.bundles.update import update_bundle
+
+    if (calibration and no_calibration) or (classifier and no_classifier):
+        raise click.UsageError("Either replace a kind of file or remove it.")
+    updated, changes = update_bundle(
+        Path(folder),
+        _settings(engine),
+        calibrations=calibration if calibration or no_calibration else None,
+        classifiers=classifier if classifier or no_classifier else None,
+    )
+    _describe(updated)
+    for name, change in changes.items():
+        click.echo(f"  {change:<9}{name}")
+    click.echo("A running server takes the new files on `systemone reload`.")
+
+
 def disable_hub_access() -> None:
     """Some architectures fetch parts that their config names. Call it before the hub's import."""
     os.environ["HF_HUB_OFFLINE"] = "1"

@@ -31,12 +31,12 @@ def replacing(path: str | os.PathLike[str], *, mode: int | None = None) -> Itera
         try:
             _create(temporary, target, mode)
             yield temporary
-            _sync(temporary)
+            sync(temporary)
             temporary.replace(target)
         finally:
             temporary.unlink(missing_ok=True)
         with suppress(OSError):  # some network file systems cannot sync a folder
-            _sync(target.parent)
+            sync(target.parent)
 
 
 def write_file(path: str | os.PathLike[str], content: bytes) -> None:
@@ -89,7 +89,7 @@ def _refuse_read_only(path: Path) -> None:
         raise PermissionError(errno.EACCES, "the file is read-only")
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Struct, structs
 
 from systemone.batch.job import BatchJob, RequestTemplate
+from systemone.bundles.loading import with_bundle
 from systemone.config.catalog import EncoderOptions, Entry, load_catalog
 from systemone.config.loading import load_settings
 from systemone.config.settings import Settings
@@ -47,7 +48,7 @@ async def run_training(
 ) -> TrainingResult:
     _check_options(options, out, inputs=[*tables, questions])
     teacher, fallback = options.get("teacher"), options.get("fallback")
-    settings = load_settings(options.get("config"))
+    settings = with_bundle(load_settings(options.get("config")))
     entry = _encoder_entry(options.get("encoder"), settings)
     job, examples = _read(tables, RequestTemplate(questions, "questions"), options)
 

@@ -163,7 +163,7 @@ def test_a_failed_run_leaves_nothing(create, engines, tmp_path):
 def test_a_killed_run_never_looks_complete_and_can_be_run_again(create, model, tmp_path):
     program = (
         "import os; from systemone.bundles import create; from systemone.cli import main;"
-        "create.run_probes = lambda *_: os.kill(os.getpid(), 9); main()"
+        "create.record_probes = lambda *_: os.kill(os.getpid(), 9); main()"
     )
     command = [sys.executable, "-c", program, "bundle", "create", model, "--out", tmp_path / "out"]
     assert subprocess.run(command, cwd=ROOT).returncode == -signal.SIGKILL

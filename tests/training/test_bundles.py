@@ -30,7 +30,7 @@ def model_folder(name, *, encoder):
     return folder
 
 
-@pytest.mark.parametrize(("served", "place"), [("language", "encoder-1"), ("words", "model")])
+@pytest.mark.parametrize(("served", "place"), [("language", "encoder-*"), ("words", "model")])
 def test_a_bundle_carries_a_classifier_and_its_encoder(engines, monkeypatch, served, place):
     monkeypatch.setattr("systemone.cli.bundle.disable_hub_access", lambda: None)
     folders = [model_folder("language", encoder=False), model_folder("words", encoder=True)]
@@ -40,10 +40,11 @@ def test_a_bundle_carries_a_classifier_and_its_encoder(engines, monkeypatch, ser
         shutil.rmtree(folder)
     Path("triage").unlink()
 
-    assert Path("bundle", place, "1_Pooling/config.json").is_file()
+    (encoder,) = Path("bundle").glob(place)
+    assert (encoder / "1_Pooling/config.json").is_file()
     assert "classifier triage" in command("bundle", "verify", "bundle")
     monkeypatch.setenv("SYSTEMONE_BUNDLE", "bundle")
     with systemone.SystemOne() as one:
         detail = one.decide(TYPICAL, QUESTIONS).diagnostics.questions["team"]
     assert (detail.answered_by, detail.accept) == ("triage", True)
-    assert engines.encoders[-1].source.folder == str(Path("bundle", place).resolve())
+    assert engines.encoders[-1].source.folder == str(encoder.resolve())
