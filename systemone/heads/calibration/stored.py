@@ -58,7 +58,7 @@ class Fitted(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
 
     def __post_init__(self) -> None:
         bias, weights = self.map.bias, self.map.weights
-        shares = self.baseline and self.baseline.answers
+        shares = self.baseline.answers if self.baseline else None
         vectors = [
             vector for vector in (bias, weights, shares, *(weights or ())) if vector is not None
         ]
