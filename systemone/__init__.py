@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from systemone.protocol.errors import SetupError, SystemOneError
+from systemone.protocol.feedback import Feedback, ReviewItem
 from systemone.protocol.fields import (
     ChoiceValue,
     DateField,
@@ -84,6 +85,7 @@ __all__ = [
     "EstimateField",
     "EstimateValue",
     "Extraction",
+    "Feedback",
     "ForecastField",
     "ForecastValue",
     "ListField",
@@ -98,6 +100,7 @@ __all__ = [
     "PdfExtraction",
     "PdfResponse",
     "Response",
+    "ReviewItem",
     "Score",
     "ScoreAnswer",
     "SetupError",

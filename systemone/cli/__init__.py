@@ -16,6 +16,7 @@ COMMANDS = [
     "eval",
     "calibrate",
     "train",
+    "feedback",
     "models",
     "bundle",
     "doctor",

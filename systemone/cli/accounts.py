@@ -54,7 +54,7 @@ def set_(name: str, data_dir: str | None, config: str | None, **limits: Any) -> 
     """Set an account's balance, rate limit or role, and make the account if need be."""
     from systemone.accounts.registry import list_accounts, set_account
 
-    given = {
+    given: dict[str, Any] = {
         figure: None if value == UNLIMITED else value
         for figure, value in limits.items()
         if value is not None

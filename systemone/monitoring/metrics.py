@@ -53,6 +53,9 @@ class Metrics:
         self._tokens = functools.cache(tokens.labels)
         self._label_mass = functools.cache(label_mass.labels)
 
+    def register(self, collector: Collector) -> None:
+        self._registry.register(collector)
+
     def count_request(self, route: str, code: str, seconds: float) -> None:
         self._requests(route, code).inc()
         if code == "OK":

@@ -45,19 +45,24 @@ class BatchResult(Struct, omit_defaults=True):
     answers: dict[str, Answer] | None = None
     usage: Usage | None = None
     diagnostics: Diagnostics | None = None
+    decision_id: str | None = None
     error: StateError | None = None
 
     @classmethod
     def of(cls, outcome: Response | SystemOneError) -> "BatchResult":
         if isinstance(outcome, SystemOneError):
             return cls(error=StateError(outcome.code, outcome.message, outcome.detail))
-        return cls(outcome.model, outcome.answers, outcome.usage, outcome.diagnostics)
+        return cls(
+            outcome.model, outcome.answers, outcome.usage, outcome.diagnostics, outcome.decision_id
+        )
 
     def outcome(self) -> Response | SystemOneError:
         if self.error is not None:
             return SystemOneError(self.error.code, self.error.message, detail=self.error.detail)
         usage = self.usage or Usage(0, 0)
-        return Response(self.model or "", self.answers or {}, usage, self.diagnostics)
+        return Response(
+            self.model or "", self.answers or {}, usage, self.diagnostics, self.decision_id
+        )
 
 
 class BatchResponse(Struct):

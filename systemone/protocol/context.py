@@ -15,3 +15,5 @@ class RequestContext(Struct, frozen=True, kw_only=True):
     timeout_seconds: float = math.inf
     # Requests share cached prefixes only under the same salt, so timing reveals no other's text.
     cache_salt: str | None = None
+    # What the caller calls each question, where its dialect gives them no ids. Feedback uses these.
+    question_names: tuple[str, ...] | None = None

@@ -7,6 +7,9 @@ from msgspec import Meta, Struct
 
 from systemone.protocol.schema import MAX_QUESTIONS, Probability
 
+DEFAULT_AUDITS = 50
+MAX_AUDITS = 200
+
 # A noul's true or false, a choice's option, or a score's level or its index. None: no option fits.
 Label: TypeAlias = bool | int | str | None
 QuestionType: TypeAlias = Literal["noul", "choice", "score"]

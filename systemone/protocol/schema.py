@@ -11,6 +11,8 @@ MAX_TAXONOMY_OPTIONS = 10_000
 MAX_WINDOWS = 256
 MAX_LEVELS = 16
 MAX_DEPTH = 32
+# The option that stands for None in a typed choice.
+NONE_OPTION = "none of these"
 
 Text: TypeAlias = str | dict[str, Any] | list[Any]
 Probability: TypeAlias = Annotated[float, Meta(ge=0, le=1)]
@@ -147,6 +149,8 @@ class QuestionDiagnostics(Struct, omit_defaults=True):
     answered_by: str | None = None
     # Present where the question has a classifier: whether the state resembles its training rows.
     in_scope: bool | None = None
+    # Present while an alarm of the audit keeps `accept` false.
+    suspended: bool | None = None
     # Present where the question all but matches a calibrated or trained one: how it differs.
     near_miss: str | None = None
 
@@ -165,7 +169,7 @@ class Diagnostics(Struct, omit_defaults=True):
     windows: int | None = None
 
 
-class Response(Struct):
+class Response(Struct, omit_defaults=True):
     """The answers, under the request's ids and in its order."""
 
     model: str
@@ -173,6 +177,8 @@ class Response(Struct):
     usage: Usage
     # Always there from this server; the client also talks to servers that have none.
     diagnostics: Diagnostics | None = None
+    # What feedback names this decision by. Present while decisions are recorded.
+    decision_id: str | None = None
 
 
 class Pricing(Struct, rename="camel"):

@@ -2,16 +2,18 @@
 
 import datetime
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, overload
 
 from systemone.config.settings import Dtype, EngineName
 from systemone.protocol.errors import SystemOneError
+from systemone.protocol.feedback import DEFAULT_AUDITS, Feedback, ReviewItem
 from systemone.protocol.fields import Extraction
 from systemone.protocol.schema import ModelCard, Response
 from systemone.sdk.backends import Backend, connect
 from systemone.sdk.calls import Call, Document, Fields, Questions, State
 from systemone.sdk.encoding import Picture
+from systemone.sdk.feedback import Decision, feedback_body
 from systemone.sdk.frames import Frame
 from systemone.sdk.many import answer_many
 from systemone.sdk.pdf.results import PdfExtraction, PdfResponse
@@ -69,7 +71,7 @@ class AsyncSystemOne:
     """
 
     def __init__(self, model: str | None = None, **where: Unpack[Where]) -> None:
-        self._backend: Backend = connect(model, **where)
+        self._backend: Backend = connect(model, record=True, **where)
         self._model = model if where.get("url") else None
 
     @overload
@@ -141,6 +143,19 @@ class AsyncSystemOne:
         progress = options.pop("progress", True)
         call = Call("fields", fields, self._model, options)
         return await answer_many(self._backend, call, states, progress)
+
+    async def feedback(
+        self, decision: Decision, labels: Mapping[str, Any], *, audit: bool = False
+    ) -> Feedback:
+        """Gives the right labels for some questions of a response, or of its `decision_id`.
+
+        `audit=True` says that they are sent whether the answers were right or wrong.
+        """
+        return await self._backend.feedback(await feedback_body(decision, labels, audit))
+
+    async def audits(self, limit: int = DEFAULT_AUDITS) -> list[ReviewItem]:
+        """The newest of the accepted answers that were drawn for audit and wait for a label."""
+        return (await self._backend.audits(limit)).items
 
     async def models(self) -> list[ModelCard]:
         return await self._backend.models()

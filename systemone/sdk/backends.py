@@ -10,12 +10,13 @@ from systemone.bundles.loading import model_or_bundle, with_bundle
 from systemone.config.loading import load_settings
 from systemone.protocol.batch import BatchResponse
 from systemone.protocol.errors import SetupError
+from systemone.protocol.feedback import Feedback, ReviewQueue
 from systemone.protocol.fields import Extraction
 from systemone.protocol.rerank import Ranking
 from systemone.protocol.schema import ModelCard, Question, Response
-from systemone.runtime.local import Local
 from systemone.runtime.service import Service
 from systemone.sdk.client import Client
+from systemone.sdk.recording import RecordingLocal
 
 
 class Backend(Protocol):
@@ -28,6 +29,10 @@ class Backend(Protocol):
         """The body has `states`. A server without that route raises `NOT_FOUND`."""
 
     async def rerank(self, body: bytes, *, call_id: str | None = None) -> Ranking: ...
+
+    async def feedback(self, body: bytes) -> Feedback: ...
+
+    async def audits(self, limit: int) -> ReviewQueue: ...
 
     async def models(self) -> list[ModelCard]: ...
 
@@ -47,10 +52,12 @@ def connect(
     api_key: str | None = None,
     timeout: float | None = None,
     compatibility_level: int | None = None,
+    record: bool = False,
 ) -> Backend:
     """With `classifier=None`, those of the settings and of a bundle are not loaded either.
 
     `only_questions` promises that nothing else is asked, so that no unneeded model is loaded.
+    Without `record`, a model in this process records no decision, whatever the settings say.
     """
     if url is None:
         flags = {
@@ -61,11 +68,12 @@ def connect(
             "backend.dtype": dtype,
             "backend.compatibility_level": compatibility_level,
             "request.total_timeout_seconds": timeout,
+            "feedback.record": None if record else False,
         }
         settings = with_bundle(load_settings(config, flags))
         if classifier is None:
             settings = structs.replace(settings, classifier=[])
-        return Local(Service(settings, only_questions=only_questions))
+        return RecordingLocal(Service(settings, only_questions=only_questions))
     if engine or dtype or config or calibration or classifier:
         raise SetupError(
             "a server has its own engine, dtype, config, calibrations and classifiers; "

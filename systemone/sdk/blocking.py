@@ -3,11 +3,12 @@
 import asyncio
 import threading
 import weakref
-from collections.abc import Coroutine, Iterable
+from collections.abc import Coroutine, Iterable, Mapping
 from concurrent.futures import CancelledError
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
 from systemone.protocol.errors import SystemOneError
+from systemone.protocol.feedback import DEFAULT_AUDITS, Feedback, ReviewItem
 from systemone.protocol.fields import Extraction
 from systemone.protocol.schema import ModelCard, Response
 from systemone.sdk.api import (
@@ -19,6 +20,7 @@ from systemone.sdk.api import (
     Where,
 )
 from systemone.sdk.calls import Document, Fields, Questions, State
+from systemone.sdk.feedback import Decision
 from systemone.sdk.frames import Frame
 from systemone.sdk.pdf.results import PdfExtraction, PdfResponse
 from systemone.sdk.typed.fields import TypedExtraction
@@ -108,6 +110,19 @@ class SystemOne:
     ) -> Any:
         """A result or an error for each state, in order. A DataFrame gives a DataFrame."""
         return self._wait(self._inner.extract_many(states, fields, **options))
+
+    def feedback(
+        self, decision: Decision, labels: Mapping[str, Any], *, audit: bool = False
+    ) -> Feedback:
+        """Gives the right labels for some questions of a response, or of its `decision_id`.
+
+        `audit=True` says that they are sent whether the answers were right or wrong.
+        """
+        return self._wait(self._inner.feedback(decision, labels, audit=audit))
+
+    def audits(self, limit: int = DEFAULT_AUDITS) -> list[ReviewItem]:
+        """The newest of the accepted answers that were drawn for audit and wait for a label."""
+        return self._wait(self._inner.audits(limit))
 
     def models(self) -> list[ModelCard]:
         return self._wait(self._inner.models())

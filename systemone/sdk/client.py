@@ -15,6 +15,7 @@ import msgspec
 from systemone.protocol import strict_json
 from systemone.protocol.batch import BatchResponse
 from systemone.protocol.errors import SetupError, SystemOneError
+from systemone.protocol.feedback import Feedback, ReviewQueue
 from systemone.protocol.fields import Extraction
 from systemone.protocol.rerank import Ranking
 from systemone.protocol.schema import ModelCard, Response
@@ -72,6 +73,14 @@ class Client:
     async def rerank(self, body: bytes, *, call_id: str | None = None) -> Ranking:
         reply, _ = await self._post("v1/rerank", body, call_id)
         return replies.decoded(reply, Ranking, self._name)
+
+    async def feedback(self, body: bytes) -> Feedback:
+        reply = await self._call("POST", "v1/feedback", body, {"Content-Type": "application/json"})
+        return replies.decoded(reply, Feedback, self._name)
+
+    async def audits(self, limit: int) -> ReviewQueue:
+        reply = await self._call("GET", f"v1/audits?limit={limit:d}", None, {})
+        return replies.decoded(reply, ReviewQueue, self._name)
 
     async def _post(
         self, path: str, body: bytes, call_id: str | None

@@ -38,6 +38,8 @@ def result_frame(
         if has_pdfs:
             dtype = "object" if isinstance(spec, ListField) else "Int64"
             columns.append((f"{name}.page", dtype, functools.partial(_page, name)))
+    if "questions" in call.members and "decision_id" not in template.specs:
+        columns.append(("decision_id", "string", _decision_id))
     series = {
         name: _series(pd, [it and read(it) for it in answered], dtype)
         for name, dtype, read in columns
@@ -100,6 +102,10 @@ def _accept(name: str, result: Any) -> bool | None:
     diagnostics = getattr(getattr(result, "response", result), "diagnostics", None)
     details = getattr(diagnostics, "questions", {}).get(name)
     return details.accept if details else None
+
+
+def _decision_id(result: Any) -> str | None:
+    return getattr(result, "decision_id", None)
 
 
 def _page(name: str, result: Any) -> Any:

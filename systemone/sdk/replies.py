@@ -75,7 +75,7 @@ def error(reply: httpx2.Response, server: str) -> SystemOneError:
     if "location" in reply.headers and status < 400:
         # Not followed: that could take the key and the state to another host.
         message = f"{answered}, to {shorten(reply.headers['location'], 200)}; give that URL"
-    elif status in (404, 405):
+    elif status in (404, 405) and not fault.get("detail"):
         said = _message(body) if fault else None  # a server may mean a model by it
         message = f"{answered}{f' ({said})' if said else ''}; {WRONG_URL}"
     else:

@@ -4,6 +4,8 @@ from starlette.applications import Starlette
 from starlette.types import ASGIApp
 
 from systemone.accounts.service import AccountService
+from systemone.monitoring.feedback.metrics import AuditCollector
+from systemone.monitoring.feedback.service import FeedbackService
 from systemone.monitoring.feedback.store import DecisionStore
 from systemone.monitoring.metrics import Metrics
 from systemone.runtime.service import Service
@@ -11,6 +13,7 @@ from systemone.server.auth import Authenticator
 from systemone.server.bodies import BodyReader
 from systemone.server.console.endpoints import Console
 from systemone.server.console.pages import page_routes
+from systemone.server.feedback import FeedbackRoutes
 from systemone.server.inference import InferenceHandler
 from systemone.server.metering import Meter
 from systemone.server.middleware.cors import with_cors
@@ -29,12 +32,15 @@ class App(Starlette):
         self._metrics = metrics = Metrics(service)
         self.accounts = accounts = AccountService(service.settings)
         self.decisions = DecisionStore(service.settings)
+        metrics.register(AuditCollector(service, self.decisions))
+        feedback = FeedbackService(service, self.decisions)
         auth, rate_limits = Authenticator(accounts.key_cache), RateLimits()
         bodies, meter = BodyReader(service), Meter(service, accounts)
         inference = InferenceHandler(service, bodies, rate_limits, meter, metrics)
         super().__init__(
             routes=[
                 *inference_routes(inference, auth),
+                *FeedbackRoutes(service, feedback, bodies, auth, rate_limits).routes(),
                 *status_routes(service, accounts, rate_limits, metrics),
                 *Console(service, bodies, accounts, auth).routes(inference),
                 *page_routes(),

@@ -115,7 +115,9 @@ class InferenceHandler:
         watched: Request | None,
         seconds: float,
     ) -> tuple[bytes, int]:
-        context = structs.replace(context, timeout_seconds=seconds)
+        context = structs.replace(
+            context, timeout_seconds=seconds, question_names=parsed.question_names
+        )
         with nullcontext() if watched is None else CancelOnDisconnect(watched):
             response = await self._service.answer(parsed.decoded, context)
         self._metrics.count_answers(response)

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from systemone.accounts.migrations import MIGRATIONS
 from tests.accounts.owner import bearer
 from tests.server.envelope import refusal
 from tests.servers import TICKET, wait_until
@@ -12,12 +13,12 @@ from tests.servers import TICKET, wait_until
 DECISION = {"input": "It rains.", "questions": [{"type": "predicate", "instructions": "Wet?"}]}
 
 
-def test_without_keys_a_server_is_open_and_writes_nothing(owner, server):
+def test_without_keys_a_server_is_open_and_makes_no_accounts(owner, server):
     reply = server.post(**bearer("anything"))
     assert reply.status_code == 200
     assert not [name for name in reply.headers if "credits" in name or "ratelimit" in name]
     assert "x-ratelimit-limit" not in server.http.get("/v1/models").headers
-    assert not owner.data_dir.exists()
+    assert not owner.path.exists()
     owner.run("accounts", "set", "acme", "--credits", 0)
     assert server.post().status_code == 200
 
@@ -84,7 +85,7 @@ def test_a_database_that_turns_unreadable_closes_the_server_and_does_not_open_it
     owner.sql("PRAGMA user_version = 99")
     wait_until(lambda: server.post().status_code == 503)
     assert "newer" in refusal(server.post(**key), 503)
-    owner.sql("PRAGMA user_version = 1")
+    owner.sql(f"PRAGMA user_version = {len(MIGRATIONS)}")
     wait_until(lambda: server.post(**key).status_code == 200)
 
 

@@ -125,7 +125,9 @@ def test_only_its_user_can_read_it_and_no_key_is_in_it(owner, start_fake):
     key = owner.key()
     assert start_fake().post(**bearer(key), idempotency_key="a").status_code == 200
     assert owner.data_dir.stat().st_mode & 0o777 == 0o700
-    assert [path.stat().st_mode & 0o777 for path in owner.data_dir.iterdir()] == [0o600] * 3
+    assert [path.stat().st_mode & 0o777 for path in owner.data_dir.glob("systemone.db*")] == [
+        0o600
+    ] * 3
     secret = key.rpartition("_")[2].encode()
     assert secret not in owner.path.read_bytes() + Path(f"{owner.path}-wal").read_bytes()
 

@@ -65,7 +65,9 @@ def test_a_frame_keeps_its_index_and_a_failed_row_keeps_the_dtypes(one, index):
     frame = pd.DataFrame({"text": ["REFUND CARD", None, "BILLING"]}, index=index)
     result = one.decide_many(frame, Ticket)
     pd.testing.assert_index_equal(result.index, index)
-    pd.testing.assert_frame_equal(result, one.decide_many(frame["text"], Ticket))
+    again = one.decide_many(frame["text"], Ticket)
+    assert result.pop("decision_id").notna().equals(again.pop("decision_id").notna())
+    pd.testing.assert_frame_equal(result, again)
     assert result["refund"].dtype == "boolean"
     assert result["refund"].tolist() == [True, pd.NA, False]
     assert result["team"].tolist() == ["shipping", None, "billing"]
@@ -87,6 +89,7 @@ def test_several_columns_make_an_object_and_questions_give_the_columns_of_batch(
         "team.probabilities.billing",
         "team.probabilities.shipping",
         "late.noul",
+        "decision_id",
         "error",
     ]
     assert result.loc[0, "team.probabilities.shipping"] > 0.9

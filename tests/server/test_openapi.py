@@ -42,7 +42,7 @@ def test_every_example_fits_its_schema():
     bodies = [each["requestBody"] for each in operations if "requestBody" in each]
     bodies += [reply for each in operations for reply in each["responses"].values()]
     checked = [fits(one["value"], body) for body in bodies for one in examples(body).values()]
-    assert checked == [True] * 15
+    assert checked == [True] * 16
 
 
 @pytest.mark.parametrize("path", ["/v1/systemone", "/v1/decisions"])

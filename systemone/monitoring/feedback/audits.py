@@ -1,11 +1,13 @@
 """Each head's audited labels, and the alarm that they raise."""
 
 import json
+from datetime import datetime
 from sqlite3 import Connection
 
 import numpy as np
 from msgspec import Struct
 
+from systemone.accounts.registry import to_datetime
 from systemone.monitoring.feedback.sequential import ALARM_EVIDENCE, SequentialTest
 
 
@@ -21,6 +23,39 @@ class AuditStatus(Struct, frozen=True):
     evidence: float = 1.0
     # When the evidence first reached ALARM_EVIDENCE. Later labels do not take it back.
     alarm: float | None = None
+
+
+class AuditRow(Struct):
+    """A line of `systemone feedback status`."""
+
+    question: str
+    file: str
+    first_used: datetime
+    max_error: float
+    drawn: int
+    audited: int
+    wrong: int
+    alarm: datetime | None
+
+
+def list_audits(connection: Connection) -> list[AuditRow]:
+    rows = connection.execute(
+        """SELECT name, file, first_used, max_error, drawn, audited, wrong, alarm
+        FROM heads WHERE max_error IS NOT NULL ORDER BY rowid"""
+    )
+    return [
+        AuditRow(
+            name,
+            file,
+            to_datetime(first),
+            bound,
+            drawn,
+            audited,
+            wrong,
+            alarm and to_datetime(alarm),
+        )
+        for name, file, first, bound, drawn, audited, wrong, alarm in rows
+    ]
 
 
 def audit_statuses(connection: Connection) -> dict[str, AuditStatus]:

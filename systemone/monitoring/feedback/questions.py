@@ -9,7 +9,7 @@ from systemone.heads.base import Content
 from systemone.protocol.errors import invalid, shorten
 from systemone.protocol.feedback import Label, QuestionType
 from systemone.protocol.messages import suggest
-from systemone.protocol.schema import Choice, Noul, Question
+from systemone.protocol.schema import NONE_OPTION, Choice, Noul, Question
 from systemone.storage.hashing import fingerprint
 
 MAX_HINT_LENGTH = 300
@@ -44,7 +44,7 @@ class RecordedQuestion(Struct, frozen=True):
 
     def option_of(self, label: Label) -> int | None:
         if label is None:
-            return None
+            return self.options.index(NONE_OPTION) if NONE_OPTION in self.options else None
         if self.type == "score" and type(label) is int and 0 <= label < len(self.options):
             return label
         # OpenAI's choices may be booleans, and beside those a string's name is its JSON.
@@ -64,8 +64,8 @@ class RecordedQuestion(Struct, frozen=True):
 
 
 def question_digest(content: Content) -> str:
-    """The same for a choice's options in any order."""
-    options = sorted(content.options) if content.type == "choice" else content.options
+    """A choice stays the same question when it gains an option, and its labels stay right."""
+    options = () if content.type == "choice" else content.options
     return fingerprint(content.type, content.instructions, options)
 
 

@@ -13,7 +13,7 @@ from systemone.monitoring.feedback.labels import find_decision, stored_state
 from systemone.monitoring.feedback.questions import RecordedQuestion
 from systemone.protocol.feedback import Reason, ReviewItem, ReviewQueue
 
-# A page ends early once its states are this long together.
+# A page ends early once its states and options are this long together.
 MAX_PAGE_CHARACTERS = 4_000_000
 
 
@@ -32,8 +32,13 @@ def review_queue(
     waiting = """FROM reviews WHERE waiting AND reason = :reason
         AND (:account IS NULL OR account = :account)
         AND (:heads IS NULL OR head IN (SELECT value FROM json_each(:heads)))"""
-    values = {"reason": reason, "account": access.account, "limit": limit, "offset": offset}
-    values["heads"] = None if heads is None else json.dumps(list(heads))
+    values = {
+        "reason": reason,
+        "account": access.account,
+        "heads": None if heads is None else json.dumps(list(heads)),
+        "limit": limit,
+        "offset": offset,
+    }
     items, characters = [], 0
     with connection:
         connection.execute("BEGIN")
@@ -45,7 +50,8 @@ def review_queue(
             values,
         ).fetchall():
             items.append(_item(connection, reason, access, *row))
-            if (characters := characters + (length or 0)) > MAX_PAGE_CHARACTERS:
+            characters += (length or 0) + sum(map(len, items[-1].descriptions))
+            if characters > MAX_PAGE_CHARACTERS:
                 break
     return ReviewQueue(items, count)
 

@@ -11,6 +11,7 @@ from msgspec import Struct
 from systemone.heads.base import Content
 from systemone.monitoring.feedback.questions import RecordedQuestion, question_digest
 from systemone.protocol.feedback import Reason
+from systemone.storage.hashing import fingerprint
 
 
 class QuestionSet(Struct, frozen=True):
@@ -30,6 +31,10 @@ class RecordedHead(Struct, frozen=True):
     file: str
     content: Content
     max_error: float | None
+
+    @property
+    def question(self) -> str:
+        return fingerprint(self.name, question_digest(self.content))
 
 
 class FittedAnswer(Struct, gc=False):
@@ -97,8 +102,7 @@ def _count(connection: Connection, fitted: list[FittedAnswer], now: float) -> No
 
 def _add_heads(connection: Connection, heads: Iterable[RecordedHead], now: float) -> None:
     rows = [
-        (it.digest, question_digest(it.content), it.name, it.file, it.content, it.max_error, now)
-        for it in heads
+        (it.digest, it.question, it.name, it.file, it.content, it.max_error, now) for it in heads
     ]
     columns = "digest, question, name, file, content, max_error, first_used"
     _insert(connection, f"OR IGNORE INTO heads ({columns})", rows)

@@ -42,22 +42,22 @@ def used_bytes(connection: Connection) -> int:
 
 def delete_decisions(
     connection: Connection, decision_ids: Collection[str], access: Access, *, only_states: bool
-) -> None:
-    """All of them, or none if one is unknown."""
+) -> int:
+    """All of them, or none if one is unknown. Returns how many."""
+    deleted = 0
     with connection:
         connection.execute("BEGIN IMMEDIATE")
         for id in dict.fromkeys(decision_ids):
             find_decision(connection, id, access)
-            table, key = ("states", "decision") if only_states else ("decisions", "id")
-            connection.execute(f"DELETE FROM {table} WHERE {key} = ?", [id])
+            deleted += connection.execute(_deletion(only_states), [id]).rowcount
     empty_log(connection)
+    return deleted
 
 
 def delete_matching(
     connection: Connection, account: int | None, before: float, *, only_states: bool
 ) -> int:
     """An account's decisions, or everyone's, from before a time. Returns how many."""
-    table, key = ("states", "decision") if only_states else ("decisions", "id")
     values = {"account": account, "end": first_id_at(before), "last": ""}
     deleted = 0
     while chosen := connection.execute(
@@ -67,9 +67,7 @@ def delete_matching(
     ).fetchall():
         with connection:
             connection.execute("BEGIN IMMEDIATE")
-            deleted += connection.executemany(
-                f"DELETE FROM {table} WHERE {key} = ?", chosen
-            ).rowcount
+            deleted += connection.executemany(_deletion(only_states), chosen).rowcount
         values["last"] = chosen[-1][0]
     empty_log(connection)
     return deleted
@@ -78,6 +76,11 @@ def delete_matching(
 def empty_log(connection: Connection) -> None:
     """Until then, deleted text is still in the write-ahead log and in the file."""
     connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+
+
+def _deletion(only_states: bool) -> str:
+    table, key = ("states", "decision") if only_states else ("decisions", "id")
+    return f"DELETE FROM {table} WHERE {key} = ?"
 
 
 def _delete_oldest(

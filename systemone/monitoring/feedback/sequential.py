@@ -36,7 +36,8 @@ class SequentialTest:
         """After the label of this `number`, which counts from 1."""
         ratios = np.where(np.expand_dims(wrong, -1), self._if_wrong, self._if_right)
         weight = _weight_after(number - 1) - _weight_after(number)
-        return np.minimum((wealth + weight) * ratios, MAX_WEALTH)
+        updated: Floats = np.minimum((wealth + weight) * ratios, MAX_WEALTH)
+        return updated
 
     @staticmethod
     def evidence(wealth: Floats, number: int) -> Floats:

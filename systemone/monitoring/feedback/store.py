@@ -68,11 +68,12 @@ class DecisionStore:
             self._jobs.put(None)
             thread.join()
 
-    def add(self, record: Record) -> None:
+    def add(self, record: Record, size: int = 0) -> None:
+        """`size` counts its state, and its questions unless it shares them."""
         if self._pending_bytes > MAX_PENDING_BYTES and self._pending:
             self.dropped += 1
             return
-        self._pending_bytes += RECORD_BYTES + len(record.state or "") + len(record.questions.json)
+        self._pending_bytes += RECORD_BYTES + size
         self._pending.append(record)
 
     async def query(self, job: Callable[[Connection], T]) -> T:
@@ -115,7 +116,7 @@ class DecisionStore:
             with storage_errors(self.database.path):
                 future.set_result(job(self._connect()))
         except StorageError as error:
-            self._log(error)
+            self.log_failure(error)
             message = f"the server cannot use its recorded decisions ({error.problem}); retry later"
             future.set_exception(SystemOneError("OVERLOADED", message, retry_after=5))
         except Exception as error:
@@ -172,9 +173,9 @@ class DecisionStore:
             with storage_errors(self.database.path):
                 yield
         except Exception as error:
-            self._log(error)
+            self.log_failure(error)
 
-    def _log(self, error: Exception) -> None:
+    def log_failure(self, error: Exception) -> None:
         if time.monotonic() > self._next_log:
             self._next_log = time.monotonic() + UPKEEP_SECONDS
             log.error(

@@ -9,6 +9,7 @@ from msgspec import Struct, structs
 
 from systemone.protocol.fields import ChoiceValue, Extraction, ListValue, NoulValue, Value
 from systemone.protocol.schema import (
+    NONE_OPTION,
     Answer,
     ChoiceAnswer,
     Diagnostics,
@@ -22,7 +23,6 @@ from systemone.tasks.decide.answers import answer, probabilities_of
 S = TypeVar("S", bound=Struct)
 
 # Most pages of a document say nothing on a question, so this option must not make one decide.
-NONE_OPTION = "none of these"
 
 # By id: a page's number, one for each item of a list, or None where no one page gave the answer.
 Pages: TypeAlias = dict[str, int | list[int] | None]

@@ -64,7 +64,7 @@ class Attribute:
             values = [*self.kind]
         else:
             return {}
-        options = {_option_name(value): value for value in values}
+        options = {option_name(value): value for value in values}
         if len(options) < len(values):
             raise invalid(self.place, "two of its values have the same name; rename one")
         return options
@@ -181,7 +181,7 @@ def _dataclass_attributes(cls: Any) -> Iterator[_Declared]:
             yield field.name, hints[field.name], not required, [field.metadata.get("description")]
 
 
-def _option_name(value: Any) -> str:
+def option_name(value: Any) -> str:
     if isinstance(value, enum.Enum):
         return value.value if isinstance(value.value, str) else value.name
     return str(value)

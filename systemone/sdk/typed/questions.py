@@ -8,8 +8,8 @@ from msgspec import structs
 
 from systemone.prompts.builder import render
 from systemone.protocol.errors import invalid
-from systemone.protocol.schema import Choice, Noul, Question, Response, Score, Text
-from systemone.sdk.pdf.results import NONE_OPTION, Pages, pages_of
+from systemone.protocol.schema import NONE_OPTION, Choice, Noul, Question, Response, Score, Text
+from systemone.sdk.pdf.results import Pages, pages_of
 from systemone.sdk.replies import check_answers
 from systemone.sdk.typed.classes import Attribute, ClassSchema
 
@@ -31,6 +31,10 @@ class TypedResponse(Generic[T]):
     value: T
     probabilities: dict[str, dict[Any, float]]
     response: Response = field(repr=False)
+
+    @property
+    def decision_id(self) -> str | None:
+        return self.response.decision_id
 
     @property
     def pages(self) -> Pages:

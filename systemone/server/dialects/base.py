@@ -25,6 +25,8 @@ class ParsedRequest(Struct):
     decoded: Decoded[Any]
     # Converts the task's response to the dialect's, which is then encoded as JSON.
     render: Callable[[Any], object] = lambda response: response
+    # See `RequestContext.question_names`.
+    question_names: tuple[str, ...] | None = None
 
 
 class JsonBody(Struct, frozen=True):

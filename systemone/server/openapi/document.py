@@ -10,6 +10,7 @@ from systemone.protocol.schema import ErrorEnvelope, Health, ModelList, Readines
 from systemone.server.dialects.base import Json, JsonBody, Operation
 from systemone.server.dialects.registry import DIALECTS
 from systemone.server.middleware.request_log import path_prefix
+from systemone.server.openapi import feedback
 from systemone.server.openapi.headers import ACCOUNT, ALWAYS, HEADERS, ON_ERRORS, PARAMETERS, RATE
 from systemone.version import VERSION
 
@@ -51,6 +52,7 @@ def document(settings: Settings) -> Json:
 def _schemas(*, strict: bool) -> Json:
     operations = [dialect.operation for dialect in DIALECTS]
     bodies = [body for it in operations for body in (it.request, it.response, it.error)]
+    bodies += [body for it in feedback.OPERATIONS for body in (it.request, it.response) if body]
     structs = [
         *(struct for body in bodies for struct in body.structs),
         ModelList,
@@ -63,6 +65,8 @@ def _schemas(*, strict: bool) -> Json:
         if strict:
             for name in _strict_names(operation):
                 schemas[name]["additionalProperties"] = False
+    if strict:
+        schemas["FeedbackRequest"]["additionalProperties"] = False
     return schemas
 
 
@@ -78,6 +82,7 @@ def _paths() -> Json:
     readyz["get"]["responses"]["503"] = _response(not_ready, _json(Readiness))
     return {
         **{dialect.path: _post(dialect.operation) for dialect in DIALECTS},
+        **_feedback_paths(),
         "/v1/models": _get("listModels", "The loaded models", _json(ModelList), limited=True),
         "/healthz": _get("healthz", "Whether the process runs", _json(Health)),
         "/readyz": readyz,
@@ -106,6 +111,23 @@ def _post(operation: Operation) -> Json:
         "responses": {"200": answer} | _errors(MODEL_ERRORS, _content(operation.error), ACCOUNT),
     }
     return {"post": described}
+
+
+def _feedback_paths() -> Json:
+    paths: Json = {}
+    for it in feedback.OPERATIONS:
+        done = _response(it.summary, _content(it.response) if it.response else {}, *RATE)
+        described = paths.setdefault(it.path, {})[it.method] = {
+            "operationId": it.id,
+            "summary": it.summary,
+            "security": [{"key": []}, {}],
+            "parameters": it.parameters,
+            "responses": {"200" if it.response else "204": done}
+            | _errors(feedback.ERRORS, _json(ErrorEnvelope), RATE),
+        }
+        if it.request:
+            described["requestBody"] = {"required": True, "content": _content(it.request)}
+    return paths
 
 
 def _form(request_schema: Json) -> Json:

@@ -1,6 +1,8 @@
 import pytest
 
 from systemone.monitoring.feedback.schema import decisions_database
+from tests.accounts.conftest import owner  # noqa: F401
+from tests.training.conftest import engines, trained_once, triage  # noqa: F401
 
 
 @pytest.fixture

@@ -29,7 +29,13 @@ EXAMPLE_RESPONSE = {
 
 def parse(raw: RawRequest) -> ParsedRequest:
     decoded, questions = translate(raw.body, raw.limits, raw.refuse_unknown_keys)
-    return ParsedRequest(decoded, partial(render, questions))
+    return ParsedRequest(decoded, partial(render, questions), _names(questions))
+
+
+def _names(questions: list[schema.DecisionQuestion]) -> tuple[str, ...]:
+    """A question without a name goes by its index, and all do if two would share a name."""
+    names = tuple(it.name or str(index) for index, it in enumerate(questions))
+    return names if len(set(names)) == len(names) else tuple(map(str, range(len(names))))
 
 
 OPENAI = Dialect(

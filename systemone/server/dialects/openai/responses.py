@@ -28,6 +28,7 @@ def render(questions: list[wire.DecisionQuestion], response: Response) -> wire.D
             output_tokens_details=wire.OutputTokensDetails(reasoning_tokens=0),
             total_tokens=usage.input_tokens + usage.output_tokens,
         ),
+        decision_id=response.decision_id,
     )
 
 

@@ -159,12 +159,14 @@ class DecisionUsage(Struct):
     total_tokens: int
 
 
-class Decision(Struct):
+class Decision(Struct, omit_defaults=True):
     """The answers, in the order of the questions."""
 
     model: str
     answers: list[DecisionAnswer]
     usage: DecisionUsage
+    # Not OpenAI's: what /v1/feedback names this decision by.
+    decision_id: str | None = None
 
 
 class DecisionErrorBody(ErrorBody):
