@@ -30,6 +30,12 @@ class Local:
         self._opening = asyncio.Lock()
 
     async def open(self) -> None:
+        if self._watch is not None and self._watch.cancelled():
+            # An earlier `asyncio.run` has ended, and an engine cannot move to another event loop.
+            self._watch, self._opening = None, asyncio.Lock()
+            async with self._opening:
+                await self._service.stop()
+                release_memory()
         async with self._opening:
             if self._watch is None:
                 await self._start()
@@ -69,11 +75,15 @@ class Local:
         return self._service.list_models().models
 
     async def close(self) -> None:
-        if self._watch is not None:
-            self._watch.cancel()
-            self._watch = None
+        watch, self._watch = self._watch, None
+        if watch is not None:
+            watch.cancel()
         await self._service.stop()
-        release_memory()
+        if watch is not None:
+            if not watch.done():
+                await asyncio.wait([watch])
+            del watch  # its frames, and then its traceback, refer to the engines
+            release_memory()
 
     async def _start(self) -> None:
         try:

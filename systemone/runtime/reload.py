@@ -84,6 +84,8 @@ class Reloader:
                     group.create_task((await self._unwatched.get()).supervisor.watch())
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
+        finally:
+            self._unwatched = asyncio.Queue()  # the next start may be on another event loop
 
     def _read(self, read_settings: Callable[[], Settings]) -> _Files:
         fresh = read_settings()

@@ -164,3 +164,6 @@ def _shut_down(inner: AsyncSystemOne, loop: asyncio.AbstractEventLoop) -> None:
 
     closing = asyncio.run_coroutine_threadsafe(close(), loop)
     closing.add_done_callback(lambda _: loop.call_soon_threadsafe(loop.stop))
+    # At exit, PyTorch aborts the process if a daemon thread is still freeing a model.
+    if not threading.main_thread().is_alive():
+        closing.result()

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import math
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -145,3 +146,29 @@ def test_closing_frees_the_threads_that_wait(monkeypatch):
     began.wait(60)
     one.close()
     assert "closed" in wait_until(lambda: outcomes, 10)[0]
+
+
+def test_close_frees_the_engine_even_during_a_health_check(engines):
+    one, pinged = SystemOne("fake/fake"), threading.Event()
+    one.decide("", TEAM)
+
+    async def slow_ping(engine):
+        pinged.set()
+        await asyncio.sleep(3600)
+
+    engines[0].ping = functools.partial(slow_ping, engines[0])
+    engine = weakref.ref(engines.pop())
+    assert pinged.wait(60)
+    one.close()
+    assert engine() is None
+
+
+def test_a_model_in_process_serves_one_event_loop_after_another(engines):
+    one = AsyncSystemOne("fake/fake")
+
+    async def decide_thrice():
+        return await asyncio.gather(*(one.decide("", TEAM) for _ in range(3)))
+
+    for _ in range(2):
+        assert {it.answers["team"].choice for it in asyncio.run(decide_thrice())} == {"shipping"}
+    asyncio.run(one.close())

@@ -5,6 +5,7 @@ import signal
 import ssl
 import subprocess
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
@@ -62,6 +63,24 @@ def test_the_server_answers_while_the_model_loads_and_while_it_restarts(start_fa
     wait_until(server.ready)
     assert server.post().json()["answers"] == before
     assert 'systemone_engine_restarts_total{model="fake"} 1' in server.http.get("/metrics").text
+
+
+def test_a_restart_frees_the_old_engine_before_it_loads_the_new(start_fake):
+    engines, still_loaded = [], []
+
+    def make(chat):
+        still_loaded.extend(old for old in engines if old() is not None)
+        engine = FakeEngine(chat)
+        engine.modules = [engine]  # a cycle, as in a real model
+        engines.append(weakref.ref(engine))
+        return engine
+
+    server = start_fake(make_engine=make)
+    assert server.post().status_code == 200
+    server.engine = None
+    engines[0]().failure = RuntimeError("dead")
+    wait_until(lambda: len(engines) == 2)
+    assert not still_loaded
 
 
 async def answers_pings():

@@ -1,6 +1,7 @@
 """The transformers engine: the model in this process, on a thread of its own."""
 
 import asyncio
+import gc
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -120,6 +121,10 @@ class TransformersEngine:
             cancelled.set()
         for thread in (self._model_thread, self._image_thread):
             thread.shutdown(wait=False, cancel_futures=True)
+        del self._runner  # a traceback or a cancelled task may still refer to this engine
+        if self.info.device == "cuda":
+            gc.collect()
+            torch.cuda.empty_cache()
 
     async def _on_model_thread(self, work: Callable[[], T]) -> T:
         cancelled = threading.Event()

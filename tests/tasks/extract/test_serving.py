@@ -2,12 +2,15 @@
 
 import json
 import math
+import threading
 
 import pytest
 import yaml
 
+from systemone.prompts import chat
 from systemone.tasks.extract import mention_selector, text_selector
 from tests.accounts.owner import Owner, bearer
+from tests.fakes import byte_chat
 from tests.pictures import drawing, inline
 from tests.server.envelope import refusal
 from tests.servers import TICKET, wait_until
@@ -42,6 +45,23 @@ def test_a_callers_text_makes_no_control_token(server, monkeypatch):
     extract(server, marked, {"x": {"type": "number", "instructions": marked, "unit": marked}})
     end = server.engine.chat.frame().tail[0]
     assert [tokens.count(end) for tokens in seen if len(tokens) > 50] == [1, 1]
+
+
+def test_the_vocabulary_is_not_built_on_the_event_loop(start_fake, monkeypatch):
+    build, threads = chat.LLTokenizer, []
+
+    def recording(*arguments, **options):
+        threads.append(threading.current_thread())
+        return build(*arguments, **options)
+
+    monkeypatch.setattr(chat, "LLTokenizer", recording)
+    server = start_fake(
+        make_engine=lambda it: WritingEngine(byte_chat.__wrapped__(it.prompt_format))
+    )
+    server.engine.logits = RIGHT
+    extract(server, REQUEST["state"], FIELDS)
+    assert len(threads) == 1
+    assert threads[0] is not server.thread
 
 
 def test_a_hang_up_stops_the_writing(server):
