@@ -1,0 +1,1 @@
+"""Serves decide, extract and rerank to agents, as tools of the Model Context Protocol."""
