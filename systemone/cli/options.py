@@ -22,6 +22,12 @@ calibration_option = click.option(
 classifier_option = click.option(
     "--classifier", metavar="FILE", multiple=True, help="Made by `train`. Repeat it for several."
 )
+timeout_option = click.option(
+    "--timeout",
+    type=click.FloatRange(0, min_open=True),
+    metavar="SECONDS",
+    help="The time limit of a request.",
+)
 data_dir_option = click.option(
     "--data-dir", metavar="DIR", help="Where the database is.  [default: $XDG_DATA_HOME/systemone]"
 )
@@ -51,13 +57,7 @@ def backend_options(command: Command) -> Command:
     """For a command that asks in this process or through a server: what `connect` takes."""
     url = click.option("--url", help="Ask this server instead of loading a model.")
     key = click.option("--key", "api_key", help="Its API key.  [default: $SYSTEMONE_API_KEY]")
-    timeout = click.option(
-        "--timeout",
-        type=click.FloatRange(0, min_open=True),
-        metavar="SECONDS",
-        help="The time limit of a request.",
-    )
-    return model_options(url(key(timeout(command))))
+    return model_options(url(key(timeout_option(command))))
 
 
 def log_plainly() -> None:

@@ -51,6 +51,18 @@ def files_argument(command: Command) -> Command:
 
 
 def row_options(*, fields: bool, several_files: bool = True) -> Callable[[Command], Command]:
+    """`table_options`, and the one model or server that is asked."""
+    table = table_options(fields=fields, several_files=several_files)
+    concurrency = click.option(
+        "--concurrency",
+        type=click.IntRange(1, 4096),
+        metavar="N",
+        help="Concurrent requests.  [default: grows while latency is under 2 s]",
+    )
+    return lambda command: table(concurrency(backend_options(command)))
+
+
+def table_options(*, fields: bool, several_files: bool = True) -> Callable[[Command], Command]:
     """The values go to `TableOptions`."""
     options = [
         files_argument if several_files else click.argument("file", type=INPUT),
@@ -70,13 +82,6 @@ def row_options(*, fields: bool, several_files: bool = True) -> Callable[[Comman
         click.option(
             "--encoding", default="utf-8", help="The encoding of a text FILE.  [default: utf-8]"
         ),
-        click.option(
-            "--concurrency",
-            type=click.IntRange(1, 4096),
-            metavar="N",
-            help="Concurrent requests.  [default: grows while latency is under 2 s]",
-        ),
-        backend_options,
     ]
     if fields:
         options[2:2] = [

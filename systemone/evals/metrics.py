@@ -74,6 +74,13 @@ def with_intervals(outcomes: Outcomes) -> dict[str, tuple[float, Interval]]:
     return found
 
 
+def share_with_interval(shares: Floats) -> tuple[float, Interval]:
+    """The mean of the rows' shares. Its interval is exact where every share is 0 or 1."""
+    if np.isin(shares, (0, 1)).all():
+        return _mean(shares), exact_interval(int(shares.sum()), len(shares))
+    return _bootstrap(lambda rows: {"mean": _mean(shares[rows])}, len(shares))["mean"]
+
+
 def exact_interval(successes: int, trials: int) -> Interval:
     """The 95% Clopper-Pearson interval."""
     failures = trials - successes

@@ -38,15 +38,19 @@ def render_report(evaluation: Evaluation, run: EvalRun) -> str:
         elif "exact" in outcomes:
             section["mistakes"] = _wrong_values(outcomes, examples)
         sections.append(section)
+    values = {"sections": sections, "rows_shown": ROWS_SHOWN, "max_rows": MAX_ROWS}
+    return render_page(Path(__file__).with_name("page.html"), evaluation=evaluation, **values)
+
+
+def render_page(template: Path, **values: Any) -> str:
+    """The template extends `base.html`, which has the style of every report."""
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        loader=jinja2.FileSystemLoader([template.parent, Path(__file__).parent]),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return environment.get_template("page.html").render(
-        evaluation=evaluation, sections=sections, rows_shown=ROWS_SHOWN, max_rows=MAX_ROWS
-    )
+    return environment.get_template(template.name).render(values)
 
 
 def _of_question(names: list[str], outcomes: Outcomes, examples: list[Example]) -> dict[str, Any]:

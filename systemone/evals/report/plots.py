@@ -31,7 +31,7 @@ def reliability(outcomes: Outcomes) -> str:
     curve.legend(frameon=False)
     bars.bar((np.arange(BINS) + 0.5) / BINS, counts, 0.9 / BINS, color=GREY)
     bars.set(xlabel="Probability of the answer", ylabel="Rows")
-    return _data_url(figure, curve, bars)
+    return data_url(figure, curve, bars)
 
 
 def risk_against_coverage(outcomes: Outcomes) -> str:
@@ -50,7 +50,7 @@ def risk_against_coverage(outcomes: Outcomes) -> str:
     axes.set(
         xlabel="Share of rows accepted, most confident first", ylabel="Error rate of accepted rows"
     )
-    return _data_url(figure, axes)
+    return data_url(figure, axes)
 
 
 def risk_curve(probability: Floats, wrong: Floats) -> tuple[Floats, Floats]:
@@ -60,7 +60,7 @@ def risk_curve(probability: Floats, wrong: Floats) -> tuple[Floats, Floats]:
     return accepted / len(wrong), np.bincount(groups, wrong).cumsum() / accepted
 
 
-def _data_url(figure: Figure, *plots: Axes) -> str:
+def data_url(figure: Figure, *plots: Axes) -> str:
     for axes in plots:
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)

@@ -1,0 +1,89 @@
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from systemone.cli.options import classifier_option, engine_options, timeout_option
+from systemone.cli.rows import EXIT_CHECK_FAILED, OUTPUT, TableOptions, label_option, table_options
+from systemone.storage.atomic import write_file
+
+
+@click.command()
+@table_options(fields=False)
+@label_option
+@click.option(
+    "--model",
+    "models",
+    metavar="MODEL",
+    multiple=True,
+    help="A catalog name, a hub id or a folder. Repeat it for several.",
+)
+@classifier_option
+@click.option(
+    "--url",
+    "urls",
+    metavar="URL[#MODEL]",
+    multiple=True,
+    help="A server, or one of its models. Repeat it for several.",
+)
+@click.option(
+    "--key",
+    "keys",
+    multiple=True,
+    help="An API key for all servers, or one for each --url.  [default: $SYSTEMONE_API_KEY]",
+)
+@engine_options
+@timeout_option
+@click.option(
+    "--concurrency",
+    type=click.IntRange(1, 4096),
+    default=1,
+    metavar="N",
+    help="Concurrent requests, at which latency is measured.  [default: 1]",
+)
+@click.option(
+    "--report",
+    type=OUTPUT,
+    default="comparison.html",
+    help="The HTML page to write.  [default: comparison.html]",
+)
+@click.option("--json", "json_file", type=OUTPUT, help="Write the results as JSON too.")
+def compare(
+    labels: tuple[str, ...],
+    models: tuple[str, ...],
+    urls: tuple[str, ...],
+    keys: tuple[str, ...],
+    report: Path,
+    json_file: Path | None,
+    **options: Any,
+) -> None:
+    """Rank models, classifiers and servers on the labels in a file.
+
+    Loads one at a time, and measures its accuracy, raw and calibrated, its latency and its memory.
+    After an interruption, the same command resumes. Exits with 3 if a candidate or a row failed.
+    """
+    from systemone.compare.candidates import list_candidates
+    from systemone.compare.page import render_comparison
+    from systemone.compare.ranking import rank
+    from systemone.compare.run import ComparisonRun
+    from systemone.compare.summary import as_text
+    from systemone.evals.calibration import check_row_counts
+
+    where = {name: options[name] for name in ("timeout", "engine", "dtype", "config")}
+    candidates = list_candidates(models, options["classifier"], urls, keys, **where)
+    inputs = TableOptions(**options)
+    inputs.check_outputs(report, json_file)
+    run = ComparisonRun(partial(inputs.dataset, labels), options["concurrency"], report)
+    check_row_counts(run.dataset.counts, None)
+
+    run.measure_all(candidates)
+    comparison = rank(run.dataset, run.measurements, run.errors, options["concurrency"])
+    click.echo(as_text(comparison))
+    write_file(report, render_comparison(comparison).encode())
+    if json_file:
+        write_file(json_file, comparison.encode())
+    click.echo(f"\nWrote {report}")
+    run.finish()
+    if comparison.has_failures:
+        raise SystemExit(EXIT_CHECK_FAILED)

@@ -1,0 +1,1 @@
+"""Ranks several models on one labelled table, by accuracy, with their latency and memory."""
