@@ -11,6 +11,7 @@ from systemone.version import VERSION
 COMMANDS = [
     "serve",
     "reload",
+    "drift",
     "ask",
     "mcp",
     "batch",

@@ -9,7 +9,7 @@ from systemone.cli.rows import EXIT_CHECK_FAILED, OUTPUT, TableOptions, row_opti
 
 
 @click.command()
-@row_options(fields=True, several_files=False)
+@row_options(fields=True, files="one")
 @pdf_options("COLUMN", "A column of paths of PDFs, which are the states.")
 @calibration_option
 @classifier_option

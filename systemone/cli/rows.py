@@ -1,11 +1,11 @@
-"""What `batch`, `eval` and `calibrate` share: the input table, questions and backend."""
+"""What the commands that answer rows share: the input tables, questions and backend."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import click
 
@@ -46,6 +46,7 @@ def label_option(command: Command) -> Command:
     return label(tags(command))
 
 
+<<<<<<< Updated upstream
 def files_argument(command: Command) -> Command:
     return click.argument("file", type=INPUT, nargs=-1, required=True)(command)
 
@@ -63,13 +64,20 @@ def row_options(*, fields: bool, several_files: bool = True) -> Callable[[Comman
 
 
 def table_options(*, fields: bool, several_files: bool = True) -> Callable[[Command], Command]:
+=======
+def row_options(
+    *, fields: bool, files: Literal["one", "several", "optional"] = "several"
+) -> Callable[[Command], Command]:
+>>>>>>> Stashed changes
     """The values go to `TableOptions`."""
     options = [
-        files_argument if several_files else click.argument("file", type=INPUT),
+        click.argument(
+            "file", type=INPUT, nargs=1 if files == "one" else -1, required=files != "optional"
+        ),
         click.option(
             "--questions",
             type=INPUT,
-            required=not fields,
+            required=not fields and files != "optional",
             help="JSON or YAML: a request's `questions` object.",
         ),
         click.option(
@@ -163,7 +171,7 @@ class TableOptions:
         self,
         job: "BatchJob",
         work: Callable[["BatchRunner"], Awaitable[T]],
-        journal: Path,
+        journal: Path | None,
         *,
         raw: bool = False,
     ) -> T:
@@ -182,7 +190,8 @@ class TableOptions:
             where["only_questions"] = self.template.questions
 
         async def main() -> T:
-            backend = connect(**where, compatibility_level=older_compatibility_level(journal))
+            level = older_compatibility_level(journal) if journal else None
+            backend = connect(**where, compatibility_level=level)
             try:
                 if remote and calibrations:
                     return await work(

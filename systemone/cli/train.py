@@ -4,11 +4,11 @@ from typing import Any
 import click
 
 from systemone.cli.options import engine_options, log_plainly
-from systemone.cli.rows import EXIT_CHECK_FAILED, INPUT, OUTPUT, files_argument, label_option
+from systemone.cli.rows import EXIT_CHECK_FAILED, INPUT, OUTPUT, label_option
 
 
 @click.command()
-@files_argument
+@click.argument("file", type=INPUT, nargs=-1, required=True)
 @click.option(
     "--questions", type=INPUT, required=True, help="JSON or YAML: a request's `questions` object."
 )

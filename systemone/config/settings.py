@@ -93,6 +93,10 @@ class FeedbackSettings(Struct, frozen=True):
     reviewers_see_all: bool = False
 
 
+class DriftSettings(Struct, frozen=True):
+    window: Annotated[int, Meta(ge=100, le=100_000)] = 1000
+
+
 class LogSettings(Struct, frozen=True):
     format: Literal["auto", "text", "json"] = "auto"
     level: Literal["debug", "info", "warning", "error"] = "info"
@@ -113,4 +117,5 @@ class Settings(Struct, frozen=True):
     backend: BackendSettings = BackendSettings()
     accounts: AccountSettings = AccountSettings()
     feedback: FeedbackSettings = FeedbackSettings()
+    drift: DriftSettings = DriftSettings()
     log: LogSettings = LogSettings()

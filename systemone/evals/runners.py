@@ -106,7 +106,7 @@ class CalibratedRunner(RawRunner):
         files: dict[str, Calibration],
     ) -> None:
         super().__init__(backend, job, concurrency)
-        self._files = files
+        self.files = files
         self._heads = calibration_heads(files.values())
         given = job.template.questions
         self._asked = {id: _as_calibrated(question, self._heads) for id, question in given.items()}
@@ -117,7 +117,7 @@ class CalibratedRunner(RawRunner):
         raw = await super().answer(row)
         assert raw.diagnostics is not None
         base = raw.diagnostics.base_fingerprint
-        for path, calibration in self._files.items():
+        for path, calibration in self.files.items():
             if calibration.base_fingerprint != base:
                 raise mismatch(path, calibration, raw.model, base)
         heads = HeadTable(TemperatureHead(min(self.temperatures.values())), self._heads)

@@ -3,12 +3,13 @@
 import asyncio
 from typing import cast
 
+from systemone.heads.fitted import FittedQuestion
 from systemone.protocol.batch import BatchResponse
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SystemOneError
 from systemone.protocol.fields import Extraction
 from systemone.protocol.rerank import Ranking
-from systemone.protocol.schema import ModelCard, Response
+from systemone.protocol.schema import ModelCard, Question, Response
 from systemone.runtime.memory import release_memory
 from systemone.runtime.service import Service
 from systemone.tasks.base import Decoder
@@ -73,6 +74,11 @@ class Local:
     async def models(self) -> list[ModelCard]:
         await self.open()
         return self._service.list_models().models
+
+    def find_fitted(self, question: Question, *, has_images: bool) -> FittedQuestion | None:
+        """What answers this question for the default model, once that is open."""
+        model = self._service.select(None).entry.name
+        return self._service.fitted.find(model, question, has_images=has_images)
 
     async def close(self) -> None:
         watch, self._watch = self._watch, None

@@ -14,6 +14,7 @@ import msgspec
 
 from systemone.protocol import strict_json
 from systemone.protocol.batch import BatchResponse
+from systemone.protocol.drift import DriftReport
 from systemone.protocol.errors import SetupError, SystemOneError
 from systemone.protocol.feedback import Feedback, ReviewQueue
 from systemone.protocol.fields import Extraction
@@ -81,6 +82,10 @@ class Client:
     async def audits(self, limit: int) -> ReviewQueue:
         reply = await self._call("GET", f"v1/audits?limit={limit:d}", None, {})
         return replies.decoded(reply, ReviewQueue, self._name)
+
+    async def drift(self) -> DriftReport:
+        reply = await self._call("GET", "v1/drift", None, {})
+        return replies.decoded(reply, DriftReport, self._name)
 
     async def _post(
         self, path: str, body: bytes, call_id: str | None

@@ -4,6 +4,8 @@ from starlette.applications import Starlette
 from starlette.types import ASGIApp
 
 from systemone.accounts.service import AccountService
+from systemone.monitoring.drift.metrics import DriftCollector
+from systemone.monitoring.drift.monitor import DriftMonitor
 from systemone.monitoring.feedback.metrics import AuditCollector
 from systemone.monitoring.feedback.service import FeedbackService
 from systemone.monitoring.feedback.store import DecisionStore
@@ -34,13 +36,15 @@ class App(Starlette):
         self.decisions = DecisionStore(service.settings)
         metrics.register(AuditCollector(service, self.decisions))
         feedback = FeedbackService(service, self.decisions)
+        self.drift = DriftMonitor(service)
+        metrics.register(DriftCollector(self.drift))
         auth, rate_limits = Authenticator(accounts.key_cache), RateLimits()
         bodies, meter = BodyReader(service), Meter(service, accounts)
         inference = InferenceHandler(service, bodies, rate_limits, meter, metrics)
         super().__init__(
             routes=[
                 *inference_routes(inference, auth),
-                *FeedbackRoutes(service, feedback, bodies, auth, rate_limits).routes(),
+                *FeedbackRoutes(service, feedback, self.drift, bodies, auth, rate_limits).routes(),
                 *status_routes(service, accounts, rate_limits, metrics),
                 *Console(service, bodies, accounts, auth).routes(inference),
                 *page_routes(),

@@ -1,4 +1,4 @@
-"""A Unix socket in the data folder, through which `systemone reload` reaches a running server.
+"""A Unix socket in the data folder, through which `reload` and `drift` reach a running server.
 
 Only the folder's owner can connect. A client sends a command's name as one line, and gets one
 JSON reply.

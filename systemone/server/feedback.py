@@ -1,9 +1,10 @@
-"""The routes that label a decision, show it, delete it, and list the open audits."""
+"""The routes that label a decision, show it, delete it, list the audits, and report drift."""
 
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from systemone.monitoring.drift.monitor import DriftMonitor
 from systemone.monitoring.feedback.access import Access
 from systemone.monitoring.feedback.service import FeedbackService
 from systemone.protocol.context import RequestContext
@@ -23,12 +24,14 @@ class FeedbackRoutes:
         self,
         service: Service,
         feedback: FeedbackService,
+        drift: DriftMonitor,
         bodies: BodyReader,
         auth: Authenticator,
         rate_limits: RateLimits,
     ) -> None:
         self._service = service
         self._feedback = feedback
+        self._drift = drift
         self._bodies = bodies
         self._auth = auth
         self._rate_limits = rate_limits
@@ -37,6 +40,7 @@ class FeedbackRoutes:
         return [
             Route("/v1/feedback", self._label, methods=["POST"]),
             Route("/v1/audits", self._audits),
+            Route("/v1/drift", self._drift_report),
             Route("/v1/decisions/{decision_id}", self._decision, methods=["GET", "DELETE"]),
         ]
 
@@ -55,6 +59,11 @@ class FeedbackRoutes:
         access, _ = await self._authenticate(request)
         limit = check_audit_limit(request.query_params.get("limit", DEFAULT_AUDITS))
         return json_response(await self._feedback.audits(access, limit))
+
+    async def _drift_report(self, request: Request) -> Response:
+        access, _ = await self._authenticate(request)
+        access.require_reviewer("drift reports")  # they cover every account's traffic
+        return json_response(self._drift.report())
 
     async def _decision(self, request: Request) -> Response:
         access, _ = await self._authenticate(request)

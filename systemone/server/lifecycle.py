@@ -9,6 +9,7 @@ import signal
 from collections.abc import Callable
 from typing import cast
 
+import msgspec
 import uvloop
 
 from systemone.config.settings import Settings
@@ -52,6 +53,9 @@ async def serve(
         fitted = await service.reloader.reload(read_settings or (lambda: service.settings))
         return "\n".join(map(str, fitted)) or "No calibration or classifier is configured."
 
+    async def drift() -> str:
+        return msgspec.json.encode(app.drift.report()).decode()
+
     app = cast(App, http_server.config.app)
     accounts = app.accounts
     log.info("Listening on %s", http_server.url)
@@ -65,7 +69,9 @@ async def serve(
             "make one with `systemone keys create --account NAME`",
             *(http_server.url, accounts.database.path.parent),
         )
-    commands = control.listening(accounts.database.path.parent, http_server.url, {"reload": reload})
+    commands = control.listening(
+        accounts.database.path.parent, http_server.url, {"reload": reload, "drift": drift}
+    )
     app.decisions.open()
     reloading = asyncio.create_task(_reload_on(hangup or asyncio.Event(), service, reload))
     try:

@@ -1,6 +1,6 @@
 """The head that applies a calibration's map, and the files that a model's maps come from."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from systemone.config.catalog import Entry, load_catalog
@@ -41,21 +41,7 @@ class CalibrationFiles:
         return calibration_heads(self._matching(base_fingerprint).values())
 
     def questions(self, base_fingerprint: str) -> list[FittedQuestion]:
-        return [
-            FittedQuestion(
-                id=id,
-                kind="calibration",
-                file=Path(path).name,
-                model=self._entry.name,
-                content=fitted.content,
-                rows=fitted.rows,
-                threshold=fitted.threshold,
-                baseline=fitted.baseline,
-                digest=fingerprint(base_fingerprint, fitted),
-            )
-            for path, calibration in self._matching(base_fingerprint).items()
-            for id, fitted in calibration.questions.items()
-        ]
+        return fitted_questions(self._matching(base_fingerprint), self._entry.name)
 
     def compatibility_levels(self) -> dict[str, int]:
         return {
@@ -85,6 +71,24 @@ def calibration_heads(calibrations: Iterable[Calibration]) -> dict[Content, Head
         for calibration in calibrations
         for fitted in calibration.questions.values()
     }
+
+
+def fitted_questions(files: Mapping[str, Calibration], model: str) -> list[FittedQuestion]:
+    return [
+        FittedQuestion(
+            id=id,
+            kind="calibration",
+            file=Path(path).name,
+            model=model,
+            content=fitted.content,
+            rows=fitted.rows,
+            threshold=fitted.threshold,
+            baseline=fitted.baseline,
+            digest=fingerprint(calibration.base_fingerprint, fitted),
+        )
+        for path, calibration in files.items()
+        for id, fitted in calibration.questions.items()
+    ]
 
 
 def mismatch(path: str, calibration: Calibration, model: str, base_fingerprint: str) -> SetupError:

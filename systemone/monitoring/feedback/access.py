@@ -21,10 +21,10 @@ class Access(Struct, frozen=True):
         sees_all = caller.reviewer and settings.reviewers_see_all
         return cls(None if sees_all else caller.account, caller.reviewer)
 
-    def require_reviewer(self) -> None:
+    def require_reviewer(self, subject: str = "audits") -> None:
         if not self.reviewer:
             raise SystemOneError(
                 "FORBIDDEN",
-                "audits are for reviewers; the server's owner makes an account one with "
+                f"{subject} are for reviewers; the server's owner makes an account one with "
                 "`systemone accounts set NAME --reviewer`",
             )

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from systemone.protocol.drift import DriftReport
 from systemone.protocol.feedback import (
     DEFAULT_AUDITS,
     MAX_AUDITS,
@@ -55,6 +56,13 @@ OPERATIONS = [
         summary="The random sample of accepted answers that waits for a reviewer's labels",
         parameters=[LIMIT],
         response=JsonBody((ReviewQueue,)),
+    ),
+    FeedbackOperation(
+        method="get",
+        path="/v1/drift",
+        id="getDrift",
+        summary="Each question's recent answers against those at training time, for a reviewer",
+        response=JsonBody((DriftReport,)),
     ),
     FeedbackOperation(
         method="get",
