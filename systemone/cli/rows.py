@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from systemone.sdk.pdf.document import Pdf
 
 T = TypeVar("T")
+FileCount = Literal["one", "several", "optional"]
 
 # The run finished and its files are written, but a row failed or a metric gate was not met.
 EXIT_CHECK_FAILED = 3
@@ -46,14 +47,9 @@ def label_option(command: Command) -> Command:
     return label(tags(command))
 
 
-<<<<<<< Updated upstream
-def files_argument(command: Command) -> Command:
-    return click.argument("file", type=INPUT, nargs=-1, required=True)(command)
-
-
-def row_options(*, fields: bool, several_files: bool = True) -> Callable[[Command], Command]:
+def row_options(*, fields: bool, files: FileCount = "several") -> Callable[[Command], Command]:
     """`table_options`, and the one model or server that is asked."""
-    table = table_options(fields=fields, several_files=several_files)
+    table = table_options(fields=fields, files=files)
     concurrency = click.option(
         "--concurrency",
         type=click.IntRange(1, 4096),
@@ -63,12 +59,7 @@ def row_options(*, fields: bool, several_files: bool = True) -> Callable[[Comman
     return lambda command: table(concurrency(backend_options(command)))
 
 
-def table_options(*, fields: bool, several_files: bool = True) -> Callable[[Command], Command]:
-=======
-def row_options(
-    *, fields: bool, files: Literal["one", "several", "optional"] = "several"
-) -> Callable[[Command], Command]:
->>>>>>> Stashed changes
+def table_options(*, fields: bool, files: FileCount = "several") -> Callable[[Command], Command]:
     """The values go to `TableOptions`."""
     options = [
         click.argument(
