@@ -28,6 +28,9 @@ MAX_IMAGE_FILE_BYTES = 32 << 20
 class RequestTemplate:
     """The part of the request that is the same for every row: `--questions` or `--fields`."""
 
+    # For the message about a missing column.
+    state_flag = "--state"
+
     def __init__(self, path: Path, key: str, reference_date: datetime.date | None = None) -> None:
         self.path, self.key = path, key
         try:
@@ -72,7 +75,7 @@ class BatchJob:
         self._pdfs = pdfs
         state = [pdfs.name] if pdfs else state if state or images else [STATE_COLUMN]
         self.template = template
-        flag = "--pdf" if pdfs else "--state"
+        flag = "--pdf" if pdfs else template.state_flag
         self._files = open_inputs(files, state, images, other_columns, encoding, flag)
         self.tables = [file.table for file in self._files]
         # For messages, and for the resume journal.
@@ -121,24 +124,25 @@ class BatchJob:
         cells = (row.cells[index] for index in self._files[row.file].images.values())
         return [to_text(cell).strip() for cell in cells if not is_empty(cell)]
 
-    def body(self, row: Row, **extra: Any) -> bytes:
-        """The row's request. An invalid row raises the error that a server would return."""
+    def check(self, row: Row) -> None:
+        """An invalid row raises the error that a server would return."""
         if row.error:
             raise SystemOneError("INVALID_REQUEST", row.error)
-        request = {"state": self.state(row), **self.template.members, **extra}
         file = self._files[row.file]
+        if all(is_empty(row.cells[i]) for i in (*file.state.values(), *file.images.values())):
+            raise invalid(", ".join([*file.state, *file.images]), "is empty; fill it in")
+
+    def body(self, row: Row, **extra: Any) -> bytes:
+        self.check(row)
+        request = {"state": self.state(row), **self.template.members, **extra}
         if images := self.images(row):
             request["images"] = [self._load(image, row) for image in images]
-        elif all(is_empty(row.cells[index]) for index in file.state.values()):
-            raise invalid(", ".join([*file.state, *file.images]), "is empty; fill it in")
         return encode(request)
 
     def pdf(self, row: Row) -> Pdf:
         assert self._pdfs is not None
-        if row.error:
-            raise SystemOneError("INVALID_REQUEST", row.error)
-        if not (name := to_text(self.state(row)).strip()):
-            raise invalid(self._pdfs.name, "is empty; fill it in")
+        self.check(row)
+        name = to_text(self.state(row)).strip()
         return dataclasses.replace(self._pdfs, source=self._find(name, row))
 
     def _find(self, name: str, row: Row) -> Path:

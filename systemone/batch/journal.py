@@ -27,7 +27,8 @@ log = logging.getLogger(__name__)
 VERSION = 1
 SUFFIX = ".resume"
 
-_records = msgspec.json.Decoder(Record)
+# A row's record, or the index of a group's first row and its number of rows.
+_lines = msgspec.json.Decoder(Record | tuple[int, int])
 
 
 class Header(Struct):
@@ -56,17 +57,22 @@ def temporary_path(name: str) -> Path:
 def older_compatibility_level(path: Path) -> int | None:
     """The level of a journal's answers, if it is not the current one. `Journal` reports damage."""
     with suppress(OSError, msgspec.DecodeError, UnicodeDecodeError), path.open("rb") as file:
-        for record in map(_records.decode, islice(file, 1, None)):
+        for record in _records(file):
             if record.error is None:
                 level = record.compatibility_level
                 return level if level < COMPATIBILITY_LEVEL else None
     return None
 
 
-class Journal:
-    """A header line, then one line for each row, in order. Use it in a `with` block.
+def _records(lines: Iterable[bytes]) -> Iterator[Record]:
+    return (it for it in map(_lines.decode, islice(lines, 1, None)) if isinstance(it, Record))
 
-    The file is deleted when the block succeeds, so the block must also write the run's output.
+
+class Journal:
+    """A header, then a line for each row, in order, and one for each group before it is sent.
+
+    Use it in a `with` block. The file is deleted when the block succeeds, so the block must also
+    write the run's output.
     """
 
     def __init__(self, path: Path, job: BatchJob, digest: str | None = None) -> None:
@@ -74,6 +80,7 @@ class Journal:
         self.path = path
         self.rows = self.failed = 0
         self.first_answered: Record | None = None
+        self.groups: dict[int, int] = {}
         self._job = job
         self._header = Header(VERSION, job.sha256, digest or job.digest, secrets.token_hex(8))
 
@@ -104,13 +111,15 @@ class Journal:
             log.info("Resuming after %s of %s rows", f"{self.rows:,}", f"{total:,}")
         runner.run_id = self._header.run
         if self.rows < total:
-            remaining = islice(rows, self.rows, None)
-            async with aclosing(runner.run(remaining, total, self.rows)) as results:
+            async with aclosing(runner.run(rows, total, self.rows, self)) as results:
                 async for result in results:
                     record = Record.of(result)
                     self.check_model(record.identity)
                     self._write(record)
                     self._count(record)
+
+    def add_group(self, start: int, count: int) -> None:
+        self._write((start, count))
 
     def check_model(self, identity: ModelIdentity | None) -> None:
         first = self.first_answered and self.first_answered.identity
@@ -120,8 +129,7 @@ class Journal:
     def join(self, rows: Iterable[Row]) -> Iterator[tuple[Row, Record]]:
         """Pairs each row with its record, and checks that the record was made for that row."""
         with self.path.open("rb") as file:
-            file.readline()
-            records = map(_records.decode, file)
+            records = _records(file)
             for row in rows:
                 record = next(records, None)
                 if record is None or record.row not in (None, row.digest()):
@@ -146,7 +154,11 @@ class Journal:
             # A power cut can tear a line. The rows from there on are asked again.
             with suppress(msgspec.DecodeError, UnicodeDecodeError):
                 while (line := file.readline()).endswith(b"\n"):
-                    self._count(_records.decode(line))
+                    if isinstance(entry := _lines.decode(line), Record):
+                        self._count(entry)
+                    else:
+                        unfinished = (it for it in self.groups.items() if sum(it) > self.rows)
+                        self.groups = dict([*unfinished, entry])
                     valid_bytes += len(line)
         if found and found.run:
             self._header.run = found.run
@@ -154,7 +166,7 @@ class Journal:
             self._check_header(found)
             self._file.truncate(valid_bytes)
         else:  # it holds no answer that could be lost
-            self.rows = self.failed = 0
+            self.rows, self.failed, self.groups = 0, 0, {}
             self._file.truncate(0)
             self._write(self._header)
 
@@ -179,7 +191,7 @@ class Journal:
         if self.first_answered is None and record.error is None:
             self.first_answered = record
 
-    def _write(self, line: Header | Record) -> None:
+    def _write(self, line: Header | Record | tuple[int, int]) -> None:
         with write_errors(self.path):
             self._file.write(msgspec.json.encode(line) + b"\n")
             self._file.flush()

@@ -11,11 +11,13 @@ from typing import Any
 from msgspec import Struct
 from tqdm import tqdm
 
+from systemone.batch.groups import GroupLog, RowGroups, row_id
 from systemone.batch.job import BatchJob
 from systemone.protocol.errors import SetupError, SystemOneError
 from systemone.protocol.fields import Extraction
 from systemone.protocol.schema import Diagnostics, Response
 from systemone.sdk.backends import Backend
+from systemone.sdk.client import Client
 from systemone.sdk.pdf.asking import answer_pdf
 from systemone.sdk.replies import ROW_ERROR_CODES, check_answers
 from systemone.sdk.templates import Template
@@ -49,6 +51,9 @@ class RowResult(Struct):
 
 
 class BatchRunner:
+    # Members that the runner adds to its requests.
+    extra: dict[str, Any] = {}
+
     def __init__(self, backend: Backend, job: BatchJob, concurrency: int | None = None) -> None:
         self.backend = backend
         self.job = job
@@ -56,19 +61,25 @@ class BatchRunner:
         # The same in a resumed run, so that a server replays the rows that were in flight.
         self.run_id = secrets.token_hex(8)
         self._concurrency = concurrency
+        self._groups: RowGroups | None = None
 
     async def run(
-        self, rows: Iterable[Row], total: int, done: int = 0
+        self, rows: Iterable[Row], total: int, done: int, log: GroupLog
     ) -> AsyncGenerator[RowResult]:
-        """Sends one row at a time until one succeeds. Closing the generator cancels the rest."""
+        """Sends the rows after the first `done`: one at a time, until one succeeds.
+
+        Closing the generator cancels the rest.
+        """
         await self.backend.open()
-        waiting, window = iter(rows), 1
+        groups = self._groups = RowGroups(self.backend, self.job, self.run_id, self.extra)
+        waiting, window = groups.send(rows, done, log), 1
         in_flight: deque[asyncio.Task[RowResult]] = deque()
         pause = 0.2 if sys.stderr.isatty() else 10  # a log keeps every line
         with tqdm(total=total, initial=done, unit=" rows", mininterval=pause) as progress:
             try:
                 while True:
-                    while len(in_flight) < window and (row := next(waiting, None)):
+                    room = window - groups.next_size
+                    while len(in_flight) <= room and (row := next(waiting, None)):
                         in_flight.append(asyncio.create_task(self._answer_row(row)))
                     if not in_flight:
                         return
@@ -77,18 +88,32 @@ class BatchRunner:
                         self._check_identity(result.reply)
                         step = 1 if result.seconds < TARGET_LATENCY_SECONDS else -1
                         window = self._concurrency or min(max(window + step, 2), MAX_IN_FLIGHT)
+                        # With two groups in flight, the engine has work while one is read.
+                        groups.size = window // 2 if self.can_group() else 0
                     progress.update()
                     yield result
             finally:
                 for task in in_flight:
                     task.cancel()
                 await asyncio.gather(*in_flight, return_exceptions=True)
+                await groups.cancel()
 
     async def answer(self, row: Row) -> Response | Extraction:
-        return await self._send(row)
+        return await self._send(row, **self.extra)
+
+    def call_id(self, row: Row) -> str:
+        return f"{self.run_id}:{row_id(row)}"
+
+    def can_group(self) -> bool:
+        """Other makers' servers report no fingerprint, and are not sent a route of ours."""
+        job, is_ours = self.job, self.identity is not None and bool(self.identity.fingerprint)
+        is_text = bool(job.template.questions) and not (job.has_images or job.has_pdfs)
+        return isinstance(self.backend, Client) and is_ours and is_text
 
     async def _send(self, row: Row, **extra: Any) -> Response | Extraction:
-        call_id = f"{self.run_id}:{row.number}" + (f"@{row.file}" if row.file else "")
+        if self._groups and extra == self.extra and (reply := await self._groups.reply_to(row)):
+            return reply
+        call_id = self.call_id(row)
         if self.job.has_pdfs:
             template = Template(encode(self.job.template.members | extra))
             return await answer_pdf(self.backend, self.job.pdf(row), template, call_id)

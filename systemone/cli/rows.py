@@ -54,7 +54,7 @@ def row_options(*, fields: bool, files: FileCount = "several") -> Callable[[Comm
         "--concurrency",
         type=click.IntRange(1, 4096),
         metavar="N",
-        help="Concurrent requests.  [default: grows while latency is under 2 s]",
+        help="Rows in flight at once.  [default: grows while latency is under 2 s]",
     )
     return lambda command: table(concurrency(backend_options(command)))
 

@@ -31,6 +31,7 @@ class RawRunner(BatchRunner):
     `raw` is sent only to a server that shows a need for it, since older servers refuse the key.
     """
 
+    extra = {"temperature": 1}
     served: Diagnostics | None = None
     # What the server applies by default, by question id. A prompt template may have several.
     temperatures: dict[str, float]
@@ -42,10 +43,10 @@ class RawRunner(BatchRunner):
 
     async def answer(self, row: Row) -> Response:
         if self.served is not None:
-            return await self._decide(row, temperature=1)
+            return await self._decide(row, **self.extra)
         served = await self._decide_without_heads(row)
         diagnostics = self._check(served)
-        raw = await self._decide(row, temperature=1)
+        raw = await self._decide(row, **self.extra)
         self.served, self.temperatures = diagnostics, self._temperatures(served, raw)
         return raw
 

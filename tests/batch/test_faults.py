@@ -36,14 +36,14 @@ def after_row(monkeypatch):
     def arrange(number, action):
         actions = [action]
 
-        async def answer(client, body, answer=Client.answer, **options):
-            reply = await answer(client, body, **options)
+        async def post(client, path, body, call_id, post=Client._post):
+            reply = await post(client, path, body, call_id)
             if b"ticket %d " % number in body and actions:
                 actions.pop()()
                 await asyncio.sleep(0.01)
             return reply
 
-        monkeypatch.setattr(Client, "answer", answer)
+        monkeypatch.setattr(Client, "_post", post)
 
     return arrange
 
@@ -96,8 +96,8 @@ def test_an_input_that_is_sorted_while_the_model_loads_stops_a_resumed_run(
 def test_an_answer_is_never_written_beside_another_row(workspace, after_row):
     after_row(10, ctrl_c)
     workspace.run(*BATCH, status=1)
-    header, first, second, *rest = JOURNAL.read_bytes().splitlines(keepends=True)
-    JOURNAL.write_bytes(b"".join([header, second, first, *rest]))
+    header, first, *between, last = JOURNAL.read_bytes().splitlines(keepends=True)
+    JOURNAL.write_bytes(b"".join([header, last, *between, first]))
     assert "no answer for row 2" in workspace.run(*BATCH, status=1)
     assert not Path("out.csv").exists()
 
