@@ -1,14 +1,17 @@
 """The real encoder engine on a session with no model: a text's vector is its bag of words."""
 
 import zlib
+from pathlib import Path
 
 import numpy as np
 
+from systemone.engines.encoder.checkpoint import is_cross_encoder
 from systemone.engines.encoder.engine import OnnxEncoder
 from systemone.prompts.length import check_length
 
 DIMENSIONS = 256
 WINDOW_TOKENS = 32
+SEPARATOR = -1
 
 
 class BagOfWords:
@@ -33,8 +36,32 @@ class BagOfWords:
         return counts / np.linalg.norm(counts, axis=1, keepdims=True)
 
 
+class SharedWords(BagOfWords):
+    """A cross-encoder: the logit is the number of the query's words in the document, less 2."""
+
+    window_tokens = WINDOW_TOKENS
+
+    def __init__(self):
+        super().__init__()
+        self.pairs = self
+
+    def encode(self, texts):
+        return [[zlib.crc32(word.encode()) for word in text.lower().split()] for text in texts]
+
+    def join(self, query, document):
+        return [*query, SEPARATOR, *document]
+
+    def run(self, windows):
+        self.batches.append(windows)
+        cuts = [window.index(SEPARATOR) if SEPARATOR in window else 0 for window in windows]
+        shared = [{*it[:cut]} & {*it[cut:]} for it, cut in zip(windows, cuts, strict=True)]
+        return np.array([[len(words) - 2] for words in shared], np.float32)
+
+
 def fake_encoder(entry):
-    session = BagOfWords()
+    folder = entry.source.folder
+    scores_pairs = entry.tasks == ["rerank"] or (folder and is_cross_encoder(Path(folder)))
+    session = SharedWords() if scores_pairs else BagOfWords()
     encoder = OnnxEncoder(session, f"words of {entry.name}", entry.source, 1_000)
     encoder.session = session
     return encoder

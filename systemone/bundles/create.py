@@ -17,6 +17,7 @@ from systemone.bundles.copying import (
     model_files,
     write_documents,
 )
+from systemone.bundles.encoders import BundledEncoders, collect_encoders, with_rerank_task
 from systemone.bundles.licence import find_licence
 from systemone.bundles.loading import Bundle, serving_settings
 from systemone.bundles.manifest import File, Manifest, PinnedSettings, as_json, as_yaml
@@ -34,27 +35,37 @@ from systemone.prompts.templates.spec import read_json_object
 from systemone.storage.atomic import write_file
 
 
-def create(model: str, folder: Path, settings: Settings, wheels: Wheels | None = None) -> Bundle:
+def create(
+    model: str,
+    folder: Path,
+    settings: Settings,
+    wheels: Wheels | None = None,
+    reranker: str | None = None,
+) -> Bundle:
     folder = folder.expanduser().resolve()
     known = load_catalog(settings.catalog)
     listed = known.find(model)
     classifiers = collect_classifiers(settings.classifier, known)
-    calibrations = calibration_files([*listed.calibration, *settings.calibration])
-    entry = _bundled_entry(listed, settings, list(calibrations))
+    of_reranker = known.find(reranker).calibration if reranker else []
+    calibrations = calibration_files([*listed.calibration, *of_reranker, *settings.calibration])
+    beside = collect_encoders(reranker, calibrations, settings.backend, known)
+    taken = {name for it in beside.entries.values() for name in it.calibration}
+    entry = _bundled_entry(listed, settings, [name for name in calibrations if name not in taken])
     check_entry(entry)
     with output_folder(folder):
         source = locate(listed)
-        licence = find_licence(listed.source, source)
+        licence, entry = find_licence(listed.source, source), with_rerank_task(entry, source)
         if (source / "head.pt").exists():  # a pickle is not copied, so the copy would pass
             find_format(entry, source, read_json_object(source / "config.json"), settings.backend)
         files = copy_files(model_files(source) | calibrations, folder)
-        encoders = [it for it in classifiers.encoders.values() if it.name != entry.name]
+        others = {n: structs.replace(it, calibration=[]) for n, it in classifiers.encoders.items()}
+        encoders = [it for it in (beside.entries | others).values() if it.name != entry.name]
         entries = [entry, *copy_encoders(encoders, folder, files)]
         files |= copy_files(classifiers.files, folder)
         catalog = {"models": msgspec.to_builtins(entries)}
         files |= write_documents({layout.CATALOG: as_yaml(catalog)}, folder)
 
-        recording = _record(folder, entry, classifiers, settings)
+        recording = _record(folder, entry, classifiers, beside, settings)
         files |= write_documents({layout.PROBES: as_json(recording)}, folder)
         for path in wheels.write(folder) if wheels else ():
             file = File(path.stat().st_size, checkpoint.sha256_of(path))
@@ -73,9 +84,12 @@ def create(model: str, folder: Path, settings: Settings, wheels: Wheels | None =
                 settings.backend.orders,
                 recording.setup.compatibility_level,
                 settings.backend.allow_unsupported_checkpoint,
+                settings.backend.shortlist,
+                beside.shortlist_encoder,
             ),
             files=dict(sorted(files.items())),
             classifiers=list(classifiers.files),
+            reranker=beside.reranker,
         )
         write_file(folder / layout.MANIFEST, as_json(manifest))
     return Bundle(folder, manifest)
@@ -105,12 +119,17 @@ def _bundled_entry(entry: Entry, settings: Settings, calibrations: list[str]) ->
 
 
 def _record(
-    folder: Path, entry: Entry, classifiers: BundledClassifiers, settings: Settings
+    folder: Path,
+    entry: Entry,
+    classifiers: BundledClassifiers,
+    beside: BundledEncoders,
+    settings: Settings,
 ) -> Recording:
     """Runs the probes on the copy, which shows that it is complete and its calibrations match."""
     copies = [str(folder / name) for name in classifiers.files]
-    own_files = structs.replace(settings, calibration=[], classifier=copies)
-    requests = requests_for(entry) | classifiers.probes
+    backend = structs.replace(settings.backend, shortlist_encoder=beside.shortlist_encoder)
+    own_files = structs.replace(settings, calibration=[], classifier=copies, backend=backend)
     defaults = PinnedSettings("auto", 1, COMPATIBILITY_LEVEL)
-    serving = serving_settings(folder, entry.name, defaults, own_files)
-    return record_probes(serving, requests)
+    models = [entry.name, *filter(None, [beside.reranker])]
+    serving = serving_settings(folder, models, defaults, own_files)
+    return record_probes(serving, requests_for(entry) | classifiers.probes | beside.probes)

@@ -35,7 +35,8 @@ class Bundle(Struct, frozen=True):
         """The classifiers of `settings` load after the bundle's own, and so replace them."""
         own = [str(self.folder / name) for name in self.manifest.classifiers]
         settings = structs.replace(settings, classifier=[*own, *settings.classifier])
-        return serving_settings(self.folder, self.manifest.model, self.manifest.backend, settings)
+        models = [self.manifest.model, *filter(None, [self.manifest.reranker])]
+        return serving_settings(self.folder, models, self.manifest.backend, settings)
 
 
 def model_or_bundle(models: Sequence[str], bundle: str | None = None) -> dict[str, Any]:
@@ -63,6 +64,9 @@ def open_bundle(folder: Path, *, wheels: bool = False) -> Bundle:
         manifest.model
     ]:
         raise SetupError(f"{path}: must list the manifest's model, {manifest.model!r}, alone")
+    for name in filter(None, [manifest.reranker, manifest.backend.shortlist_encoder]):
+        if name not in [entry.name for entry in entries]:  # it would be fetched from outside
+            raise SetupError(f"{path}: does not list {name!r}, which the manifest names")
     for entry in entries:
         place = MODEL
         if entry is not entries[0]:
@@ -80,7 +84,7 @@ def open_bundle(folder: Path, *, wheels: bool = False) -> Bundle:
 
 
 def serving_settings(
-    folder: Path, model: str, pinned: PinnedSettings, settings: Settings
+    folder: Path, models: list[str], pinned: PinnedSettings, settings: Settings
 ) -> Settings:
     """The bundle's pinned settings apply unless the user has set a non-default value."""
     level = pinned.compatibility_level if pinned.compatibility_level < COMPATIBILITY_LEVEL else None
@@ -91,6 +95,8 @@ def serving_settings(
         compatibility_level=settings.backend.compatibility_level or level,
         allow_unsupported_checkpoint=pinned.allow_unsupported_checkpoint
         or settings.backend.allow_unsupported_checkpoint,
+        shortlist=settings.backend.shortlist or pinned.shortlist,
+        shortlist_encoder=settings.backend.shortlist_encoder or pinned.shortlist_encoder,
     )
     catalog = str(folder / CATALOG)
-    return structs.replace(settings, bundle=None, catalog=catalog, model=[model], backend=backend)
+    return structs.replace(settings, bundle=None, catalog=catalog, model=models, backend=backend)

@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 
 from systemone.config.settings import MIB, CompatibilityLevel, Dtype
 from systemone.protocol.errors import SetupError, shorten
+from systemone.protocol.schema import ShortlistSize
 
 T = TypeVar("T")
 
@@ -63,6 +64,8 @@ class PinnedSettings(Struct, frozen=True, forbid_unknown_fields=True):
     # New in version 2. Bundles of version 1 were all made at level 1.
     compatibility_level: CompatibilityLevel = 1
     allow_unsupported_checkpoint: bool = False
+    shortlist: ShortlistSize | None = None
+    shortlist_encoder: str | None = None
 
 
 class Manifest(Struct, frozen=True, kw_only=True):
@@ -78,6 +81,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
     files: dict[str, File]
     # Paths among `files`, in the order in which they load.
     classifiers: list[str] = []
+    # The name of a cross-encoder that is served beside the model.
+    reranker: str | None = None
 
 
 class _Header(Struct):

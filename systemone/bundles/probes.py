@@ -14,6 +14,13 @@ from systemone.version import VERSION
 
 Json: TypeAlias = dict[str, Any]
 
+# Each probe is ambiguous on purpose: a probability near 0 or 1 would hide a change in the logits.
+TICKET = "The parcel came late and the box was dented. I may keep it, but the price seems off."
+RERANK_REQUEST = {
+    "query": "Why was my parcel late?",
+    "documents": [TICKET, "Parcels may be late in December.", "Storms have delayed some parcels."],
+}
+
 
 class Environment(Struct, frozen=True):
     """The engine, device and library versions that computed the answers."""
@@ -49,14 +56,14 @@ class Recording(Struct, frozen=True):
 
 
 def requests_for(entry: Entry) -> dict[str, Json]:
-    """Each is ambiguous on purpose: a probability near 0 or 1 would hide a change in the logits."""
-    ticket = "The parcel came late and the box was dented. I may keep it, but the price seems off."
+    if entry.tasks == ["rerank"]:
+        return {"rerank": {"model": entry.name, **RERANK_REQUEST}}
     if "decide" not in entry.tasks:
-        return {"fields": {"state": ticket, "fields": {"complaint": {"type": "text"}}}}
+        return {"fields": {"state": TICKET, "fields": {"complaint": {"type": "text"}}}}
     readings = [f"Day {day}: {17 + day * 7 % 11} orders, {day % 4} returned." for day in range(24)]
     return {
         "ticket": {
-            "state": ticket,
+            "state": TICKET,
             "questions": {
                 "refund": {"type": "noul", "instructions": "Will the customer ask for money back?"},
                 "team": _choice("Which team should answer?", ["billing", "shipping", "returns"]),
@@ -81,6 +88,12 @@ def requests_for(entry: Entry) -> dict[str, Json]:
             "questions": {"colour": _choice("Which colour stands out?", ["red", "blue", "green"])},
         },
     }
+
+
+def shortlist_request() -> Json:
+    topics = ["late delivery", "damaged box", "wrong price", "lost password", "new address"]
+    question = {**_choice("What is this about?", topics), "shortlist": 3}
+    return {"state": TICKET, "questions": {"topic": question}}
 
 
 def _choice(instructions: str, options: list[str]) -> Json:

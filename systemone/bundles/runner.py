@@ -54,8 +54,7 @@ async def _run_probes(
         await local.open()
         for name, request in tqdm(requests.items(), "Probing", disable=None, leave=False):
             try:
-                response = await local.answer(msgspec.json.encode(request))
-                replies[name] = msgspec.json.decode(msgspec.json.encode(response.answers))
+                replies[name] = await _answers(local, request)
             except SystemOneError as error:
                 replies[name] = error
         runtime = service.models[0].runtime
@@ -64,6 +63,15 @@ async def _run_probes(
         return Environment.of(runtime.engine.info, level), replies
     finally:
         await local.close()
+
+
+async def _answers(local: Local, request: Json) -> Json:
+    body = msgspec.json.encode(request)
+    if "documents" in request:
+        results = (await local.rerank(body)).results
+        return {f"documents[{it.index}]": msgspec.to_builtins(it) for it in results}
+    answers = (await local.answer(body)).answers
+    return msgspec.json.decode(msgspec.json.encode(answers), type=Json)
 
 
 def _for_probes(settings: Settings) -> Settings:

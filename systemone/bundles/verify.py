@@ -58,6 +58,7 @@ def probabilities(answers: dict[str, Json]) -> dict[str, float]:
     for name, answer in answers.items():
         options = answer.get("probabilities")
         if not isinstance(options, dict):
-            options = {key: answer.get(key) for key in ("noul", "p_null")}
+            keys = ("noul", "p_null", "relevance_score")
+            options = {key: answer.get(key) for key in keys}
         found |= {f"{name}.{key}": p for key, p in options.items() if isinstance(p, int | float)}
     return found

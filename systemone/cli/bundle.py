@@ -26,6 +26,7 @@ def bundle() -> None:
 @engine_options
 @calibration_option
 @classifier_option
+@click.option("--reranker", metavar="MODEL", help="A cross-encoder to serve beside MODEL.")
 @click.option(
     "--wheels",
     type=click.Choice(PLATFORMS, case_sensitive=False),
@@ -41,6 +42,7 @@ def create(
     out: str,
     calibration: tuple[str, ...],
     classifier: tuple[str, ...],
+    reranker: str | None,
     wheels: str | None,
     python: str | None,
     **engine: str | None,
@@ -58,7 +60,7 @@ def create(
     settings = _settings(engine, calibration, classifier)
     python = python or "{}.{}".format(*sys.version_info)
     packages = Wheels(wheels, python) if wheels else None
-    made = create_bundle(model, Path(out), settings, packages)
+    made = create_bundle(model, Path(out), settings, packages, reranker)
     _describe(made)
     if (settings.backend.dtype, made.manifest.backend.dtype) == ("auto", "float32"):
         click.echo("It runs in float32. For a GPU, make it with --dtype bfloat16 instead.")
