@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from msgspec import Struct, structs
+from numpy.typing import ArrayLike
 
 from systemone.engines.base import Vectors
 from systemone.heads.base import Content, Prediction
+from systemone.heads.calibration.maps import Floats
 from systemone.heads.logits import softmax
 from systemone.prompts.builder import render
 from systemone.protocol.context import RequestContext
@@ -118,13 +120,14 @@ async def decide_with_shortlist(
 
 
 def combine(
-    cosines: Vectors, candidates: Sequence[int], chosen: Sequence[float], weight: float
-) -> "np.ndarray[tuple[int], np.dtype[np.float64]]":
+    cosines: Vectors, candidates: ArrayLike, chosen: Sequence[float], weight: float
+) -> Floats:
     """A logit for every option: the encoder's, plus the model's weighted log-probability.
 
     An option that was not read counts as the model's least likely, so it never wins.
     """
     votes = [math.log((1 - SMOOTHING) * p + SMOOTHING / len(chosen)) for p in chosen]
     logprobs = np.full(len(cosines), min(votes))
-    logprobs[candidates] = votes
-    return SCALE * cosines.astype(np.float64) + weight * logprobs
+    logprobs[np.asarray(candidates)] = votes
+    logits: Floats = SCALE * cosines.astype(np.float64) + weight * logprobs
+    return logits

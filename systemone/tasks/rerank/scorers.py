@@ -34,6 +34,9 @@ class Scores(Struct):
 class Scorer(Protocol):
     """For one request. All but `score` may run in a worker thread."""
 
+    # Whether they must, however short the request is.
+    blocks: bool
+
     def room(self) -> int:
         """The tokens that the query leaves for a document."""
 
@@ -51,6 +54,7 @@ class LanguageModelScorer:
         self._request = request
         self._runtime = runtime
         self._prompts: list[Prompt] = []
+        self.blocks = runtime.prompts.blocks
 
     def room(self) -> int:
         limit, chat = self._runtime.engine.info.context_tokens, self._runtime.engine.chat
@@ -87,6 +91,8 @@ class LanguageModelScorer:
 
 
 class CrossEncoderScorer:
+    blocks = False
+
     def __init__(
         self, request: RerankRequest, runtime: "EncoderRuntime", tokenizer: PairTokenizer
     ) -> None:

@@ -56,7 +56,7 @@ class RerankTask:
     ) -> Ranking:
         started, request = time.perf_counter(), decoded.request
         scorer = _scorer(request, runtime)
-        if decoded.body_bytes > LONG_TEXT_BYTES:
+        if decoded.body_bytes > LONG_TEXT_BYTES or scorer.blocks:
             workers = runtime.scheduler.workers
             windows = await workers.run(
                 lambda: _prepare(request, scorer), decoded.body_bytes, context
