@@ -12,6 +12,8 @@ from systemone.cli.rows import (
 )
 from systemone.storage.atomic import write_file
 
+QUESTION_FLAGS = ("questions", "state", "image", "tags")
+
 
 @click.command()
 @row_options(fields=False)
@@ -24,7 +26,23 @@ from systemone.storage.atomic import write_file
     help="Also certify a threshold: with 95% confidence, the answers that it accepts are wrong "
     "at most this often, as in 0.05.",
 )
-def calibrate(labels: tuple[str, ...], out: Path, max_error: float | None, **options: Any) -> None:
+@click.option(
+    "--min-recall",
+    type=float,
+    metavar="SHARE",
+    help="In place of --questions, certify a cut-off for /v1/rerank: with 95% confidence, it "
+    "keeps this share of the relevant documents, as in 0.95. The label's ID is `relevant`.",
+)
+@click.option("--query", metavar="COLUMN", help="For --min-recall.  [default: query]")
+@click.option("--document", metavar="COLUMN", help="For --min-recall.  [default: document]")
+@click.option("--instructions", help="For --min-recall: those that the requests will have.")
+def calibrate(
+    labels: tuple[str, ...],
+    out: Path,
+    max_error: float | None,
+    min_recall: float | None,
+    **options: Any,
+) -> None:
     """Fit a model's probabilities to the labels in one or more files.
 
     After an interruption, the same command resumes. Exits with 3 if a row failed, or a threshold
@@ -33,6 +51,16 @@ def calibrate(labels: tuple[str, ...], out: Path, max_error: float | None, **opt
     from systemone.evals.calibration import calibrate_run, check_row_counts
     from systemone.heads.calibration.stored import encode_calibration
 
+    pairs = {name: options.pop(name) for name in ("query", "document", "instructions")}
+    if min_recall is not None:
+        if max_error is not None or any(options[it] for it in QUESTION_FLAGS):
+            flags = f"--{', --'.join(QUESTION_FLAGS)} or --max-error"
+            raise click.UsageError(f"--min-recall is for reranking, and takes no {flags}.")
+        return _certify_recall(labels, out, min_recall, options, **pairs)
+    if any(pairs.values()):
+        raise click.UsageError("--query, --document and --instructions are for --min-recall.")
+    if options["questions"] is None:
+        raise click.UsageError("Give --questions, or for reranking --min-recall.")
     if max_error is not None and not 1e-9 < max_error < 1:
         raise click.BadParameter(
             "give a rate between 0 and 1, as in 0.05", None, None, "--max-error"
@@ -48,4 +76,36 @@ def calibrate(labels: tuple[str, ...], out: Path, max_error: float | None, **opt
     click.echo(f"{summary}\n\nWrote {out}; load it with --calibration")
     uncertified = max_error and not all(q.threshold for q in calibration.questions.values())
     if uncertified or run.failures:
+        raise SystemExit(EXIT_CHECK_FAILED)
+
+
+def _certify_recall(
+    labels: tuple[str, ...],
+    out: Path,
+    min_recall: float,
+    options: dict[str, Any],
+    query: str | None,
+    document: str | None,
+    instructions: str | None,
+) -> None:
+    from systemone.evals import relevance
+    from systemone.heads.calibration.stored import encode_calibration
+
+    options["state"] = query, document = query or "query", document or "document"
+    if not 0 < min_recall < 1:
+        problem = "give a share between 0 and 1, as in 0.95"
+        raise click.BadParameter(problem, None, None, "--min-recall")
+    if query == document:
+        raise click.UsageError("--query and --document name the same column.")
+    template = relevance.RelevanceTemplate(instructions)
+    inputs = TableOptions(**options, template=template, raw_runner=relevance.RelevanceRunner)
+    inputs.check_outputs(out)
+    dataset = inputs.dataset(labels)
+    relevance.sample_relevant(dataset, min_recall)  # too few labels show before a model loads
+
+    with inputs.predictions(dataset, out, raw=True) as run:
+        calibration, summary = relevance.certify_run(run, dataset, min_recall)
+        write_file(out, encode_calibration(calibration))
+    click.echo(f"{summary}\n\nWrote {out}; load it with --calibration")
+    if run.failures:
         raise SystemExit(EXIT_CHECK_FAILED)

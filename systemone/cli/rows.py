@@ -15,7 +15,7 @@ from systemone.storage.atomic import check_writable, is_stream
 from systemone.storage.hashing import fingerprint
 
 if TYPE_CHECKING:
-    from systemone.batch.job import BatchJob
+    from systemone.batch.job import BatchJob, RequestTemplate
     from systemone.batch.runner import BatchRunner
     from systemone.evals.dataset import LabelledDataset
     from systemone.evals.predictions import EvalRun
@@ -49,7 +49,7 @@ def label_option(command: Command) -> Command:
 
 def row_options(*, fields: bool, files: FileCount = "several") -> Callable[[Command], Command]:
     """`table_options`, and the one model or server that is asked."""
-    table = table_options(fields=fields, files=files)
+    table = table_options(fields=fields, files=files, needs_questions=False)
     concurrency = click.option(
         "--concurrency",
         type=click.IntRange(1, 4096),
@@ -59,7 +59,9 @@ def row_options(*, fields: bool, files: FileCount = "several") -> Callable[[Comm
     return lambda command: table(concurrency(backend_options(command)))
 
 
-def table_options(*, fields: bool, files: FileCount = "several") -> Callable[[Command], Command]:
+def table_options(
+    *, fields: bool, files: FileCount = "several", needs_questions: bool = True
+) -> Callable[[Command], Command]:
     """The values go to `TableOptions`."""
     options = [
         click.argument(
@@ -68,7 +70,7 @@ def table_options(*, fields: bool, files: FileCount = "several") -> Callable[[Co
         click.option(
             "--questions",
             type=INPUT,
-            required=not fields and files != "optional",
+            required=needs_questions,
             help="JSON or YAML: a request's `questions` object.",
         ),
         click.option(
@@ -114,12 +116,15 @@ class TableOptions:
         reference_date: Any = None,
         calibration: tuple[str, ...] = (),
         tags: str | None = None,
+        template: "RequestTemplate | None" = None,
+        raw_runner: "type[BatchRunner] | None" = None,
         **where: Any,
     ) -> None:
+        """`template` and `raw_runner` are for rows that are not asked as --questions."""
         from systemone.batch.job import RequestTemplate
 
         log_plainly()
-        path = questions or fields
+        path = template.path if template else questions or fields
         if path is None or (questions and fields):
             raise click.UsageError("Give either --questions or --fields.")
         if questions and reference_date:
@@ -129,8 +134,9 @@ class TableOptions:
         if fields and where.get("classifier"):
             raise click.UsageError("--classifier is for --questions.")
         key = "questions" if questions else "fields"
-        self.template = RequestTemplate(path, key, reference_date and reference_date.date())
-        self._tags = tags
+        date = reference_date and reference_date.date()
+        self.template = template or RequestTemplate(path, key, date)
+        self._tags, self._raw_runner = tags, raw_runner
         self._table = file, state, image, encoding
         self._inputs = [*file, path, *map(Path, calibration), Path(where["config"] or file[0])]
         self._inputs += map(Path, where.get("classifier", ()))
@@ -175,6 +181,7 @@ class TableOptions:
         calibrations = read_calibrations(self._calibration, self.template)
         remote = self._where["url"] is not None
         where = {**self._where, "calibration": () if remote else self._calibration}
+        runner = (self._raw_runner or RawRunner) if raw else BatchRunner
         if raw:
             where["classifier"] = None
         elif not job.has_images:
@@ -188,9 +195,7 @@ class TableOptions:
                     return await work(
                         CalibratedRunner(backend, job, self._concurrency, calibrations)
                     )
-                return await work(
-                    (RawRunner if raw else BatchRunner)(backend, job, self._concurrency)
-                )
+                return await work(runner(backend, job, self._concurrency))
             finally:
                 await backend.close()
 

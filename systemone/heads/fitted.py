@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from systemone.heads.base import Content
-from systemone.heads.calibration.stored import Baseline, Threshold
+from systemone.heads.calibration.stored import Baseline, CutOff, Threshold
 from systemone.protocol.schema import Guarantee, HeadCard
 
 
@@ -26,6 +26,7 @@ class FittedQuestion(Struct, frozen=True, kw_only=True):
     digest: str
     # The model that made the labels, which errors are then counted against.
     teacher: str | None = None
+    cut_off: CutOff | None = None
 
     def card(self) -> HeadCard:
         guarantee = None
@@ -43,5 +44,10 @@ class FittedQuestion(Struct, frozen=True, kw_only=True):
             promise = (
                 f"at most {it.max_error * 100:g}% of accepted answers {fault} "
                 f"({it.confidence:.0%} confidence, {it.coverage:.0%} of rows accepted)"
+            )
+        elif cut_off := self.cut_off:
+            promise = (
+                f"scores from {cut_off.score:.6g} keep at least {cut_off.min_recall * 100:g}% of "
+                f"relevant documents ({cut_off.confidence:.0%} confidence)"
             )
         return f"`{self.id}`: {self.kind} {self.file}, {self.rows:,} rows; {promise}"

@@ -19,9 +19,12 @@ class CalibrationHead:
         self.digest = fingerprint(fitted)
         self._transform = Transform(fitted.map)
         self._threshold = fitted.threshold
+        self._cut_off = fitted.cut_off
 
     def predict(self, outputs: Sequence[float], temperature: float | None = None) -> Prediction:
         probabilities = softmax(self._transform(outputs).tolist(), temperature or 1.0)
+        if self._cut_off is not None:
+            return Prediction(probabilities, accept=probabilities[0] >= self._cut_off.score)
         if self._threshold is None or temperature is not None:
             return Prediction(probabilities, calibrated=True)
         accept = max(probabilities) >= self._threshold.probability
@@ -84,6 +87,7 @@ def fitted_questions(files: Mapping[str, Calibration], model: str) -> list[Fitte
             rows=fitted.rows,
             threshold=fitted.threshold,
             baseline=fitted.baseline,
+            cut_off=fitted.cut_off,
             digest=fingerprint(calibration.base_fingerprint, fitted),
         )
         for path, calibration in files.items()

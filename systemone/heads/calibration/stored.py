@@ -48,6 +48,17 @@ class Baseline(Struct, frozen=True, forbid_unknown_fields=True):
     out_of_scope: Probability | None
 
 
+class CutOff(Struct, frozen=True, forbid_unknown_fields=True):
+    """A reranked document is accepted when its relevance is at least `score`."""
+
+    score: Probability
+    min_recall: Probability
+    confidence: Probability
+    # The evidence: relevant documents, and those of them that reach the score.
+    relevant: int
+    kept: int
+
+
 class Fitted(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     content: Content
     rows: int
@@ -55,6 +66,7 @@ class Fitted(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     threshold: Threshold | None = None
     # New in version 2. A classifier keeps its own beside this.
     baseline: Baseline | None = None
+    cut_off: CutOff | None = None
 
     def __post_init__(self) -> None:
         bias, weights = self.map.bias, self.map.weights
