@@ -17,7 +17,12 @@ from systemone.bundles.copying import (
     model_files,
     write_documents,
 )
-from systemone.bundles.encoders import BundledEncoders, collect_encoders, with_rerank_task
+from systemone.bundles.encoders import (
+    BundledEncoders,
+    collect_encoders,
+    split_calibrations,
+    with_rerank_task,
+)
 from systemone.bundles.licence import find_licence
 from systemone.bundles.loading import Bundle, serving_settings
 from systemone.bundles.manifest import File, Manifest, PinnedSettings, as_json, as_yaml
@@ -46,11 +51,11 @@ def create(
     known = load_catalog(settings.catalog)
     listed = known.find(model)
     classifiers = collect_classifiers(settings.classifier, known)
-    of_reranker = known.find(reranker).calibration if reranker else []
-    calibrations = calibration_files([*listed.calibration, *of_reranker, *settings.calibration])
-    beside = collect_encoders(reranker, calibrations, settings.backend, known)
-    taken = {name for it in beside.entries.values() for name in it.calibration}
-    entry = _bundled_entry(listed, settings, [name for name in calibrations if name not in taken])
+    beside = collect_encoders(reranker, settings.backend, known)
+    listed_files = beside.entries[beside.reranker].calibration if beside.reranker else []
+    calibrations = calibration_files([*listed.calibration, *listed_files, *settings.calibration])
+    of_model, of_reranker = split_calibrations(calibrations, beside.reranker)
+    entry = _bundled_entry(listed, settings, of_model)
     check_entry(entry)
     with output_folder(folder):
         source = locate(listed)
@@ -58,9 +63,12 @@ def create(
         if (source / "head.pt").exists():  # a pickle is not copied, so the copy would pass
             find_format(entry, source, read_json_object(source / "config.json"), settings.backend)
         files = copy_files(model_files(source) | calibrations, folder)
-        others = {n: structs.replace(it, calibration=[]) for n, it in classifiers.encoders.items()}
-        encoders = [it for it in (beside.entries | others).values() if it.name != entry.name]
-        entries = [entry, *copy_encoders(encoders, folder, files)]
+        others = (beside.entries | classifiers.encoders).values()
+        encoders = copy_encoders([it for it in others if it.name != entry.name], folder, files)
+        entries = [
+            structs.replace(it, calibration=of_reranker) if it.name == beside.reranker else it
+            for it in (entry, *encoders)
+        ]
         files |= copy_files(classifiers.files, folder)
         catalog = {"models": msgspec.to_builtins(entries)}
         files |= write_documents({layout.CATALOG: as_yaml(catalog)}, folder)

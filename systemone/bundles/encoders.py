@@ -23,13 +23,12 @@ class BundledEncoders(Struct):
 
 
 def collect_encoders(
-    reranker: str | None, calibrations: dict[str, Path], backend: BackendSettings, catalog: Catalog
+    reranker: str | None, backend: BackendSettings, catalog: Catalog
 ) -> BundledEncoders:
-    """The reranker's entry lists those of the `calibrations` that were made for it."""
     found = BundledEncoders()
     if backend.shortlist or backend.shortlist_encoder:
         entry = encoder_for_shortlists(catalog, backend)
-        entry = structs.replace(entry, encoder=entry.encoder or EncoderOptions(), calibration=[])
+        entry = structs.replace(entry, encoder=entry.encoder or EncoderOptions())
         found.shortlist_encoder, found.entries[entry.name] = entry.name, entry
         found.probes["shortlist"] = shortlist_request()
     if reranker is not None:
@@ -38,13 +37,15 @@ def collect_encoders(
         if not entry.encoder or entry.tasks != ["rerank"]:
             remedy = "name one such as ms-marco-MiniLM-L6-v2"
             raise SetupError(f"--reranker: {entry.name} is not a cross-encoder; {remedy}")
-        own = [
-            name for name, it in calibrations.items() if read_calibration(it).model == entry.name
-        ]
-        found.reranker = entry.name
-        found.entries[entry.name] = structs.replace(entry, calibration=own)
+        found.reranker, found.entries[entry.name] = entry.name, entry
         found.probes |= requests_for(entry)
     return found
+
+
+def split_calibrations(files: dict[str, Path], reranker: str | None) -> tuple[list[str], list[str]]:
+    """The names of the model's files, and of those that were made for the reranker."""
+    own = [name for name in files if reranker and read_calibration(files[name]).model == reranker]
+    return [name for name in files if name not in own], own
 
 
 def with_rerank_task(entry: Entry, folder: Path) -> Entry:

@@ -12,6 +12,7 @@ from msgspec import structs
 from systemone.bundles import manifest as layout
 from systemone.bundles.classifiers import PROBE_PREFIX, BundledClassifiers, collect_classifiers
 from systemone.bundles.copying import calibration_files, copy_encoders, copy_files, write_documents
+from systemone.bundles.encoders import split_calibrations
 from systemone.bundles.loading import Bundle, open_bundle
 from systemone.bundles.manifest import File, Manifest, as_json, as_yaml, read_json
 from systemone.bundles.probes import Probe, Recording
@@ -70,7 +71,11 @@ class _Update:
         named = calibration_files(paths)
         self._files = _without(self._files, {layout.CALIBRATION})
         self._files |= copy_files(named, self._staging)
-        self._catalog["models"][0]["calibration"] = list(named)
+        (model, *encoders), reranker = self._catalog["models"], self._bundle.manifest.reranker
+        model["calibration"], of_reranker = split_calibrations(named, reranker)
+        for entry in encoders:
+            if entry["name"] == reranker:
+                entry["calibration"] = of_reranker
         self._has_new_calibrations = bool(named)
 
     def replace_classifiers(self, paths: Sequence[str]) -> None:
@@ -89,7 +94,8 @@ class _Update:
 
         needed = [it for it in self._new.encoders.values() if it.name != model["name"]]
         added = msgspec.to_builtins(copy_encoders(needed, self._staging, self._files))
-        kept = [it for it in encoders if it["name"] not in old.keys() | new.keys()] + added
+        replaced = (old.keys() - {self._bundle.manifest.backend.shortlist_encoder}) | new.keys()
+        kept = [it for it in encoders if it["name"] not in replaced] + added
         unused = {it["source"]["folder"] for it in encoders} - {
             it["source"]["folder"] for it in kept
         }
@@ -135,18 +141,18 @@ class _Update:
             compatibility_level=manifest.backend.compatibility_level,
         )
         serving = self._bundle.settings(structs.replace(self._settings, backend=backend))
-        model, requests = manifest.model, self._new.probes
+        models, requests = serving.model, self._new.probes
         if self._has_new_calibrations or self._new.has_fallback:
             name, probe = next(iter(self._recording.probes.items()))
             requests = requests or {name: probe.request}
         else:  # the language model may be too large for this machine
-            model = next(iter(self._new.encoders))
+            models = [next(iter(self._new.encoders))]
         with tempfile.TemporaryDirectory() as scratch:
             (catalog := Path(scratch, layout.CATALOG)).write_bytes(as_yaml({"models": entries}))
             serving = structs.replace(
                 serving,
                 catalog=str(catalog),
-                model=[model],
+                model=models,
                 calibration=[],
                 classifier=list(map(self._path, self._classifiers)),
             )

@@ -76,6 +76,7 @@ def test_a_bundle_carries_a_cross_encoder_and_its_cut_off(monkeypatch, models):
     for folder in folders:
         shutil.rmtree(folder)
 
+    command("bundle", "update", "bundle", "--calibration", "cut.json")
     assert "relevance_score" in command("bundle", "verify", "bundle")
     monkeypatch.setenv("SYSTEMONE_BUNDLE", "bundle")
     ranking = asyncio.run(rerank(b'{"query": "e f", "documents": ["e", "e f"]}'))
