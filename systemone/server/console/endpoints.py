@@ -22,6 +22,7 @@ from systemone.server.auth import Authenticator
 from systemone.server.bodies import BodyReader
 from systemone.server.console.auth import SessionAuthenticator, check_same_origin
 from systemone.server.console.pages import HEADERS
+from systemone.server.dialects.cohere.dialect import RERANK_V1
 from systemone.server.dialects.native.dialect import SYSTEM_ONE
 from systemone.server.inference import Endpoint, InferenceHandler
 from systemone.server.responses import json_response
@@ -56,11 +57,12 @@ class Console:
         self._sessions = SessionAuthenticator(accounts, auth)
 
     def routes(self, inference: InferenceHandler) -> list[Route]:
-        playground = inference.endpoint(SYSTEM_ONE, self._sessions.authenticate)
+        signed_in = self._sessions.authenticate
         return [
             _route("/session", GET=self._session, POST=self._sign_in, DELETE=self._sign_out),
             _route("/status", GET=self._status),
-            _route("/playground", POST=playground),
+            _route("/playground", POST=inference.endpoint(SYSTEM_ONE, signed_in)),
+            _route("/playground/rerank", POST=inference.endpoint(RERANK_V1, signed_in)),
             _route("/keys", GET=self._keys, POST=self._create_key),
             _route("/keys/{id}", DELETE=self._revoke_key),
             _route("/usage", GET=self._usage),
@@ -184,7 +186,7 @@ def _number(request: Request, name: str, default: int, maximum: int) -> int:
 def _describe(model: Model) -> dict[str, object]:
     described = {
         "card": model.card(),
-        "tasks": model.entry.tasks,
+        "tasks": model.tasks,
         "image_bytes": model.limits.image_bytes,
         "image_pixels": model.limits.image_pixels,
         "ready": model.supervisor.ready,

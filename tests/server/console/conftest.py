@@ -5,8 +5,10 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.accounts.conftest import owner  # noqa: F401
+from tests.fakes import arbitrary
 from tests.server.console.proxy import PUBLIC_HOST
 from tests.server.console.steps import DESKTOP
+from tests.servers import FakeServer
 
 # Only to end a test that would hang.
 TIMEOUT_MS = 15_000
@@ -38,12 +40,24 @@ def tab():
         yield context.new_page()
 
 
+@pytest.fixture(scope="package")
+def shared_server(tmp_path_factory):
+    server = FakeServer({"data_dir": str(tmp_path_factory.mktemp("console"))})
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def server(shared_server):
+    """With keys off. A test that needs keys or settings starts a server of its own."""
+    shared_server.engine.logprobs = arbitrary
+    shared_server.engine.forget()
+    return shared_server
+
+
 @pytest.fixture
 def visit(tab):
-    """Opens a page, on which no script may fail, break the policy or ask another server.
-
-    Each server has its own port, and so its own storage in the browser.
-    """
+    """Opens a page, on which no script may fail, break the policy or ask another server."""
     urls, faults = [], []
     listeners = {
         "pageerror": lambda error: faults.append(error),
@@ -63,6 +77,8 @@ def visit(tab):
     yield visit
     for other in tab.context.pages[1:]:
         other.close()
+    # The page stores its draft as it is left, and the next test must not find it.
+    tab.evaluate("addEventListener('pagehide', () => sessionStorage.clear())")
     tab.goto("about:blank")
     tab.context.clear_cookies()
     for event, listener in listeners.items():

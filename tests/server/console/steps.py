@@ -49,7 +49,7 @@ def answer(page, name):
 
 def run(page):
     """Returns the playground's response."""
-    with page.expect_response("**/playground*") as reply:
+    with page.expect_response(lambda reply: "/playground" in reply.url) as reply:
         page.keyboard.press("Control+Enter")
     expect(page.locator(".output")).to_have_attribute("aria-busy", "false")
     return reply.value

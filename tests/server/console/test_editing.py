@@ -130,7 +130,7 @@ def test_an_error_stands_by_its_field_and_says_what_to_do(server, visit):
     results = page.evaluate(PARSE_EACH, list(JSON_CASES))
     for result, expected in zip(results, JSON_CASES.values(), strict=True):
         assert result.startswith(expected)
-    server.close()
+    page.route("**/playground", lambda route: route.abort(), times=1)
     press(page, "Run")
     expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
 

@@ -18,11 +18,17 @@ PRIVATE = [
     ("GET", "requests"),
     ("GET", "requests.csv"),
 ]
-OPEN_WITHOUT_KEYS = [("GET", "status"), ("POST", "playground")]
+OPEN_WITHOUT_KEYS = [("GET", "status"), ("POST", "playground"), ("POST", "playground/rerank")]
 
 
 def call(server, method, path, headers=OWN, **options):
     return server.http.request(method, f"/api/system-one/{path}", headers=headers, **options)
+
+
+@pytest.fixture
+def server(start_fake):
+    """Not the browser tests' shared one, because these tests turn keys on."""
+    return start_fake()
 
 
 @pytest.fixture

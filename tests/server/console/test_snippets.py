@@ -31,7 +31,7 @@ def test_each_language_sends_what_the_playground_sent(owner, start_fake, visit, 
     # Here a .ts file cannot await at its top level.
     (tmp_path / "package.json").write_text('{"type": "commonjs"}')
 
-    def execute(language, code):
+    def execute(language, code, expected=b"probabilities"):
         assert key not in code
         server.engine.forget()
         (tmp_path / PROGRAMS[language][-1]).write_text(code)
@@ -39,7 +39,7 @@ def test_each_language_sends_what_the_playground_sent(owner, start_fake, visit, 
         done = subprocess.run(
             PROGRAMS[language], cwd=tmp_path, env=environment, capture_output=True
         )
-        assert b"probabilities" in done.stdout, done.stderr
+        assert expected in done.stdout, done.stderr
         return server.engine.prompts, server.engine.images
 
     page = visit(server)
@@ -54,5 +54,11 @@ def test_each_language_sends_what_the_playground_sent(owner, start_fake, visit, 
         for language in languages:
             choose(page, "Show", language)
             assert execute(language, copied(page, f"Copy as {language}")) == sent
+    press(page, "Search")
+    server.engine.forget()
+    assert run(page).ok
+    sent = server.engine.prompts, server.engine.images
+    choose(page, "Show", "TypeScript")
+    assert execute("TypeScript", copied(page, "Copy as TypeScript"), b"relevance_score") == sent
     go_to(page, "API")
     execute("curl", copied(page, "Copy the first request"))

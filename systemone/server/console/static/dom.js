@@ -51,6 +51,12 @@ export function iconButton(name, label, onclick) {
   return h("button.icon", { type: "button", title: label, "aria-label": label, onclick }, icon(name));
 }
 
+/** An input or a text area that writes to `owner[key]`. */
+export function bound(selector, label, placeholder, owner, key) {
+  const oninput = (event) => (owner[key] = event.target.value);
+  return h(selector, { "aria-label": label, placeholder, value: owner[key] ?? "", oninput, autocapitalize: "off", rows: 1 });
+}
+
 /** Radio buttons in a row. `onchange` may return false to refuse the change. */
 export function segmented(label, choices, onchange) {
   const name = newId();
@@ -124,6 +130,7 @@ export const facts = (pairs) =>
   h("dl.facts", pairs.map(([name, value]) => h("div", h("dt", name), h("dd", value))));
 export const badge = (text, tone = "plain") => h(`span.badge.${tone}`, text);
 
+export const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
 export const count = (number) => number.toLocaleString("en-US");
 export const credits = (number) => `${count(number)} credit${number === 1 ? "" : "s"}`;
 export const bytes = (size) => (size < 1e6 ? `${Math.ceil(size / 1e3)} kB` : `${(size / 1e6).toFixed(1)} MB`);

@@ -1,9 +1,7 @@
-// The questions, or the fields, as a form or as JSON.
+// The questions, the fields or the documents, as a form or as JSON.
 
-import { fill, h, segmented } from "./dom.js";
+import { capitalised, fill, h, segmented } from "./dom.js";
 import { clearErrors } from "./errors.js";
-import { ItemList } from "./form.js";
-import { TYPES, blankItem, checkComplete, fromJson, toJson } from "./items.js";
 import { blameJson, readJson } from "./json-box.js";
 import { pretty, toTree } from "./json.js";
 
@@ -12,25 +10,27 @@ export class Editor {
   #list;
   #body = h("div");
 
-  /** `kind` is "questions" or "fields". `checkpoint` is called before anything is removed. */
-  constructor(kind, checkpoint) {
-    Object.assign(this, { kind, checkpoint });
+  /**
+   * `kind` is the request's key. `form` converts between its own items and JSON, and draws them.
+   * `checkpoint` is called before anything is removed.
+   */
+  constructor(kind, form, checkpoint) {
+    Object.assign(this, { kind, form, checkpoint });
     this.text = h("textarea.code", { "aria-label": `The ${kind} as JSON`, rows: 18, spellcheck: false });
     this.view = segmented(`Edit the ${kind} as`, ["Form", "JSON"], (view) => this.#switchTo(view));
-    const title = h("h2", kind === "fields" ? "Fields" : "Questions");
-    this.element = h("section.block", h("div.bar", title, this.view), this.#body);
+    this.element = h("section.block", h("div.bar", h("h2", capitalised(kind)), this.view), this.#body);
   }
 
   value() {
     const members = this.#members();
-    checkComplete(this.kind, members);
+    this.form.check(members);
     return members;
   }
 
-  /** With no `members`, one blank item. */
+  /** With no `members`, a blank form. */
   load(members) {
-    this.#items = members ? fromJson(this.kind, toTree(members)) : [blankItem(`${this.kind.slice(0, -1)}_1`, TYPES[this.kind][0])];
-    this.text.value = pretty(toJson(this.kind, this.#items));
+    this.#items = members ? this.form.fromJson(toTree(members)) : this.form.blank();
+    this.text.value = pretty(this.form.toJson(this.#items));
     this.#draw(this.view.chosen);
   }
 
@@ -51,14 +51,14 @@ export class Editor {
   }
 
   #members() {
-    return this.view.chosen === "JSON" ? readJson(this.text, this.kind) : toJson(this.kind, this.#items);
+    return this.view.chosen === "JSON" ? readJson(this.text, this.kind) : this.form.toJson(this.#items);
   }
 
   #switchTo(view) {
     clearErrors(this.element);
     try {
       if (view === "JSON") this.text.value = pretty(this.#members());
-      else this.#items = fromJson(this.kind, this.#members(), this.#items);
+      else this.#items = this.form.fromJson(this.#members(), this.#items);
     } catch (refusal) {
       this.blame(refusal);
       return false;
@@ -67,7 +67,7 @@ export class Editor {
   }
 
   #draw(view) {
-    if (view === "Form") this.#list = new ItemList(this.kind, this.#items, this.checkpoint);
+    if (view === "Form") this.#list = this.form.draw(this.#items, this.checkpoint);
     fill(this.#body, view === "JSON" ? this.text : this.#list.element);
   }
 }

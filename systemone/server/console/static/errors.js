@@ -1,6 +1,6 @@
 // Errors: their wording, and where they stand on the page.
 
-import { h, newId, prose } from "./dom.js";
+import { capitalised, h, newId, prose } from "./dom.js";
 
 // The part of a server's message that comes from its schema validator. A remedy follows it.
 const VALIDATOR_WORDS = /^(expected `|invalid (enum|RFC)|object (missing|contains)|number out of range).*?; /;
@@ -16,6 +16,8 @@ export class Refusal extends Error {
   }
 }
 
+export const unfitForForm = (place) => new Refusal("The form has no control for this. Change it, or keep to the JSON view.", { place });
+
 /** A message as a sentence to stand beside its field, which makes the path in front of it redundant. */
 export function advice({ message, place }, subject = "This") {
   const path = message.startsWith(`${place}: `) ? `${place}: ` : "";
@@ -23,7 +25,7 @@ export function advice({ message, place }, subject = "This") {
     .slice(path.length)
     .replace(VALIDATOR_WORDS, "")
     .replace(/^(is|has|must|cannot) /, `${subject} $1 `);
-  return text[0].toUpperCase() + text.slice(1) + (/[.?]$/.test(text) ? "" : ".");
+  return capitalised(text) + (/[.?]$/.test(text) ? "" : ".");
 }
 
 /** Puts a message at the end of `holder`. A `control` is marked and focused, until it is edited. */

@@ -68,6 +68,31 @@ export const EXAMPLES = [
       issued: { type: "date", instructions: "The date of the invoice" },
     },
   },
+  {
+    title: "Line items",
+    state: "Order 118\n2 x Desk lamp, 24.00 each\n1 x Office chair, 149.00 each\n5 x Notebook, 3.50 each",
+    fields: {
+      lines: {
+        type: "list",
+        instructions: "The items that were ordered",
+        items: {
+          product: { type: "text", instructions: "The name of the product" },
+          quantity: { type: "number", instructions: "How many were ordered" },
+          price: { type: "number", instructions: "The price of one" },
+        },
+      },
+    },
+  },
+  {
+    title: "Search",
+    query: "How long does a refund take?",
+    documents: [
+      "We ship to 40 countries, and most parcels arrive within a week.",
+      "A refund takes up to five working days to reach your card.",
+      "You can change your password under Settings.",
+      "To ask for a refund, open the order and choose Return.",
+    ],
+  },
 ];
 
 function stopSign() {

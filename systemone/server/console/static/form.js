@@ -1,30 +1,42 @@
 // Questions or fields as a list of cards. A control's `data-part` is its key in the item's JSON,
 // and its errors go at the end of the nearest `.field`.
 
-import { fill, h, icon, iconButton } from "./dom.js";
+import { bound, capitalised, fill, h, icon, iconButton } from "./dom.js";
 import { advice, showError } from "./errors.js";
-import { FIELD_OPTIONS, TYPES, blankItem, blankRow, changeType } from "./items.js";
+import { KINDS, addItem, blankRow, changeType, checkComplete, fromJson, holdsRecords, optionsOf, toJson } from "./items.js";
 
 const TYPE_NAMES = { noul: "noul · yes/no", choice: "choice · one of", score: "score · a scale" };
 
-export class ItemList {
+/** What an `Editor` needs to hold "questions" or "fields". */
+export const itemForm = (kind) => ({
+  blank: () => addItem(kind, []),
+  toJson: (items) => toJson(kind, items),
+  fromJson: (tree, earlier) => fromJson(kind, tree, earlier),
+  check: (tree) => checkComplete(kind, tree),
+  draw: (items, checkpoint) => new ItemList(kind, items, checkpoint),
+});
+
+class ItemList {
   #cards = new Map();
+  // The list inside each card that holds records.
+  #nested = new Map();
   element = h("div.items");
 
-  /** `kind` is "questions" or "fields". The list edits `items` in place, and calls `checkpoint` before it removes anything. */
+  /** `kind` is a key of `KINDS`. The list edits `items` in place, and calls `checkpoint` before it removes anything. */
   constructor(kind, items, checkpoint) {
-    Object.assign(this, { kind, items, checkpoint, noun: kind.slice(0, -1) });
+    Object.assign(this, { kind, items, checkpoint, noun: KINDS[kind].noun });
     this.addButton = h("button.add", { type: "button", onclick: () => this.#add() }, icon("plus"), `Add ${this.noun}`);
     this.#draw();
   }
 
   /** `path` is the refusal's place below this list, such as `.team.criteria[1]`. */
   blame(refusal, path) {
-    const [item, part] = refusal.item ? [refusal.item, refusal.part] : this.#locate(path);
+    const [item, part = ""] = refusal.item ? [refusal.item, refusal.part] : this.#locate(path);
+    const parent = this.items.find((each) => each.fields.includes(item) || (each === item && /^items\b/.test(part)));
+    if (parent && holdsRecords(parent)) return this.#nested.get(parent).blame(refusal, part.slice("items".length));
     const card = this.#cards.get(item);
-    if (!card) return showError(this.element, advice(refusal, "This request"), this.addButton);
-    // The server refuses an item as a whole for its name or for its length.
-    const wanted = part || (/\bname\b/.test(advice(refusal)) ? "name" : "instructions");
+    if (!card) return showError(this.element, advice(refusal, this.kind === "items" ? "This record" : "This request"), this.addButton);
+    const wanted = part || likelyPart(refusal);
     const controls = [...card.querySelectorAll("[data-part]")];
     const control = controls.find(({ dataset }) => dataset.part === wanted) ?? controls.find(({ dataset }) => wanted.startsWith(dataset.part));
     showError(control?.closest(".field") ?? card, advice(refusal), control);
@@ -43,28 +55,35 @@ export class ItemList {
   }
 
   #card(item) {
-    const isField = this.kind === "fields";
     const details = h("div.details");
-    const draw = () => fill(details, isField ? options(item) : criteria(item, this.checkpoint));
-    const type = menu("Type", TYPES[this.kind], item.type, (value) => {
+    const draw = () => fill(details, optionsOf(item) ? [options(item, changeItems), this.#recordFields(item)] : criteria(item, this.checkpoint));
+    const changeItems = () => {
+      if (holdsRecords(item) && !item.fields.length) addItem("items", item.fields);
+      draw().querySelector("select").focus();
+    };
+    const type = menu("Type", KINDS[this.kind].types, item.type, (value) => {
       changeType(item, value);
       draw();
     });
     const name = bound("input.name", "Name", "name", item, "name");
-    const prompt = isField ? "What to find (optional)" : "What do you want to know?";
+    const prompt = this.kind === "questions" ? "What do you want to know?" : "What to find (optional)";
     return h(
       "div.item",
-      { role: "group", "aria-label": isField ? "Field" : "Question" },
+      { role: "group", "aria-label": capitalised(this.noun) },
       h("div.field", h("div.row.head", part("name", name), part("type", type), iconButton("close", "Remove", () => this.#remove(item)))),
       h("div.field", part("instructions", bound("textarea.line", "Instructions", prompt, item, "instructions"))),
       draw(),
     );
   }
 
+  #recordFields(item) {
+    if (!holdsRecords(item)) return null;
+    this.#nested.set(item, new ItemList("items", item.fields, this.checkpoint));
+    return this.#nested.get(item).element;
+  }
+
   #add() {
-    let number = this.items.length + 1;
-    while (this.items.some((item) => item.name === `${this.noun}_${number}`)) number++;
-    this.items.push(blankItem(`${this.noun}_${number}`, TYPES[this.kind][0]));
+    addItem(this.kind, this.items);
     this.#draw();
     const name = this.#cards.get(this.items.at(-1)).querySelector("input");
     name.focus();
@@ -79,15 +98,15 @@ export class ItemList {
   }
 }
 
+/** The server refuses an item as a whole for its type, its name or its length. */
+function likelyPart(refusal) {
+  if (refusal.code === "BACKEND_CAPABILITY_UNSUPPORTED") return "type";
+  return /\bname\b/.test(advice(refusal)) ? "name" : "instructions";
+}
+
 function part(name, control) {
   control.dataset.part = name;
   return control;
-}
-
-/** An input or a text area that writes to `owner[key]`. */
-function bound(selector, label, placeholder, owner, key) {
-  const oninput = (event) => (owner[key] = event.target.value);
-  return h(selector, { "aria-label": label, placeholder, value: owner[key] ?? "", oninput, autocapitalize: "off", rows: 1 });
 }
 
 function menu(label, values, chosen, choose) {
@@ -127,12 +146,17 @@ function criteria(item, checkpoint) {
   return draw();
 }
 
-function options({ type, options: values }) {
+function options(item, changeItems) {
+  const values = item.options;
+  const choose = (name) => (value) => {
+    values[name] = value;
+    if (name === "items") changeItems();
+  };
   const control = (name, kind) => {
-    if (Array.isArray(kind)) return menu(name, kind, values[name], (value) => (values[name] = value));
+    if (Array.isArray(kind)) return menu(name, kind, values[name], choose(name));
     if (kind !== "flag") return bound("input", name, "", values, name);
     return h("input", { type: "checkbox", checked: Boolean(values[name]), onchange: (event) => (values[name] = event.target.checked) });
   };
   const labelled = ([name, kind]) => h("div.field", h("label", h("span", name), part(name, control(name, kind))));
-  return h("div.options", Object.entries(FIELD_OPTIONS.get(type)).map(labelled));
+  return h("div.options", Object.entries(optionsOf(item)).map(labelled));
 }

@@ -1,17 +1,18 @@
 // Questions and fields as the form holds them, and their conversion to and from JSON.
 
-import { Refusal } from "./errors.js";
+import { Refusal, unfitForForm } from "./errors.js";
 import { Numeral } from "./json.js";
 
 const TEXT = "text", NUMBER = "number", FLAG = "flag";
+const RECORDS = "records";
 const NULLABLE = { null_threshold: NUMBER };
 const ROUNDED = { integer: FLAG, decimals: NUMBER };
 const RANGE = { min: NUMBER, max: NUMBER, step: NUMBER, scale: ["", "linear", "log"], unit: TEXT };
 const SPANS = ["", "seconds", "minutes", "hours", "days", "weeks", "months", "years"];
 const INTERVALS = ["", "step", "minute", "hour", "day", "week", "month", "quarter", "year"];
 
-/** The options of each type of field. An array is a menu. */
-export const FIELD_OPTIONS = new Map(
+/** The options of each type of field. An array is a menu. The other types have criteria instead. */
+const FIELD_OPTIONS = new Map(
   Object.entries({
     text: NULLABLE,
     number: { unit: TEXT, ...ROUNDED, ...NULLABLE },
@@ -19,12 +20,23 @@ export const FIELD_OPTIONS = new Map(
     time: NULLABLE,
     datetime: NULLABLE,
     duration: { unit: SPANS, ...ROUNDED, ...NULLABLE },
-    list: { items: ["text", "number", "date"], unit: TEXT, decimals: NUMBER },
+    list: { items: ["text", "number", "date", RECORDS], unit: TEXT, decimals: NUMBER },
     estimate: { ...RANGE, ...NULLABLE },
     forecast: { ...RANGE, horizon: NUMBER, interval: INTERVALS, ...NULLABLE },
   }),
 );
-export const TYPES = { questions: ["noul", "choice", "score"], fields: [...FIELD_OPTIONS.keys()] };
+
+/** What a list may hold. `items` are the fields of a record. */
+export const KINDS = {
+  questions: { noun: "question", types: ["noul", "choice", "score"] },
+  fields: { noun: "field", types: [...FIELD_OPTIONS.keys(), "choice", "noul"] },
+  items: { noun: "record field", types: ["text", "number", "date", "time", "datetime", "duration", "choice", "noul"] },
+};
+
+export const holdsRecords = ({ type, options }) => type === "list" && options.items === RECORDS;
+
+/** Undefined for a type that has criteria. */
+export const optionsOf = (item) => (holdsRecords(item) ? { items: FIELD_OPTIONS.get("list").items } : FIELD_OPTIONS.get(item.type));
 
 export const blankRow = () => ({ name: "", text: "" });
 const isBlank = (row) => !row.name.trim() && !row.text.trim();
@@ -32,7 +44,16 @@ const isBlank = (row) => !row.name.trim() && !row.text.trim();
 /** Each type of question has criteria of its own, so that changing the type loses nothing. */
 export function blankItem(name, type) {
   const criteria = { noul: { true: "", false: "" }, choice: [blankRow(), blankRow()], score: [blankRow(), blankRow()] };
-  return { name, type, instructions: "", criteria, options: {} };
+  return { name, type, instructions: "", criteria, options: {}, fields: [] };
+}
+
+/** Adds a blank item under a name that is free, and gives `items`. */
+export function addItem(kind, items) {
+  const stem = kind === "questions" ? "question" : "field";
+  let number = items.length + 1;
+  while (items.some((item) => item.name === `${stem}_${number}`)) number++;
+  items.push(blankItem(`${stem}_${number}`, KINDS[kind].types[0]));
+  return items;
 }
 
 /** A choice's options become a score's levels, and the reverse, unless those were written by hand. */
@@ -51,17 +72,18 @@ export function changeType(item, type) {
 }
 
 /** A refusal names the `item` and the `part` of it, since a faulty name gives no path. */
-export function toJson(kind, items) {
+export function toJson(place, items) {
   const members = new Map();
   for (const item of items) {
     const name = item.name.trim();
-    const refusal = (part, message) => new Refusal(message, { place: kind, item, part });
+    const refusal = (part, message) => new Refusal(message, { place, item, part });
     if (!name) throw refusal("name", "Give it a name.");
     if (members.has(name)) throw refusal("name", `\`${name}\` is taken; choose another name.`);
     const member = new Map([["type", item.type]]);
     if (item.instructions) member.set("instructions", item.instructions);
-    if (kind === "fields") addOptions(member, item);
+    if (optionsOf(item)) addOptions(member, item);
     else addCriteria(member, item, refusal);
+    if (holdsRecords(item)) member.set("items", toJson(place, item.fields));
     members.set(name, member);
   }
   return members;
@@ -85,9 +107,9 @@ function addCriteria(member, { type, criteria }, refusal) {
   }
 }
 
-function addOptions(member, { type, options }) {
-  for (const [name, kind] of Object.entries(FIELD_OPTIONS.get(type))) {
-    const given = options[name];
+function addOptions(member, item) {
+  for (const [name, kind] of Object.entries(optionsOf(item))) {
+    const given = item.options[name];
     const value = Array.isArray(kind) && !kind.includes(given) ? kind[0] : given;
     // A bound may be a date and a step a word; the server judges what is no number.
     const numeric = kind === NUMBER && Numeral.matches(value?.trim());
@@ -96,13 +118,14 @@ function addOptions(member, { type, options }) {
 }
 
 /** Refuses an unfinished request. The server would charge for some of these, and words the rest in terms of JSON. */
-export function checkComplete(kind, members) {
-  const refusal = (path, message) => new Refusal(message, { place: kind + path });
+export function checkComplete(place, members) {
+  const refusal = (path, message) => new Refusal(message, { place: place + path });
   if (!(members instanceof Map)) return;
-  if (!members.size) throw refusal("", `Add at least one ${kind.slice(0, -1)}.`);
+  if (!members.size) throw refusal("", `Add at least one ${place === "questions" ? "question" : "field"}.`);
   for (const [name, member] of members) {
     if (!(member instanceof Map)) continue;
     const [type, criteria] = [member.get("type"), member.get("criteria")];
+    checkComplete(`${place}.${name}.items`, member.get("items"));
     if (type === "choice" && criteria?.size === 0) throw refusal(`.${name}.criteria[0]`, "Name at least one option.");
     if (type !== "score" || !Array.isArray(criteria)) continue;
     const blank = criteria.findIndex((level) => level?.trim?.() === "");
@@ -112,32 +135,36 @@ export function checkComplete(kind, members) {
 }
 
 /** Refuses what the form would lose. JSON holds only an item's present type, so the rest comes from `earlier` items. */
-export function fromJson(kind, members, earlier = []) {
-  const unfit = (path) => new Refusal("The form has no control for this. Change it, or keep to the JSON view.", { place: kind + path });
+export function fromJson(kind, members, earlier = [], place = kind) {
+  const unfit = (path) => unfitForForm(place + path);
   if (!(members instanceof Map)) throw unfit("");
   return [...members].map(([name, member], index) => {
     if (!(member instanceof Map) || name !== name.trim() || !isLine(name)) throw unfit(`.${name}`);
     const item = blankItem(name, member.get("type"));
-    if (!TYPES[kind].includes(item.type)) throw unfit(`.${name}.type`);
+    if (!KINDS[kind].types.includes(item.type)) throw unfit(`.${name}.type`);
     const renamed = earlier[index] && !members.has(earlier[index].name.trim()) && earlier[index];
     const before = earlier.find((other) => other.name.trim() === name) ?? renamed;
     if (before) inherit(item, before);
     for (const [key, value] of member) {
-      if (key !== "type" && value !== null && !take(item, key, value)) throw unfit(`.${name}.${key}`);
+      if (item.type === "list" && key === "items" && value instanceof Map) {
+        [item.options.items, item.fields] = [RECORDS, fromJson("items", value, item.fields, `${place}.${name}.items`)];
+      } else if (key !== "type" && value !== null && !take(item, key, value)) throw unfit(`.${name}.${key}`);
     }
+    const stray = holdsRecords(item) && ["unit", "decimals"].find((key) => member.get(key));
+    if (stray) throw unfit(`.${name}.${stray}`);
     return item;
   });
 }
 
-function inherit(item, { criteria, options, converted }) {
+function inherit(item, { criteria, options, fields, converted }) {
   const own = FIELD_OPTIONS.get(item.type) ?? {};
-  for (const type of TYPES.questions) if (type !== item.type) item.criteria[type] = criteria[type];
+  for (const type of KINDS.questions.types) if (type !== item.type) item.criteria[type] = criteria[type];
   item.options = Object.fromEntries(Object.entries(options).filter(([name]) => !(name in own)));
-  item.converted = converted;
+  Object.assign(item, { fields, converted });
 }
 
 // A text area turns a carriage return into a line feed, and an input drops both.
-const isText = (text) => text === null || (typeof text === "string" && !text.includes("\r"));
+export const isText = (text) => text === null || (typeof text === "string" && !text.includes("\r"));
 const isLine = (text) => isText(text) && !text?.includes("\n");
 
 /** Whether the form has a control for this member. */

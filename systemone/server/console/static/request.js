@@ -1,12 +1,15 @@
 // The playground's left half: the form that holds a request.
 
+import { documentForm } from "./documents.js";
 import { h, segmented } from "./dom.js";
 import { Editor } from "./editor.js";
 import { advice, clearErrors, showError } from "./errors.js";
+import { itemForm } from "./form.js";
 import { Images } from "./images.js";
 import { toTree } from "./json.js";
 import { StateBox } from "./state.js";
-import { TASKS, supports, taskOf } from "./tasks.js";
+import { TASKS, answerable, supports, taskOf } from "./tasks.js";
+import { TextBox } from "./text-box.js";
 
 export class RequestForm {
   /** `checkpoint` is called before anything is removed, and `onchange` after every edit. */
@@ -18,9 +21,12 @@ export class RequestForm {
     // Each has `element`, `value`, `load`, `save`, `restore` and `blame`.
     this.sections = {
       state: new StateBox(),
-      images: new Images(() => this.models[this.model.selectedIndex], checkpoint, onchange),
-      questions: new Editor("questions", checkpoint),
-      fields: new Editor("fields", checkpoint),
+      images: new Images(() => this.#chosenModel(), checkpoint, onchange),
+      questions: new Editor("questions", itemForm("questions"), checkpoint),
+      fields: new Editor("fields", itemForm("fields"), checkpoint),
+      query: new TextBox("query", { title: "Query", placeholder: "What is being searched for?", missing: "Write what to search for." }),
+      instructions: new TextBox("instructions", { title: "Relevance", placeholder: "A yes/no question, for a language model (optional)" }),
+      documents: new Editor("documents", documentForm, checkpoint),
     };
     this.modelError = h("div.model-error");
     this.element = h(
@@ -56,7 +62,8 @@ export class RequestForm {
     const task = taskOf(example);
     this.task.select(task);
     this.#switchTo(task, example.images);
-    for (const key of TASKS[task].keys) this.sections[key].load(example[key]);
+    const request = answerable(example, this.#chosenModel());
+    for (const key of TASKS[task].keys) this.sections[key].load(request[key]);
   }
 
   save() {
@@ -73,20 +80,27 @@ export class RequestForm {
 
   /** Shows a refusal beside the control that it is about. False if it is about none. */
   blame(refusal) {
+    const { keys } = TASKS[this.task.chosen];
+    const unsupported = refusal.code === "BACKEND_CAPABILITY_UNSUPPORTED";
+    if (unsupported) refusal.place ??= refusal.message.split(": ")[0];
     const [key] = refusal.place?.split(/[.[]/) ?? [];
-    if (refusal.code === "BACKEND_CAPABILITY_UNSUPPORTED") {
-      const problem = refusal.message.startsWith("images") ? "does not see images. Remove them, or choose" : "cannot do this task. Choose";
+    if (unsupported && ["images", keys.at(-1)].includes(refusal.place)) {
+      const problem = key === "images" ? "does not see images. Remove them, or choose" : "cannot do this task. Choose";
       showError(this.modelError, `${this.model.value} ${problem} another model.`, this.model);
     } else if (key === "model") showError(this.modelError, advice(refusal), this.model);
-    else if (TASKS[this.task.chosen].keys.includes(key)) this.sections[key].blame(refusal);
+    else if (keys.includes(key)) this.sections[key].blame(refusal);
     else return false;
     return true;
+  }
+
+  #chosenModel() {
+    return this.models[this.model.selectedIndex];
   }
 
   /** Shows the task's sections, and changes the model if this one cannot do the task and another can. */
   #switchTo(task, needsImages) {
     clearErrors(this.element);
-    const able = [this.models[this.model.selectedIndex], ...this.models].find((model) => supports(model, task, needsImages));
+    const able = [this.#chosenModel(), ...this.models].find((model) => supports(model, task, needsImages));
     if (able) this.model.value = able.card.name;
     for (const [key, section] of Object.entries(this.sections)) section.element.hidden = !TASKS[task].keys.includes(key);
   }

@@ -7,6 +7,7 @@
 export const TASKS = {
   Decide: { keys: ["state", "images", "questions"], endpoint: "playground", path: "/v1/systemone", result: "answers" },
   Extract: { keys: ["state", "images", "fields"], endpoint: "playground", path: "/v1/systemone", result: "answers" },
+  Rerank: { keys: ["query", "instructions", "documents"], endpoint: "playground/rerank", path: "/v1/rerank", result: "results" },
 };
 
 export const taskOf = (example) => Object.keys(TASKS).find((task) => TASKS[task].keys.at(-1) in example);
@@ -14,3 +15,9 @@ export const taskOf = (example) => Object.keys(TASKS).find((task) => TASKS[task]
 /** `model` is an entry of the status endpoint. */
 export const supports = ({ tasks, card }, task, needsImages) =>
   tasks.includes(task.toLowerCase()) && (!needsImages || card.limits.images > 0);
+
+/** An example without the questions that a model would refuse: an encoder answers only a choice. */
+export function answerable(example, { card }) {
+  const questions = Object.entries(example.questions ?? {}).filter(([, { type }]) => card.capabilities.questions.includes(type));
+  return { ...example, questions: Object.fromEntries(questions) };
+}
