@@ -16,6 +16,7 @@ from systemone.accounts.registry import list_accounts
 from systemone.accounts.service import AccountService
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import invalid
+from systemone.protocol.schema import ModelCard
 from systemone.runtime.model import Model
 from systemone.runtime.service import Service
 from systemone.server.auth import Authenticator
@@ -90,7 +91,7 @@ class Console:
 
     async def _status(self, request: Request) -> Response:
         await self._sessions.authenticate(request)
-        models = [_describe(model) for model in self._service.models]
+        models = list(map(_describe, self._service.models, self._service.list_models().models))
         return json_response({"version": VERSION, "ready": self._service.ready, "models": models})
 
     async def _keys(self, request: Request) -> Response:
@@ -183,9 +184,9 @@ def _number(request: Request, name: str, default: int, maximum: int) -> int:
     raise invalid(name, f"give a whole number from 1 to {maximum}")
 
 
-def _describe(model: Model) -> dict[str, object]:
+def _describe(model: Model, card: ModelCard) -> dict[str, object]:
     described = {
-        "card": model.card(),
+        "card": card,
         "tasks": model.tasks,
         "image_bytes": model.limits.image_bytes,
         "image_pixels": model.limits.image_pixels,

@@ -28,7 +28,7 @@ FOCUS_ORDER = """() => {
 }"""
 
 
-def test_the_examples_run_and_show_the_server_s_figures(server, visit, monkeypatch):
+def test_the_examples_run_and_show_the_server_s_figures(server, visit):
     server.engine.logprobs = favouring("shipping")
     page = visit(server)
     press(page, "Run")
@@ -38,23 +38,10 @@ def test_the_examples_run_and_show_the_server_s_figures(server, visit, monkeypat
     stale = page.get_by_text("The request has changed since these answers")
     expect(stale).to_be_visible()
 
-    usual = server.service.answer
-
-    async def with_classifier(decoded, context):
-        response = await usual(decoded, context)
-        team, refund, _ = response.diagnostics.questions.values()
-        team.accept, team.answered_by, team.in_scope = True, "teams-v2", True
-        refund.accept, refund.answered_by, refund.in_scope = False, "fake", False
-        return response
-
-    with monkeypatch.context() as patch:
-        patch.setattr(server.service, "answer", with_classifier)
-        response = run(page).json()
+    response = run(page).json()
     expect(stale).to_be_hidden()
     confidence = response["answers"]["team"]["confidence"]
-    expect(answer(page, "team")).to_contain_text(f"confidence {confidence:.2f}shippingaccepted")
-    expect(answer(page, "team")).to_contain_text("Answered by teams-v2")
-    expect(answer(page, "refund").locator(".warn")).to_have_text(["not accepted", "out of scope"])
+    expect(answer(page, "team")).to_contain_text(f"confidence {confidence:.2f}")
     expect(answer(page, "urgency").locator(".number")).to_have_text(["33.3%"] * 3)
     track, bar = answer(page, "refund").locator(".track, .track span").all()[:2]
     assert abs(bar.bounding_box()["width"] - track.bounding_box()["width"] / 2) < 1

@@ -1,7 +1,7 @@
 // The loaded models, and whether they answer.
 
 import { get } from "./api.js";
-import { badge, count, credits, facts, fill, h, heading } from "./dom.js";
+import { badge, count, credits, facts, fill, h, heading, percent, table } from "./dom.js";
 
 const POLL_MS = 2000;
 
@@ -39,5 +39,25 @@ function model({ card, tasks, ready, restarts, engine }) {
       ["Images", limits.images ? `up to ${limits.images}` : "none"],
       ["Price of a question", `${credits(pricing.creditsPerBlock)} per ${count(pricing.bytesPerBlock)} bytes`],
     ]),
+    card.heads.length > 0 && heads(card.heads),
   );
+}
+
+function heads(all) {
+  const row = ({ question, type, kind, file, rows, guarantee }) => [
+    [h("strong", question), badge(type)],
+    [h("div", file), h("div.note", `${kind} from ${count(rows)} rows`)],
+    guarantee ? promise(guarantee) : h("span.muted", "None: its answers have no accept."),
+  ];
+  const title = "Calibrations and classifiers";
+  return h("div.heads", h("h3", title), table(title, ["Question", "File", "Guarantee"], all.map(row)));
+}
+
+function promise({ maxError, confidence, threshold, coverage, teacher }) {
+  const exactly = (share) => `${Number((share * 100).toPrecision(6))}%`;
+  const wrong = teacher ? `differ from those of ${teacher}` : "are wrong";
+  return [
+    h("div", `At most ${exactly(maxError)} of the accepted answers ${wrong}, with ${exactly(confidence)} confidence.`),
+    h("div.note", `It accepts from a probability of ${threshold.toFixed(3)}, which was ${percent(coverage)} of the held-out rows.`),
+  ];
 }

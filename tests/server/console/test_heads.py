@@ -1,0 +1,49 @@
+"""What the console shows of calibrations and classifiers, in Chromium."""
+
+import json
+
+from playwright.sync_api import expect
+
+from tests.heads.calibrations import TEAM, write_calibration
+from tests.server.console.steps import (
+    PHONE,
+    answer,
+    assert_nothing_cut_off,
+    choose,
+    go_to,
+    run,
+    state_box,
+)
+from tests.training.conftest import engines, trained_once  # noqa: F401
+from tests.training.tickets import QUESTIONS, TYPICAL, UNRELATED
+
+
+def test_answers_name_their_source_and_models_their_guarantees(server, start_fake, visit, request):
+    calibration = write_calibration("c.json", server, threshold=1)
+    classifier = str(request.getfixturevalue("trained_once"))
+    served = start_fake({"calibration": [calibration], "classifier": [classifier]})
+    page = visit(served)
+    choose(page, "Edit the questions as", "JSON")
+    edited = TEAM | {"instructions": "Which team"}
+    questions = {"trained": QUESTIONS["team"], "calibrated": TEAM, "team": edited}
+    page.get_by_label("The questions as JSON").fill(json.dumps(questions))
+    state_box(page).fill(TYPICAL)
+    run(page)
+    trained = answer(page, "trained")
+    expect(trained.locator(".verdict")).to_have_text("shippingaccepted")
+    expect(trained).to_contain_text("Answered by triage")
+    expect(answer(page, "calibrated").locator(".verdict .badge")).to_have_text("not accepted")
+    expect(answer(page, "team")).to_contain_text("resembles team of the calibration c.json")
+    state_box(page).fill(UNRELATED)
+    run(page)
+    expect(trained).to_contain_text("out of scope")
+
+    go_to(page, "Models")
+    heads = served.http.get("/v1/models").json()["models"][0]["heads"]
+    rows = page.get_by_label("Calibrations and classifiers").locator("tbody tr")
+    expect(rows.locator("strong")).to_have_text([head["question"] for head in heads])
+    expect(rows.filter(has_text="triage").first).to_contain_text(
+        "At most 5% of the accepted answers are wrong, with 95% confidence."
+    )
+    page.set_viewport_size(PHONE)
+    assert_nothing_cut_off(page)
