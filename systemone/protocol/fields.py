@@ -112,6 +112,8 @@ def record_fields(field: Field) -> dict[str, RecordField]:
 
 
 class ExtractOptions(Struct, omit_defaults=True):
+    """What an extraction returns beyond its values, and how it reads them."""
+
     include_quantiles: bool = False
     return_state_text: bool = False
     # The language and region of the state's numbers and dates, such as `de` or `es-MX`.
@@ -154,24 +156,30 @@ class TextValue(_Value, tag="text", kw_only=True):
 
 
 class NumberValue(_ParsedValue, tag="number", kw_only=True):
+    """The answer to a `number` field."""
+
     value: int | float | None
     guess: int | float | None = None
 
 
 class DateValue(_ParsedValue, tag="date", kw_only=True):
+    """The answer to a `date` field, as YYYY-MM-DD."""
+
     value: str | None
     guess: str | None = None
 
 
 class TimeValue(DateValue, tag="time"):
-    pass
+    """The answer to a `time` field, as HH:MM:SS."""
 
 
 class DatetimeValue(DateValue, tag="datetime"):
-    pass
+    """The answer to a `datetime` field, as YYYY-MM-DDTHH:MM:SS."""
 
 
 class DurationValue(NumberValue, tag="duration", kw_only=True):
+    """The answer to a `duration` field, counted in `unit`."""
+
     unit: DurationUnit
 
 
@@ -244,6 +252,8 @@ Value: TypeAlias = RecordValue | ListValue | EstimateValue | ForecastValue
 
 
 class ExtractUsage(Struct):
+    """The tokens of an extraction."""
+
     input_tokens: int
     output_tokens: int
     state_tokens: int

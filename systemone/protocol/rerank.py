@@ -50,12 +50,16 @@ class RankedDocument(Struct, omit_defaults=True):
 
 
 class RerankUsage(Struct):
+    """The tokens of a ranking."""
+
     total_tokens: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
 
 
 class RerankDiagnostics(Struct, omit_defaults=True):
+    """How a ranking was computed, and how long it took."""
+
     backend: str
     total_latency_ms: float
     cached_tokens: int

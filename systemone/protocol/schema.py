@@ -133,11 +133,15 @@ Answer: TypeAlias = NoulAnswer | ChoiceAnswer | ScoreAnswer
 
 
 class Usage(Struct):
+    """The tokens of a decision."""
+
     input_tokens: int
     output_tokens: int
 
 
 class QuestionDiagnostics(Struct, omit_defaults=True):
+    """How one question was answered, and whether its answer is accepted."""
+
     latency_ms: float
     truncated: bool
     backend: str
@@ -156,6 +160,8 @@ class QuestionDiagnostics(Struct, omit_defaults=True):
 
 
 class Diagnostics(Struct, omit_defaults=True):
+    """How a decision was computed, and how long it took."""
+
     backend: str
     model: str
     total_latency_ms: float
@@ -182,11 +188,15 @@ class Response(Struct, omit_defaults=True):
 
 
 class Pricing(Struct, rename="camel"):
+    """A question costs `creditsPerBlock` for each `bytesPerBlock` begun."""
+
     credits_per_block: int
     bytes_per_block: int
 
 
 class Capabilities(Struct):
+    """The inputs and the types of question that a model takes."""
+
     inputs: list[str]
     questions: list[str]
 
@@ -228,6 +238,8 @@ class HeadCard(Struct):
 
 
 class ModelCard(Struct):
+    """A loaded model, with its price and its limits."""
+
     name: str
     display_name: str = field(name="displayName")
     description: str
@@ -240,6 +252,8 @@ class ModelCard(Struct):
 
 
 class OpenAIModel(Struct):
+    """A loaded model, in OpenAI's shape."""
+
     id: str
     object: Literal["model"]
     created: int
@@ -255,15 +269,21 @@ class ModelList(Struct):
 
 
 class Health(Struct):
+    """The process runs, though its models may still be loading."""
+
     status: Literal["ok"]
     version: str
 
 
 class Readiness(Struct):
+    """Whether the server can answer requests now."""
+
     status: Literal["ready", "not_ready"]
 
 
 class ErrorBody(Struct):
+    """What went wrong, for a program and for a person."""
+
     code: str
     message: str
     detail: dict[str, Any] | None
@@ -271,5 +291,7 @@ class ErrorBody(Struct):
 
 
 class ErrorEnvelope(Struct):
+    """The body of a response with a status of 400 or more."""
+
     error: ErrorBody
     request_id: str

@@ -5,6 +5,7 @@ from openapi_spec_validator import OpenAPIV31SpecValidator
 from systemone.config.settings import RequestSettings, Settings
 from systemone.protocol.errors import STATUS_OF_CODE
 from systemone.server.app import App
+from systemone.server.openapi.descriptions import load_descriptions
 from systemone.server.openapi.document import document
 from tests.servers import TICKET
 
@@ -35,6 +36,18 @@ def test_it_lists_every_route_and_no_other(server):
         for method in route.methods - {"HEAD"}
     }
     assert {(path, method) for path, item in DOCUMENT["paths"].items() for method in item} == routes
+
+
+def test_every_type_and_key_is_described():
+    """A type by its struct's docstring, and a key in descriptions.yaml."""
+    schemas = DOCUMENT["components"]["schemas"]
+    keys = {
+        f"{name}.{key}": member
+        for name, schema in schemas.items()
+        for key, member in schema["properties"].items()
+    }
+    assert [name for name, it in (schemas | keys).items() if "description" not in it] == []
+    assert set(load_descriptions()) - {*keys, *(key.partition(".")[2] for key in keys)} == set()
 
 
 def test_every_example_fits_its_schema():

@@ -11,6 +11,7 @@ from systemone.server.dialects.base import Json, JsonBody, Operation
 from systemone.server.dialects.registry import DIALECTS
 from systemone.server.middleware.request_log import path_prefix
 from systemone.server.openapi import feedback
+from systemone.server.openapi.descriptions import describe_keys
 from systemone.server.openapi.headers import ACCOUNT, ALWAYS, HEADERS, ON_ERRORS, PARAMETERS, RATE
 from systemone.version import VERSION
 
@@ -67,6 +68,7 @@ def _schemas(*, strict: bool) -> Json:
                 schemas[name]["additionalProperties"] = False
     if strict:
         schemas["FeedbackRequest"]["additionalProperties"] = False
+    describe_keys(schemas)
     return schemas
 
 

@@ -8,6 +8,8 @@ from systemone.protocol.schema import MAX_LEVELS, MAX_OPTIONS, MAX_QUESTIONS, Er
 
 
 class InputText(Struct, tag="input_text"):
+    """A part that is text."""
+
     text: str
 
 
@@ -18,14 +20,20 @@ class InputImage(Struct, tag="input_image"):
 
 
 class InputJson(Struct, tag="input_json"):
+    """A part that is a JSON object or array."""
+
     data: dict[str, Any] | list[Any]
 
 
 class OutputText(Struct, tag="output_text"):
+    """Text that an assistant wrote."""
+
     text: str
 
 
 class OutputRefusal(Struct, tag="refusal"):
+    """An assistant's refusal."""
+
     refusal: str
 
 
@@ -34,29 +42,37 @@ Content: TypeAlias = str | list[Part]
 
 
 class Message(Struct, tag="message"):
+    """One turn of a conversation."""
+
     role: Literal["user", "assistant", "system", "developer"]
     content: Content
 
 
 class FunctionCall(Struct, tag="function_call"):
+    """An assistant's call of a function."""
+
     call_id: str
     name: str
     arguments: str
 
 
 class CustomToolCall(Struct, tag="custom_tool_call"):
+    """An assistant's call of a tool that takes free text."""
+
     call_id: str
     name: str
     input: str
 
 
 class FunctionCallOutput(Struct, tag="function_call_output"):
+    """The result of a function call."""
+
     call_id: str
     output: Content
 
 
 class CustomToolCallOutput(FunctionCallOutput, tag="custom_tool_call_output"):
-    pass
+    """The result of a custom tool call."""
 
 
 Item: TypeAlias = (
@@ -72,6 +88,8 @@ class Option(Struct):
 
 
 class Level(Struct):
+    """One level of a scale."""
+
     label: str
     description: str | None = None
 
@@ -86,10 +104,14 @@ class PredicateQuestion(_Question, tag="predicate"):
 
 
 class ChoiceQuestion(_Question, tag="choice", kw_only=True):
+    """Which of the options fits the input."""
+
     choices: Annotated[list[Option], Meta(min_length=2, max_length=MAX_OPTIONS)]
 
 
 class ScoreQuestion(_Question, tag="score", kw_only=True):
+    """Where the input stands on a scale of ordered levels."""
+
     levels: Annotated[list[Level], Meta(min_length=2, max_length=MAX_LEVELS)]
 
 
@@ -108,22 +130,30 @@ class DecisionRequest(Struct):
 
 
 class OptionProbability(Struct):
+    """One option of a choice, with its probability."""
+
     value: str | bool
     probability: Probability
 
 
 class LevelProbability(Struct):
+    """One level of a score, with its probability."""
+
     value: int
     label: str
     probability: Probability
 
 
 class PredicateDecision(Struct, tag="predicate"):
+    """The answer to a `predicate` question."""
+
     name: str | None
     probability: Probability
 
 
 class ChoiceDecision(Struct, tag="choice"):
+    """The answer to a `choice` question."""
+
     name: str | None
     choice: str | bool
     confidence: Probability
@@ -143,15 +173,21 @@ DecisionAnswer: TypeAlias = PredicateDecision | ChoiceDecision | ScoreDecision
 
 
 class InputTokensDetails(Struct):
+    """The input tokens that the cache held."""
+
     cached_tokens: int
     cache_write_tokens: int
 
 
 class OutputTokensDetails(Struct):
+    """The output tokens that went into reasoning."""
+
     reasoning_tokens: int
 
 
 class DecisionUsage(Struct):
+    """The tokens of a decision, in OpenAI's shape."""
+
     input_tokens: int
     input_tokens_details: InputTokensDetails
     output_tokens: int
@@ -177,5 +213,7 @@ class DecisionErrorBody(ErrorBody):
 
 
 class DecisionErrorEnvelope(Struct):
+    """The body of an error on OpenAI's route."""
+
     error: DecisionErrorBody
     request_id: str

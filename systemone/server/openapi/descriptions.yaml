@@ -1,0 +1,241 @@
+# What each key of a body means. `Type.key` applies in one type, and `key` in all the others.
+# A type's own description is its struct's docstring.
+
+type: Tells this type from the others that may stand in its place.
+model: The model that answered.
+instructions: What to ask. An object or an array is shown to the model as JSON.
+usage: The tokens that the request took.
+diagnostics: How the request was answered.
+
+# Requests
+Request.model: &model A loaded model's name or alias. Without one, or with any other, the default answers.
+BatchRequest.model: *model
+ExtractRequest.model: *model
+RerankRequest.model: *model
+DecisionRequest.model: *model
+state: The text or data to judge. An object or an array is one state, shown to the model as JSON.
+states: Each is answered as it would be in a request of its own.
+questions: Each question under an id of your choice. The model does not see the ids.
+images: Shown before the state. A string is a data URL, plain base64, or an http(s) URL where the server allows those.
+assets: Images by name, as the SDKs send them.
+priority: Lower goes first. It is 0 by default, and with keys on it is at least 0.
+keep_alive: Ignored. Ollama's client sends it.
+raw: If true, the model answers as if no calibration or classifier were loaded.
+temperature: Replaces the model's own. A higher one spreads the probabilities.
+windows: Reads a state that is longer than the model's context. Without it, such a state is refused.
+combine: How the windows' answers become one. `any` takes the strongest, `all` the weakest, and `mean` their average.
+max_tokens: The most tokens of the state in one window. By default as many as fit.
+base64: The file's bytes in base64.
+mediaType: &ignored Accepted, and without effect.
+content_type: *ignored
+format: *ignored
+part: The name of the multipart body's part that holds the file.
+data_base64: The file's bytes in base64.
+Noul.criteria: What counts as true and as false.
+Choice.criteria: Each option's name, with its description or null.
+Score.criteria: What each level means, the lowest first.
+Choice.shortlist: The model reads only this many options, those that an encoder finds closest to the state.
+NoulCriteria.true: What counts as true.
+NoulCriteria.false: What counts as false.
+
+# Decisions
+answers: One for each question or field, under its id and in the request's order.
+noul: The probability of true.
+choice: The likeliest option, or the first of a tie.
+score: The mean of the levels' indexes, weighted by their probabilities. The lowest level is 0.
+probabilities: The probability of each option. They sum to 1.
+ScoreAnswer.probabilities: The probability of each level, under its index. They sum to 1.
+legend: The text of each level, under its index.
+ChoiceAnswer.confidence: &spread 0 for an even spread and 1 for certainty. It is not the chance of being right.
+ScoreAnswer.confidence: *spread
+ChoiceValue.confidence: *spread
+ChoiceDecision.confidence: *spread
+ScoreDecision.confidence: *spread
+NoulAnswer.span: &window With `windows`, the characters [start, end) of the window that decided.
+ChoiceAnswer.span: *window
+ScoreAnswer.span: *window
+shortlist: With a shortlist, the options that the model read, the closest first.
+BatchResponse.results: One for each state, in the request's order.
+BatchResult.error: Present only if this state failed.
+
+# Usage and diagnostics
+input_tokens: The lengths of all prompts together, cached or not.
+output_tokens: The tokens that the model scored or generated.
+total_tokens: The input and output tokens together.
+cached_tokens: How many of the input tokens came from the cache.
+backend: The engine that answered.
+total_latency_ms: The time that the server took.
+latency_ms: The time that this question took.
+fingerprint: Changes whenever the same request could get another answer.
+base_fingerprint: The same, without the temperature, the calibrations and the classifiers.
+compatibility_level: Present where the model computes its answers as an earlier release did.
+Diagnostics.questions: How each question was answered, under its id.
+Diagnostics.windows: &windows How many windows were read.
+RerankDiagnostics.windows: *windows
+QuestionDiagnostics.truncated: Always false, because a prompt is never cut.
+label_mass: The share of the model's probability that fell on the options. Near 0, the answer means little.
+calibrated: Present where a calibration applied.
+accept: Present where a threshold is certified. The certified error rate covers the answers for which it is true.
+answered_by: Present while classifiers are loaded. The classifier or model that answered.
+in_scope: Present where the question has a classifier. Whether the state resembles its training rows.
+near_miss: Present where the question almost matches a calibrated or trained one. It says how they differ.
+
+# Fields
+fields: Each field under its name. The model sees the names.
+reference_date: The day from which relative dates count. By default the server's today.
+options: Settings for all the fields.
+include_quantiles: Adds 99 quantiles to each estimate.
+return_state_text: Adds the text that the spans index, which a JSON state needs.
+locale: The language and region of the state's numbers and dates, such as `de` or `es-MX`.
+null_threshold: The value is null if `p_null` is above this.
+EstimateField.null_threshold: *ignored
+ForecastField.null_threshold: *ignored
+unit: The unit of the value.
+integer: Rounds the value to a whole number.
+decimals: Rounds the value to this many places.
+items: The type of each item, or the fields of each record under their names.
+min: The low end of the range, as a number or as YYYY-MM-DD.
+max: The high end of the range, of the same kind as `min`.
+step: The value is `min` plus a multiple of this. For dates, a number is a count of days.
+scale: The scale on which the range is cut into equal bins.
+horizon: How many intervals to forecast.
+interval: The length of an interval.
+
+# Values
+value: The guess, or null if `p_null` is above `null_threshold`.
+guess: The likeliest value, assuming that there is one.
+confidence: The probability of the guess, assuming that there is a value.
+p_null: The probability that the state holds no value.
+span: Where the guess stands in the state, as [start, end) in Unicode code points.
+text: The phrase that the guess was read from.
+grounded: Whether code computed the value from a phrase of the state. If false, the model wrote it.
+ChoiceValue.value: The same as `choice`.
+NoulValue.value: Whether `noul` is at least 0.5.
+ListValue.value: The items. It is empty if the state probably holds none.
+ListValue.confidence: The probability of the whole list.
+spans: Where each item stands in the state. For a record, its whole row.
+confidences: The confidence of each item. Not for text.
+texts: The phrase that each number or date was read from.
+records: For records, the full answer of each of their fields.
+EstimateValue.value: The mean, on the grid of `step`. Here a string is a date, as YYYY-MM-DD.
+ForecastValue.value: The `value` of each interval's estimate.
+mean: The mean of the distribution.
+median: The 50th percentile.
+p10: The 10th percentile.
+p90: The 90th percentile.
+p_below: For numbers, the probability of a value below `min`.
+p_above: For numbers, the probability of a value above `max`.
+quantiles: With `include_quantiles`, the 1st to the 99th percentile.
+steps: The estimate for each interval.
+truncated: Whether a text or a list reached its limit. What is returned is still valid.
+state_text: With `return_state_text`, the text that the spans index.
+state_tokens: The state's tokens, counted once.
+image_tokens: The images' tokens, counted once.
+schema_tokens: The tokens that follow the state, in all prompts together.
+passes: The number of prompts.
+
+# Reranking
+query: What is being searched for.
+documents: The candidates to rank.
+RerankRequest.instructions: What makes a document relevant, as a yes/no question. Only a language model takes it.
+top_n: Returns only this many results.
+return_documents: Repeats each document in its result.
+rank_fields: The keys of each object that are read. By default `text`, or else all.
+max_tokens_per_doc: Reads only this many tokens of each document. By default none is cut.
+max_chunks_per_doc: Reads only this many windows of each document.
+Ranking.id: The request's id.
+results: The most relevant first.
+index: The document's place in the request, from 0.
+relevance_score: The probability that the document is relevant.
+logit: The score before the sigmoid.
+document: With `return_documents`, the document.
+RankedDocument.span: The characters [start, end) that gave the score, where those are not the whole document.
+RankedDocument.accept: Present where a calibration has a cut-off. Whether the score reaches it.
+
+# OpenAI's decisions
+DecisionRequest.input: The text, or the conversation, to judge.
+DecisionRequest.questions: No question sees another.
+prompt_cache_key: *ignored
+prompt_cache_options: *ignored
+safety_identifier: *ignored
+role: Who wrote the message.
+content: The message's text, or its parts.
+InputText.text: The text.
+OutputText.text: The text.
+InputJson.data: Shown to the model as JSON.
+image_url: The image.
+refusal: The text of the refusal.
+call_id: Links a tool call and its output.
+FunctionCall.name: The function's name.
+CustomToolCall.name: The tool's name.
+arguments: The arguments, as JSON in a string.
+input: What the tool was given.
+output: What the call returned.
+PredicateQuestion.instructions: &parts What to ask, as text or as parts.
+ChoiceQuestion.instructions: *parts
+ScoreQuestion.instructions: *parts
+name: The question's name, which comes back with its answer. The model does not see it.
+choices: The options.
+levels: The levels, the lowest first.
+Option.value: The option, as the answer names it.
+description: What it means.
+label: The level's name.
+Decision.answers: One for each question, in the request's order.
+probability: Its probability.
+PredicateDecision.probability: The probability that the statement is true.
+ScoreDecision.probabilities: The probability of each level. They sum to 1.
+OptionProbability.value: The option.
+LevelProbability.value: The level's index, from 0.
+input_tokens_details: The cache's part in the input.
+output_tokens_details: The reasoning's part in the output.
+cache_write_tokens: Always 0.
+reasoning_tokens: Always 0.
+
+# Errors
+error: What went wrong.
+code: The kind of error, for a program to test.
+message: The cause and the remedy, for a person to read.
+detail: The facts of the message, such as `place`, the part of the request at fault.
+request_id: The request's id, which the server's log has too.
+RerankErrorEnvelope.detail: The same as `message`.
+DecisionErrorBody.type: The kind of error, by OpenAI's name for it.
+param: The part of the request at fault.
+
+# Models and health
+object: The kind of object, for OpenAI's clients.
+data: The models, in OpenAI's shape.
+models: The same models, with their prices and limits. The first is the default.
+OpenAIModel.id: &name What to send as `model`.
+ModelCard.name: *name
+created: The release date, in Unix seconds.
+owned_by: The owner, for OpenAI's clients.
+displayName: The name to show to people.
+ModelCard.description: What the model is good for.
+release_date: When the model was released, as YYYY-MM-DD.
+pricing: What a question costs with keys on.
+capabilities: What the model takes.
+limits: The most that one request may hold.
+creditsPerBlock: The credits that each question costs for each block begun.
+bytesPerBlock: The size of a block of the request.
+inputs: "`text`, and `image` if the model sees."
+Capabilities.questions: The types of question that it answers.
+bytes: The size of the body.
+ModelLimits.questions: Questions or fields.
+choiceOptions: The options of a choice.
+scoreLevels: The levels of a score.
+ModelLimits.images: Images. It is 0 if the model does not see.
+contextTokens: The tokens of one prompt.
+heads: The questions that a loaded calibration or classifier answers.
+question: The id that the question had when the file was made.
+HeadCard.type: The type of the question or field.
+kind: What the file holds.
+file: The file's name.
+rows: How many labelled rows it was made from.
+guarantee: Null where no threshold is certified.
+maxError: The most that is wrong, as a share of the accepted answers.
+Guarantee.confidence: The probability with which that bound holds.
+threshold: The probability from which an answer is accepted.
+coverage: The share of the held-out rows that was accepted.
+teacher: If not null, the model whose answers stood in for labels.
+status: The server's state.
+version: The server's version.
