@@ -47,7 +47,7 @@ def test_the_console_cannot_make_the_first_key(owner, server):
     assert call(server, "POST", "playground", json=TICKET).status_code == 200
     for method, path in [*PRIVATE, ("POST", "session")]:
         assert "keys create" in refusal(call(server, method, path, json={"key": ""}), 401)
-    assert not owner.data_dir.exists()
+    assert not owner.path.exists()
 
 
 def test_a_cookie_is_for_the_console_and_a_bearer_for_the_api(key, signed_in):
