@@ -78,6 +78,7 @@ calibrated: Present where a calibration applied.
 accept: Present where a threshold is certified. The certified error rate covers the answers for which it is true.
 answered_by: Present while classifiers are loaded. The classifier or model that answered.
 in_scope: Present where the question has a classifier. Whether the state resembles its training rows.
+suspended: Present while an alarm of the audit keeps `accept` false.
 near_miss: Present where the question almost matches a calibrated or trained one. It says how they differ.
 
 # Fields
@@ -190,6 +191,29 @@ input_tokens_details: The cache's part in the input.
 output_tokens_details: The reasoning's part in the output.
 cache_write_tokens: Always 0.
 reasoning_tokens: Always 0.
+
+# Feedback
+decision_id: What feedback names the decision by. A response has it while decisions are recorded.
+FeedbackRequest.labels: Each is true or false, an option, or a level or its index. Null says that no option fits.
+audit: Says that labels are sent whether the answers were right or wrong, as a reviewer's are.
+labels: The decision's labels, under the ids of its questions.
+SavedLabel.label: The right answer, or null if no option fits.
+correct: Whether the decision's answer matches it.
+audited: Whether it counts in the test of the certified error rate.
+time: When the decision was made.
+RecordedDecision.state: &stored The decision's state, or null if that is not stored.
+RecordedDecision.answers: Each question's likeliest option, under its id.
+ReviewQueue.items: The newest answers that wait for a label.
+waiting: How many wait in all.
+ReviewItem.state: *stored
+ReviewItem.question: The question's id in the decision's request.
+ReviewItem.type: The type of the question.
+ReviewItem.instructions: What was asked.
+ReviewItem.options: The labels that feedback takes.
+reason: An `audit` is a random sample of the accepted answers, and `abstained` was not accepted.
+descriptions: The same options, as the model read them.
+answer: The option that the decision gave.
+likeliest: The likeliest few options with their probabilities, the likeliest first.
 
 # Errors
 error: What went wrong.

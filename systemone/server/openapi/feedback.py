@@ -18,10 +18,17 @@ ERRORS = (
     *("INVALID_REQUEST", "UNAUTHORIZED", "FORBIDDEN", "NOT_FOUND", "PAYLOAD_TOO_LARGE"),
     *("RATE_LIMITED", "INTERNAL_ERROR", "OVERLOADED", "REQUEST_TIMEOUT"),
 )
-DECISION_ID = {"name": "decision_id", "in": "path", "required": True, "schema": {"type": "string"}}
+DECISION_ID = {
+    "name": "decision_id",
+    "in": "path",
+    "required": True,
+    "description": "The `decision_id` of a response.",
+    "schema": {"type": "string"},
+}
 LIMIT = {
     "name": "limit",
     "in": "query",
+    "description": "The most items to return.",
     "schema": {"type": "integer", "minimum": 1, "maximum": MAX_AUDITS, "default": DEFAULT_AUDITS},
 }
 

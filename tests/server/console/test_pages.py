@@ -24,7 +24,8 @@ def test_a_phone_follows_a_model_that_loads_and_shows_the_api(start_fake, visit)
     expect(page.get_by_role("main")).to_contain_text("systemone keys create")
 
     go_to(page, "API")
-    paths = list(server.http.get("/openapi.json").json()["paths"])
+    routes = server.http.get("/openapi.json").json()["paths"]
+    paths = [path for path, methods in routes.items() for _ in methods]
     expect(page.locator(".entries").first.locator("summary > code")).to_have_text(paths)
     page.get_by_text("/v1/systemone", exact=True).first.click()
     expect(page.get_by_label("Response headers")).to_contain_text("X-System-One-Credits")

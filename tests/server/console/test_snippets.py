@@ -62,3 +62,7 @@ def test_each_language_sends_what_the_playground_sent(owner, start_fake, visit, 
     assert execute("TypeScript", copied(page, "Copy as TypeScript"), b"relevance_score") == sent
     go_to(page, "API")
     execute("curl", copied(page, "Copy the first request"))
+    route = page.locator("details", has_text="/v1/audits")
+    route.locator("summary").click()
+    # Only a request with a valid key gets as far as this refusal.
+    execute("curl", copied(route, "Copy"), b"audits are for reviewers")

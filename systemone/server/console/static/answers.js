@@ -21,7 +21,7 @@ export function drawAnswers({ body, response, credits, ms }) {
   return [summary, [...body.get("questions")].map(drawn)];
 }
 
-function decision(name, question, answer, { label_mass, accept, answered_by, in_scope, near_miss }) {
+function decision(name, question, answer, { label_mass, accept, answered_by, in_scope, near_miss, suspended }) {
   const [verdict, rows] = outcome(answer, question);
   return block(
     name,
@@ -31,6 +31,7 @@ function decision(name, question, answer, { label_mass, accept, answered_by, in_
     rows,
     answered_by && h("p.note", "Answered by ", h("strong", answered_by), "."),
     in_scope === false && h("p.note", "The state is unlike the rows that this question's classifier was trained on."),
+    suspended && h("p.notice", "An audit found too many errors in this question's accepted answers, so none is accepted for now."),
     near_miss && h("p.notice", prose(`This question ${near_miss}.`)),
     unacceptedNote(accept),
     label_mass < LOWEST_LABEL_MASS && h("p.note", `Only ${percent(label_mass)} of the model's probability fell on these options.`),

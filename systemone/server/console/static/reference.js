@@ -51,32 +51,43 @@ class Reference {
     return codeBlock(SNIPPETS.curl({ url: BASE_URL + path, body, keysOn: this.keysOn }), label);
   }
 
-  #operation(method, path, { summary, parameters = [], requestBody, responses }) {
+  /** For a route with no body. A parameter of the path is written in capitals. */
+  #bareCurl(method, path, security) {
+    const url = BASE_URL + path.replace(/{(\w+)}/g, (_, name) => name.toUpperCase());
+    const key = this.keysOn && security && `-H "Authorization: Bearer $${KEY_VARIABLE}"`;
+    return ["curl", method !== "get" && `-X ${method.toUpperCase()}`, `'${url}'`, key].filter(Boolean).join(" ");
+  }
+
+  #operation(method, path, { summary, parameters = [], requestBody, responses, security }) {
     const title = [badge(method.toUpperCase(), method === "get" ? "good" : "accent"), h("code", path), h("span.muted", prose(summary))];
     const reply = ([status, { description, content }]) => [h("code", status), this.#content(content), prose(description)];
     const replyHeaders = new Map(Object.values(responses).flatMap(({ headers = {} }) => Object.entries(headers)));
+    const given = parameters.map((each) => this.#resolved(each));
+    const parametersIn = (place) => given.filter((each) => each.in === place).map((each) => [each.name, each]);
     return entry(title, () => [
       requestBody
         ? [
             [h("h3", "Body"), h("p", this.#content(requestBody.content))],
             examplesOf(requestBody.content).map(([name, body]) => [h("h3", `Example: ${name}`), this.#curl(path, body, "Copy")]),
           ]
-        : method === "get" && codeBlock(`curl '${BASE_URL}${path}'`, "Copy"),
-      this.#headers("Optional request headers", parameters.map((each) => [this.#resolved(each).name, each])),
+        : codeBlock(this.#bareCurl(method, path, security), "Copy"),
+      this.#parameters("In the path", parametersIn("path")),
+      this.#parameters("In the query", parametersIn("query")),
+      this.#parameters("Optional request headers", parametersIn("header")),
       [h("h3", "Responses"), table("Responses", ["Status", "Body", "Meaning"], Object.entries(responses).map(reply))],
-      this.#headers("Response headers", [...replyHeaders]),
+      this.#parameters("Response headers", [...replyHeaders]),
       Object.entries(responses).map(([status, { content }]) =>
         examplesOf(content).map(([name, body]) => [h("h3", `Example of a ${status}: ${name}`), h("pre", { tabIndex: 0 }, pretty(body))]),
       ),
     ]);
   }
 
-  #headers(title, named) {
-    const row = ([name, header]) => {
-      const { schema, description = "" } = this.#resolved(header);
+  #parameters(title, named) {
+    const row = ([name, parameter]) => {
+      const { schema, description = "" } = this.#resolved(parameter);
       return [h("code", name), this.schemas.describe(schema), prose(description)];
     };
-    return named.length > 0 && [h("h3", title), table(title, ["Header", "Type", "Meaning"], named.map(row))];
+    return named.length > 0 && [h("h3", title), table(title, ["Name", "Type", "Meaning"], named.map(row))];
   }
 
   #resolved(node) {

@@ -72,9 +72,9 @@ export class RequestForm {
   }
 
   restore(snapshot) {
-    if (this.models.some(({ card }) => card.name === snapshot.model)) this.model.value = snapshot.model;
     this.task.select(snapshot.task);
     this.#switchTo(this.task.chosen);
+    if (this.models.some(({ card }) => card.name === snapshot.model)) this.model.value = snapshot.model;
     for (const [key, section] of Object.entries(this.sections)) section.restore(snapshot[key]);
   }
 
@@ -97,10 +97,11 @@ export class RequestForm {
     return this.models[this.model.selectedIndex];
   }
 
-  /** Shows the task's sections, and changes the model if this one cannot do the task and another can. */
+  /** Shows the task's sections, and picks a model that can do it: a reranker for reranking, or else the chosen one. */
   #switchTo(task, needsImages) {
     clearErrors(this.element);
-    const able = [this.#chosenModel(), ...this.models].find((model) => supports(model, task, needsImages));
+    const rerankers = this.models.filter(({ tasks }) => tasks.join() === "rerank");
+    const able = [...rerankers, this.#chosenModel(), ...this.models].find((model) => supports(model, task, needsImages));
     if (able) this.model.value = able.card.name;
     for (const [key, section] of Object.entries(this.sections)) section.element.hidden = !TASKS[task].keys.includes(key);
   }
