@@ -1,4 +1,5 @@
 // One-click examples. A state that is not a string is sent as JSON.
+// The first has the questions of examples/tickets, so that the tutorial's classifier answers it.
 
 export const EXAMPLES = [
   {
@@ -9,7 +10,7 @@ export const EXAMPLES = [
         type: "choice",
         instructions: "Which team should handle this message?",
         criteria: {
-          billing: "payments, charges and refunds",
+          billing: "payments, invoices and prices",
           shipping: "deliveries and lost parcels",
           technical: "bugs, crashes and login problems",
         },
