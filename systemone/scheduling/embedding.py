@@ -44,7 +44,7 @@ class EmbeddingScheduler(BaseScheduler):
     async def run(self, windows: Sequence[list[int]], context: RequestContext) -> Vectors:
         """The engine's output for each window."""
         parts = []
-        async with self.admit(sum(map(len, windows)), context):
+        with self.admit(sum(map(len, windows)), context):
             for part in _in_parts(windows, self.queue.slots):
                 async with self.reserve(len(part), sum(map(len, part)), context) as running:
                     parts += await self.call_engine(

@@ -37,14 +37,15 @@ class Scheduler(BaseScheduler):
         """The whole path for prompts that are all known beforehand."""
         self._check_lengths(prompts)
         with_images = None
-        async with self.admit(_cost(prompts, images), context):
+        with self.admit(cost := _cost(prompts, images), context):
             if images:
                 with_images = await self.encode_images(prompts[0].prefix, images, context)
                 self._check_lengths(prompts, with_images)
             results = []
             for start in range(0, len(prompts), self.queue.slots):
                 batch = prompts[start : start + self.queue.slots]
-                async with self.reserve(len(batch), _cost(batch, images), context) as running:
+                tokens = cost if len(batch) == len(prompts) else _cost(batch, images)
+                async with self.reserve(len(batch), tokens, context) as running:
                     results += await self._score_batch(batch, with_images, running)
             return results
 
@@ -86,6 +87,8 @@ class Scheduler(BaseScheduler):
             for group in groups.values()
         )
         results = await self.call_engine(calls, "question")
+        if len(results) == 1:
+            return results[0]
         by_group = dict(zip(groups, map(iter, results), strict=True))
         return [next(by_group[id(prompt.prefix)]) for prompt in batch]
 

@@ -108,7 +108,7 @@ async def _run_rounds(
     cost = len(tokens) + sum(len(part.suffix) for part in first) + TOKENS_PER_IMAGE * len(files)
     columns = sum(len(record_fields(field)) for field in decoded.request.fields.values())
     slots = min(len(first) + ROWS_AT_ONCE * columns, scheduler.queue.slots)
-    async with scheduler.admit(cost, context):
+    with scheduler.admit(cost, context):
         prefix = await scheduler.encode_images(tokens, files, context) if files else Prefix(tokens)
         # The slots are kept through all rounds, and with them the state in the engine's cache.
         async with scheduler.reserve(slots, cost, context) as running:
