@@ -1,4 +1,4 @@
-"""Three ways to await work, which differ in what a failure or a cancellation does to it."""
+"""Ways to await work, which differ in what a failure or a cancellation does to it."""
 
 import asyncio
 import contextlib
@@ -38,3 +38,12 @@ async def detached(job: Awaitable[T]) -> T:
         return await asyncio.shield(task)
     finally:
         task.cancel()
+
+
+def next_stage() -> Awaitable[None]:
+    """Lets the other requests on the event loop reach this point before the caller goes on.
+
+    A request's whole path does not fit a core's caches, but one stage does. So under load, running
+    each stage for many requests in a row is faster than running each request from start to end.
+    """
+    return asyncio.sleep(0)

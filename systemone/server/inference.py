@@ -16,6 +16,7 @@ from systemone.monitoring.metrics import Metrics
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SystemOneError
 from systemone.runtime.service import Service
+from systemone.scheduling.concurrency import next_stage
 from systemone.server.bodies import BodyReader
 from systemone.server.cancellation import CancelOnDisconnect, timeout_seconds
 from systemone.server.dialects.base import Dialect, ParsedRequest, RawRequest
@@ -120,5 +121,6 @@ class InferenceHandler:
         )
         with nullcontext() if watched is None else CancelOnDisconnect(watched):
             response = await self._service.answer(parsed.decoded, context)
+        await next_stage()
         self._metrics.count_answers(response)
         return msgspec.json.encode(parsed.render(response)), response.usage.input_tokens

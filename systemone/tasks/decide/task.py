@@ -26,6 +26,7 @@ from systemone.protocol.schema import (
     Usage,
     Windows,
 )
+from systemone.scheduling.concurrency import next_stage
 from systemone.tasks.base import Decoded, collect_images
 from systemone.tasks.decide import answers
 from systemone.tasks.decide.shortlist import shortlist_size
@@ -76,7 +77,9 @@ class DecideTask:
         if decoded.text_bytes > LONG_TEXT_BYTES or runtime.prompts.blocks:
             prompts = await runtime.scheduler.workers.run(build, decoded.text_bytes, context)
         else:
+            await next_stage()
             prompts = build()
+            await next_stage()
         results = await runtime.scheduler.score(prompts, files, context)
 
         answered, details = {}, {}
