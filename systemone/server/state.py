@@ -8,7 +8,7 @@ from starlette.types import Scope
 from systemone.accounts.ledger import Attempt
 
 SCOPE_KEY = "systemone"
-# These two are put in the scope by `http_server`. The second, once all of the body has arrived.
+# These two are put in the scope by `http_protocol`. The second, once all of the body has arrived.
 CONNECTION = "systemone.connection"
 BODY_COMPLETE = "systemone.body_complete"
 # nginx's status for a client that disconnected before the response.

@@ -53,3 +53,16 @@ def test_trailers_are_bounded_like_headers(connection):
     trailers = b"X-More: %b\r\n" % (b"a" * 1000) * 2000
     with pytest.raises(ConnectionError):
         status_of(START + CHUNKS + trailers + b"\r\n", connection)
+
+
+def test_a_client_that_expects_100_continue_gets_it_before_it_sends_its_body(connection):
+    connection.sendall(START + b"Expect: 100-continue\r\n" + WHOLE.removesuffix(BODY))
+    assert connection.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
+    assert status_of(BODY, connection) == 200
+
+
+def test_pipelined_requests_are_answered_in_order(connection):
+    last = b"HEAD /healthz HTTP/1.1\r\nConnection: close\r\n\r\n"
+    connection.sendall(START + WHOLE + START + b"Content-Length: 0\r\n\r\n" + last)
+    replies = connection.makefile("rb").read().split(b"HTTP/1.1 ")[1:]
+    assert [reply[:3] for reply in replies] == [b"200", b"400", b"200"]
