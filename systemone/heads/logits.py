@@ -12,8 +12,8 @@ MIN_LOGPROB = -700.0
 
 def label_logprobs(logprobs: Sequence[float], spellings: Sequence[Sequence[int]]) -> list[float]:
     """One value for each label, from one for each of its spellings (`A` and ` A`)."""
-    # NaN fails every comparison, so it cannot pass as small enough.
-    usable = all(value < 1 for value in logprobs) and max(logprobs, default=-math.inf) > -math.inf
+    # One NaN makes the sum NaN, which fails every comparison.
+    usable = sum(logprobs) < math.inf and -math.inf < max(logprobs, default=-math.inf) < 1
     if not usable or len(logprobs) != sum(map(len, spellings)):
         message = "the engine returned unusable probabilities; try another --dtype"
         raise SystemOneError("BACKEND_PROTOCOL_ERROR", message)

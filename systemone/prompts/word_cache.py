@@ -7,8 +7,10 @@ from operator import iconcat
 
 from tokenizers import Tokenizer
 
-# A word begins at each space that follows something visible.
-BOUNDARY = re.compile(r" (?<=\S )")
+# A word begins at each space that follows something visible. Any other space is replaced by a
+# stand-in, so that `str.split`, which is several times faster than a pattern, finds the words.
+INNER_SPACE = re.compile(r" (?<!\S )")
+STAND_IN = "\0"
 PROBE = "It's 12 345,  said Zoe\u0308 . - \u0301\n\n  {\"a\": [1 , 2]}\t 東 京 'S\r\n x \xa0 y  "
 MAX_WORDS = 50_000
 MAX_NEW_WORDS = 1_000
@@ -27,9 +29,9 @@ class WordCache:
         self.enabled = self._tokenizes_words_independently()
 
     def encode(self, text: str) -> list[int]:
-        if not self.enabled:
+        if not self.enabled or STAND_IN in text:
             return self._tokenize([text])
-        first, *words = BOUNDARY.split(text)
+        first, *words = _split(text)
         found = [*map(self._later.get, words)]
         misses = [index for index, tokens in enumerate(found) if tokens is None]
         # A word by itself costs as much as four in a text, so a text with many new ones is
@@ -39,14 +41,12 @@ class WordCache:
             found[index] = self._look_up(self._later, " ", words[index])
         if len(misses) > affordable:
             starts = range(0, len(words), WORDS_PER_PART)
-            found = [
-                self._tokenize(" ".join(["", *words[at : at + WORDS_PER_PART]]) for at in starts)
-            ]
+            found = [self._tokenize(_join(["", *words[at : at + WORDS_PER_PART]]) for at in starts)]
         return reduce(iconcat, found, [*self._look_up(self._first, "", first)])
 
     def _look_up(self, cache: dict[str, Sequence[int]], space: str, word: str) -> Sequence[int]:
         if (tokens := cache.get(word)) is None:
-            tokens = tuple(self._tokenize([space + word]))
+            tokens = tuple(self._tokenize([_join([space + word])]))
             if len(cache) >= MAX_WORDS:
                 cache.clear()
             if len(word) <= MAX_WORD_LENGTH:
@@ -64,8 +64,16 @@ class WordCache:
         """True of tokenizers such as Qwen's and Llama 3's, which split words before they merge."""
         if (splitter := self._tokenizer.pre_tokenizer) is None:
             return False
-        first, *later = BOUNDARY.split(PROBE)
-        words = [first, *(f" {word}" for word in later)]
+        first, *later = _split(PROBE)
+        words = [_join([first]), *(_join(["", word]) for word in later)]
         whole = [piece for piece, _ in splitter.pre_tokenize_str(PROBE)]
         apart = [piece for word in words for piece, _ in splitter.pre_tokenize_str(word)]
         return whole == apart and self._tokenize([PROBE]) == self._tokenize(words)
+
+
+def _split(text: str) -> list[str]:
+    return INNER_SPACE.sub(STAND_IN, text).split(" ")
+
+
+def _join(words: Iterable[str]) -> str:
+    return " ".join(words).replace(STAND_IN, " ")

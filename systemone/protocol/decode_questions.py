@@ -52,7 +52,8 @@ def decode_questions(
 
 def _check_keys(request: dict[str, Any]) -> None:
     refuse_unknown("", request, REQUEST_KEYS)
-    refuse_unknown("windows.", as_object(request.get("windows")), Windows.__struct_fields__)
+    if "windows" in request:
+        refuse_unknown("windows.", as_object(request["windows"]), Windows.__struct_fields__)
     for name, pairs in as_object(request.get("questions")).items():
         question = as_object(pairs)
         kind = question.get("type")
@@ -60,8 +61,8 @@ def _check_keys(request: dict[str, Any]) -> None:
             continue  # an error about the type is more useful
         known = (*QUESTION_KEYS, "shortlist") if kind == "choice" else QUESTION_KEYS
         refuse_unknown(f"questions.{name}.", question, known)
-        if kind == "noul":
-            sides = as_object(question.get("criteria"))
+        if kind == "noul" and "criteria" in question:
+            sides = as_object(question["criteria"])
             refuse_unknown(f"questions.{name}.criteria.", sides, ("true", "false"))
 
 

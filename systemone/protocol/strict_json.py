@@ -48,7 +48,9 @@ def parse_object(body: bytes, unchecked: str | None = None) -> Pairs:
         raise _too_deep("body") from error
     if not isinstance(tree, Pairs):
         raise invalid("body", "must be a JSON object")
-    checked = Pairs((key, None if key == unchecked else value) for key, value in tree)
+    checked = tree
+    if unchecked is not None:
+        checked = Pairs((key, None if key == unchecked else value) for key, value in tree)
     _check(checked, [], escapes=b"\\u" in body)
     return tree
 
@@ -86,21 +88,23 @@ def refuse_unknown(within: str, keys: Collection[str], known: Collection[str]) -
 def _check(node: list[Any], path: list[str | int], escapes: bool) -> None:
     if len(path) >= MAX_DEPTH:
         raise _too_deep(_place(path))
-    if isinstance(node, Pairs):
+    is_object = isinstance(node, Pairs)
+    if is_object and (escapes or len(dict(node)) < len(node)):
         _check_keys(node, path, escapes)
-    for step, value in node if isinstance(node, Pairs) else enumerate(node):
-        if isinstance(value, list):
+    for step, value in node if is_object else enumerate(node):
+        if isinstance(value, str):
+            if escapes and SURROGATE.search(value):
+                raise _lone_surrogate([*path, step])
+        elif isinstance(value, list):
             path.append(step)
             _check(value, path, escapes)
             path.pop()
         elif isinstance(value, float) and not math.isfinite(value):
             largest = f"{sys.float_info.max:.1e}"
             raise invalid(_place([*path, step]), f"use a finite number, at most {largest} in size")
-        elif escapes and isinstance(value, str) and SURROGATE.search(value):
-            raise _lone_surrogate([*path, step])
 
 
-def _check_keys(pairs: Pairs, path: list[str | int], escapes: bool) -> None:
+def _check_keys(pairs: list[tuple[str, Any]], path: list[str | int], escapes: bool) -> None:
     seen = set()
     for key, _ in pairs:
         if escapes and SURROGATE.search(key):

@@ -56,6 +56,7 @@ class Model:
         self.compare: Compare | None = None
         self._is_encoder = entry.encoder is not None
         self._is_cross_encoder = self._is_encoder and entry.tasks == [RERANK.name]
+        self.tasks = self._find_tasks()
         self._settings = settings
         self._load_engine = load_engine
         self._workers = workers
@@ -98,8 +99,7 @@ class Model:
             split = partial(split_state, decoded, runtime)
             await self._workers.run(split, decoded.text_bytes, context)
 
-    @property
-    def tasks(self) -> list[str]:
+    def _find_tasks(self) -> list[str]:
         """A language model that decides also reranks, since relevance is a yes/no question."""
         if self._is_cross_encoder:
             return [RERANK.name]
@@ -164,6 +164,7 @@ class Model:
         self.runtime, self.info, self.heads = runtime, engine.info, runtime.heads
         self._is_encoder = isinstance(engine, Encoder)
         self._is_cross_encoder = isinstance(engine, Encoder) and engine.pairs is not None
+        self.tasks = self._find_tasks()
         self.base_fingerprint, self.fingerprint = runtime.base_fingerprint, runtime.fingerprint
         self.compatibility_level = runtime.compatibility_level
         log.info(

@@ -193,6 +193,8 @@ class Service:
             elif self.settings.request.unknown_model == "refuse":
                 loaded = [model.entry.name for model in self.models]
                 raise invalid("model", f"`{name}` is not loaded; {suggest(name, loaded)}")
+        if len(self.models) == 1:
+            return self.models[0]
         able = [model for model in self.models if task in model.tasks] or self.models
         return next((model for model in able if model.tasks == ["rerank"] == [task]), able[0])
 

@@ -8,7 +8,7 @@ from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, tr
 from systemone.prompts import word_cache
 from systemone.prompts.word_cache import WordCache
 
-PIECES = [*"ab1.'s東\u0301 \n\t\r\xa0\x1c\u2028", "  ", " a", "ab ab", "'s", ".\n", "123"]
+PIECES = [*"ab1.'s東\u0301 \n\t\r\xa0\x1c\u2028\0", "  ", " a", "ab ab", "'s", ".\n", "123"]
 QWEN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
     r"|\s*[\r\n]+|\s+(?!\S)|\s+"
