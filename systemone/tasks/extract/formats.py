@@ -8,6 +8,7 @@ from typing import Any
 
 from systemone.protocol import fields
 from systemone.tasks.extract import grammars, wording
+from systemone.tasks.extract.generation import invalid_output
 from systemone.tasks.extract.mentions.durations import find_durations
 from systemone.tasks.extract.mentions.numbers import find_numbers
 from systemone.tasks.extract.mentions.units import SECONDS
@@ -28,6 +29,13 @@ class ValueFormat:
     parse: Callable[[str], Any]
     present: Callable[[Any], str | int | float]
 
+    def value_of(self, written: str) -> str | int | float:
+        """For a match of `regex`."""
+        try:
+            return self.present(self.parse(written))
+        except (ValueError, LookupError) as error:
+            raise invalid_output() from error
+
 
 def value_format(field: fields.Nullable | fields.ListField, today: datetime.date) -> ValueFormat:
     kind, instruction = fields.item_type(field), wording.format_instruction(field, today)
@@ -42,7 +50,9 @@ def value_format(field: fields.Nullable | fields.ListField, today: datetime.date
         kind,
         instruction,
         grammars.DURATION if is_duration else grammars.NUMBER,
-        lambda text: (find_durations(text) if is_duration else find_numbers(text))[0].value,
+        lambda text: (
+            (find_durations(text) if is_duration else find_numbers(text, has_locale=True))[0].value
+        ),
         lambda number: rounded(number / size, decimals),
     )
 

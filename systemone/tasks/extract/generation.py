@@ -39,6 +39,8 @@ class Selection(Struct, frozen=True):
     span: Span | None = None
     # None for text, which is not parsed. False if the model wrote the value.
     grounded: bool | None = None
+    # Multiplies the odds that the state has no value.
+    null_odds: float = 1
 
 
 class Selector(Protocol):

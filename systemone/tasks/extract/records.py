@@ -81,7 +81,7 @@ class _RecordExtractor:
             if key and not (key.span or state.has_images):
                 key = None
             if not keys:
-                p_null = yield from null_probability(query, key, state)
+                p_null = yield from null_probability(query, key)
             if key is None or p_null > 0.5:
                 return keys, p_null, False
             keys.append(key)
@@ -154,7 +154,7 @@ class _RecordExtractor:
         if isinstance(field, Choice | Noul):
             probabilities = yield from score(query.question, list(option_texts(field)))
             return choice_value(answer(field, probabilities))
-        p_null = yield from null_probability(query, pick, self._state)
+        p_null = yield from null_probability(query, pick)
         return nullable_value(field, pick, p_null, self._state)
 
     def _query(self, row: _Row, name: str) -> Query:

@@ -15,6 +15,7 @@ from systemone.tasks.extract.mentions.context import DateContext
 from systemone.tasks.extract.mentions.finder import MentionFinder
 from systemone.tasks.extract.segments import Segments
 from systemone.tasks.extract.text_selector import FreeTextSelector, SpanSelector
+from systemone.tasks.extract.translation.locales import load_locale
 
 
 class State:
@@ -24,7 +25,7 @@ class State:
         self.text = text
         self.today = today
         self.has_images = has_images
-        self._finder = MentionFinder(text, locale)
+        self._finder = MentionFinder(text, load_locale(locale))
 
     @functools.cached_property
     def segments(self) -> Segments:

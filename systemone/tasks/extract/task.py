@@ -28,6 +28,7 @@ from systemone.tasks.extract.choices import decide_fields
 from systemone.tasks.extract.jobs import EngineRequest, EngineResult, Job, build_job
 from systemone.tasks.extract.rounds import RoundRunner
 from systemone.tasks.extract.state import State
+from systemone.tasks.extract.translation.locales import load_locale
 
 if TYPE_CHECKING:
     from systemone.runtime.model_runtime import ModelRuntime
@@ -41,7 +42,10 @@ class ExtractTask:
     key = "fields"
 
     def decode(self, body: Body, limits: Limits, *, refuse_unknown_keys: bool) -> ExtractRequest:
-        return decode_fields(body.json, body.tree, refuse_unknown_keys=refuse_unknown_keys)
+        request = decode_fields(body.json, body.tree, refuse_unknown_keys=refuse_unknown_keys)
+        if request.options:
+            load_locale(request.options.locale)  # refuses an unknown one
+        return request
 
     def name_images(self, request: ExtractRequest, names: assets.Names) -> None:
         request.state = assets.rename(request.state, names)

@@ -12,9 +12,6 @@ from systemone.tasks.extract.state import State
 from systemone.tasks.extract.steps import Steps, score
 
 MAX_ITEMS = 32
-# The mention rules seldom miss a value. For a value that they did not give, this multiplies the
-# odds of null.
-UNGROUNDED_NULL_ODDS = 20
 VALUES: dict[str, Any] = {
     "text": fields.TextValue,
     "number": fields.NumberValue,
@@ -34,7 +31,7 @@ class FieldResult(Struct, frozen=True):
 def extract_value(name: str, field: fields.Nullable, state: State) -> Steps[FieldResult]:
     query = Query(wording.field_question(name, field), f'{{"{name}": "')
     selection = yield from state.selector(name, field).select(query)
-    p_null = yield from null_probability(query, selection, state)
+    p_null = yield from null_probability(query, selection)
     value = nullable_value(field, selection, p_null, state)
     return FieldResult(value, bool(selection and not selection.ending and value.value is not None))
 
@@ -48,7 +45,7 @@ def extract_list(name: str, field: fields.ListField, state: State) -> Steps[Fiel
         query = Query(question, reply, [MORE, LAST])
         item = yield from selector.select(query)
         if item and not items:
-            p_null = yield from null_probability(query, item, state)
+            p_null = yield from null_probability(query, item)
             confidence = max(p_null, 1 - p_null)
             item = None if p_null > 0.5 else item
         if item is None:
@@ -68,12 +65,11 @@ def extract_list(name: str, field: fields.ListField, state: State) -> Steps[Fiel
     return FieldResult(value, truncated=ending != LAST)
 
 
-def null_probability(query: Query, selection: Selection | None, state: State) -> Steps[float]:
+def null_probability(query: Query, selection: Selection | None) -> Steps[float]:
     if selection is None:
         return 1.0
     present, absent = yield from score(query.question, [selection.words, wording.ABSENT])
-    if selection.grounded is False and not state.has_images:
-        absent *= UNGROUNDED_NULL_ODDS
+    absent *= selection.null_odds
     return absent / (present + absent)
 
 

@@ -1,18 +1,28 @@
 from datetime import date
 from fractions import Fraction
+from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from systemone.tasks.extract.mentions.base import ascii_digits
 from systemone.tasks.extract.mentions.context import DateContext
-from systemone.tasks.extract.mentions.dates import find_dates
-from systemone.tasks.extract.mentions.durations import find_durations
-from systemone.tasks.extract.mentions.numbers import find_numbers
-from systemone.tasks.extract.mentions.times import find_datetimes, find_times
+from systemone.tasks.extract.mentions.finder import MentionFinder
+from systemone.tasks.extract.translation.locales import load_locale
 
-WEDNESDAY = DateContext(date(2026, 3, 4))
+WEDNESDAY = date(2026, 3, 4)
+KINDS = ("number", "duration", "date", "time", "datetime")
+
+
+def find(kind, text, *, locale=None, unit=None, question="", today=WEDNESDAY):
+    return MentionFinder(text, load_locale(locale)).find(
+        kind, DateContext.of(today, question), unit
+    )
+
+
+def lines_of(name):
+    lines = Path(__file__).with_name(name).read_text().splitlines()[1:]
+    return [[part.strip() for part in line.split("|")] for line in lines]
 
 
 def cases(table):
@@ -41,9 +51,7 @@ def cases(table):
     """),
 )
 def test_numbers(text, values):
-    assert [mention.value for mention in find_numbers(ascii_digits(text))] == [
-        *map(Fraction, values)
-    ]
+    assert [mention.value for mention in find("number", text)] == [*map(Fraction, values)]
 
 
 @pytest.mark.parametrize(
@@ -60,7 +68,7 @@ def test_numbers(text, values):
     ],
 )
 def test_a_unit_is_converted_only_within_its_kind(text, unit, value):
-    assert [mention.value for mention in find_numbers(text, unit)] == [Fraction(value)]
+    assert [mention.value for mention in find("number", text, unit=unit)] == [Fraction(value)]
 
 
 @pytest.mark.parametrize(
@@ -76,7 +84,7 @@ def test_a_unit_is_converted_only_within_its_kind(text, unit, value):
     """),
 )
 def test_durations(text, minutes):
-    assert [mention.value / 60 for mention in find_durations(text)] == [*map(Fraction, minutes)]
+    assert [mention.value / 60 for mention in find("duration", text)] == [*map(Fraction, minutes)]
 
 
 @pytest.mark.parametrize(
@@ -109,7 +117,7 @@ def test_durations(text, minutes):
     """),
 )
 def test_dates(text, days):
-    assert [str(mention.value) for mention in find_dates(text, WEDNESDAY)] == days
+    assert [str(mention.value) for mention in find("date", text)] == days
 
 
 @pytest.mark.parametrize(
@@ -122,7 +130,7 @@ def test_dates(text, days):
     ],
 )
 def test_other_dates_settle_the_order_of_day_and_month(rest, value, alternative):
-    first = find_dates(f"03/05/2024{rest}", WEDNESDAY)[0]
+    first = find("date", f"03/05/2024{rest}")[0]
     assert (first.value, first.alternative) == (value, alternative)
 
 
@@ -139,7 +147,7 @@ def test_other_dates_settle_the_order_of_day_and_month(rest, value, alternative)
     """),
 )
 def test_times(text, times):
-    assert [f"{mention.value:%H:%M}" for mention in find_times(text)] == times
+    assert [f"{mention.value:%H:%M}" for mention in find("time", text)] == times
 
 
 @pytest.mark.parametrize(
@@ -154,23 +162,133 @@ def test_times(text, times):
     """),
 )
 def test_datetimes(text, moments):
-    assert [f"{m.value:%m-%dT%H:%M}" for m in find_datetimes(text, WEDNESDAY)] == moments
+    assert [f"{m.value:%m-%dT%H:%M}" for m in find("datetime", text)] == moments
+
+
+def is_value(mention, written):
+    value = mention.value
+    return (
+        float(value) == float(written)
+        if isinstance(value, Fraction)
+        else value.isoformat() == written
+    )
+
+
+def test_whole_phrases_are_understood():
+    missed = [
+        text
+        for kind, locale, text, value in lines_of("phrases.txt")
+        if not any(
+            is_value(mention, value) and not mention.partial
+            for mention in find(kind, text, locale=locale or None)
+        )
+    ]
+    assert not missed
+
+
+@pytest.mark.parametrize(
+    ("kind", "text"),
+    [
+        *(
+            ("number", text)
+            for text in ("3 Millionen", "half of $200", "2^10", "5 foot 10", "$12xy")
+        ),
+        ("time", "a few minutes before 3pm"),
+        ("datetime", "Tuesday August 13 09:41 2019"),
+        *(
+            ("date", text)
+            for text in (
+                "within 30 days of 10 March 2026",
+                "a few days after 10 March 2026",
+                "the week before 10 March 2026",
+                "30 days after the invoice date of 10 March 2026",
+                "30 Tage nach dem 10.03.2026",
+                "a week and a half after 10 March 2026",
+                "mid-March 2026",
+                "the second week of May 2026",
+                "the Friday before Christmas",
+                "Friday of week 12",
+                "Friday two weeks ago",
+                "In 2019, on 5 March",
+            )
+        ),
+    ],
+)
+def test_a_phrase_that_is_understood_in_part_says_so(kind, text):
+    mentions = find(kind, text)
+    assert mentions
+    assert all(mention.partial for mention in mentions)
+
+
+@pytest.mark.parametrize(
+    ("text", "value", "alternative"),
+    [
+        ("Net result ($1,200.00)", 1200, -1200),
+        ("Discount: - $5.00", 5, -5),
+        ("Balance 415.00 CR", 415, -415),
+        ("2.5B users", Fraction("2.5"), 2_500_000_000),
+        ("Miete 1.250 €", 1250, Fraction("1.25")),
+    ],
+)
+def test_a_number_may_read_two_ways(text, value, alternative):
+    (mention,) = find("number", text)
+    assert (mention.value, mention.alternative) == (value, alternative)
+
+
+@pytest.mark.parametrize(
+    ("text", "question", "found"),
+    [
+        ("Payable within 30 days", "What is the date of issue?", []),
+        ("Payable within 30 days", "What is the due date?", [("2026-04-03", False)]),
+        ("Due in 30 days", "What is the issue date?", [("2026-04-03", True)]),
+        (
+            "1 Feb 2026. Pay within 30 days",
+            "By when?",
+            [("2026-02-01", False), ("2026-04-03", True)],
+        ),
+    ],
+)
+def test_a_term_is_a_date_only_as_a_deadline_from_today(text, question, found):
+    assert [(str(it.value), it.partial) for it in find("date", text, question=question)] == found
+
+
+@pytest.mark.parametrize(
+    ("kind", "locale", "text", "words"),
+    [
+        (
+            "number",
+            None,
+            "It was a quarter of a million dollars, net.",
+            "a quarter of a million dollars",
+        ),
+        ("number", "de", "Es sind zweihundertfünfzig Euro brutto.", "zweihundertfünfzig Euro"),
+        ("date", "fr", "C'était il y a deux semaines, je crois.", "il y a deux semaines"),
+        ("date", "zh", "合同签订于二〇二四年三月五日。", "二〇二四年三月五日"),
+        ("datetime", None, "[13/Aug/2019:09:41:07 +0200] GET", "13/Aug/2019:09:41:07 +0200"),
+    ],
+)
+def test_a_span_indexes_the_state_and_not_its_translation(kind, locale, text, words):
+    (mention,) = find(kind, text, locale=locale)
+    assert text[mention.start : mention.end] == words
 
 
 PARTS = (
     "0|1|5|12|24|31|59|000|2024|9999|1/2|½|e99|,|.|:|-|/|'| | | |\u00a0|\n|$|k|m|h|T|P|st|pm|a "
     "|half |and |to |past |point |one |twenty |hundred |million |hours |days |year |month |ago "
     "|in |at |from |since |next |last |end of |Friday |May |feb |first |noon |night |was |\u017f"
+    "|(|)|after |before |the |week |of |quarter |business |+|x10^|cents |vor |halb |Uhr |März |un "
+    "|mille |de |y media |三|十|万|点|月|日|年|天|后|周|半|块|底|个"
 )
 
 
-@given(st.lists(st.sampled_from(PARTS.split("|")), max_size=14).map("".join), st.dates())
-def test_any_text_on_any_day_gives_mentions_that_lie_in_it(text, today):
-    mentions = [
-        *find_numbers(text, "m"),
-        *find_durations(text),
-        *find_datetimes(text, DateContext(today)),
-    ]
-    for mention in mentions:
-        for start, end in [(mention.start, mention.end), *mention.alias_spans]:
-            assert 0 <= start < end <= len(text)
+@settings(max_examples=300)
+@given(
+    st.lists(st.sampled_from(PARTS.split("|")), max_size=14).map("".join),
+    st.dates(),
+    st.sampled_from([None, "de", "fr", "es", "zh"]),
+)
+def test_any_text_on_any_day_gives_mentions_that_lie_in_it(text, today, locale):
+    for kind in KINDS:
+        for mention in find(kind, text, locale=locale, unit="m", today=today):
+            for start, end in [(mention.start, mention.end), *mention.alias_spans]:
+                assert 0 <= start < end <= len(text)

@@ -77,6 +77,74 @@ def test_the_model_points_and_code_does_the_arithmetic(server, field, words, val
     assert (got, type(got)) == (value, type(value))
 
 
+@pytest.mark.parametrize(
+    ("kind", "state", "copied", "text", "value"),
+    [
+        ("number", "Refund line: -kr 415", "415", "-kr 415", -415),
+        ("number", "Net result: ($1,200.00)", "$1,200.00", "($1,200.00)", -1200),
+        ("number", "It is 18 dollars and 40 cents.", "18", "18 dollars and 40 cents", 18.4),
+        ("number", "合同金额为35万元。", "35", "35万", 350000),
+        ("date", "Due by the end of April.", "April", "end of April", "2026-04-30"),
+        ("duration", "It took an hour or so", "an hour", "an hour", 3600),
+    ],
+)
+def test_a_part_of_a_phrase_selects_all_of_it(server, kind, state, copied, text, value):
+    got = answer(server, state, {"type": kind}, f'"{copied}"')
+    assert (got["value"], got["text"], got["grounded"]) == (value, text, True)
+
+
+def answer_in_words(server, state, kind, copied, written, option):
+    """The model copies some words, writes a value for them if asked, and prefers one option."""
+    server.engine.logits = replying(x=f'"{copied}"', value=f'"{written}"')
+    server.engine.logprobs = favouring(option)
+    field = {"type": kind, "null_threshold": 1}
+    return extract(server, state, {"x": field})["answers"]["x"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "state", "copied", "written", "option"),
+    [
+        # The rules know that they have only a part.
+        ("date", "the Friday before Christmas", "Friday", "2026-12-18", "the Friday"),
+        # They do not know, and the model copies more than they matched.
+        ("number", "We need 3 score eggs.", "3 score", 60, "60"),
+        # They match other words only.
+        ("date", "Sent 2026-01-05, due at Easter.", "Easter", "2026-04-05", "Easter"),
+    ],
+)
+def test_the_rules_cannot_force_a_value(server, kind, state, copied, written, option):
+    got = answer_in_words(server, state, kind, copied, written, option)
+    assert (got["value"], got["grounded"]) == (written, False)
+    assert copied in got["text"]
+    assert got["confidence"] < 0.5
+
+
+def test_a_model_that_doubts_the_rules_without_overruling_them_lowers_the_confidence(server):
+    got = answer_in_words(server, "We need 3 score eggs.", "number", "3 score", 60, "neither")
+    assert got["value"] == 3
+    assert got["confidence"] < 0.5
+
+
+@pytest.mark.parametrize(
+    ("option", "value"), [("30 days", "2026-04-09"), ("10 March", "2026-03-10")]
+)
+def test_the_day_that_a_date_counts_from_can_be_asked_for_too(server, option, value):
+    state = "Payment is due 30 days after 10 March 2026."
+    assert answer_in_words(server, state, "date", "10 March 2026", "", option)["value"] == value
+
+
+def test_a_korean_name_can_be_chosen_without_its_particle(server):
+    assert answer(server, "내일 부산에서 만나요.", {"type": "text"}, '"부산"')["span"] == [3, 5]
+
+
+def test_a_locale_sets_the_separators(server):
+    values = [
+        answer(server, "1.250", {"type": "number"}, '"1.250"', options={"locale": locale})["value"]
+        for locale in ("de", "es_MX")
+    ]
+    assert values == [1250, 1.25]
+
+
 def test_the_question_lends_its_tense(server):
     asked = {"type": "date", "instructions": "When was it sent?"}
     assert answer(server, "Friday", asked, '"Friday"')["value"] == "2026-02-27"

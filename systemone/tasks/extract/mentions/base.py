@@ -1,7 +1,6 @@
 """The `Mention` type, and helpers for the regular expressions that find mentions."""
 
 import re
-import unicodedata
 from collections.abc import Iterable
 from typing import Generic, TypeVar
 
@@ -9,6 +8,15 @@ from msgspec import Struct
 
 T = TypeVar("T")
 
+MONTHS = [
+    *("january", "february", "march", "april", "may", "june", "july", "august", "september"),
+    *("october", "november", "december"),
+]
+WEEKDAYS = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
+# What joins the two ends of a range of numbers.
+RANGE = r"(?: ?[-\u2013~到至] ?| (?:to|and|or) )"
+# How far the words that change a mention's value may stand from it.
+MAX_CONTEXT_CHARACTERS = 64
 # With the spaces that do not break, which calendars and spreadsheets put before `PM` and `€`.
 BLANK = "[\\s\u00a0\u2009\u202f]"
 
@@ -25,11 +33,8 @@ class Mention(Struct, Generic[T], frozen=True):
     alternative: T | None = None
     # Whether the rules understood only a part of the phrase, so that `value` cannot be trusted.
     partial: bool = False
-
-
-def ascii_digits(text: str) -> str:
-    """The digits of every script become 0 to 9. Each character keeps its place."""
-    return re.sub(r"(?![0-9])\d", lambda digit: str(unicodedata.decimal(digit[0])), text)
+    # The mention that this one counts from: `10 March` in `30 days after 10 March`.
+    anchor: "Mention[T] | None" = None
 
 
 def pattern(source: str, *, whole_words: bool = True) -> re.Pattern[str]:
@@ -39,6 +44,11 @@ def pattern(source: str, *, whole_words: bool = True) -> re.Pattern[str]:
         source = rf"(?<![a-z\d])(?:{source})(?![a-z\d])"
     # ASCII, or a long s would match `s` and then be missing from a table of words.
     return re.compile(source, re.IGNORECASE | re.ASCII)
+
+
+def match_before(regex: re.Pattern[str], text: str, offset: int) -> re.Match[str] | None:
+    """For a pattern that ends in `\\Z`, its longest match that ends at `offset`."""
+    return regex.search(text, max(0, offset - MAX_CONTEXT_CHARACTERS), offset)
 
 
 def word_list(words: str) -> list[str]:
@@ -52,6 +62,11 @@ def one_of(words: Iterable[str]) -> str:
 def normalize(words: str | None) -> str:
     """Lower case with single spaces, as in the lookup tables."""
     return " ".join((words or "").lower().split())
+
+
+def position(word: str, names: list[str]) -> int:
+    """Of a name or its abbreviation."""
+    return [name[:3] for name in names].index(word[:3].lower())
 
 
 def mention_span(match: re.Match[str]) -> tuple[int, int]:

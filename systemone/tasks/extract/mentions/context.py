@@ -7,9 +7,8 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
-from systemone.tasks.extract.mentions.base import normalize, one_of, pattern, word_list
+from systemone.tasks.extract.mentions.base import normalize, one_of, pattern
 
-WEEKDAYS = word_list("monday tuesday wednesday thursday friday saturday sunday")
 SHIFTS = {"last": -1, "past": -1, "previous": -1, "this": 0, "next": 1, "following": 1}
 SHIFT = f"(?P<shift>{one_of(SHIFTS)})"
 # How far a sentence is searched for its tense, either way.
@@ -24,6 +23,11 @@ _FUTURE = pattern(
     "will|[a-z]+'ll|shall|should|can|need|want|due|deadline|expires?"
     "|scheduled|planned|expected|booked|moved|postponed"
 )
+# In a question. The first asks for a day that has passed, even in the present tense.
+_ORIGIN = pattern("(?:issue|invoice|order|purchase|birth) date|date of (?:issue|purchase|birth)")
+_DEADLINE = pattern(
+    "by (?:when|wh[a-z]+ da[a-z]+)|latest|until|pay[a-z]*|deliver[a-z]*|arriv[a-z]*"
+)
 _SENTENCE_END = re.compile(r"[.?!]\s|\n")
 
 
@@ -31,10 +35,17 @@ class DateContext(Struct, frozen=True):
     today: date
     # The tense of a sentence that has none: the question's. None where that has none either.
     past: bool | None = None
+    asks_for_deadline: bool = False
+    # As in `Locale`.
+    date_order: str | None = None
 
     @classmethod
     def of(cls, today: date, question: str) -> "DateContext":
-        return cls(today, tense(question))
+        past = tense(question)
+        if past is None and _ORIGIN.search(question):
+            past = True
+        deadline = past is False or (not past and bool(_DEADLINE.search(question)))
+        return cls(today, past, deadline)
 
     def is_past(self, match: re.Match[str]) -> bool | None:
         """The words before the match decide, or else those after it."""
@@ -56,10 +67,5 @@ def tense(words: str) -> bool | None:
     return max(marks)[1] if marks else None
 
 
-def shift(match: re.Match[str]) -> int:
-    return SHIFTS.get(normalize(match["shift"]), 0)
-
-
-def position(word: str, names: list[str]) -> int:
-    """Of a name or its abbreviation."""
-    return [name[:3] for name in names].index(word[:3].lower())
+def shift(match: re.Match[str], group: str = "shift") -> int:
+    return SHIFTS.get(normalize(match[group]), 0)

@@ -1,54 +1,49 @@
 """Days of the calendar: `2024-03-05`, `3/5/24`, `the 5th of March`, `March 5-7`."""
 
 import contextlib
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 from datetime import date, timedelta
 
 from dateutil.relativedelta import relativedelta
+from msgspec.structs import replace
 
-from systemone.tasks.extract.mentions import relative_days
+from systemone.tasks.extract.mentions import periods, relative_days
 from systemone.tasks.extract.mentions.base import (
+    MONTHS,
+    WEEKDAYS,
     Mention,
     drop_overlaps,
     mention_span,
-    normalize,
     one_of,
     pattern,
-    word_list,
+    position,
 )
 from systemone.tasks.extract.mentions.context import (
     SHIFT,
-    WEEKDAYS,
     DateContext,
     Rule,
-    position,
     shift,
 )
+from systemone.tasks.extract.mentions.offsets import with_day_offset
+from systemone.tasks.extract.mentions.periods import FULL_YEAR, MONTH
 
-MONTHS = word_list(
-    "january february march april may june july august september october november december"
-)
-ORDINALS = word_list(
-    "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth "
-    "thirteenth fourteenth fifteenth sixteenth seventeenth eighteenth nineteenth twentieth"
-)
-ORDINALS += [f"twenty-{word}" for word in ORDINALS[:9]] + ["thirtieth", "thirty-first"]
 # A day with no year that is this near to today is that one, whatever the sentence's tense.
 NEAR = timedelta(30)
 
-_MONTH = rf"(?P<month>{one_of([*MONTHS, 'sept', *(name[:3] for name in MONTHS)])})"
 _FIGURE = r"\d\d?(?:st|nd|rd|th)?"
-_DAY = rf"(?P<day>{_FIGURE}|{one_of(ORDINALS).replace('-', '(?:-| )')})"
+_DAY = f"(?P<day>{_FIGURE})"
 _YEAR = (
-    r"(?:\.?(?:,? |-|/)(?P<year>(?:1[6-9]|2[01])\d\d|['\u2019]\d\d|(?<=[a-z][-/])\d\d)"
+    rf"(?:\.?(?:,? (?:del? )?|-|/)(?P<year>{FULL_YEAR}|['\u2019]\d\d|(?<=[a-z][-/])\d\d)"
     r"|,? (?:of )?(?P<shift>last|this|next) year)?"
 )
 _NAMED = rf"(?:{one_of([*WEEKDAYS, *(name[:3] for name in WEEKDAYS)])},? (?:the )?)?"
 _UP_TO = r"(?:-|\u2013| (?:-|\u2013|to|and|till|until) (?:the )?)"
-_FIRST_MONTH, _FIRST_DAY = (part.replace("<", "<first_") for part in (_MONTH, _DAY))
-_FULL_YEAR = r",? (?P<year>(?:1[6-9]|2[01])\d\d)\b"
+_FIRST_MONTH, _FIRST_DAY = (part.replace("<", "<first_") for part in (MONTH, _DAY))
+_FULL_YEAR = rf",? (?P<year>{FULL_YEAR})\b"
 _NO_MORE = r"(?![.:,]\d| ?(?:[ap]m|%|times)\b)"
+_TERM, _WITHIN = pattern("in|within"), pattern("within")
 _NUMERIC_DATE = pattern(
     r"(?<!\d\.)(?P<first>\d\d?)(?P<mark>[-/.])(?P<second>\d\d?)(?P=mark)(?P<year>\d{4}|\d\d)"
     r"(?!\.\d)"
@@ -61,25 +56,36 @@ def find_dates(text: str, context: DateContext) -> list[Mention[date]]:
         for match in regex.finditer(text):
             # An invalid date still occupies its span, or `30th February` would leave `30th`.
             day = None
-            with contextlib.suppress(ValueError, OverflowError):
+            with contextlib.suppress(ValueError, OverflowError, IndexError):
                 day = rule(match, context)
             found.append(Mention(*mention_span(match), day))
-    return [
-        Mention(m.start, m.end, m.value, alternative=m.alternative)
+    days = [
+        with_day_offset(text, Mention(m.start, m.end, m.value, alternative=m.alternative))
         for m in drop_overlaps(found)
         if m.value
     ]
+    # `within 30 days after 1 May` is one phrase, which the last of its mentions has in full.
+    days = [a for a, b in itertools.pairwise([*days, None]) if a and not (b and b.start < a.end)]
+    # Beside another date, a term may count from that and not from today. A question about the
+    # past is seldom answered by a term.
+    if len(days) > 1 or context.past:
+        terms = _TERM if context.past else _WITHIN
+        days = [replace(day, partial=True) if terms.match(text, day.start) else day for day in days]
+    return days
 
 
 def _numeric_dates(text: str, context: DateContext) -> Iterator[Mention[date | None]]:
-    """Dots put the day first. Otherwise the text's other dates show the order, or it stays open."""
+    """The locale gives the order, or else dots do, or else the text's other dates."""
     readings: dict[tuple[int, int], dict[str, date]] = {}
     for match in _NUMERIC_DATE.finditer(text):
         year, a, b = _year(match["year"], context), int(match["first"]), int(match["second"])
         orders = {"month first": (year, a, b), "day first": (year, b, a)}
         real = {order: day for order, parts in orders.items() for day in _valid_dates([parts])}
-        if match["mark"] == "." and len(real) > 1:
-            del real["month first"]
+        if context.date_order == "ymd" and len(match["year"]) == 2:
+            parts = _year(match["first"].zfill(2), context), b, int(match["year"])
+            real = {"year first": day for day in _valid_dates([parts])} or real
+        elif len(real) > 1 and (context.date_order or match["mark"] == "."):
+            del real["month first" if context.date_order in (None, "dmy") else "day first"]
         readings[match.span()] = real
     shown = {order for real in readings.values() if len(real) == 1 for order in real}
     for span, real in readings.items():
@@ -133,8 +139,7 @@ def _valid_dates(days: Iterable[tuple[int, int, int]]) -> list[date]:
 
 
 def _day(words: str) -> int:
-    word = normalize(words).replace(" ", "-") or "first"
-    return ORDINALS.index(word) + 1 if word in ORDINALS else int(word.rstrip("stndrh"))
+    return int(words.lower().rstrip("stndrh") or 1)
 
 
 def _year(figures: str, context: DateContext) -> int:
@@ -145,23 +150,24 @@ def _year(figures: str, context: DateContext) -> int:
 
 
 _SOURCES: dict[str, Rule] = {
-    r"(\d{4})[-/.年](\d\d?)[-/.月](\d\d?)(?:日|T\d\d:[\d:]{2,5}Z?)?": lambda match, _: date(
-        int(match[1]), int(match[2]), int(match[3])
+    r"(\d{4})(?:[-/.]|년 ?)(\d\d?)(?:[-/.]|월 ?)(\d\d?)(?:일|T\d\d:[\d:]{2,5}Z?)?": lambda match, _: (
+        date(int(match[1]), int(match[2]), int(match[3]))
     ),
     # Before the rules for a day with no year, which match the same words.
     rf"{_NAMED}{_FIRST_DAY} (?:of )?{_FIRST_MONTH}"
-    rf"(?={_UP_TO}{_NAMED}{_DAY} (?:of )?{_MONTH}{_FULL_YEAR})": _start_of_months,
+    rf"(?={_UP_TO}{_NAMED}{_DAY} (?:of )?{MONTH}{_FULL_YEAR})": _start_of_months,
     rf"{_NAMED}{_FIRST_MONTH}\.? {_FIRST_DAY}"
-    rf"(?={_UP_TO}{_NAMED}{_MONTH}\.? {_DAY}{_FULL_YEAR})": _start_of_months,
-    rf"{_NAMED}{_DAY}(?:-|/|\.? (?:of )?){_MONTH}(?! (?:be|have|not)\b){_YEAR}": _with_month,
-    rf"(?P<own>{_FIGURE})(?={_UP_TO}{_DAY} (?:of )?{_MONTH}\b{_YEAR})": _start_of_range,
-    rf"(?P<own>{_MONTH}\.? {_DAY}){_UP_TO}{_FIGURE}{_YEAR}{_NO_MORE}": _with_month,
-    rf"{_MONTH}\.? {_FIGURE}{_UP_TO}(?P<own>{_DAY}{_YEAR}){_NO_MORE}(?! [a-z])": _with_month,
-    rf"{_NAMED}{_MONTH}\.? (?:the )?{_DAY}{_YEAR}{_NO_MORE}": _with_month,
+    rf"(?={_UP_TO}{_NAMED}{MONTH}\.? {_DAY}{_FULL_YEAR})": _start_of_months,
+    rf"{_NAMED}{_DAY}(?:-|/|\.? (?:of |de )?){MONTH}(?! (?:be|have|not)\b){_YEAR}": _with_month,
+    rf"(?P<own>{_FIGURE})(?={_UP_TO}{_DAY} (?:of )?{MONTH}\b{_YEAR})": _start_of_range,
+    rf"(?P<own>{MONTH}\.? {_DAY}){_UP_TO}{_FIGURE}{_YEAR}{_NO_MORE}": _with_month,
+    rf"{MONTH}\.? {_FIGURE}{_UP_TO}(?P<own>{_DAY}{_YEAR}){_NO_MORE}(?! [a-z])": _with_month,
+    rf"{_NAMED}{MONTH}\.? (?:the )?{_DAY}{_YEAR}{_NO_MORE}": _with_month,
     rf"{_NAMED}(?P<day>\d\d?(?:st|nd|rd|th))(?: (?:of )?{SHIFT} month)?": _day_alone,
     # A month alone stands for its first day.
-    rf"(?:since|from) (?P<own>{_MONTH}(?P<day>){_YEAR})": _with_month,
-    rf"{_MONTH}(?=,? \d{{4}})(?P<day>){_YEAR}": _with_month,
+    rf"(?:since|from) (?P<own>{MONTH}(?P<day>){_YEAR})": _with_month,
+    rf"{MONTH}(?=,? \d{{4}})(?P<day>){_YEAR}": _with_month,
     **relative_days.RULES,
+    **periods.RULES,
 }
 _RULES = [(pattern(source), rule) for source, rule in _SOURCES.items()]

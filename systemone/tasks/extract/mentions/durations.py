@@ -3,8 +3,16 @@
 import re
 from fractions import Fraction
 
-from systemone.tasks.extract.mentions.base import Mention, drop_overlaps, normalize, one_of, pattern
-from systemone.tasks.extract.mentions.numbers import COUNT, count
+from systemone.tasks.extract.mentions.base import (
+    RANGE,
+    Mention,
+    drop_overlaps,
+    match_before,
+    normalize,
+    one_of,
+    pattern,
+)
+from systemone.tasks.extract.mentions.digits import COUNT, count
 from systemone.tasks.extract.mentions.units import SECONDS
 
 AMOUNTS = {
@@ -17,7 +25,7 @@ AMOUNTS = {
     "a half": Fraction(1, 2),
     "quarter of an": Fraction(1, 4),
     "a quarter of an": Fraction(1, 4),
-    "three quarters of an": Fraction(3, 4),
+    "3 quarters of an": Fraction(3, 4),
 }
 _SIZES = SECONDS | {"m": SECONDS["minute"]}
 _PART = (
@@ -27,7 +35,9 @@ _PART = (
     rf"(?: and a (?P<more>half|quarter)(?!(?:-| )(?:of|{one_of(SECONDS)})\b))?"
 )
 _UNNAMED = re.sub(r"\?P<\w+>", "?:", _PART)
-_DURATION = pattern(rf"{_UNNAMED}(?:,? ?(?:and )?{_UNNAMED}){{0,5}}")
+DURATION = rf"{_UNNAMED}(?:,? ?(?:and )?{_UNNAMED}){{0,5}}"
+_DURATION = pattern(DURATION)
+_START_OF_RANGE = pattern(rf"(?<![\d.,])(?P<count>{COUNT}){RANGE}\Z", whole_words=False)
 _ONE_PART = pattern(_PART, whole_words=False)
 _NO_DURATION = pattern(r"a second [a-z]+|(?:19|20)\d0s")
 _PLACES = (SECONDS["day"], SECONDS["hour"], SECONDS["minute"], SECONDS["second"])
@@ -52,6 +62,8 @@ def find_durations(text: str) -> list[Mention[Fraction]]:
             if size < larger:
                 earlier = found.pop()
                 start, seconds = earlier.start, earlier.value + seconds
+            elif (low := match_before(_START_OF_RANGE, text, start)) and part["count"]:
+                found.append(Mention(*low.span("count"), count(low["count"]) * size))
             found.append(Mention(start, part.end(), seconds))
             larger = size
     for match in (match for clock in _CLOCKS for match in clock.finditer(text)):

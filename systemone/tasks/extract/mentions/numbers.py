@@ -1,107 +1,154 @@
-"""Numbers in digits or in words: `1,250.50`, `1.5k`, `two hundred and five`."""
+"""Amounts, with their scale, currency and unit: `$1.5k`, `a quarter of a million`, `2-3 lakh`."""
 
+import itertools
+import math
 import re
-import unicodedata
+from dataclasses import dataclass
 from fractions import Fraction
 
-from systemone.tasks.extract.mentions.base import Mention, normalize, one_of, pattern, word_list
-from systemone.tasks.extract.mentions.units import UNIT, conversion
+from systemone.tasks.extract.mentions.base import RANGE, Mention, normalize, one_of, pattern
+from systemone.tasks.extract.mentions.digits import DIGITS, count
+from systemone.tasks.extract.mentions.signs import with_sign
+from systemone.tasks.extract.mentions.units import CURRENCY, MONEY, UNIT, conversion
 
-SMALL = word_list(
-    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
-    "fifteen sixteen seventeen eighteen nineteen"
-)
-TENS = word_list("twenty thirty forty fifty sixty seventy eighty ninety")
-VALUES = {word: n for n, word in enumerate(SMALL)} | {w: 10 * n for n, w in enumerate(TENS, 2)}
 SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "grand": 10**3, "lakh": 10**5}
-SCALES |= {"million": 10**6, "crore": 10**7, "billion": 10**9, "trillion": 10**12}
-SUFFIXES = {"k": 10**3, "m": 10**6, "mn": 10**6, "b": 10**9, "bn": 10**9}
-FRACTION_SIGNS = "½¼¾⅓⅔"
+SCALES |= {"lac": 10**5, "million": 10**6, "crore": 10**7, "billion": 10**9, "trillion": 10**12}
+SCALES |= dict.fromkeys(["mn", "mln", "mio"], 10**6) | dict.fromkeys(["bn", "bln", "mrd"], 10**9)
+SCALES |= {"tn": 10**12, "trn": 10**12, "万": 10**4, "亿": 10**8, "兆": 10**12}
+SCALES |= {"천": 10**3, "만": 10**4, "억": 10**8, "조": 10**12}
+# These are scales beside a currency, and otherwise often something else.
+SUFFIXES = {"k": 10**3, "l": 10**5, "m": 10**6, "mm": 10**6, "mil": 10**6, "cr": 10**7}
+SUFFIXES |= {"b": 10**9, "t": 10**12}
+DENOMINATORS = {"half": 2, "third": 3, "quarter": 4, "fifth": 5, "eighth": 8, "tenth": 10}
 
-BELOW_100 = rf"(?:{one_of(TENS)}(?:(?:-| ){one_of(SMALL[1:10])})?|{one_of(SMALL)})"
-_SCALE = one_of(SCALES)
-_AFTER_A_SCALE = "|".join(f"(?<={word})" for word in SCALES)
-_WORDS = (
-    rf"(?:(?:half )?a {_SCALE}|{BELOW_100})"
-    rf"(?: {_SCALE}|(?:{_AFTER_A_SCALE}) (?:and )?{BELOW_100}){{0,12}}"
-    rf"(?: point(?: {one_of(SMALL[:10])}\b){{1,6}})?"
-)
-_SIGN = "[$£€¥₹]"
-_CODE = one_of(word_list("usd eur gbp chf jpy cny inr cad aud rs"))
-_DIGIT_FORMS = (
-    # `4/5` is more often a rating or a day, so only halves, thirds and quarters are fractions.
-    rf"(?:\d{{1,9}} )?(?<!/)(?:1/[234]|2/3|3/4)(?![/\d])|(?:\d{{1,9}} ?)?[{FRACTION_SIGNS}]",
-    r"[1-9]\d{0,2}(?:,\d\d){0,4}(?:,\d{3}){1,6}(?:\.\d{1,18})?",
-    r"\d{1,3}(?:\.\d{3}){1,6},\d{1,2}|\d{1,3}(?:\.\d{3}){2,6}",
-    r"\d{1,3}(?:['\u2019\u00a0\u2009\u202f]\d{3}){1,6}(?:[.,]\d{1,2})?",
-    # `120 135` is two numbers, so a plain space groups only with a further sign.
-    rf"\d{{1,3}}(?:\x20\d{{3}}){{1,6}}(?:,\d\d|(?<=\x200\d\d)|(?= ?{_SIGN}(?!\d)))",
-    r"(?<!\d,)(?:0,\d{1,18}|\d{1,18},\d{1,2})(?!,\d)",
-    r"\d{1,24}(?:\.\d{1,18})?(?:e[-+]?\d{1,2})?|\.\d{1,18}",
-)
-# For other finders to build on; `count` gives its value.
-COUNT = rf"(?:(?:{'|'.join(_DIGIT_FORMS)})(?!\d)|{_WORDS})"
+_SCALE = rf"(?:{one_of(SCALES)}s?(?![a-z]))"
+_PART = rf"{one_of(DENOMINATORS)}s?(?![a-z])"
+_FRACTION = rf"(?:a|\d\d?)(?:-| ){_PART}"
 # The dash of `5%-10%` is no minus.
-_NO_RANGE = rf"(?<!\d(?:{_SIGN}|[%°]))"
+_MINUS = r"(?<!\d[$£€¥₹%°])(?:[-\u2013]|\u2212 ?)"
 _NUMBER = pattern(
-    rf"(?P<sign>{_NO_RANGE}[-\u2212\u2013])?(?:(?P<currency>{_SIGN}|{_CODE}\.?) ?|x)?"
-    rf"(?P<core>(?P<minus>minus |negative |{_NO_RANGE}-)?(?P<count>{COUNT})(?P<half> and a half)?"
-    rf"(?: ?(?P<scale>{_SCALE}|bn|mn)\b|(?P<suffix>k|m|b)\b)?)"
-    rf"(?: ?(?P<unit>{UNIT}|{_SIGN}(?!\d)|%|{_CODE})|[a-z]{{1,4}})?"
+    rf"(?P<sign>{_MINUS}|minus |negative )?(?:(?P<currency>{CURRENCY}) ?|x)?"
+    rf"(?P<core>(?P<minus>{_MINUS})?"
+    rf"(?:(?P<share>{_FRACTION}|half|quarter)(?: of)?(?: a| 1)?(?=(?:-| ){_SCALE})"
+    rf"|a(?= {_SCALE})"
+    rf"|(?P<fraction>\d\d?(?:-| ){_PART})"
+    rf"|(?P<count>{DIGITS})(?: and (?P<more>{_FRACTION})| ?[x\u00d7*] ?10\^(?P<power>-?\d\d?))?)"
+    rf"(?:(?P<scales>(?:(?:-| ?){_SCALE}){{1,3}})(?: and (?P<of_scale>{_FRACTION}))?"
+    rf"|(?P<suffix>\x20?{one_of(SUFFIXES)})\b)?)"
+    rf"(?:(?:(?<=[a-z])\.)?\x20?(?P<unit>{UNIT}(?!['\u2019])|%|{CURRENCY}(?! ?\d))"
+    r"|(?P<letters>[a-z]{1,4}))?"
 )
+_RANGE, _AND = (pattern(it, whole_words=False) for it in (RANGE, r"(?:,?\x20and)?\x20?"))
+_END_OF_CLAUSE = re.compile(r"[.,;!?)]?(?!\x20?\w)")
+_RUPEE = re.compile("₹|rs|inr", re.IGNORECASE)
+_CURRENCY = pattern(CURRENCY, whole_words=False)
+_DECIMAL_COMMA, _DECIMAL_POINT = (re.compile(rf"[\d ][{mark}]\d\d?(?![.,]?\d)") for mark in ",.")
 
 
-def find_numbers(text: str, unit: str | None = None) -> list[Mention[Fraction]]:
+@dataclass
+class _Amount:
+    """A match, as its count times its scale."""
+
+    match: re.Match[str]
+    count: Fraction
+    scale: int
+    unit: str
+    # A factor that gives the other reading, where there is one.
+    other_factor: Fraction | None = None
+
+
+def find_numbers(
+    text: str, unit: str | None = None, *, has_locale: bool = False
+) -> list[Mention[Fraction]]:
     """A number that has a unit of the same kind as `unit` is converted to it."""
-    found = []
-    for match in _NUMBER.finditer(text):
-        value, own_unit = count(match["count"]), match["unit"]
-        value += Fraction(1, 2) if match["half"] else 0
-        value *= (SCALES | SUFFIXES).get(normalize(match["scale"]), 1)
-        if suffix := match["suffix"]:
-            # Without a currency, `5m` is metres or minutes, and `5B` is bytes or a flat.
-            if match["currency"] or suffix in "kKM":
-                value *= SUFFIXES[suffix.lower()]
-            else:
-                own_unit = suffix
-        value *= conversion(own_unit, unit)
-        start, end = match.span()
-        alias_spans = [(start, match.end("core"))]
-        if match["sign"] or match["minus"]:
-            value = -value
+    amounts = [_amount(match) for match in _NUMBER.finditer(text)]
+    if not has_locale:
+        _doubt_lone_points(text, amounts)
+    for low, high in itertools.pairwise(amounts):
+        is_range = _RANGE.fullmatch(text, low.match.end(), high.match.start())
+        if is_range and low.scale == 1 and not low.match["unit"] and low.count < high.count:
+            low.scale, low.unit = high.scale, low.unit or high.unit
+    groups: list[list[_Amount]] = []
+    for amount in amounts:
+        if groups and _continues(groups[-1][-1], amount):
+            groups[-1].append(amount)
         else:
-            alias_spans += [match.span("core"), (match.start("core"), end)]
-            alias_spans += [match.span("count")] * match["count"][0].isdigit()
-        found.append(Mention(start, end, value, tuple(alias_spans)))
-    return found
+            groups.append([amount])
+    return [with_sign(text, _mention(group, unit)) for group in groups]
 
 
-def count(text: str) -> Fraction:
-    """The value of a match of `COUNT`."""
-    if text[0].isalpha():
-        whole, _, decimals = normalize(text).partition(" point ")
-        digits = "".join(str(VALUES[word]) for word in decimals.split())
-        return _from_words(re.findall("[a-z]+", whole)) + Fraction(f"0.{digits}")
-    if text[-1] in FRACTION_SIGNS:
-        part = Fraction(unicodedata.numeric(text[-1])).limit_denominator(4)
-        return int(text[:-1] or 0) + part
-    if "/" in text:
-        return sum(map(Fraction, text.split()), Fraction(0))
-    text = re.sub(r"[\s'\u2019]", "", text)
-    if re.search(r",\d\d?$|^0,", text) or text.count(".") > 1:  # 1.250,50 and 1.000.000
-        return Fraction(text.replace(".", "").replace(",", "."))
-    return Fraction(text.replace(",", ""))
+def _amount(match: re.Match[str]) -> _Amount:
+    words = match["share"] or match["fraction"]
+    value = count(match["count"]) if match["count"] else _fraction(words) or Fraction(1)
+    value += _fraction(match["more"]) + _fraction(match["of_scale"])
+    value *= Fraction(10) ** int(match["power"] or 0)
+    scale = math.prod(SCALES[it] for it in re.findall(one_of(SCALES), normalize(match["scales"])))
+    currency = match["currency"] or (_CURRENCY.fullmatch(match["unit"] or "") and match["unit"])
+    amount = _Amount(match, value, scale, "dollar" if currency else normalize(match["unit"]))
+    if "quarters" in normalize(match["fraction"]):  # of a year, or coins
+        amount.other_factor = Fraction(4)
+    if suffix := match["suffix"]:
+        _read_suffix(amount, suffix, currency or "")
+    return amount
 
 
-def _from_words(words: list[str]) -> Fraction:
-    """A scale multiplies all the smaller parts before it."""
-    parts: list[Fraction] = []
-    for word in words:
-        if scale := SCALES.get(word):
-            multiplied = Fraction(0)
-            while parts and parts[-1] < scale:
-                multiplied += parts.pop()
-            parts.append((multiplied or (parts.pop() if parts else Fraction(1))) * scale)
-        elif word == "half" or word in VALUES:
-            parts.append(Fraction(VALUES.get(word, 0.5)))
-    return sum(parts, Fraction(0))
+def _read_suffix(amount: _Amount, suffix: str, currency: str) -> None:
+    """Without a currency, `5m` is metres or minutes, and `5B` may be bytes or a flat."""
+    letters = suffix.strip().lower()
+    is_scale = bool(_RUPEE.match(currency) if letters in ("l", "cr") else currency)
+    if suffix in (" B", " T") and re.search(r"[.,]\d\d$", amount.match["count"] or ""):
+        is_scale = False  # on a receipt, it is the code of a tax
+    if is_scale or suffix in ("k", "K", "M"):
+        amount.scale = SUFFIXES[letters]
+    elif suffix.strip() in ("k", "K", "M", "MM", "B", "Cr", "cr", "mil"):
+        amount.other_factor = Fraction(SUFFIXES[letters])
+    else:
+        amount.unit = amount.unit or letters
+
+
+def _fraction(words: str | None) -> Fraction:
+    if not words:
+        return Fraction(0)
+    *numerator, name = re.split("[- ]", normalize(words))
+    return Fraction(int("".join(numerator).strip("a") or 1), DENOMINATORS[name.rstrip("s")])
+
+
+def _doubt_lone_points(text: str, amounts: list[_Amount]) -> None:
+    """`1.250` may be above a thousand if it is in euros, or the state has decimal commas."""
+    has_commas = _DECIMAL_COMMA.search(text) and not _DECIMAL_POINT.search(text)
+    for amount in amounts:
+        is_lone = amount.scale == 1 and re.fullmatch(
+            r"[1-9]\d?\d?\.\d{3}", amount.match["count"] or ""
+        )
+        if is_lone and (has_commas or re.search("€|eur", amount.match[0].lower())):
+            amount.count, amount.other_factor = amount.count * 1000, Fraction(1, 1000)
+
+
+def _continues(first: _Amount, second: _Amount) -> bool:
+    """Whether both are parts of one quantity: `18 dollars and 40 cents`, `1억 2000만`."""
+    text, gap = first.match.string, (first.match.end(), second.match.start())
+    if not _AND.fullmatch(text, *gap) or second.match["sign"] or second.match["currency"]:
+        return False
+    if not first.match["unit"] and 1 < second.scale * second.count < first.scale:
+        return second.scale > 1 and gap[1] - gap[0] < 2
+    is_two_digits = re.fullmatch(r"\d\d", second.match[0]) and gap[1] - gap[0] == 1
+    if is_two_digits and MONEY.get(normalize(first.match["unit"])) == 1:  # `5 pounds 20`
+        second.unit = "cents" if _END_OF_CLAUSE.match(text, second.match.end()) else ""
+    return 0 < second.count * conversion(second.unit, first.unit, 0) < 1
+
+
+def _mention(parts: list[_Amount], unit: str | None) -> Mention[Fraction]:
+    first, match = parts[0], parts[0].match
+    value = sum((it.count * it.scale * conversion(it.unit, first.unit) for it in parts), Fraction())
+    value *= conversion(first.unit, unit)
+    start, end = match.start(), parts[-1].match.end()
+    alias_spans = [(start, match.end("core"))]
+    if match["sign"] or match["minus"]:
+        value = -value
+    else:
+        alias_spans += [match.span("core"), (match.start("core"), match.end())]
+        alias_spans += [match.span("count")] * bool(match["count"])
+    alternative = first.other_factor and value * first.other_factor
+    # After an amount of money, unknown letters are probably a scale.
+    partial = bool(match["currency"] and match["letters"])
+    return Mention(start, end, value, tuple(alias_spans), alternative or None, partial)

@@ -1,23 +1,26 @@
-"""Days that are counted from today: `next Friday`, `two weeks ago`, `the end of the month`."""
+"""Days that are counted from today: `next Friday`, `two weeks ago`."""
 
+import itertools
 import re
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from fractions import Fraction
+from typing import TypeVar
 
 from dateutil.relativedelta import relativedelta
 
-from systemone.tasks.extract.mentions.base import normalize, one_of, word_list
+from systemone.tasks.extract.mentions.base import WEEKDAYS, normalize, one_of, position, word_list
 from systemone.tasks.extract.mentions.context import (
     SHIFT,
-    WEEKDAYS,
     DateContext,
     Rule,
-    position,
     shift,
 )
+from systemone.tasks.extract.mentions.digits import COUNT, count
 from systemone.tasks.extract.mentions.durations import AMOUNTS
-from systemone.tasks.extract.mentions.numbers import COUNT, count
 
+Day = TypeVar("Day", date, datetime)
+
+MAX_BUSINESS_DAYS = 1000
 NEAR_DAYS = {"day before yesterday": -2, "yesterday": -1, "last night": -1, "today": 0}
 NEAR_DAYS |= {"tonight": 0, "this morning": 0, "this afternoon": 0, "this evening": 0}
 NEAR_DAYS |= {"tomorrow": 1, "day after tomorrow": 2}
@@ -33,11 +36,11 @@ PERIODS = {
 _SHORT = [*word_list("mon tue tues thu thur thurs fri"), "(?-i:Wed|Sat|Sun)"]
 _WEEKDAY = rf"(?P<weekday>{one_of([*WEEKDAYS, *_SHORT])})"
 _COUNT = rf"(?P<count>{COUNT}|a couple of|half a|a)"
-_LENGTH = (
-    rf"{_COUNT} (?P<period>{one_of(PERIODS)})s?(?:(?P<half> and a half)"
+LENGTH = (
+    rf"{_COUNT}\)? (?:(?P<business>business|working) |calendar |full )?"
+    rf"(?P<period>{one_of(PERIODS)})s?(?:(?P<half> and a half)"
     rf"|,? (?:and )?(?P<more>{COUNT}|a) (?!(?P=period))(?P<smaller>day|week|month)s?)?"
 )
-_CALENDAR = "(?P<period>week|month|year)"
 
 
 def _weekday(match: re.Match[str], context: DateContext) -> date:
@@ -54,41 +57,45 @@ def _weekday(match: re.Match[str], context: DateContext) -> date:
 
 def _weekday_of_week(match: re.Match[str], context: DateContext) -> date:
     weeks = _whole(_amount(match["count"])) if "count" in match.re.groupindex else shift(match)
+    return _weekday_in(match, context, weeks)
+
+
+def _weekday_in(match: re.Match[str], context: DateContext, weeks: int) -> date:
     ahead = position(match["weekday"], WEEKDAYS) - context.today.weekday()
     return context.today + timedelta(ahead + 7 * weeks)
 
 
-def _period_boundary(match: re.Match[str], context: DateContext) -> date:
-    today, period = context.today, normalize(match["period"])
-    first = {
-        "week": today - timedelta(today.weekday()),
-        "month": today.replace(day=1),
-        "year": today.replace(month=1, day=1),
-    }[period] + PERIODS[period] * shift(match)
-    return (
-        first + PERIODS[period] - timedelta(1) if normalize(match[0]).startswith("end") else first
-    )
-
-
 def _offset_rule(sign: int) -> Rule:
     def rule(match: re.Match[str], context: DateContext) -> date:
-        start = context.today + timedelta(
-            NEAR_DAYS.get(normalize(match.groupdict().get("near")), 0)
-        )
-        return start + _length(match) * sign
+        near = NEAR_DAYS.get(normalize(match.groupdict().get("near")), 0)
+        return add_length(context.today + timedelta(near), match, sign)
 
     return rule
 
 
-def _length(match: re.Match[str]) -> relativedelta:
+def _deadline(match: re.Match[str], context: DateContext) -> date:
+    """`within 30 days` names no day. Its last day answers only a question about a deadline."""
+    if not context.asks_for_deadline:
+        raise ValueError("a term is no date")
+    return add_length(context.today, match, 1)
+
+
+def add_length(day: Day, match: re.Match[str], sign: int) -> Day:
+    """For a match of `LENGTH`. Business days are Monday to Friday, since no holidays are known."""
     amount = _amount(match["count"]) + Fraction(bool(match["half"]), 2)
     period = normalize(match["period"])
+    if match["business"]:
+        if period != "day" or match["more"] or amount > MAX_BUSINESS_DAYS:
+            raise ValueError("it is no count of business days")
+        days = (day + timedelta(sign * ahead) for ahead in itertools.count(1))
+        weekdays = (it for it in days if it.weekday() < 5)
+        return [day, *itertools.islice(weekdays, _whole(amount))][-1]
     if period == "year":
         amount, period = amount * 12, "month"
     length = PERIODS[period] * _whole(amount)
     if match["more"]:
         length += PERIODS[normalize(match["smaller"])] * _whole(_amount(match["more"]))
-    return length
+    return day + length * sign
 
 
 def _amount(words: str) -> Fraction:
@@ -109,9 +116,11 @@ RULES: dict[str, Rule] = {
     one_of(NEAR_DAYS): lambda match, context: (
         context.today + timedelta(NEAR_DAYS[normalize(match[0])])
     ),
-    rf"{_LENGTH} (?:ago|back)": _offset_rule(-1),
-    rf"(?:in|within) {_LENGTH}": _offset_rule(1),
-    rf"(?:in )?{_LENGTH} (?:away )?from (?P<near>now|today|tomorrow|yesterday)": _offset_rule(1),
-    rf"(?:start|beginning|end) of (?:the )?(?:{SHIFT} )?{_CALENDAR}": _period_boundary,
-    rf"(?:since|from) (?P<own>{SHIFT} {_CALENDAR})": _period_boundary,
+    rf"{_WEEKDAY} after next": lambda match, context: _weekday_in(match, context, 2),
+    rf"{LENGTH} (?:ago|back)": _offset_rule(-1),
+    rf"in {LENGTH}": _offset_rule(1),
+    rf"within {LENGTH}": _deadline,
+    rf"(?:in |within )?{LENGTH} (?:away )?from (?P<near>now|today|tomorrow|yesterday)": (
+        _offset_rule(1)
+    ),
 }

@@ -15,7 +15,7 @@ from systemone.tasks.extract.mentions.base import (
 )
 from systemone.tasks.extract.mentions.context import DateContext
 from systemone.tasks.extract.mentions.dates import find_dates
-from systemone.tasks.extract.mentions.numbers import SMALL, count
+from systemone.tasks.extract.mentions.offsets import with_time_offset
 from systemone.tasks.extract.mentions.units import UNIT
 
 NAMED_HOURS = {"noon": 12, "midday": 12, "midnight": 0}
@@ -23,9 +23,9 @@ NAMED_MINUTES = {"quarter": 15, "half": 30}
 # A day and a time further apart than this are selected by the words of either alone.
 MAX_CHARACTERS_BETWEEN = 24
 
-_ANY_HOUR = rf"(?:2[0-4]|[01]?\d|{one_of([*SMALL[1:13], *NAMED_HOURS])})"
+_ANY_HOUR = rf"(?:2[0-4]|[01]?\d|{one_of(NAMED_HOURS)})"
 _HOUR = f"(?P<hour>{_ANY_HOUR})"
-_MINUTE = r"(?P<minute>[0-5]\d|ten|fifteen|(?:twenty|thirty|forty|fifty)(?:(?:-| )five)?)"
+_MINUTE = r"(?P<minute>[0-5]\d)"
 _CLOCK = rf"{_HOUR}(?:(?:[:.h]| ){_MINUTE})?"
 _MERIDIEM = r"(?P<half>[ap]\.m\.?|[ap]m)"
 _PART = "morning|afternoon|evening|night"
@@ -35,7 +35,7 @@ _HALF_OF_DAY = (
 )
 _O_CLOCK = r"(?:ish| o['\u2019]? ?clock)"
 _PAST_OR_TO = (
-    r"(?P<offset>[1-5]?\d|(?:a )?quarter|half|five|ten|twenty(?:(?:-| )five)?)"
+    r"(?P<offset>[1-5]?\d|(?:a )?quarter|half)"
     rf"(?: (?:minute|min)s?)? (?P<way>past|after|to) {_HOUR}(?![:.]\d)"
 )
 _UP_TO = r"(?: ?[-\u2013] ?| (?:to|and|till|until) )"
@@ -62,6 +62,10 @@ _RULES = [
 
 
 def find_times(text: str) -> list[Mention[time]]:
+    return [with_time_offset(text, mention) for mention in _plain_times(text)]
+
+
+def _plain_times(text: str) -> list[Mention[time]]:
     """`10 to 6 pm` is one time or two, so all three are given."""
     certain: list[Mention[time]] = []
     doubtful: list[Mention[time]] = []
@@ -83,7 +87,7 @@ def find_datetimes(text: str, context: DateContext) -> list[Mention[datetime]]:
     days, found = find_dates(text, context), []
     starts = [day.start for day in days]
     untimed = set(days)
-    for hour in find_times(text):
+    for hour in _plain_times(text):
         index = bisect.bisect_right(starts, hour.start)
         day = days[index - 1] if index else None
         if index < len(days) and _gap(text, days[index], hour) < _gap(text, day, hour):
@@ -91,7 +95,7 @@ def find_datetimes(text: str, context: DateContext) -> list[Mention[datetime]]:
         untimed -= {day}
         found.append(_combine(day or Mention(hour.start, hour.end, context.today), hour))
     found += [_combine(day, Mention(day.start, day.end, time())) for day in untimed]
-    return sorted(found, key=lambda mention: mention.start)
+    return sorted((with_time_offset(text, it) for it in found), key=lambda it: it.start)
 
 
 def _combine(day: Mention[date], hour: Mention[time]) -> Mention[datetime]:
@@ -100,7 +104,8 @@ def _combine(day: Mention[date], hour: Mention[time]) -> Mention[datetime]:
         start, end = hour.start, hour.end
     alias_spans = ((day.start, day.end), (hour.start, hour.end))
     alternative = datetime.combine(day.alternative, hour.value) if day.alternative else None
-    return Mention(start, end, datetime.combine(day.value, hour.value), alias_spans, alternative)
+    moment = datetime.combine(day.value, hour.value)
+    return Mention(start, end, moment, alias_spans, alternative, day.partial)
 
 
 def _gap(text: str, day: Mention[date] | None, hour: Mention[time]) -> int:
@@ -115,15 +120,15 @@ def _gap(text: str, day: Mention[date] | None, hour: Mention[time]) -> int:
 def _time(match: re.Match[str]) -> time:
     parts = {name: normalize(word) for name, word in match.groupdict().items() if word}
     word = parts["hour"]
-    hour = NAMED_HOURS[word] if word in NAMED_HOURS else int(count(word))
+    hour = NAMED_HOURS[word] if word in NAMED_HOURS else int(word)
     half = parts.get("half") or parts.get("part") or parts.get("later")
     if half and hour <= 12 and word not in NAMED_HOURS:
         early = half[0] == "m" or half[:2] in ("am", "a.") or (half == "night" and hour % 12 < 6)
         # `9-5pm` begins in the other half of the day.
         early ^= hour % 12 > int(parts.get("last", hour)) % 12
         hour = hour % 12 + (0 if early else 12)
-    minutes = 60 * hour + int(count(parts.get("minute", "0")))
+    minutes = 60 * hour + int(parts.get("minute", 0))
     if offset := parts.get("offset"):
-        amount = NAMED_MINUTES.get(offset.split()[-1]) or int(count(offset))
+        amount = NAMED_MINUTES.get(offset.split()[-1]) or int(offset)
         minutes += -amount if parts["way"] == "to" else amount
     return time(minutes // 60 % 24, minutes % 60, int(parts.get("second", 0)))

@@ -2,7 +2,7 @@
 
 from fractions import Fraction
 
-from systemone.tasks.extract.mentions.base import one_of
+from systemone.tasks.extract.mentions.base import one_of, word_list
 
 DAY = 86_400
 
@@ -55,15 +55,25 @@ GRAMS = _sizes(
 )
 LITRES = _sizes({"ml millilitre+ milliliter+": "0.001", "cl": "0.01", "l litre+ liter+": 1})
 # One currency is never turned into another.
-MONEY = _sizes({"cent+ pence": "0.01", "dollar+ usd euro+ eur pound+ gbp": 1})
+MONEY = _sizes({"cent+ pence": "0.01", "dollar+ usd euro+ eur pound+ gbp buck+ quid": 1})
 KINDS = (SECONDS, METRES, GRAMS, LITRES, MONEY)
 UNIT = one_of(name for kind in KINDS for name in kind)
 
 
-def conversion(given: str | None, wanted: str | None) -> Fraction:
-    """The factor from one unit to the other, or 1 where they are not of one known kind."""
+CURRENCY_SIGN = "[$£¥\u20a0-\u20c0]"
+_CODES = word_list(
+    "usd eur gbp chf jpy cny rmb inr cad aud nzd hkd sgd sek nok dkk pln czk brl mxn zar aed "
+    "rs kr zł"
+)
+# Other codes, such as `PEN` and `CUP`, are also words. They count only after a minus sign.
+_RARE_CODE = r"(?<=[-\u2212\u2013])(?-i:[A-Z]{3}|R[Mp]?|Fr|Kč|Ft)(?![a-z])"
+CURRENCY = rf"(?:(?-i:[A-Z]{{0,3}}){CURRENCY_SIGN}|(?:{one_of(_CODES)}(?![a-z])|{_RARE_CODE})(?:\.(?= ?\d))?)"
+
+
+def conversion(given: str | None, wanted: str | None, default: int = 1) -> Fraction:
+    """The factor from one unit to the other, or `default` where they are not of one kind."""
     given, wanted = (given or "").lower(), (wanted or "").strip().lower()
     for kind in KINDS:
         if given in kind and wanted in kind:
             return kind[given] / kind[wanted]
-    return Fraction(1)
+    return Fraction(default)

@@ -1,0 +1,137 @@
+"""Finds the mentions whose value is changed by words around them that no rule understood.
+
+Such a mention grows to take in those words, and is marked `partial`. The patterns need not know
+what the words mean, so they cover far more forms than the rules do.
+"""
+
+import re
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from systemone.tasks.extract.mentions.base import (
+    MONTHS,
+    WEEKDAYS,
+    Mention,
+    match_before,
+    one_of,
+    pattern,
+)
+from systemone.tasks.extract.mentions.units import CURRENCY, UNIT
+
+
+class _Modifier(NamedTuple):
+    """What may stand before and after a mention whose own words match `words`."""
+
+    words: re.Pattern[str]
+    before: re.Pattern[str]
+    after: re.Pattern[str]
+
+
+def _modifier(words: str = "", *, before: str = "(?!)", after: str = "(?!)") -> _Modifier:
+    sources = words, rf"(?<![a-z\d])(?:{before})\Z", rf"(?:{after})(?![a-z\d])"
+    return _Modifier(*(pattern(source, whole_words=False) for source in sources))
+
+
+_MONTH = one_of([*MONTHS, *(name[:3] for name in MONTHS)])
+_WEEKDAY = one_of(WEEKDAYS)
+_FRACTION = r"(?:half|halves|thirds?|quarters?|(?:four|fif|six|seven|eigh|nin|ten|hundred)ths?)"
+_WORD = r"(?:[^\s.;:!?]{1,20}\x20)"
+_COUNTED = rf"(?:\d{{1,4}}|a|a few|several|some)(?:-|\x20){_WORD}{{0,2}}"
+_SPAN = (
+    r"(?:days?|weeks?|weekends?|fortnights?|months?|quarters?|years?|decades?|hours?|minutes?"
+    r"|tage?n?|wochen?|monate?n?|jours?|semaines?|mois|d[ií]as?|semanas?|meses)"
+)
+_RELATION = (
+    r"(?:after|before|following|preceding|prior to|ahead of|(?:later|earlier) than|either side of"
+    r"|short of|nach|vor|après|avant|después|antes)"
+)
+_YEAR = rf"(?:19|20)\d\d(?![.,]?\d| ?(?:{UNIT}\b|{CURRENCY}))"
+
+_ARITHMETIC = _modifier(
+    before=rf"(?:{_FRACTION} of|twice|double|triple|square root of) (?:that )?|\d+ ?\^ ?-?",
+    after=(
+        r" ?(?:\^|\*\*) ?-?\d+|[⁰¹²³⁴-⁹⁻]+| (?:squared|cubed|to the power of \d+)"
+        rf"| and (?:a|\d+)(?:-| )(?:{_FRACTION}|bit)| (?:plus|minus|less|times) (?:{CURRENCY} ?)?\d+"
+    ),
+)
+_NUMBERS = [
+    _ARITHMETIC,
+    _modifier(
+        r"\d\Z",
+        after=(
+            r"\x20?(?:[mbt]r?ill?i[aoó][a-zé]*|millones|milh[a-zõã]+|mille|mil|tausend|quadrillion"
+            rf"|hundreds|thousands|gross of|тыс|млн|млрд|[十百千萬億백])|(?:-| ){_FRACTION}"
+        ),
+    ),
+    # A scale or a larger unit, and then a bare number: `5 foot 10`, `2 million 5`.
+    _modifier(
+        r"(?:illion|thousand|hundred|foot|feet|ft|stone)\Z",
+        after=r"\x20(?:and )?\d{1,3}(?![.,/:-]\d)",
+    ),
+    _modifier(r"\A\d", before=r"\d+(?:'|\x20(?:foot|feet|stone))\x20?"),
+    _modifier(r"\d\Z", after=r"'\x20?\d\d?\x22?|\x20stone \d\d?"),
+]
+_DURATIONS = [_ARITHMETIC, _modifier(r"hours?\Z", after=r"\x20(?:and )?[1-5]\d(?=[.,]?(?:\s|\Z))")]
+_DAYS = [
+    _modifier(
+        before=(
+            rf"(?:{_COUNTED})?{_SPAN}\)? {_RELATION} {_WORD}{{0,5}}\(?"
+            rf"|(?<!for\x20){_COUNTED}{_SPAN} (?:from|of) (?:the )?{_WORD}{{1,4}}\(?"
+            rf"|within {_COUNTED}{_SPAN} of (?:the )?|(?:eve|anniversary) of (?:the )?"
+            rf"|{_WEEKDAY} (?:closest to|nearest|of the week of) "
+        ),
+        after=rf"\x20?(?:\+|plus|minus)\x20?{_COUNTED}{_SPAN}|,? (?:of )?the (?:following|previous|next) year",
+    ),
+    # A month alone stands for its first day, unless a part of it is named.
+    _modifier(
+        rf"\A{_MONTH}[a-z]*\.?(?:,? \d{{4}})?\Z",
+        before=rf"(?:mid|early|late)(?:-| )|{_WORD}(?:week|weekend|half|middle|part|{_WEEKDAY}) (?:of|in) ",
+    ),
+    _modifier(
+        rf"\A(?:{_WEEKDAY}|(?:last|next) {_WEEKDAY}|\d\d?[a-z]{{2}})\Z",
+        before=rf"(?:first|second|third|fourth|\d[a-z]{{2}}|other) |(?:that|the following) {_SPAN},? on (?:the )?",
+        after=(
+            rf" (?:of|in) (?:the |each |every )?{_WORD}?(?:{_SPAN}(?: \d\d?)?|{_MONTH})| week\b| fortnight"
+            rf"| {_RELATION} (?:next|last|that|(?-i:[A-Z][a-z]+))|,? {_COUNTED}{_SPAN} (?:ago|later|earlier)"
+        ),
+    ),
+    _modifier(r"\A(?:within|in) ", after=rf" (?:of|from|{_RELATION}) {_WORD}?[a-z]+"),
+    _modifier(r"ago\Z", after=rf" (?:last |on )?(?:{_WEEKDAY}|yesterday|today|tomorrow)"),
+    # A day without its year, and a year near it.
+    _modifier(
+        rf"\A(?!.*(?:\d{{4}}|year)).*{_MONTH}",
+        before=rf"(?:(?:in|of) {_YEAR}|(?:last|next|that) year),? on (?:the )?",
+        after=rf"(?:,? (?:at )?\d\d?:[\d:]+(?: ?[a-z]{{2,4}})?,?| in| of)? \(?{_YEAR}|,? {_COUNTED}years? (?:ago|later|earlier)",
+    ),
+]
+_TIMES = [_modifier(before=rf"{_WORD}(?:hours?|minutes?|mins?) (?:or so )?{_RELATION} ")]
+MODIFIERS = {"number": _NUMBERS, "duration": _DURATIONS, "date": _DAYS, "time": _TIMES}
+MODIFIERS["datetime"] = [*_DAYS, *_TIMES]
+
+
+def mark_partial(text: str, kind: str, mentions: list[Mention[Any]]) -> list[Mention[Any]]:
+    marked = [_marked(text, MODIFIERS[kind], mention) for mention in mentions]
+    # A mention inside a partial one is a part of the same phrase.
+    neighbours = zip([None, *marked], marked, [*marked[1:], None], strict=False)
+    return [it for left, it, right in neighbours if not (_holds(left, it) or _holds(right, it))]
+
+
+def _holds(outer: Mention[Any] | None, inner: Mention[Any]) -> bool:
+    if outer is None or not outer.partial or inner.partial:
+        return False
+    return outer.start <= inner.start and inner.end <= outer.end
+
+
+def _marked(text: str, modifiers: list[_Modifier], mention: Mention[Any]) -> Mention[Any]:
+    start, end = span = mention.start, mention.end
+    for words, before, after in modifiers:
+        if words.search(text[slice(*span)]):
+            if match := match_before(before, text, mention.start):
+                start = min(start, match.start())
+            if match := after.match(text, mention.end):
+                end = max(end, match.end())
+    if (start, end) == span:
+        return mention
+    aliases = (span, *mention.alias_spans)
+    return replace(mention, start=start, end=end, alias_spans=aliases, partial=True)
