@@ -28,6 +28,7 @@ from systemone.protocol.fields import (
     TimeField,
     TimeValue,
 )
+from systemone.protocol.rerank import RankedDocument, Ranking
 from systemone.protocol.schema import (
     Choice,
     ChoiceAnswer,
@@ -37,6 +38,7 @@ from systemone.protocol.schema import (
     Response,
     Score,
     ScoreAnswer,
+    Windows,
 )
 from systemone.version import VERSION as __version__
 
@@ -99,6 +101,8 @@ __all__ = [
     "Pdf",
     "PdfExtraction",
     "PdfResponse",
+    "RankedDocument",
+    "Ranking",
     "Response",
     "ReviewItem",
     "Score",
@@ -113,6 +117,7 @@ __all__ = [
     "TrainingResult",
     "TypedExtraction",
     "TypedResponse",
+    "Windows",
     "__version__",
     "fields_for",
     "questions_for",

@@ -9,10 +9,11 @@ from systemone.config.settings import Dtype, EngineName
 from systemone.protocol.errors import SystemOneError
 from systemone.protocol.feedback import DEFAULT_AUDITS, Feedback, ReviewItem
 from systemone.protocol.fields import Extraction
-from systemone.protocol.schema import ModelCard, Response
+from systemone.protocol.rerank import Ranking
+from systemone.protocol.schema import ModelCard, Response, Rule, Windows
 from systemone.sdk.backends import Backend, connect
-from systemone.sdk.calls import Call, Document, Fields, Questions, State
-from systemone.sdk.encoding import Picture
+from systemone.sdk.calls import Call, Document, Documents, Fields, Questions, State
+from systemone.sdk.encoding import Picture, encode
 from systemone.sdk.feedback import Decision, feedback_body
 from systemone.sdk.frames import Frame
 from systemone.sdk.many import answer_many
@@ -47,6 +48,8 @@ class _Common(TypedDict, total=False):
 
 class Options(_Common, total=False):
     temperature: float | None
+    shortlist: int | None
+    windows: Rule | Windows | None
 
 
 class ExtractionOptions(_Common, total=False):
@@ -62,6 +65,17 @@ class ManyOptions(Options, total=False):
 
 class ManyExtractionOptions(ExtractionOptions, total=False):
     progress: bool
+
+
+class RerankOptions(TypedDict, total=False):
+    instructions: str | None
+    top_n: int | None
+    return_documents: bool | None
+    rank_fields: Sequence[str] | None
+    max_tokens_per_doc: int | None
+    max_chunks_per_doc: int | None
+    model: str | None
+    priority: int | None
 
 
 class AsyncSystemOne:
@@ -143,6 +157,15 @@ class AsyncSystemOne:
         progress = options.pop("progress", True)
         call = Call("fields", fields, self._model, options)
         return await answer_many(self._backend, call, states, progress)
+
+    async def rerank(
+        self, query: str, documents: Documents, **options: Unpack[RerankOptions]
+    ) -> Ranking:
+        """The documents by their relevance to the query, the most relevant first."""
+        # The decoder refuses one document that is given alone, and says why.
+        listed = documents if isinstance(documents, str | Mapping) else [*documents]
+        request = {"query": query, "documents": listed, "model": self._model, **options}
+        return await self._backend.rerank(await encode(request))
 
     async def feedback(
         self, decision: Decision, labels: Mapping[str, Any], *, audit: bool = False

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 from systemone.protocol.errors import SystemOneError
 from systemone.protocol.feedback import DEFAULT_AUDITS, Feedback, ReviewItem
 from systemone.protocol.fields import Extraction
+from systemone.protocol.rerank import Ranking
 from systemone.protocol.schema import ModelCard, Response
 from systemone.sdk.api import (
     AsyncSystemOne,
@@ -17,9 +18,10 @@ from systemone.sdk.api import (
     ManyExtractionOptions,
     ManyOptions,
     Options,
+    RerankOptions,
     Where,
 )
-from systemone.sdk.calls import Document, Fields, Questions, State
+from systemone.sdk.calls import Document, Documents, Fields, Questions, State
 from systemone.sdk.feedback import Decision
 from systemone.sdk.frames import Frame
 from systemone.sdk.pdf.results import PdfExtraction, PdfResponse
@@ -110,6 +112,10 @@ class SystemOne:
     ) -> Any:
         """A result or an error for each state, in order. A DataFrame gives a DataFrame."""
         return self._wait(self._inner.extract_many(states, fields, **options))
+
+    def rerank(self, query: str, documents: Documents, **options: Unpack[RerankOptions]) -> Ranking:
+        """The documents by their relevance to the query, the most relevant first."""
+        return self._wait(self._inner.rerank(query, documents, **options))
 
     def feedback(
         self, decision: Decision, labels: Mapping[str, Any], *, audit: bool = False

@@ -1,12 +1,14 @@
 """A call's questions or fields with its options: all that it sends but the state."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Literal, Protocol, TypeAlias
 
+import msgspec
+
 from systemone.protocol.errors import invalid
-from systemone.protocol.fields import ExtractOptions, Field
-from systemone.protocol.schema import Question, Text
+from systemone.protocol.fields import Extraction, ExtractOptions, Field
+from systemone.protocol.schema import Choice, Question, Response, Text
 from systemone.sdk.backends import Backend
 from systemone.sdk.encoding import encode
 from systemone.sdk.pdf.asking import answer_pdf
@@ -27,6 +29,7 @@ class PydanticModel(Protocol):
 # A path is a PDF's. A string is always text.
 Document: TypeAlias = Pdf | os.PathLike[str]
 State: TypeAlias = Text | Document | Dataclass | PydanticModel
+Documents: TypeAlias = Iterable[str | dict[str, Any] | Dataclass | PydanticModel]
 Questions: TypeAlias = Mapping[str, Question | Mapping[str, Any]]
 Fields: TypeAlias = Mapping[str, Field | Mapping[str, Any]]
 
@@ -48,6 +51,10 @@ class Call:
             remedy = f"give a dict of {key} by id, or a dataclass or a Pydantic model (the class)"
             raise invalid(key, f"is a {type(specs).__name__}; {remedy}") from error
         self.members = {key: specs, "model": model, **options}
+        if (size := self.members.pop("shortlist", None)) is not None:
+            self.members[key] = {name: _with_shortlist(it, size) for name, it in specs.items()}
+        if isinstance(rule := self.members.get("windows"), str):
+            self.members["windows"] = {"combine": rule}
         if key == "fields":
             inner = sorted(self.members.keys() & ExtractOptions.__struct_fields__)
             self.members["options"] = {name: self.members.pop(name) for name in inner} or None
@@ -56,13 +63,25 @@ class Call:
         return Template(await encode(self.members))
 
     async def answer(self, backend: Backend, state: Any) -> Any:
+        return self.read(await self.send(backend, state))
+
+    async def send(self, backend: Backend, state: Any) -> Response | Extraction:
         if is_document(state):
             pdf = state if isinstance(state, Pdf) else Pdf(state)
-            return self.read(await answer_pdf(backend, pdf, await self.template()))
-        return self.read(await backend.answer(await encode({"state": state, **self.members})))
+            return await answer_pdf(backend, pdf, await self.template())
+        return await backend.answer(await encode({"state": state, **self.members}))
 
     def read(self, reply: Any) -> Any:
         return self.typed.read(reply) if self.typed else reply
+
+
+def _with_shortlist(question: Any, size: int) -> Any:
+    """Only for a choice that has more options than that, and no shortlist of its own."""
+    members = msgspec.to_builtins(question) if isinstance(question, Choice) else question
+    match members:
+        case {"type": "choice", "criteria": {**options}} if len(options) > size:
+            return {"shortlist": size, **members}
+    return question
 
 
 def is_document(state: object) -> bool:

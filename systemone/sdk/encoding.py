@@ -23,10 +23,13 @@ async def encode(request: dict[str, Any]) -> bytes:
     """The body that a server would get, so that both ways are checked and answered alike."""
     if pictures := request.get("images"):
         request["images"] = await asyncio.to_thread(lambda: [_inline(p) for p in pictures])
-    given = {name: value for name, value in request.items() if value is not None}
+    return to_json({name: value for name, value in request.items() if value is not None})
+
+
+def to_json(value: Any) -> bytes:
     try:
         # Not msgspec, which would turn a NaN into null where the decoder should refuse it.
-        text = json.dumps(given, ensure_ascii=False, default=_to_builtins)
+        text = json.dumps(value, ensure_ascii=False, default=_to_builtins)
     except (TypeError, ValueError, RecursionError) as error:
         raise invalid("body", f"cannot be written as JSON: {error}") from error
     return text.encode(errors="backslashreplace")

@@ -8,13 +8,13 @@ import msgspec
 
 from systemone.protocol.errors import SystemOneError
 from systemone.protocol.fields import ForecastField, ListField
-from systemone.protocol.schema import Question
+from systemone.protocol.schema import MAX_OPTIONS, Choice, Request
 from systemone.sdk.calls import Call
 from systemone.sdk.columns import follow, of_field, of_question
 from systemone.sdk.extras import require
 from systemone.sdk.templates import Template
 from systemone.sdk.typed.classes import Attribute
-from systemone.sdk.typed.questions import TypedResponse
+from systemone.sdk.typed.questions import TypedResponse, probability_of_value
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -35,6 +35,8 @@ def result_frame(
     for name, spec in template.specs.items():
         if any(it and _accept(name, it) is not None for it in answered):
             columns.append((f"{name}.accept", "boolean", functools.partial(_accept, name)))
+        if call.members.get("windows"):
+            columns.append((f"{name}.span", "object", functools.partial(_span, name)))
         if has_pdfs:
             dtype = "object" if isinstance(spec, ListField) else "Int64"
             columns.append((f"{name}.page", dtype, functools.partial(_page, name)))
@@ -59,7 +61,9 @@ def _series(pd: Any, values: list[Any], dtype: str) -> Any:
 
 def _untyped(template: Template) -> Iterator[Column]:
     for name, spec in template.specs.items():
-        if isinstance(spec, Question):
+        if isinstance(spec, Choice) and len(spec.criteria) > MAX_OPTIONS:  # not a column for each
+            parts = [*of_question(spec, probabilities=False), (["shortlist"], list)]
+        elif isinstance(template.request, Request):
             parts = [*of_question(spec, probabilities=True)]
         else:
             parts = [([key], kind) for key, kind in of_field(spec).items()]
@@ -89,13 +93,9 @@ def _value(attribute: Attribute, result: Any) -> Any:
 
 
 def _probability(attribute: Attribute, result: Any) -> Any:
-    """Of the value that was chosen. A list of labels has that of its least certain label."""
-    probabilities = result.probabilities.get(attribute.path)
-    if not isinstance(result, TypedResponse):
-        return probabilities
-    if attribute.collection:
-        return min(max(p, 1 - p) for p in probabilities.values())
-    return max(probabilities.values())
+    if isinstance(result, TypedResponse):
+        return probability_of_value(attribute, result.probabilities[attribute.path])
+    return result.probabilities.get(attribute.path)
 
 
 def _accept(name: str, result: Any) -> bool | None:
@@ -106,6 +106,10 @@ def _accept(name: str, result: Any) -> bool | None:
 
 def _decision_id(result: Any) -> str | None:
     return getattr(result, "decision_id", None)
+
+
+def _span(name: str, result: Any) -> Any:
+    return getattr(result, "response", result).answers[name].span
 
 
 def _page(name: str, result: Any) -> Any:

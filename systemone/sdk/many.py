@@ -11,10 +11,13 @@ from typing import Any
 from tqdm.auto import tqdm
 
 from systemone.protocol.errors import SystemOneError, invalid
+from systemone.protocol.schema import Response
 from systemone.sdk import frames
 from systemone.sdk.backends import Backend
 from systemone.sdk.calls import Call, is_document
+from systemone.sdk.client import Client
 from systemone.sdk.frame_columns import result_frame
+from systemone.sdk.groups import StateGroups
 from systemone.sdk.replies import ROW_ERROR_CODES, check_answers
 from systemone.sdk.templates import Template
 
@@ -71,12 +74,13 @@ class _Run:
         # An error that every further state would get too.
         self._fatal: SystemOneError | None = None
         self._workers = 0
-        self._group = asyncio.TaskGroup()
+        self._tasks = asyncio.TaskGroup()
+        self._groups: StateGroups | None = None
 
     async def results(self) -> list[Any]:
         """Results that were paid for are returned even if the run has to stop."""
         try:
-            async with self._group:
+            async with self._tasks:
                 self._add_worker()
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from failures.exceptions[0].__cause__
@@ -86,7 +90,7 @@ class _Run:
 
     def _add_worker(self) -> None:
         self._workers += 1
-        self._group.create_task(self._work())
+        self._tasks.create_task(self._work())
 
     async def _work(self) -> None:
         while not self._fatal and (index := next(self._waiting, None)) is not None:
@@ -108,11 +112,18 @@ class _Run:
         try:
             if state is None:
                 raise invalid("state", "is empty; fill it in")
-            result = await self._call.answer(self._backend, state)
-            if not self._call.typed:
-                check_answers(self._template.specs, result)
+            grouped = self._groups and not is_document(state) and await self._groups.answer(state)
+            reply = grouped or await self._call.send(self._backend, state)
+            check_answers(self._template.specs, reply)
+            if self._groups is None and self._can_group(reply):
+                self._groups = StateGroups(self._backend, self._template, self._tasks)
+            return self._call.read(reply)
         except SystemOneError as error:
             if error.code not in (*ROW_ERROR_CODES, "VALIDATION_FAILED"):
                 self._fatal = self._fatal or error
             return error.with_traceback(None)
-        return result
+
+    def _can_group(self, reply: object) -> bool:
+        """Other makers' servers report no diagnostics, and are not sent a route of ours."""
+        is_ours = isinstance(reply, Response) and reply.diagnostics is not None
+        return isinstance(self._backend, Client) and is_ours and not self._template.request.images

@@ -1,5 +1,6 @@
 import asyncio
 import itertools
+import json
 import math
 import sys
 from dataclasses import dataclass
@@ -111,6 +112,32 @@ def test_fields_and_pdfs_in_a_frame(one, engine, tmp_path):
     assert "b.pdf: cannot be read" in result.loc[1, "error"]
 
 
+@pytest.mark.parametrize(
+    ("refusal", "most", "grouped"),
+    [(None, 64, 250), ("PAYLOAD_TOO_LARGE", 10, 100), ("NOT_FOUND", 0, 0)],
+)
+def test_states_go_in_groups_as_far_as_the_server_takes_them(
+    one, engine, monkeypatch, refusal, most, grouped
+):
+    answer_many, sizes, refused = Client.answer_many, [], []
+
+    async def limited(self, body):
+        if (size := len(json.loads(body)["states"])) > most:
+            refused.append(size)
+            raise SystemOneError(refusal, "refused")
+        sizes.append(size)
+        return await answer_many(self, body)
+
+    monkeypatch.setattr(Client, "answer_many", limited)
+    monkeypatch.setattr(many, "TARGET_LATENCY_SECONDS", math.inf)
+    teams = ["billing" if n % 7 else "shipping" for n in range(300)]
+    results = one.decide_many([f"{team.upper()} {n}" for n, team in enumerate(teams)], TEAM)
+    assert [result.answers["team"].choice for result in results] == teams
+    assert sum(sizes) >= grouped
+    assert len(refused) < 10
+    assert len(engine.prompts) == 300  # none was asked, and so charged, twice
+
+
 def test_a_run_that_has_to_stop_returns_what_it_has(one, monkeypatch):
     answer, count = Client.answer, itertools.count()
 
@@ -120,6 +147,7 @@ def test_a_run_that_has_to_stop_returns_what_it_has(one, monkeypatch):
         return await answer(self, body, **options)
 
     monkeypatch.setattr(Client, "answer", until_the_credits_end)
+    monkeypatch.setattr(Client, "answer_many", until_the_credits_end)
     first, *rest = one.decide_many(["BILLING"] * 50, TEAM)
     assert first.answers["team"].choice == "billing"
     assert [error.code for error in rest] == ["INSUFFICIENT_CREDITS"] * 49

@@ -1,7 +1,6 @@
 """Combines the replies for a PDF's pages into one reply that names the pages."""
 
 from collections.abc import Mapping
-from statistics import fmean
 from typing import Any, TypeAlias, TypeVar
 
 import msgspec
@@ -11,18 +10,14 @@ from systemone.protocol.fields import ChoiceValue, Extraction, ListValue, NoulVa
 from systemone.protocol.schema import (
     NONE_OPTION,
     Answer,
-    ChoiceAnswer,
     Diagnostics,
-    NoulAnswer,
     Question,
     Response,
+    Rule,
 )
-from systemone.sdk.pdf.document import Combine
-from systemone.tasks.decide.answers import answer, probabilities_of
+from systemone.tasks.decide import windows
 
 S = TypeVar("S", bound=Struct)
-
-# Most pages of a document say nothing on a question, so this option must not make one decide.
 
 # By id: a page's number, one for each item of a list, or None where no one page gave the answer.
 Pages: TypeAlias = dict[str, int | list[int] | None]
@@ -47,19 +42,14 @@ def pages_of(reply: Response | Extraction) -> Pages:
 
 
 def combine_responses(
-    by_page: dict[int, Response], questions: Mapping[str, Question], rule: Combine
+    by_page: dict[int, Response], questions: Mapping[str, Question], rule: Rule
 ) -> PdfResponse:
     answers: dict[str, Answer] = {}
     pages: dict[str, Any] = {}
     for name, question in questions.items():
-        given = {number: reply.answers[name] for number, reply in by_page.items()}
-        if rule == "mean" and len(given) > 1:
-            rows = [probabilities_of(question, it) for it in given.values()]
-            answers[name] = answer(question, [*map(fmean, zip(*rows, strict=True))])
-            pages[name] = None
-        else:
-            pages[name] = (max if rule == "any" else min)(given, key=lambda n: _strength(given[n]))
-            answers[name] = given[pages[name]]
+        given = [reply.answers[name] for reply in by_page.values()]
+        answers[name], index = windows.combine(question, given, rule)
+        pages[name] = None if rule == "mean" and len(given) > 1 else [*by_page][index]
     return PdfResponse(
         model=next(iter(by_page.values())).model,
         answers=answers,
@@ -88,21 +78,15 @@ def combine_extractions(by_page: dict[int, Extraction]) -> PdfExtraction:
     )
 
 
-def _strength(given: Answer | ChoiceValue | NoulValue) -> float:
-    if isinstance(given, NoulAnswer | NoulValue):
-        return given.noul
-    if isinstance(given, ChoiceAnswer | ChoiceValue):
-        return given.probabilities.get(given.choice, 0) * (-1 if given.choice == NONE_OPTION else 1)
-    return given.score
-
-
 def _likeliest(given: dict[int, Any]) -> tuple[Value, int | None]:
     """Not by `confidence` first: that is 1 on a page whose only number is the wrong one."""
 
     def rank(number: int) -> tuple[bool, float, float]:
         it = given[number]
-        if isinstance(it, ChoiceValue | NoulValue):
-            return True, _strength(it), 0
+        if isinstance(it, NoulValue):
+            return True, it.noul, 0
+        if isinstance(it, ChoiceValue):
+            return it.choice != NONE_OPTION, it.probabilities[it.choice], 0
         return it.value is not None, -getattr(it, "p_null", 0), getattr(it, "confidence", 0)
 
     best = max(given, key=rank)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Annotated, Any, Generic, Literal, TypeVar, get_args, get_origin
 
 from systemone.protocol.errors import SystemOneError, invalid
+from systemone.protocol.schema import Question
 from systemone.sdk.extras import require
 
 T = TypeVar("T")
@@ -51,6 +52,11 @@ class Attribute:
             it if isinstance(it, str) else getattr(it, "description", None) for it in self.metadata
         )
         return next((text for text in texts if isinstance(text, str) and text), None)
+
+    @property
+    def is_question(self) -> bool:
+        """Whether the model chooses its value, rather than finding it in the state."""
+        return self.kind is bool or bool(self.marker(Question) or self.options())
 
     @property
     def words(self) -> str:
@@ -127,7 +133,9 @@ class ClassSchema(Generic[T]):
         arguments = {}
         for name, member in self._members.items():
             if nested := self._nested.get(name):
-                found = any(values[it.path] not in (None, []) for it in nested.attributes)
+                # A question is answered even where the state has no such object.
+                stated = [it for it in nested.attributes if not it.is_question] or nested.attributes
+                found = any(values[it.path] not in (None, []) for it in stated)
                 required = not (member.optional or member.has_default)
                 value = nested.build(values) if found or required else None
             else:

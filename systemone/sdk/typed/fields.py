@@ -1,25 +1,32 @@
 """A class as the fields of an extraction."""
 
 import datetime
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any, Generic, TypeVar
+from functools import partial
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from msgspec import structs
 
 from systemone.protocol import fields
 from systemone.protocol.fields import Extraction, Field
+from systemone.protocol.schema import Score
 from systemone.sdk.pdf.results import Pages, pages_of
 from systemone.sdk.replies import check_answers
-from systemone.sdk.typed.classes import Attribute, ClassSchema, validation_failed
+from systemone.sdk.typed.classes import Attribute, ClassSchema, is_schema, validation_failed
+from systemone.sdk.typed.questions import AttributeQuestions, probability_of_value
 
 T = TypeVar("T")
 
 SUPPORTED = (
-    "an extraction takes str, int, float, Decimal, date, time, datetime, timedelta, "
-    "or a list of str, numbers or dates"
+    "an extraction takes str, int, float, Decimal, date, time, datetime, timedelta, bool, an "
+    "Enum, a Literal or a class, or a list of str, numbers, dates, an Enum, a Literal or a class"
 )
+
+# Takes an extraction's or a record's answers, and gives an attribute's value and its probability.
+Reader: TypeAlias = Callable[[Mapping[str, Any]], tuple[Any, float | None]]
 
 
 @dataclass(frozen=True)
@@ -59,19 +66,61 @@ class TypedExtraction(Generic[T]):
 
 
 class TypedFields(Generic[T]):
-    def __init__(self, cls: type[T]) -> None:
+    def __init__(self, cls: type[T], *, is_record: bool = False) -> None:
         self.schema = ClassSchema(cls)
-        self.specs = {it.path: _field(it) for it in self.schema.attributes}
+        self.specs: dict[str, Any] = {}
+        self._readers: dict[str, Reader] = {}
+        for attribute in self.schema.attributes:
+            if is_record and attribute.collection:
+                raise attribute.unsupported("the class of a list's items cannot have a list itself")
+            if attribute.is_question:
+                self._readers[attribute.path] = self._add_questions(attribute)
+            elif is_schema(attribute.kind):
+                self._readers[attribute.path] = self._add_records(attribute)
+            else:
+                self.specs[attribute.path] = _field(attribute)
+                self._readers[attribute.path] = partial(_read_scalar, attribute)
 
     def read(self, response: Extraction) -> TypedExtraction[T]:
         check_answers(self.specs, response)
-        values, probabilities = {}, {}
-        for attribute in self.schema.attributes:
-            answer = response.answers[attribute.path]
-            values[attribute.path] = _convert(attribute, answer.value)
-            if (probability := _probability(answer)) is not None:
-                probabilities[attribute.path] = probability
-        return TypedExtraction(self.schema.build(values), probabilities, response)
+        return TypedExtraction(*self._build(response.answers), response)
+
+    def _build(self, answers: Mapping[str, Any]) -> tuple[T, dict[str, float]]:
+        read = {path: reader(answers) for path, reader in self._readers.items()}
+        value = self.schema.build({path: value for path, (value, _) in read.items()})
+        return value, {path: p for path, (_, p) in read.items() if p is not None}
+
+    def _add_questions(self, attribute: Attribute) -> Reader:
+        if attribute.marker(Score):
+            raise attribute.unsupported("an extraction takes no Score; use `decide`")
+        questions = AttributeQuestions(attribute)
+        # A label may have characters that a field's name may not.
+        names = {
+            id: id if re.fullmatch(fields.NAME_PATTERN, id) else f"{attribute.path}.{index}"
+            for index, id in enumerate(questions.specs)
+        }
+        self.specs |= {names[id]: spec for id, spec in questions.specs.items()}
+
+        def read(answers: Mapping[str, Any]) -> tuple[Any, float]:
+            value, probabilities = questions.read({id: answers[it] for id, it in names.items()})
+            return value, probability_of_value(attribute, probabilities)
+
+        return read
+
+    def _add_records(self, attribute: Attribute) -> Reader:
+        if given := attribute.marker(Field):
+            raise attribute.unsupported(f"this {type(given).__name__} cannot fill that")
+        item: TypedFields[Any] = TypedFields(attribute.kind, is_record=True)
+        spec = fields.ListField(instructions=attribute.description, items=item.specs)
+        self.specs[attribute.path] = spec
+
+        def read(answers: Mapping[str, Any]) -> tuple[Any, float]:
+            assert attribute.collection, "a class outside a list has been flattened"
+            answer = answers[attribute.path]
+            instances = (item._build(record)[0] for record in answer.records or ())
+            return attribute.collection(instances), answer.confidence
+
+        return read
 
 
 def fields_for(cls: type) -> dict[str, Field]:
@@ -107,6 +156,11 @@ def _fits(attribute: Attribute, given: Field, default: Field, scalar: Scalar) ->
     ):
         return False
     return type(given) in (type(default), *scalar.others)
+
+
+def _read_scalar(attribute: Attribute, answers: Mapping[str, Any]) -> tuple[Any, float | None]:
+    answer = answers[attribute.path]
+    return _convert(attribute, answer.value), _probability(answer)
 
 
 def _convert(attribute: Attribute, value: Any) -> Any:

@@ -41,18 +41,32 @@ class TypedResponse(Generic[T]):
         """For a PDF, the page that decided each question."""
         return pages_of(self.response)
 
+    @property
+    def spans(self) -> dict[str, tuple[int, int]]:
+        """With `windows`, the characters of the window that decided each question."""
+        return {name: it.span for name, it in self.response.answers.items() if it.span}
+
 
 class TypedQuestions(Generic[T]):
     def __init__(self, cls: type[T]) -> None:
         self.schema = ClassSchema(cls)
-        self.specs: dict[str, Question] = {}
-        self._readers = {it.path: self._add(it) for it in self.schema.attributes}
+        self._questions = [AttributeQuestions(it) for it in self.schema.attributes]
+        self.specs = {name: spec for it in self._questions for name, spec in it.specs.items()}
 
     def read(self, response: Response) -> TypedResponse[T]:
         check_answers(self.specs, response)
-        read = {path: reader(response.answers) for path, reader in self._readers.items()}
+        read = {it.path: it.read(response.answers) for it in self._questions}
         value = self.schema.build({path: value for path, (value, _) in read.items()})
         return TypedResponse(value, {path: shares for path, (_, shares) in read.items()}, response)
+
+
+class AttributeQuestions:
+    """One attribute's question, or for a list of labels one question for each label."""
+
+    def __init__(self, attribute: Attribute) -> None:
+        self.path = attribute.path
+        self.specs: dict[str, Question] = {}
+        self.read = self._add(attribute)
 
     def _add(self, attribute: Attribute) -> Reader:
         given, options = attribute.marker(Question), attribute.options()
@@ -91,7 +105,11 @@ class TypedQuestions(Generic[T]):
                 raise invalid(attribute.place, f"has both None and `{NONE_OPTION}`; keep one")
             options, criteria = options | {NONE_OPTION: None}, criteria | {NONE_OPTION: None}
         instructions = (given and given.instructions) or choice_instructions(attribute)
-        self.specs[attribute.path] = Choice(instructions=instructions, criteria=criteria)
+        self.specs[attribute.path] = Choice(
+            instructions=instructions,
+            criteria=criteria,
+            shortlist=given.shortlist if given else None,
+        )
 
         def read(answers: Mapping[str, Any]) -> tuple[Any, dict[Any, float]]:
             answer = answers[attribute.path]
@@ -133,6 +151,13 @@ class TypedQuestions(Generic[T]):
 def questions_for(cls: type) -> dict[str, Question]:
     """The questions that `decide` asks for this class, to calibrate them or to train on them."""
     return TypedQuestions(cls).specs
+
+
+def probability_of_value(attribute: Attribute, probabilities: dict[Any, float]) -> float:
+    """Of the value that was chosen. A list of labels has that of its least certain label."""
+    if attribute.collection:
+        return min(max(p, 1 - p) for p in probabilities.values())
+    return max(probabilities.values())
 
 
 def noul_instructions(attribute: Attribute) -> str:

@@ -15,6 +15,7 @@ from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SystemOneError, invalid
 from systemone.protocol.schema import (
     MAX_WINDOWS,
+    NONE_OPTION,
     Answer,
     Choice,
     Diagnostics,
@@ -124,5 +125,7 @@ def _strength(question: Question, probabilities: list[float]) -> float:
     if isinstance(question, Noul):
         return probabilities[0]
     if isinstance(question, Choice):
-        return max(probabilities)
+        # Most windows say nothing on a question, so this option must not make one decide.
+        likeliest = list(question.criteria)[probabilities.index(max(probabilities))]
+        return -max(probabilities) if likeliest == NONE_OPTION else max(probabilities)
     return math.fsum(level * p for level, p in enumerate(probabilities))

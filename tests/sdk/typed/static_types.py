@@ -14,6 +14,7 @@ from systemone import (
     Pdf,
     PdfExtraction,
     PdfResponse,
+    Ranking,
     Response,
     SystemOne,
     SystemOneError,
@@ -46,6 +47,7 @@ def blocking(one: SystemOne, frame: pd.DataFrame, texts: list[str]) -> None:
     assert_type(one.decide_many(frame, Ticket), pd.DataFrame)
     assert_type(one.extract_many(texts, Invoice), list[TypedExtraction[Invoice] | SystemOneError])
     assert_type(one.extract_many(pd.Series(texts), Invoice), pd.DataFrame)
+    assert_type(one.rerank("", texts, top_n=1), Ranking)
 
 
 async def awaited(one: AsyncSystemOne, frame: pd.DataFrame) -> None:

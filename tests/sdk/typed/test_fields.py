@@ -1,7 +1,8 @@
 import datetime
+import enum
 from dataclasses import dataclass, make_dataclass
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, Literal
 
 import pydantic
 import pytest
@@ -13,6 +14,7 @@ from systemone import (
     ForecastField,
     ListField,
     NumberField,
+    Score,
     SystemOneError,
     TextField,
     fields_for,
@@ -70,6 +72,7 @@ def test_estimates_and_forecasts(one, engine):
 def test_a_missing_value_is_none_or_the_default_or_an_error(one, engine):
     class Payee(pydantic.BaseModel):
         name: str
+        foreign: bool
 
     class Invoice(pydantic.BaseModel):
         total: float | None
@@ -82,6 +85,44 @@ def test_a_missing_value_is_none_or_the_default_or_an_error(one, engine):
     assert result.probabilities["total"] == result.response.answers["total"].p_null
     with pytest.raises(SystemOneError, match=r"Payee\.name: no value was found; allow None"):
         one.extract("Hello", Payee)
+
+
+class Team(enum.Enum):
+    BILLING = "billing"
+    SHIPPING = "shipping"
+
+
+def test_enums_bools_and_lists_of_labels_are_asked_as_questions(one):
+    @dataclass
+    class Ticket:
+        refund: bool
+        team: Team
+        tags: set[Literal["lost pin", "card"]]
+        channel: Literal["email"] | None
+
+    state = "A REFUND from BILLING for my PIN"
+    extracted, decided = one.extract(state, Ticket), one.decide(state, Ticket)
+    assert extracted.value == decided.value == Ticket(True, Team.BILLING, {"lost pin"}, None)
+    assert extracted.probabilities["team"] == decided.probabilities["team"][Team.BILLING]
+
+
+def test_a_list_of_classes_is_a_list_of_records(one, engine):
+    class Line(pydantic.BaseModel):
+        quantity: int
+        team: Team
+        gift: bool
+
+    class Order(pydantic.BaseModel):
+        lines: list[Line] = pydantic.Field(description="The order's lines")
+
+    spec = fields_for(Order)["lines"]
+    assert (spec.instructions, spec.items) == ("The order's lines", fields_for(Line))
+    engine.logprobs = present
+    result = one.extract("- 2 lamps\n- 5 chairs", Order)
+    records = result.response.answers["lines"].value
+    assert result.value.lines == [Line(**record) for record in records] != []
+    assert type(result.value.lines[0].team) is Team
+    assert result.probabilities["lines"] == result.response.answers["lines"].confidence
 
 
 def test_descriptions_and_annotations_become_fields():
@@ -101,6 +142,7 @@ def test_descriptions_and_annotations_become_fields():
     "hint",
     [
         dict[str, int],
+        Annotated[int, Score(criteria=["low", "high"])],
         list[datetime.time],
         Annotated[int, TextField()],
         Annotated[list[str], ListField(items="number")],
@@ -111,3 +153,13 @@ def test_descriptions_and_annotations_become_fields():
 def test_a_type_that_no_field_fills_is_refused_by_name(hint):
     with pytest.raises(SystemOneError, match=r"Invoice\.it: has the type"):
         fields_for(make_dataclass("Invoice", [("it", hint)]))
+
+
+@dataclass
+class Part:
+    parts: "list[Part]"
+
+
+def test_the_items_of_a_list_cannot_have_lists():
+    with pytest.raises(SystemOneError, match=r"Part\.parts: .* cannot have a list itself"):
+        fields_for(Part)
