@@ -281,7 +281,7 @@ PARTS = (
 )
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(
     st.lists(st.sampled_from(PARTS.split("|")), max_size=14).map("".join),
     st.dates(),

@@ -83,7 +83,7 @@ def _numeric_dates(text: str, context: DateContext) -> Iterator[Mention[date | N
         real = {order: day for order, parts in orders.items() for day in _valid_dates([parts])}
         if context.date_order == "ymd" and len(match["year"]) == 2:
             parts = _year(match["first"].zfill(2), context), b, int(match["year"])
-            real = {"year first": day for day in _valid_dates([parts])} or real
+            real = dict(zip(["year first"], _valid_dates([parts]), strict=False)) or real
         elif len(real) > 1 and (context.date_order or match["mark"] == "."):
             del real["month first" if context.date_order in (None, "dmy") else "day first"]
         readings[match.span()] = real
@@ -150,8 +150,8 @@ def _year(figures: str, context: DateContext) -> int:
 
 
 _SOURCES: dict[str, Rule] = {
-    r"(\d{4})(?:[-/.]|년 ?)(\d\d?)(?:[-/.]|월 ?)(\d\d?)(?:일|T\d\d:[\d:]{2,5}Z?)?": lambda match, _: (
-        date(int(match[1]), int(match[2]), int(match[3]))
+    r"(\d{4})(?:[-/.]|년 ?)(\d\d?)(?:[-/.]|월 ?)(\d\d?)(?:일|T\d\d:[\d:]{2,5}Z?)?": (
+        lambda match, _: date(*map(int, match.groups()))
     ),
     # Before the rules for a day with no year, which match the same words.
     rf"{_NAMED}{_FIRST_DAY} (?:of )?{_FIRST_MONTH}"

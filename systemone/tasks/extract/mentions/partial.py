@@ -52,28 +52,29 @@ _ARITHMETIC = _modifier(
     before=rf"(?:{_FRACTION} of|twice|double|triple|square root of) (?:that )?|\d+ ?\^ ?-?",
     after=(
         r" ?(?:\^|\*\*) ?-?\d+|[⁰¹²³⁴-⁹⁻]+| (?:squared|cubed|to the power of \d+)"
-        rf"| and (?:a|\d+)(?:-| )(?:{_FRACTION}|bit)| (?:plus|minus|less|times) (?:{CURRENCY} ?)?\d+"
+        rf"| and (?:a|\d+)(?:-| )(?:{_FRACTION}|bit)"
+        rf"| (?:plus|minus|less|times) (?:{CURRENCY} ?)?\d+"
     ),
 )
 _NUMBERS = [
     _ARITHMETIC,
+    # A scale in a language that the request did not name: `3 Millionen`.
     _modifier(
         r"\d\Z",
         after=(
             r"\x20?(?:[mbt]r?ill?i[aoó][a-zé]*|millones|milh[a-zõã]+|mille|mil|tausend|quadrillion"
-            rf"|hundreds|thousands|gross of|тыс|млн|млрд|[十百千萬億백])|(?:-| ){_FRACTION}"
+            rf"|тыс|млн|млрд|[十百千萬億백])|(?:-| ){_FRACTION}"
         ),
     ),
-    # A scale or a larger unit, and then a bare number: `5 foot 10`, `2 million 5`.
+    # A scale or a larger unit, and then a bare number: `2 million 5`, `5 foot 10`, `5'10"`.
     _modifier(
-        r"(?:illion|thousand|hundred|foot|feet|ft|stone)\Z",
-        after=r"\x20(?:and )?\d{1,3}(?![.,/:-]\d)",
+        r"(?:illion|thousand|hundred|foot|feet|ft)\Z", after=r"\x20(?:and )?\d{1,3}(?![.,/:-]\d)"
     ),
-    _modifier(r"\A\d", before=r"\d+(?:'|\x20(?:foot|feet|stone))\x20?"),
     _modifier(r"\d\Z", after=r"'\x20?\d\d?\x22?|\x20stone \d\d?"),
 ]
 _DURATIONS = [_ARITHMETIC, _modifier(r"hours?\Z", after=r"\x20(?:and )?[1-5]\d(?=[.,]?(?:\s|\Z))")]
 _DAYS = [
+    # An offset: `a few days after the invoice date of 10 March`.
     _modifier(
         before=(
             rf"(?:{_COUNTED})?{_SPAN}\)? {_RELATION} {_WORD}{{0,5}}\(?"
@@ -81,28 +82,40 @@ _DAYS = [
             rf"|within {_COUNTED}{_SPAN} of (?:the )?|(?:eve|anniversary) of (?:the )?"
             rf"|{_WEEKDAY} (?:closest to|nearest|of the week of) "
         ),
-        after=rf"\x20?(?:\+|plus|minus)\x20?{_COUNTED}{_SPAN}|,? (?:of )?the (?:following|previous|next) year",
-    ),
-    # A month alone stands for its first day, unless a part of it is named.
-    _modifier(
-        rf"\A{_MONTH}[a-z]*\.?(?:,? \d{{4}})?\Z",
-        before=rf"(?:mid|early|late)(?:-| )|{_WORD}(?:week|weekend|half|middle|part|{_WEEKDAY}) (?:of|in) ",
-    ),
-    _modifier(
-        rf"\A(?:{_WEEKDAY}|(?:last|next) {_WEEKDAY}|\d\d?[a-z]{{2}})\Z",
-        before=rf"(?:first|second|third|fourth|\d[a-z]{{2}}|other) |(?:that|the following) {_SPAN},? on (?:the )?",
         after=(
-            rf" (?:of|in) (?:the |each |every )?{_WORD}?(?:{_SPAN}(?: \d\d?)?|{_MONTH})| week\b| fortnight"
-            rf"| {_RELATION} (?:next|last|that|(?-i:[A-Z][a-z]+))|,? {_COUNTED}{_SPAN} (?:ago|later|earlier)"
+            rf"\x20?(?:\+|plus|minus)\x20?{_COUNTED}{_SPAN}"
+            r"|,? (?:of )?the (?:following|previous|next) year"
         ),
     ),
+    # A month stands for its first day, unless a part of it is named: `mid-March 2026`.
+    _modifier(
+        rf"\A{_MONTH}[a-z]*\.?(?:,? \d{{4}})?\Z",
+        before=rf"(?:mid|early|late)(?:-| )|{_WORD}(?:week(?:end)?|half|middle|part) (?:of|in) ",
+    ),
+    # A day that does not count from today: `the Friday before Christmas`.
+    _modifier(
+        rf"\A(?:(?:last |next )?{_WEEKDAY}|\d\d?[a-z]{{2}})\Z",
+        before=(
+            r"(?:first|second|third|fourth|\d[a-z]{2}|other) "
+            rf"|(?:that|the following) {_SPAN},? on (?:the )?"
+        ),
+        after=(
+            rf" (?:of|in) (?:the |each |every )?{_WORD}?(?:{_SPAN}(?: \d\d?)?|{_MONTH})"
+            rf"| (?:week|fortnight)| {_RELATION} (?:next|last|that|(?-i:[A-Z][a-z]+))"
+            rf"|,? {_COUNTED}{_SPAN} (?:ago|later|earlier)"
+        ),
+    ),
+    # Nor do `in 2 weeks from delivery` and `a year ago yesterday`.
     _modifier(r"\A(?:within|in) ", after=rf" (?:of|from|{_RELATION}) {_WORD}?[a-z]+"),
     _modifier(r"ago\Z", after=rf" (?:last |on )?(?:{_WEEKDAY}|yesterday|today|tomorrow)"),
-    # A day without its year, and a year near it.
+    # A day whose year stands apart from it: `in 2019, on 5 March`.
     _modifier(
         rf"\A(?!.*(?:\d{{4}}|year)).*{_MONTH}",
         before=rf"(?:(?:in|of) {_YEAR}|(?:last|next|that) year),? on (?:the )?",
-        after=rf"(?:,? (?:at )?\d\d?:[\d:]+(?: ?[a-z]{{2,4}})?,?| in| of)? \(?{_YEAR}|,? {_COUNTED}years? (?:ago|later|earlier)",
+        after=(
+            rf"(?:,? (?:at )?\d\d?:[\d:]+(?: ?[a-z]{{2,4}})?,?| in| of)? \(?{_YEAR}"
+            rf"|,? {_COUNTED}years? (?:ago|later|earlier)"
+        ),
     ),
 ]
 _TIMES = [_modifier(before=rf"{_WORD}(?:hours?|minutes?|mins?) (?:or so )?{_RELATION} ")]

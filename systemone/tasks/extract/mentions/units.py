@@ -67,7 +67,8 @@ _CODES = word_list(
 )
 # Other codes, such as `PEN` and `CUP`, are also words. They count only after a minus sign.
 _RARE_CODE = r"(?<=[-\u2212\u2013])(?-i:[A-Z]{3}|R[Mp]?|Fr|Kč|Ft)(?![a-z])"
-CURRENCY = rf"(?:(?-i:[A-Z]{{0,3}}){CURRENCY_SIGN}|(?:{one_of(_CODES)}(?![a-z])|{_RARE_CODE})(?:\.(?= ?\d))?)"
+_CODE = rf"(?:{one_of(_CODES)}(?![a-z])|{_RARE_CODE})(?:\.(?= ?\d))?"
+CURRENCY = rf"(?:(?-i:[A-Z]{{0,3}}){CURRENCY_SIGN}|{_CODE})"
 
 
 def conversion(given: str | None, wanted: str | None, default: int = 1) -> Fraction:
