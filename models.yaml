@@ -83,6 +83,7 @@ models:
     release_date: 2025-01-23
     inputs: [text, image]
     image_options: {do_image_splitting: false}
+    shortlist_weight: 0  # it chooses at chance, so it could only harm the encoder's choice
 
   - name: SmolLM2-135M-Instruct
     aliases: [smollm2-135m]
@@ -94,6 +95,7 @@ models:
     weights_gb: 0.3
     release_date: 2024-10-31
     inputs: [text]
+    shortlist_weight: 0  # it chooses at chance, so it could only harm the encoder's choice
 
   # The four below were trained for decisions. The layouts are their authors', and the sentences
   # under `wording` are ours; `backend.wording` replaces them with those of the model's card.

@@ -6,13 +6,16 @@ import msgspec
 
 from systemone.config.catalog import LimitOverrides
 from systemone.config.limits import limits_for
-from systemone.config.settings import Settings
+from systemone.config.settings import BackendSettings, Settings
 from systemone.protocol import strict_json
 from systemone.protocol.fields import ExtractRequest
+from systemone.protocol.schema import MAX_OPTIONS
 from systemone.tasks.registry import decode
 
 # Only the form of the request is checked here; the model has its own limits.
-SCHEMA_LIMITS = limits_for(LimitOverrides(text_bytes=32 << 20), Settings())
+SCHEMA_LIMITS = limits_for(
+    LimitOverrides(text_bytes=32 << 20), Settings(backend=BackendSettings(shortlist=MAX_OPTIONS))
+)
 
 
 class Template:

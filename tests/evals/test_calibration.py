@@ -120,3 +120,16 @@ def test_a_server_without_a_base_fingerprint_is_scored_but_not_calibrated(worksp
     assert workspace.evaluate()["fingerprint"] is None
     assert "reports no base_fingerprint" in workspace.run("calibrate", "--out", "c.json", status=1)
     assert not Path("c.json").exists()
+
+
+def test_a_taxonomy_that_the_server_shortlists_is_calibrated(workspace):
+    workspace.start({"backend.shortlist": 3})
+    names = [f"topic{n}" for n in range(300)]
+    workspace.set_questions({"topic": {"type": "choice", "criteria": dict.fromkeys(names)}})
+    workspace.set_rows([{"state": name, "topic": name} for name in names[:10]])
+    workspace.run("calibrate", "--out", "c.json")
+    server = workspace.start({"backend.shortlist": 3, "calibration": ["c.json"]})
+    questions = json.loads((workspace.folder / "q.json").read_text())
+    reply = server.post({"state": "topic1", "questions": questions}).json()
+    assert reply["diagnostics"]["questions"]["topic"]["calibrated"]
+    assert len(reply["answers"]["topic"]["shortlist"]) == 3

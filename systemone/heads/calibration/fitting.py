@@ -10,6 +10,7 @@ from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
 from systemone.heads.calibration.maps import Floats, Labels, Transform, centre, log_softmax
 from systemone.heads.calibration.stored import Map, Method
+from systemone.protocol.schema import MAX_OPTIONS
 
 FOLDS = 5
 MIN_ROWS = 2 * FOLDS
@@ -54,7 +55,8 @@ Trial = tuple[Floats, Fitter]
 def _candidates(x: Floats, labels: Labels, matrix: bool) -> Iterator[Trial]:
     for fitter in (partial(_regress, method="temperature"), partial(_regress, method="bias")):
         yield _cross_validate(fitter, x, labels), fitter
-    if matrix and x.shape[1] > 2:  # with two, a matrix is a temperature
+    # With two options a matrix is a temperature, and with a shortlist's thousands it is too large.
+    if matrix and 2 < x.shape[1] <= MAX_OPTIONS:
         trials = (_try_matrix(x, labels, prior) for prior in MATRIX_PRIORS)
         yield max(trials, key=lambda trial: trial[0][np.arange(len(labels)), labels].sum())
 
