@@ -27,7 +27,7 @@ def square(colour):
 def _only_loopback(monkeypatch):
     """No client finds a proxy, a key or another server in the environment."""
     for name in list(os.environ):
-        of_a_client = name.startswith(("TYPESAFE_", "OPENAI_", "OLLAMA_", "SYSTEM_ONE_"))
+        of_a_client = name.startswith(("TYPESAFE_", "OPENAI_", "OLLAMA_", "CO_", "SYSTEM_ONE_"))
         if of_a_client or name.upper().endswith("_PROXY"):
             monkeypatch.delenv(name)
 

@@ -78,6 +78,7 @@ def test_settings(code, tmp_path):
 
 def test_the_page_names_the_versions_that_are_tested():
     packages = ("typesafe-sdk", "openai", "pydantic-ai-slim", "ollama", "jevcompat")
+    packages += ("cohere", "cohere-haystack")
     pinned = json.loads((HERE / "package.json").read_text())["dependencies"].values()
     for number in (*map(version, packages), *pinned):
         assert f" {number}" in PAGE
