@@ -67,7 +67,7 @@ def choice(options):
         (body(NOUL | {"criteria": {"yes": "a"}}), "questions.q.criteria.yes", "true, false"),
         (body({"type": "choice"}), "questions.q.criteria", "is missing"),
         (body(choice(0)), "questions.q.criteria", "1 to 255"),
-        (body(choice(256)), "questions.q.criteria", "1 to 255"),
+        (body(choice(256)), "questions.q.criteria", "at most 255"),
         (body({"type": "choice", "criteria": ["a"]}), "questions.q.criteria", "give an object"),
         (body({"type": "choice", "criteria": {"a": 1}}), "questions.q.criteria.a", "or null"),
         (body({"type": "score", "criteria": ["a"]}), "questions.q.criteria", "2 to 16"),
