@@ -43,9 +43,10 @@ async def load_engine(entry: Entry, settings: Settings) -> Engine | Encoder:
     # Chosen before any download, so that an engine that cannot run is reported at once.
     backend = "onnxruntime" if entry.encoder else choose_engine(settings.backend.engine)
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    # PyTorch reads this on import. By default its threads spin while they wait for each other,
-    # which on a machine with other work takes the core from the thread that they wait for.
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    if backend != "vllm":  # vLLM manages its own threads
+        # PyTorch reads this on import. By default its threads spin while they wait for each other,
+        # which on a machine with other work takes the core from the thread that they wait for.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
     try:
         if await in_daemon_thread(lambda: is_encoder(entry)):
