@@ -8,6 +8,7 @@ Run it from a checkout with the development tools. It starts its own server on l
 import asyncio
 import contextlib
 import itertools
+import json
 import random
 import statistics
 import sys
@@ -20,11 +21,13 @@ from pathlib import Path
 import click
 import numpy as np
 import psutil
+from PIL import Image
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
 from systemone.bench.workloads import Shape, synthetic
 from tests.accounts.owner import Owner
+from tests.pictures import inline
 from tests.servers import ProcessServer
 
 OVERLOAD = 10
@@ -127,6 +130,22 @@ def oversized(state: bytes) -> Callable[[Account, Account, float], Awaitable[Non
     return scenario
 
 
+def blank_images(count: int, side: int) -> bytes:
+    image = inline(Image.new("RGB", (side, side), "white"))
+    return json.dumps(json.loads(ONE_QUESTION % b'""') | {"images": [image] * count}).encode()
+
+
+async def image_timeouts(heavy: Account, light: Account, seconds: float) -> None:
+    """Twelve 16-megapixel PNGs with X-Timeout-Ms: 100. It needs a model that sees."""
+    await heavy.repeat(iter([blank_images(1, 4_000)] * 12), 1, timeout_ms=100)
+    await asyncio.sleep(3)
+
+
+async def large_images(heavy: Account, light: Account, seconds: float) -> None:
+    """One request of four 64-megapixel PNGs. It needs a model that sees."""
+    await heavy.post(blank_images(4, 8_000))
+
+
 async def first_times_out(heavy: Account, light: Account, seconds: float) -> None:
     """A server's first request times out, and then 30 come at once."""
     await heavy.post(next(states(4_000)), timeout_ms=500)
@@ -147,6 +166,8 @@ SCENARIOS = {
     "arrays": oversized(b"[%b0]" % (b"[]," * 333_000)),
     "cold-burst": cold_burst,
 }
+DEFAULT_SCENARIOS = list(SCENARIOS)
+SCENARIOS |= {"image-timeouts": image_timeouts, "large-images": large_images}
 NEED_A_NEW_SERVER = {"first-times-out", "cold-burst"}
 
 
@@ -174,7 +195,7 @@ def main(names: tuple[str, ...], seconds: float, serve_flags: tuple[str, ...]) -
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as running:
         keys = [Owner(Path(folder)).key(name) for name in ("heavy", "light")]
         server = None
-        for name in names or SCENARIOS:
+        for name in names or DEFAULT_SCENARIOS:
             if server is None or name in NEED_A_NEW_SERVER:
                 running.close()
                 server = ProcessServer(folder, "--data-dir", folder, *serve_flags)
