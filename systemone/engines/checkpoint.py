@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 # Data only: no pickled weights and no code.
 WANTED_FILES = ["*.safetensors", "*.json", "*.jinja", "*.txt", "*.model", "LICENSE*", "README.md"]
+PROCESSOR_FILES = ["processor_config.json", "preprocessor_config.json"]
 UNWANTED_FILES = ["*/*", "consolidated*"]
 IDENTIFYING_FILES = ["*.safetensors", "config.json", "tokenizer.json", "*processor_config.json"]
 CHUNK_BYTES = 1 << 22
@@ -59,8 +60,11 @@ def open_checkpoint(entry: Entry, backend: BackendSettings | None = None) -> Che
     config = transformers.AutoConfig.from_pretrained(folder, **local)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **local)
     processor = None
-    if config.model_type in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES:
+    # A vision model that was tuned on text is often published without its processor.
+    has_processor = any((folder / name).is_file() for name in PROCESSOR_FILES)
+    if config.model_type in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES and has_processor:
         processor = transformers.AutoProcessor.from_pretrained(folder, **local)  # type: ignore[no-untyped-call]
+        processor.chat_template = processor.chat_template or tokenizer.chat_template
     elif "image" in (entry.inputs or ()):
         raise SetupError(f"{entry.name}: takes no images; remove `image` from its `inputs`")
     window = getattr(config.get_text_config(), "max_position_embeddings", None)

@@ -15,7 +15,11 @@ from systemone.prompts.templates.turns import check_chat_template
 from systemone.protocol.errors import SetupError
 
 # For extraction on a base model, whose decisions have a `prompt` template without turns.
-NO_TURNS = "{% for message in messages %}{{ message.content }}\n{% endfor %}"
+NO_TURNS = (
+    "{% for message in messages %}"
+    "{{ message.content if message.content is string else message.content | join('', 'text') }}\n"
+    "{% endfor %}"
+)
 
 
 def create_chat(entry: Entry, found: CheckpointFormat, tokenizer: Any, processor: Any) -> Chat:

@@ -1,6 +1,14 @@
+import asyncio
+
 import pytest
 
 from tests.engines.tiny import save_tiny
+
+
+@pytest.fixture(scope="module")
+def run():
+    with asyncio.Runner() as runner:
+        yield lambda work: runner.run(asyncio.wait_for(work, 900))
 
 
 @pytest.fixture(scope="session")

@@ -16,10 +16,11 @@ SHAPE = {
 }
 
 
-def real_tokenizer():
+def real_tokenizer(**options):
     from transformers import AutoTokenizer
 
-    return AutoTokenizer.from_pretrained(locate(load_catalog().find("smollm2-135m").source))
+    folder = locate(load_catalog().find("smollm2-135m").source)
+    return AutoTokenizer.from_pretrained(folder, **options)
 
 
 def save_tiny(folder, architecture, **options):

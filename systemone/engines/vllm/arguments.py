@@ -65,6 +65,8 @@ def engine_arguments(checkpoint: Checkpoint, entry: Entry, settings: Settings) -
             # With this cache, an image that is processed and never sent fails its next use.
             "mm_processor_cache_gb": 0,
         }
+    elif hasattr(checkpoint.config, "vision_config"):
+        ours["language_model_only"] = True  # it has no processor to load
     if vllm_device() == "cpu":
         ours |= _for_cpu(backend, text)
     else:

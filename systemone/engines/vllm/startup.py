@@ -15,6 +15,7 @@ from msgspec import Struct
 from vllm import AsyncEngineArgs
 from vllm.v1.engine.async_llm import AsyncLLM
 
+from systemone.engines.hardware import vllm_device
 from systemone.engines.vllm import child, metrics
 from systemone.protocol.errors import SetupError
 from systemone.protocol.messages import suggest
@@ -50,6 +51,12 @@ def start(arguments: dict[str, Any], *, fit_context: bool) -> Started:
     if fit_context:
         # Passing -1 as the argument would fit the model's whole window instead of our limit.
         config.model_config.original_max_model_len = -1
+    if vllm_device() == "cpu" and config.model_config.is_mm_prefix_lm:
+        log.warning(
+            "%s needs bidirectional attention within an image, which vLLM's CPU build lacks. For "
+            "images, use `--engine transformers`",
+            arguments["served_model_name"],
+        )
     takes_groups = _use_our_scheduler(config.scheduler_config, arguments["served_model_name"])
     sets_unit = takes_groups and "prefix_match_unit" not in arguments and is_recurrent(config)
     if sets_unit:

@@ -5,14 +5,10 @@ The shared servers cover dense models and synchronous scheduling.
 
 import asyncio
 
-import numpy as np
 import pytest
 from msgspec import structs
 from PIL import Image
-from scipy.special import softmax
 
-from systemone.bench.model_shapes import write_model
-from systemone.config.catalog import load_catalog
 from systemone.config.loading import load_settings
 from systemone.engines.base import GenerateRequest, Prefix, ScoreRequest
 from systemone.engines.hardware import vllm_device
@@ -22,22 +18,23 @@ from systemone.engines.vllm.arguments import prepare_environment
 from systemone.engines.vllm.warm_up import warm_up
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SystemOneError
+from tests.engines.decision_models import distance, numbered_lines, score_ticket, small_onejev
+from tests.pictures import drawing
 
 pytestmark = [pytest.mark.real, pytest.mark.skipif(not vllm_device(), reason="needs vLLM")]
 REQUESTS = [ScoreRequest(list(range(n, 2 * n)), list(range(50, 70))) for n in range(30, 46)]
 CONTEXT = RequestContext()
+# bfloat16 explains a distance of about 0.01, and another state about 0.3.
+TOLERANCE = 0.04
 
 
 @pytest.fixture(scope="module")
-def run():
-    with asyncio.Runner() as runner:
-        yield lambda work: runner.run(asyncio.wait_for(work, 900))
+def entry(tmp_path_factory):
+    return small_onejev(tmp_path_factory.mktemp("model"))
 
 
 @pytest.fixture(scope="module")
-def engines(run, tmp_path_factory):
-    folder = write_model("small-hybrid", None, tmp_path_factory.mktemp("model"), weights=True)
-    entry = load_catalog().find(str(folder))
+def engines(run, entry):
     small_cache = {"backend.engine_args": {"kv_cache_memory_bytes": 40 << 20}}
     ours = load_settings(None, {"backend.engine": "vllm", **small_cache})
     prepare_environment(entry, ours.backend)
@@ -67,12 +64,6 @@ def score(engine, start, length=300, requests=REQUESTS[:3], salt=None):
     return engine.score(prefix, requests, RequestContext(cache_salt=salt))
 
 
-def distance(ours, theirs):
-    """The largest total variation. bfloat16 explains about 0.01, and another state about 0.3."""
-    one, other = (softmax([result.logprobs for result in it], axis=1) for it in (ours, theirs))
-    return np.abs(one - other).sum(axis=1).max() / 2
-
-
 def computed(results):
     return sum(result.prompt_tokens - result.cached_tokens for result in results)
 
@@ -86,8 +77,28 @@ def test_groups_sent_at_once_each_get_their_own_state(run, engines):
         return await asyncio.gather(*(score(engine, 1000 + n, n) for n in lengths))
 
     ours, theirs = (run(several(engine)) for engine in engines)
-    assert max(map(distance, ours, theirs)) < 0.04
+    assert max(map(distance, ours, theirs)) < TOLERANCE
     assert distance(ours[1], theirs[2]) > 0.2
+
+
+@pytest.mark.parametrize("colours", [[], ["red", "blue"]], ids=["text", "images"])
+def test_the_engines_agree_on_a_state_longer_than_a_block(run, engines, entry, colours):
+    block = engines[0]._llm.vllm_config.cache_config.block_size
+    state, images = numbered_lines(block // 7), list(map(drawing, colours))
+    ours, theirs = (run(score_ticket(engine, entry, state, images)) for engine in engines)
+    assert [it.prompt_tokens for it in ours] == [it.prompt_tokens for it in theirs]
+    assert all(result.cached_tokens > block for result in ours[1:])
+    assert distance(ours, theirs) < TOLERANCE
+    other = run(score_ticket(engines[1], entry, numbered_lines(block // 7, first=900), images))
+    assert distance(ours, other) > TOLERANCE
+
+
+def test_the_engines_agree_where_the_images_decide_the_answer(run, engines, entry):
+    def about(engine, colour):
+        return run(score_ticket(engine, entry, "", [Image.new("RGB", (300, 400), colour)]))
+
+    ours, theirs = (about(engine, "red") for engine in engines)
+    assert distance(ours, theirs) < TOLERANCE < distance(ours, about(engines[1], "blue"))
 
 
 @pytest.mark.parametrize("length", [303, 2007])
@@ -119,7 +130,7 @@ def test_a_salt_keeps_caches_apart(run, engines):
 def test_whole_prompts_give_the_same_answers_as_groups(run, engines, monkeypatch):
     ungrouped = structs.replace(engines[0]._started, takes_prefix_groups=False)
     monkeypatch.setattr(engines[0], "_started", ungrouped)
-    assert distance(*(run(score(engine, 8000, 60)) for engine in engines)) < 0.04
+    assert distance(*(run(score(engine, 8000, 60)) for engine in engines)) < TOLERANCE
 
 
 @pytest.mark.parametrize("submitted", [2, 3])
@@ -140,7 +151,7 @@ def test_an_abort_at_any_point_leaves_nothing_behind(run, engines, monkeypatch, 
         with pytest.raises(asyncio.CancelledError):
             run(score(engines[0], 6000 + submitted))
     assert llm.output_processor.get_num_unfinished_requests() == 0
-    assert distance(*(run(score(engine, 6000 + submitted)) for engine in engines)) < 0.04
+    assert distance(*(run(score(engine, 6000 + submitted)) for engine in engines)) < TOLERANCE
     # vLLM refuses this while any request still holds a block.
     assert run(llm.reset_prefix_cache())
 

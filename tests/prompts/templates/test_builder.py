@@ -171,8 +171,9 @@ def test_a_models_chat_template_is_bounded_too(monkeypatch):
             check_chat_template(source)
 
 
-def test_a_base_model_needs_no_chat_template():
-    chat = chat_for(entry_with({"prompt": BODY + "\n"}), ByteTokenizer(None))
+@pytest.mark.parametrize("vision", [False, True])
+def test_a_base_model_needs_no_chat_template(vision):
+    chat = chat_for(entry_with({"prompt": BODY + "\n"}), ByteTokenizer(None), vision=vision)
     assert texts(chat, one("Hi")) == ["Hi\nA. a\nB. b\nC. c\n"]
 
 
