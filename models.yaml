@@ -100,6 +100,7 @@ models:
   # The four below were trained for decisions. The layouts are their authors', and the sentences
   # under `wording` are ours; `backend.wording` replaces them with those of the model's card.
   - name: KnowLine-4B
+    aliases: [KnowLine-4B-Gen5.5]
     source:
       hub: PelaAI/KnowLine-4B-Gen5.5
       revision: 779944d2cc8ffa19cef386aee83c83bcb967ade2
@@ -131,6 +132,7 @@ models:
         noul: [true, false]
 
   - name: KnowLine-31B
+    aliases: [KnowLine-31B-Gen1.5]
     source:
       hub: PelaAI/KnowLine-31B-Gen1.5
       revision: 8e56aa1b236a6dd1064dcfd22ba1e5e360e4c140
@@ -145,6 +147,7 @@ models:
         temperature: {score: 0.6944}
 
   - name: OneJev-4B
+    aliases: [OneJev1.6-4B]
     source:
       hub: OmniJev/OneJev1.6-4B
       revision: bb248003b6eb771a995cb3672ad47db090a9cd48
@@ -196,6 +199,7 @@ models:
         temperature: "@?calibration.json#temperatures"
 
   - name: OneJev-0.8B
+    aliases: [OneJev1.6-0.8B]
     source:
       hub: OmniJev/OneJev1.6-0.8B
       revision: c89933c277629b707895bff752c61d2b0664c85e

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from systemone.config.catalog import Entry
+from systemone.config.catalog import Entry, built_in_template
 from systemone.config.compatibility import Change
 from systemone.config.settings import BackendSettings
 from systemone.prompts.templates.spec import FORMAT_ID, TemplateSpec, parse_spec, read_json_object
@@ -40,7 +40,7 @@ def find_format(
     if file := entry.prompt.template_file:
         template, source = read_json_object(Path(file)), file
     if isinstance(template, str) and not Change.CHECKPOINT_FORMAT.enabled(backend):
-        affected = uses_shipped or problems
+        affected = uses_shipped or problems or built_in_template(entry.name)
         return CheckpointFormat(None, "", frozenset([Change.CHECKPOINT_FORMAT] if affected else []))
 
     spec = parse_spec(template, folder, source) if isinstance(template, dict) else None
@@ -102,7 +102,7 @@ def _architecture_problems(folder: Path, config: dict[str, Any]) -> Iterator[str
         "readout.json": readout.get("attention", "causal") != "causal",
         "`modeling_overrides`": attention.get("full_attention", "causal") != "causal",
         "`is_causal`": any(part.get("is_causal") is False for part in parts),
-        # Its value `vision` concerns only the tokens of an image, and both engines apply that.
+        # Its value `vision` concerns only the tokens of an image, which is supported.
         "`use_bidirectional_attention`": any(
             part.get("use_bidirectional_attention") in (True, "all") for part in parts
         ),

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from msgspec import structs
 
-from systemone.config.catalog import Entry
+from systemone.config.catalog import Entry, built_in_template
 from systemone.config.compatibility import Change
 from systemone.config.settings import Settings
 from systemone.heads.calibration.head import CalibrationFiles
@@ -26,6 +26,11 @@ class Compatibility:
         backend = structs.replace(settings.backend, compatibility_level=level)
         # What the model loads with.
         self.settings = structs.replace(settings, backend=backend)
+        self.entry = entry
+        is_old = not Change.CHECKPOINT_FORMAT.enabled(backend)
+        if is_old and entry.prompt.template == built_in_template(entry.name):
+            # The first release had no entry for this model, and served it by its hub id.
+            self.entry = Entry(entry.name, entry.source, calibration=entry.calibration)
 
     def report(self, disabled: Collection[Change]) -> None:
         """`disabled` holds the changes that this level turns off and that affect this model."""

@@ -149,6 +149,7 @@ class Model:
         entry, started = self.entry, time.perf_counter()
         self._compatibility = self._compatibility or Compatibility(entry, self._settings)
         settings = self._compatibility.settings
+        entry = self.entry = self._compatibility.entry
         log.info("Loading %s", entry.name)
         self._head_files = self._head_files or HeadFiles(entry, settings)
         if self.info is not None:

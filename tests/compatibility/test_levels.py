@@ -19,6 +19,7 @@ from systemone import SetupError, SystemOne
 from systemone.config.catalog import load_catalog
 from systemone.config.compatibility import Change
 from systemone.config.settings import BackendSettings
+from systemone.engines import checkpoint
 from systemone.engines.checkpoint import open_checkpoint
 from systemone.engines.identity import identify, with_float32_head
 from systemone.runtime.fingerprint import base_fingerprint
@@ -89,6 +90,15 @@ def test_an_old_bundle_gives_its_recorded_answers(monkeypatch):
     assert result.output.count("runs at compatibility level 1") == 1
     monkeypatch.setenv("SYSTEMONE_BUNDLE", "bundle")
     assert decide(None).diagnostics.base_fingerprint == recorded("calibration.json")
+
+
+@pytest.mark.usefixtures("_auto_layout")
+def test_an_old_calibration_wins_over_a_template_that_the_catalog_has_gained(monkeypatch, caplog):
+    Path("tiny/decision_config.json").unlink()
+    monkeypatch.setattr(checkpoint, "snapshot", lambda *_, **__: Path("tiny"))
+    reply = decide("PelaAI/KnowLine-4B-Gen5.5", calibration="calibration.json")
+    assert reply.diagnostics.base_fingerprint == recorded("calibration.json")
+    assert Change.CHECKPOINT_FORMAT.before in notices(caplog)[0]
 
 
 @pytest.mark.usefixtures("_auto_layout")

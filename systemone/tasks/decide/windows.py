@@ -55,6 +55,8 @@ def split_state(decoded: Decoded[Request], runtime: "ModelRuntime") -> None:
     if (room := limit - used - EDGE_TOKENS) < MIN_WINDOW_TOKENS:
         problem = f"takes {used} of the model's {limit} tokens, which leaves no room for a window"
         raise invalid(longest.place, f"{problem}; shorten it", limit=limit)
+    if chat.template and (shown := chat.template.spec.state) and shown.max_tokens:
+        room = min(room, max(shown.max_tokens - EDGE_TOKENS, MIN_WINDOW_TOKENS))
 
     text, size = render(request.state), min(room, request.windows.max_tokens or room)
     windows = split_windows(text, lambda piece: len(chat.encode([piece])[0]), size)

@@ -7,6 +7,7 @@ from systemone.tasks.decide.answers import answer, probabilities_of
 from systemone.tasks.decide.windows import combine
 from tests.accounts.owner import Owner, bearer
 from tests.fakes import FakeEngine
+from tests.prompts.templates.models import chat_for, entry_with
 from tests.server.envelope import refusal
 
 STATE = "Nothing here. " * 80 + "Zoë wants a REFUND. " + "Nothing here. " * 80
@@ -45,6 +46,14 @@ def test_a_state_that_fits_gets_the_usual_answer(server):
         **usual,
         "span": [0, 8],
     }
+
+
+def test_windows_keep_within_a_templates_limit_on_the_state(start_fake):
+    state = {"text": "{{ state }}", "max_tokens": 200}
+    chat = chat_for(entry_with({"prompt": "{{ state_text }}\n", "state": state}))
+    server = start_fake(make_engine=lambda _: FakeEngine(chat))
+    assert "template takes 200" in refusal(ask(server, None), 400)
+    assert ask(server, {"combine": "any"}).json()["diagnostics"]["windows"] > 10
 
 
 def test_each_window_is_charged_also_among_many_states(start_fake, tmp_path):
