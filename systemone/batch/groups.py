@@ -10,13 +10,9 @@ from systemone.batch.job import BatchJob
 from systemone.protocol.errors import SystemOneError
 from systemone.protocol.schema import Response
 from systemone.sdk.backends import Backend
+from systemone.sdk.groups import MAX_GROUP_BYTES, NO_ROUTE_CODES
 from systemone.sdk.replies import ROW_ERROR_CODES
 from systemone.tables.cells import Row, encode
-
-# Proxies often take no more.
-MAX_GROUP_BYTES = 1 << 20
-# From an earlier release, or from a proxy that passes on only the routes that it knows.
-NO_ROUTE_CODES = {"NOT_FOUND", "METHOD_NOT_ALLOWED", "FORBIDDEN"}
 
 # By `row_id`.
 Outcomes: TypeAlias = dict[str, Response | SystemOneError]

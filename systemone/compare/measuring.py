@@ -37,6 +37,12 @@ class Measurement(Struct, kw_only=True):
     training_rows: list[int] = []
 
 
+class _SingleRows(BatchRunner):
+    def can_group(self) -> bool:
+        """A row that is sent with others would have the latency of them all."""
+        return False
+
+
 def measure(candidate: Candidate, dataset: LabelledDataset, concurrency: int, out: Path) -> None:
     """Writes a `Measurement` to `out`. Until then, the answers are in a journal beside it."""
     with Journal(out.with_suffix(".resume"), dataset.job, dataset.digest) as journal:
@@ -66,7 +72,7 @@ async def _ask(
     try:
         await backend.open()
         async with meter.sampling() if meter else nullcontext():
-            run = await predict(dataset, journal, BatchRunner(backend, dataset.job, concurrency))
+            run = await predict(dataset, journal, _SingleRows(backend, dataset.job, concurrency))
     finally:
         await backend.close()
     measurement = _by_row(run, dataset, journal)

@@ -23,11 +23,11 @@ log = logging.getLogger(__name__)
 async def serve(backend: Backend) -> None:
     """Returns when the client closes standard input."""
     server = build_server(backend)
-    async with stdio_server() as streams:
+    async with stdio_server() as (reading, writing):
         # A client gives up on a server that is slow to greet it, so the model loads meanwhile.
         loading = asyncio.create_task(_load(backend))
         try:
-            await server.run(*streams, server.create_initialization_options())
+            await server.run(reading, writing, server.create_initialization_options())
         finally:
             loading.cancel()
             await asyncio.wait([loading])

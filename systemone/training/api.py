@@ -12,6 +12,7 @@ import msgspec
 
 from systemone.protocol.errors import SetupError
 from systemone.protocol.schema import Question
+from systemone.sdk.typed.questions import questions_for
 from systemone.training.options import TrainOptions
 from systemone.training.pipeline import TrainingResult, run_training
 
@@ -21,17 +22,19 @@ Rows: TypeAlias = PathLike | Iterable[PathLike] | Iterable[Mapping[str, Any]]
 
 def train(
     rows: Rows,
-    questions: PathLike | Mapping[str, Question | Mapping[str, Any]],
+    questions: PathLike | Mapping[str, Question | Mapping[str, Any]] | type,
     out: PathLike,
     **options: Unpack[TrainOptions],
 ) -> TrainingResult:
     """Trains a classifier and writes it to `out`. Raises `SetupError` for input that is refused.
 
     `rows` is a table's path, a list of paths, or the rows as dictionaries. `questions` is a
-    file's path, or the questions as `decide` takes them.
+    file's path, or the questions or the class as `decide` takes them.
     """
     if unknown := options.keys() - TrainOptions.__optional_keys__:
         raise TypeError(f"train() got an unexpected keyword argument {min(unknown)!r}")
+    if isinstance(questions, type):
+        questions = questions_for(questions)
     with tempfile.TemporaryDirectory() as folder:
         tables = [Path(path).expanduser() for path in _as_files(rows, Path(folder))]
         if not isinstance(questions, str | os.PathLike):
