@@ -47,7 +47,8 @@ def test_every_type_and_key_is_described():
         for key, member in schema["properties"].items()
     }
     assert [name for name, it in (schemas | keys).items() if "description" not in it] == []
-    assert set(load_descriptions()) - {*keys, *(key.partition(".")[2] for key in keys)} == set()
+    known = {*keys, *(key.partition(".")[2] for key in keys), *STATUS_OF_CODE}
+    assert set(load_descriptions()) - known == set()
 
 
 def test_every_example_fits_its_schema():
@@ -55,7 +56,7 @@ def test_every_example_fits_its_schema():
     bodies = [each["requestBody"] for each in operations if "requestBody" in each]
     bodies += [reply for each in operations for reply in each["responses"].values()]
     checked = [fits(one["value"], body) for body in bodies for one in examples(body).values()]
-    assert checked == [True] * 16
+    assert checked == [True] * 17
 
 
 @pytest.mark.parametrize("path", ["/v1/systemone", "/v1/decisions"])

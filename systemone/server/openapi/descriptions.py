@@ -1,5 +1,6 @@
-"""Adds the meaning of each key, from descriptions.yaml, to the generated schemas."""
+"""The meanings of keys and error codes, from descriptions.yaml."""
 
+from functools import cache
 from pathlib import Path
 
 import yaml
@@ -7,6 +8,7 @@ import yaml
 from systemone.server.dialects.base import Json
 
 
+@cache
 def load_descriptions() -> dict[str, str]:
     text = Path(__file__).with_suffix(".yaml").read_text(encoding="utf-8")
     descriptions: dict[str, str] = yaml.safe_load(text)

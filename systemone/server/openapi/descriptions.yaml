@@ -1,4 +1,5 @@
-# What each key of a body means. `Type.key` applies in one type, and `key` in all the others.
+# What each key of a body and each error code means.
+# `Type.key` applies in one type, and `key` in all the others.
 # A type's own description is its struct's docstring.
 
 type: Tells this type from the others that may stand in its place.
@@ -224,6 +225,22 @@ request_id: The request's id, which the server's log has too.
 RerankErrorEnvelope.detail: The same as `message`.
 DecisionErrorBody.type: The kind of error, by OpenAI's name for it.
 param: The part of the request at fault.
+INVALID_REQUEST: The message names the place and the remedy.
+BACKEND_CAPABILITY_UNSUPPORTED: The model cannot do this.
+UNAUTHORIZED: The key is missing, wrong or revoked.
+INSUFFICIENT_CREDITS: The account cannot pay for this request.
+FORBIDDEN: The `Origin` or the `Host` is foreign, or the account may not do this.
+NOT_FOUND: There is no such thing, or it belongs to another account.
+IDEMPOTENCY_CONFLICT: The `Idempotency-Key` was used for another request.
+PAYLOAD_TOO_LARGE: The body is over a limit.
+RATE_LIMITED: The account is over its rate. Wait for `Retry-After`.
+INTERNAL_ERROR: A bug. The server's log has its trace under the request's id.
+BACKEND_PROTOCOL_ERROR: The engine gave a result that cannot be used.
+BACKEND_UNAVAILABLE: The engine failed during this request.
+BACKEND_NOT_READY: The model is loading, restarting or stopping. Wait for `Retry-After`.
+OVERLOADED: The queue is full, or the database cannot be used. Wait for `Retry-After`.
+BACKEND_TIMEOUT: One question took too long in the engine.
+REQUEST_TIMEOUT: The whole request took too long.
 
 # Models and health
 object: The kind of object, for OpenAI's clients.

@@ -11,7 +11,7 @@ from systemone.server.dialects.base import Json, JsonBody, Operation
 from systemone.server.dialects.registry import DIALECTS
 from systemone.server.middleware.request_log import path_prefix
 from systemone.server.openapi import feedback
-from systemone.server.openapi.descriptions import describe_keys
+from systemone.server.openapi.descriptions import describe_keys, load_descriptions
 from systemone.server.openapi.headers import ACCOUNT, ALWAYS, HEADERS, ON_ERRORS, PARAMETERS, RATE
 from systemone.version import VERSION
 
@@ -156,17 +156,18 @@ def _get(name: str, summary: str, reply: Json, *, limited: bool = False) -> Json
 def _errors(codes: Iterable[str], content: Json, headers: Iterable[str]) -> Json:
     by_status: dict[int, list[str]] = {}
     for code in codes:
-        by_status.setdefault(STATUS_OF_CODE[code], []).append(f"`{code}`")
+        meaning = f"`{code}`: {load_descriptions()[code]}"
+        by_status.setdefault(STATUS_OF_CODE[code], []).append(meaning)
     return {
         str(status): _response(
-            " or ".join(names),
+            " ".join(meanings),
             # The one example is a 400.
             content if status == 400 else _without_examples(content),
             *ON_ERRORS,
             *headers,
             *(["Retry-After"] if status in (429, 503) else []),
         )
-        for status, names in sorted(by_status.items())
+        for status, meanings in sorted(by_status.items())
     }
 
 

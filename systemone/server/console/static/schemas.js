@@ -49,7 +49,8 @@ export class Schemas {
     const constants = schema.enum ?? ("const" in schema && [schema.const]);
     if ($ref) return [this.#link($ref.split("/").pop())];
     if (either) return either.map((each) => this.describe(each));
-    if (constants) return constants.map((each) => h("code", JSON.stringify(each)));
+    const literals = constants && constants.map((each) => h("code", JSON.stringify(each)));
+    if (literals) return literals.length > 2 ? [["one of ", joined(literals, ", ")]] : literals;
     if (prefixItems) return [["array of exactly [", joined(prefixItems.map((each) => this.describe(each)), ", "), "]"]];
     if (items) return [["array of ", this.describe(items, true)]];
     if (values?.constructor === Object) return [["object with any keys, each ", this.describe(values, true)]];

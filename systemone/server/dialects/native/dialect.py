@@ -51,7 +51,11 @@ SYSTEM_ONE = Dialect(
         summary="Answer `questions` about a state, or extract `fields` from it",
         request=JsonBody(
             (Request, ExtractRequest),
-            {"decision": examples.DECISION_REQUEST, "extraction": examples.EXTRACTION_REQUEST},
+            {
+                "decision": examples.DECISION_REQUEST,
+                "extraction": examples.EXTRACTION_REQUEST,
+                "records": examples.RECORDS_REQUEST,
+            },
         ),
         response=JsonBody(
             (Response, Extraction),

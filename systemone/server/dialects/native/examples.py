@@ -72,6 +72,17 @@ EXTRACTION_RESPONSE = {
     },
 }
 
+RECORDS_REQUEST = {
+    "state": "Desk lamp: 24.00 EUR\nOffice chair: 149.00 EUR",
+    "fields": {
+        "lines": {
+            "type": "list",
+            "instructions": "The items that were ordered",
+            "items": {"product": {"type": "text"}, "price": {"type": "number"}},
+        }
+    },
+}
+
 ERROR: dict[str, Any] = {
     "error": {
         "code": "INVALID_REQUEST",
