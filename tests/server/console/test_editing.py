@@ -26,6 +26,14 @@ DROP_OR_PASTE = """([type, bytes]) => {
   const options = {bubbles: true, cancelable: true, dataTransfer: data, clipboardData: data};
   document.body.dispatchEvent(new (type === "drop" ? DragEvent : ClipboardEvent)(type, options));
 }"""
+DOUBLE_TAP = """button => {
+  const {x, y} = button.getBoundingClientRect();
+  const options = {bubbles: true, cancelable: true, pointerType: "touch", detail: 1};
+  const types = ["pointerdown", "click", "pointerdown", "click"];
+  for (const event of types.map(type => new PointerEvent(type, options))) {
+    document.elementFromPoint(x + 5, y + 15).dispatchEvent(event);
+  }
+}"""
 PARSE_EACH = """async texts => {
   const {parse, write} = await import("./console/json.js");
   return texts.map(text => { try { return write(parse(text)) } catch (e) { return e.message } });
@@ -83,6 +91,9 @@ def test_nothing_typed_is_lost(server, visit):
     choose(page, "Edit the questions as", "Form")
     page.get_by_label("Type").first.select_option("choice")
     assert (values(names)[0], values(options)) == ("desk", ["shipping", "technical"])
+    button(page, "Remove option").first.scroll_into_view_if_needed()
+    button(page, "Remove option").first.evaluate(DOUBLE_TAP)
+    assert values(options) == ["technical"]
 
 
 def test_an_error_stands_by_its_field_and_says_what_to_do(server, visit):
