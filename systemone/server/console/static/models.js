@@ -2,6 +2,7 @@
 
 import { get } from "./api.js";
 import { badge, count, credits, facts, fill, h, heading, percent, table } from "./dom.js";
+import { isReranker } from "./tasks.js";
 
 const POLL_MS = 2000;
 
@@ -25,6 +26,8 @@ function contents({ version, ready, models }) {
 
 function model({ card, tasks, ready, restarts, engine }) {
   const { limits, pricing } = card;
+  const onlyReranks = isReranker({ tasks });
+  const fitted = card.heads.filter(({ kind }) => !(onlyReranks && kind === "classifier"));
   return h(
     "section.card.model",
     h("div.bar", h("h2", card.name), ready ? badge("Ready", "good") : badge(engine ? "Restarting" : "Loading", "warn")),
@@ -34,14 +37,18 @@ function model({ card, tasks, ready, restarts, engine }) {
       ["Restarts", count(restarts)],
       ["Tasks", tasks.join(", ")],
       ["Context", limits.contextTokens ? `${count(limits.contextTokens)} tokens` : "–"],
-      ["Questions", `up to ${limits.questions}`],
-      ["Options", `up to ${limits.choiceOptions}`],
-      ["Images", limits.images ? `up to ${limits.images}` : "none"],
-      ["Price of a question", `${credits(pricing.creditsPerBlock)} per ${count(pricing.bytesPerBlock)} bytes`],
+      ...(onlyReranks ? [] : sizes(limits)),
+      [`Price of a ${onlyReranks ? "document" : "question"}`, `${credits(pricing.creditsPerBlock)} per ${count(pricing.bytesPerBlock)} bytes`],
     ]),
-    card.heads.length > 0 && heads(card.heads),
+    fitted.length > 0 && heads(fitted),
   );
 }
+
+const sizes = ({ questions, choiceOptions, images }) => [
+  ["Questions", `up to ${count(questions)}`],
+  ["Options", `up to ${count(choiceOptions)}`],
+  ["Images", images ? `up to ${images}` : "none"],
+];
 
 function heads(all) {
   const row = ({ question, type, kind, file, rows, guarantee }) => [
@@ -58,6 +65,6 @@ function promise({ maxError, confidence, threshold, coverage, teacher }) {
   const wrong = teacher ? `differ from those of ${teacher}` : "are wrong";
   return [
     h("div", `At most ${exactly(maxError)} of the accepted answers ${wrong}, with ${exactly(confidence)} confidence.`),
-    h("div.note", `It accepts from a probability of ${threshold.toFixed(3)}, which was ${percent(coverage)} of the held-out rows.`),
+    h("div.note", `The threshold is ${threshold.toFixed(3)}, and ${percent(coverage)} of the held-out rows were accepted.`),
   ];
 }

@@ -8,7 +8,7 @@ import { itemForm } from "./form.js";
 import { Images } from "./images.js";
 import { toTree } from "./json.js";
 import { StateBox } from "./state.js";
-import { TASKS, answerable, supports, taskOf } from "./tasks.js";
+import { TASKS, answerable, isReranker, supports, taskOf } from "./tasks.js";
 import { TextBox } from "./text-box.js";
 
 export class RequestForm {
@@ -100,8 +100,8 @@ export class RequestForm {
   /** Shows the task's sections, and picks a model that can do it: a reranker for reranking, or else the chosen one. */
   #switchTo(task, needsImages) {
     clearErrors(this.element);
-    const rerankers = this.models.filter(({ tasks }) => tasks.join() === "rerank");
-    const able = [...rerankers, this.#chosenModel(), ...this.models].find((model) => supports(model, task, needsImages));
+    const candidates = [...this.models.filter(isReranker), this.#chosenModel(), ...this.models];
+    const able = candidates.find((model) => supports(model, task, needsImages));
     if (able) this.model.value = able.card.name;
     for (const [key, section] of Object.entries(this.sections)) section.element.hidden = !TASKS[task].keys.includes(key);
   }

@@ -16,6 +16,8 @@ export const taskOf = (example) => Object.keys(TASKS).find((task) => TASKS[task]
 export const supports = ({ tasks, card }, task, needsImages) =>
   tasks.includes(task.toLowerCase()) && (!needsImages || card.limits.images > 0);
 
+export const isReranker = ({ tasks }) => tasks.join() === "rerank";
+
 /** An example without the questions that a model would refuse: an encoder answers only a choice. */
 export function answerable(example, { card }) {
   const questions = Object.entries(example.questions ?? {}).filter(([, { type }]) => card.capabilities.questions.includes(type));

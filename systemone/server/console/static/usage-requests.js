@@ -29,7 +29,7 @@ export async function requestList() {
     const footer = page.before
       ? [h("span.muted", `Showing the latest ${count(requests.length)} ${noun}.`), h("button", { onclick: reporting(() => list, showOlder) }, "Show older")]
       : h("span.muted", `${count(requests.length)} ${noun} in all. ${kept}`);
-    const nothing = id ? `No request's id begins like that. ${kept} One without a valid key is in no account's list.` : "No requests yet.";
+    const nothing = id ? `No request's id begins like that. ${kept} One without a valid key is in no list, and a flood of refusals is kept only in part.` : "No requests yet.";
     const rows = requests.map((request) => row(request, names));
     fill(list, rows.length ? [table("Requests", HEADINGS, rows), h("div.bar.footer", footer)] : h("p.empty.muted", nothing));
   };
