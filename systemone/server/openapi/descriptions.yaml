@@ -216,6 +216,21 @@ descriptions: The same options, as the model read them.
 answer: The option that the decision gave.
 likeliest: The likeliest few options with their probabilities, the likeliest first.
 
+# Drift
+DriftReport.questions: One for each calibrated or trained question.
+training_rows: How many held-out answers the training shares come from.
+recent_answers: How many answers the recent shares come from.
+drifted: Whether any signal has drifted.
+QuestionDrift.answers: The share of each likeliest option. A score's options are its levels from 0.
+accepted: The share of answers with `accept`.
+out_of_scope: The share of states that are unlike every training row.
+signals: The test of `answers`, `accepted` and `out_of_scope`, where both shares are known.
+training: The share among the held-out answers at training time.
+recent: The share among the recent answers.
+change: The size of the difference between the two samples.
+p_value: The p-value of a chi-squared test of the two samples.
+Signal.drifted: Whether the change is both significant and large enough to report.
+
 # Errors
 error: What went wrong.
 code: The kind of error, for a program to test.
