@@ -18,8 +18,9 @@ export const supports = ({ tasks, card }, task, needsImages) =>
 
 export const isReranker = ({ tasks }) => tasks.join() === "rerank";
 
-/** An example without the questions that a model would refuse: an encoder answers only a choice. */
+/** An example without the questions that a model would refuse: an encoder answers only a choice, or what it has a classifier for. */
 export function answerable(example, { card }) {
-  const questions = Object.entries(example.questions ?? {}).filter(([, { type }]) => card.capabilities.questions.includes(type));
+  const isAnswered = ([id, { type }]) => card.capabilities.questions.includes(type) || card.heads.some(({ question }) => question === id);
+  const questions = Object.entries(example.questions ?? {}).filter(isAnswered);
   return { ...example, questions: Object.fromEntries(questions) };
 }
