@@ -11,7 +11,7 @@ from tests.server.console.steps import DESKTOP
 from tests.servers import FakeServer
 
 # Only to end a test that would hang.
-TIMEOUT_MS = 15_000
+TIMEOUT_MS = 60_000
 FLAGS = [
     "--no-proxy-server",
     f"--host-resolver-rules=MAP {PUBLIC_HOST} 127.0.0.1",
