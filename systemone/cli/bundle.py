@@ -90,10 +90,11 @@ def verify(folder: str, tolerance: float | None, **engine: str | None) -> None:
     tolerance = result.tolerance if tolerance is None else tolerance
     click.echo(f"Recorded on {result.recorded_on}\nReplayed on {result.replayed_on}")
     changed = [probe for probe in result.probe_results if not probe.shift <= tolerance]
+    width = max(len(probe.probe) for probe in result.probe_results)
     for probe in result.probe_results:
         verdict = click.style("CHANGED", "red") if probe in changed else "ok     "
         click.echo(
-            f"  {verdict} {probe.probe:<13} moved {probe.shift:.6f}  "
+            f"  {verdict} {probe.probe:<{width}} moved {probe.shift:.6f}  "
             f"({probe.place}: {probe.recorded:.4f}, now {probe.replayed:.4f})"
         )
     if changed:

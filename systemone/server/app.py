@@ -13,8 +13,10 @@ from systemone.monitoring.metrics import Metrics
 from systemone.runtime.service import Service
 from systemone.server.auth import Authenticator
 from systemone.server.bodies import BodyReader
+from systemone.server.console.auth import SessionAuthenticator
 from systemone.server.console.endpoints import Console
 from systemone.server.console.pages import page_routes
+from systemone.server.console.review import ReviewEndpoints
 from systemone.server.feedback import FeedbackRoutes
 from systemone.server.inference import InferenceHandler
 from systemone.server.metering import Meter
@@ -41,12 +43,14 @@ class App(Starlette):
         auth, rate_limits = Authenticator(accounts.key_cache), RateLimits()
         bodies, meter = BodyReader(service), Meter(service, accounts)
         inference = InferenceHandler(service, bodies, rate_limits, meter, metrics)
+        sessions = SessionAuthenticator(accounts, auth)
         super().__init__(
             routes=[
                 *inference_routes(inference, auth),
                 *FeedbackRoutes(service, feedback, self.drift, bodies, auth, rate_limits).routes(),
                 *status_routes(service, accounts, rate_limits, metrics),
                 *Console(service, bodies, accounts, auth).routes(inference),
+                *ReviewEndpoints(service, self.decisions, self.drift, bodies, sessions).routes(),
                 *page_routes(),
             ]
         )

@@ -60,15 +60,15 @@ class Console:
     def routes(self, inference: InferenceHandler) -> list[Route]:
         signed_in = self._sessions.authenticate
         return [
-            _route("/session", GET=self._session, POST=self._sign_in, DELETE=self._sign_out),
-            _route("/status", GET=self._status),
-            _route("/playground", POST=inference.endpoint(SYSTEM_ONE, signed_in)),
-            _route("/playground/rerank", POST=inference.endpoint(RERANK_V1, signed_in)),
-            _route("/keys", GET=self._keys, POST=self._create_key),
-            _route("/keys/{id}", DELETE=self._revoke_key),
-            _route("/usage", GET=self._usage),
-            _route("/requests", GET=self._requests),
-            _route("/requests.csv", GET=self._export),
+            console_route("/session", GET=self._session, POST=self._sign_in, DELETE=self._sign_out),
+            console_route("/status", GET=self._status),
+            console_route("/playground", POST=inference.endpoint(SYSTEM_ONE, signed_in)),
+            console_route("/playground/rerank", POST=inference.endpoint(RERANK_V1, signed_in)),
+            console_route("/keys", GET=self._keys, POST=self._create_key),
+            console_route("/keys/{id}", DELETE=self._revoke_key),
+            console_route("/usage", GET=self._usage),
+            console_route("/requests", GET=self._requests),
+            console_route("/requests.csv", GET=self._export),
         ]
 
     async def _session(self, request: Request) -> Response:
@@ -116,7 +116,7 @@ class Console:
 
     async def _requests(self, request: Request) -> Response:
         account, prefix = await self._account(request), request.query_params.get("id", "").strip()
-        before = _number(request, "before", usage.LAST_ROW, usage.LAST_ROW)
+        before = query_number(request, "before", usage.LAST_ROW, usage.LAST_ROW)
         # One more than a page tells whether there is a next.
         records = await self._query(
             account,
@@ -164,7 +164,7 @@ class Console:
                 raise invalid("body", str(error)) from error
 
 
-def _route(path: str, **methods: Endpoint) -> Route:
+def console_route(path: str, **methods: Endpoint) -> Route:
     async def guarded(request: Request) -> Response:
         state_of(request.scope).response_headers.update(HEADERS)
         check_same_origin(request)
@@ -174,10 +174,10 @@ def _route(path: str, **methods: Endpoint) -> Route:
 
 
 def _days(request: Request) -> int:
-    return _number(request, "days", 30, MAX_DAYS)
+    return query_number(request, "days", 30, MAX_DAYS)
 
 
-def _number(request: Request, name: str, default: int, maximum: int) -> int:
+def query_number(request: Request, name: str, default: int, maximum: int) -> int:
     with contextlib.suppress(ValueError):
         if 1 <= (number := int(request.query_params.get(name) or default)) <= maximum:
             return number

@@ -8,12 +8,14 @@ import { modelsPage } from "./models.js";
 import { playgroundPage } from "./playground.js";
 import { referencePage } from "./reference.js";
 import { ignoreRepeats } from "./repeats.js";
+import { reviewPage } from "./review.js";
 import { identity, loadSession, sessionEvents } from "./session.js";
 import { usagePage } from "./usage.js";
 
 /** `draw` takes the session and gives the page. An `open` page needs no sign-in. */
 const PAGES = new Map([
   ["#playground", { title: "Playground", draw: playgroundPage }],
+  ["#review", { title: "Review", draw: reviewPage }],
   ["#keys", { title: "Keys", draw: keysPage, needsKeys: true }],
   ["#usage", { title: "Usage", draw: usagePage, needsKeys: true }],
   ["#models", { title: "Models", draw: modelsPage }],

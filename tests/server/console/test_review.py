@@ -1,0 +1,183 @@
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+import systemone
+from systemone.engines import loading
+from systemone.server.console import review
+from tests.monitoring.feedback.calls import decide, recorded
+from tests.server.console.steps import (
+    MARKUP,
+    PHONE,
+    assert_no_markup,
+    assert_nothing_cut_off,
+    choose,
+    press,
+    sign_in,
+)
+from tests.server.console.test_endpoints import call
+from tests.server.envelope import refusal
+from tests.training.conftest import Engines
+from tests.training.tickets import QUESTIONS, TYPICAL, UNRELATED, tickets
+
+TEAM = {"team": QUESTIONS["team"]}
+DESKS = {f"desk_{number}": f"about area{number} {MARKUP}" for number in range(12)}
+DESK = {"desk": {"type": "choice", "instructions": MARKUP, "criteria": DESKS}}
+
+
+@pytest.fixture(scope="module")
+def classifier(tmp_path_factory):
+    """It answers the three types of question, and a choice with more options than digit keys."""
+    rows = [row | {"state": f"{row['state']} topic{n % 5}"} for n, row in enumerate(tickets())]
+    rows += [
+        {"state": f"{f'area{n % 12} ' * 3}case{n}", "desk": f"desk_{n % 12}"} for n in range(120)
+    ]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(loading, "load_engine", Engines().load)
+        path = tmp_path_factory.mktemp("classifier") / "triage"
+        return str(systemone.train(rows, QUESTIONS | DESK, path, max_error=0.05, cache=False).path)
+
+
+@pytest.fixture
+def start(start_fake, classifier):
+    usual = {"classifier": [classifier], "feedback.store_states": True, "feedback.audit_rate": 1}
+    return lambda **changes: start_fake(usual | {f"feedback.{k}": v for k, v in changes.items()})
+
+
+def ask(server, states, questions=TEAM, **options):
+    """The decisions' ids, the newest first, as the page shows them."""
+    return [decide(server, it, questions, **options)["decision_id"] for it in states][::-1]
+
+
+def open_review(visit, server):
+    page = visit(server, "/#review")
+    expect(page.get_by_role("radiogroup", name="Queue")).to_be_visible()
+    return page
+
+
+def type_keys(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+        expect(page.locator("[aria-busy=true]")).to_have_count(0)
+
+
+def state(page):
+    return page.get_by_role("region", name="State")
+
+
+def labels(server, ids, question="team"):
+    saved = (recorded(server, id).json()["labels"].get(question) for id in ids)
+    return [it and (it["label"], it["audited"]) for it in saved]
+
+
+def test_audits_are_labelled_skipped_and_corrected_by_keyboard(visit, start, monkeypatch):
+    monkeypatch.setattr(review, "ITEMS_A_PAGE", 2)
+    ids = ask(server := start(), [f"{TYPICAL} topic{number}" for number in range(5)])
+    page = open_review(visit, server)
+    expect(state(page)).to_have_text(f"{TYPICAL} topic4")
+    expect(page.get_by_role("button", name="shipping answer")).to_contain_text("%")
+
+    type_keys(page, "s", "s", "Enter", "1", "b")
+    expect(page.get_by_text("Your label: billing")).to_be_visible()
+    type_keys(page, "3", "0")
+    assert labels(server, ids) == [
+        None,
+        None,
+        ("shipping", True),
+        ("technical", True),
+        (None, True),
+    ]
+    expect(page.get_by_text("2 to audit")).to_be_visible()
+    history = page.get_by_role("article", name="team over time")
+    expect(history).to_contain_text("3 of 5 audits labelled, 2 wrong")
+    expect(history.get_by_role("img", name=re.compile(r"\d of \d accepted")).first).to_be_visible()
+
+    press(page, "Show the 2 skipped")
+    expect(state(page)).to_have_text(f"{TYPICAL} topic4")
+    type_keys(page, "Enter", "Enter")
+    expect(page.get_by_text("Nothing waits for a label")).to_be_visible()
+
+
+def test_a_second_key_press_does_not_label_an_answer_that_was_never_shown(visit, start):
+    ids = ask(server := start(), [f"{TYPICAL} topic1", f"{TYPICAL} topic2"])
+    page, held = open_review(visit, server), []
+    page.route("**/review/labels", lambda route: held.append(route), times=1)
+    with page.expect_request("**/review/labels"):
+        page.keyboard.type("11")
+    held[0].abort()
+    expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
+    expect(state(page)).to_have_text(f"{TYPICAL} topic2")
+    type_keys(page, "2")
+    assert labels(server, ids) == [("shipping", True), None]
+
+
+def test_abstentions_of_every_type_are_labelled_on_a_phone(visit, start):
+    server = start()
+    (id,) = ask(server, [{"text": f"{UNRELATED} {MARKUP}", "n": 2**60 + 1}], QUESTIONS | DESK)
+    page = open_review(visit, server)
+    page.set_viewport_size(PHONE)
+    choose(page, "Queue", "Abstained")
+    for question, keys in [
+        ("urgent", ["2"]),
+        ("mood", ["3"]),
+        ("desk", ["/", *"desk 11", "Enter"]),
+    ]:
+        page.get_by_label("Question", exact=True).select_option(question)
+        expect(page.get_by_role("article", name=question, exact=True)).to_be_visible()
+        expect(state(page)).to_contain_text(str(2**60 + 1))
+        assert_no_markup(page)
+        assert_nothing_cut_off(page)
+        type_keys(page, *keys)
+    saved = recorded(server, id).json()["labels"]
+    assert {it: saved[it]["label"] for it in saved} == {
+        "urgent": False,
+        "mood": 2,
+        "desk": "desk_11",
+    }
+
+
+def test_the_label_that_raises_the_alarm_shows_it_at_once(visit, start):
+    server = start(suspend_on_alarm=True)
+    ask(server, [f"{TYPICAL} topic1"] * 12)
+    page = open_review(visit, server)
+    history = page.get_by_role("article", name="team over time")
+    expect(history).to_contain_text("Not audited")
+    type_keys(page, *"1" * 12)
+    expect(history.get_by_role("alert")).to_contain_text("above 5%. Nothing is accepted")
+    choose(page, "Period", "Month")
+    expect(history.locator(".slot")).to_have_count(120)
+    expect(history.get_by_role("img", name="12 of 12 wrong; alarm")).to_be_visible()
+
+
+def test_the_page_says_what_the_server_or_the_account_lacks(visit, start, start_fake, owner):
+    page = visit(start_fake(), "/#review")
+    expect(page.get_by_role("main")).to_contain_text("No loaded question has a certified")
+    page = visit(start(record=False), "/#review")
+    expect(page.get_by_role("main")).to_contain_text("feedback.record")
+
+    key, server = owner.key(), start(store_states=False)
+    (id,) = ask(server, [UNRELATED], key=key)
+    sign_in(page := visit(server, "/#review"), key)
+    for text in ("feedback.store_states", id, "are for reviewers"):
+        expect(page.get_by_role("main")).to_contain_text(text)
+    expect(page.get_by_role("radio")).to_have_count(1)
+
+
+def test_an_account_reviews_only_its_own_and_audits_only_as_a_reviewer(start, owner):
+    own, other, server = owner.key("own"), owner.key("other"), start()
+    accepted, abstained = ask(server, [UNRELATED, f"{TYPICAL} topic1"], key=own)
+    (foreign,) = ask(server, [UNRELATED], key=other)
+    for method, path in [("GET", ""), ("GET", "/queue"), ("GET", "/history"), ("POST", "/labels")]:
+        refusal(call(server, method, f"review{path}"), 401)
+
+    call(server, "POST", "session", json={"key": own})
+    page = call(server, "GET", "review/queue?reason=abstained").json()
+    assert [it["decision_id"] for it in page["items"]] == [abstained]
+    assert page["waiting"] == {"abstained": 1}
+    label = {"labels": {"team": "billing"}, "audit": True}
+    refusal(call(server, "POST", "review/labels", json={"decision_id": foreign, **label}), 404)
+    refusal(call(server, "POST", "review/labels", json={"decision_id": accepted, **label}), 403)
+    refusal(call(server, "GET", "review/queue?reason=audit"), 403)
+    refusal(call(server, "GET", "review/history?period=day"), 403)
+    assert "give one of" in refusal(call(server, "GET", "review/queue?reason=all"), 400)
