@@ -48,7 +48,9 @@ class WordCache:
         if (tokens := cache.get(word)) is None:
             tokens = tuple(self._tokenize([_join([space + word])]))
             if len(cache) >= MAX_WORDS:
-                cache.clear()
+                # The newer half goes: frequent words were among the first to be seen.
+                while len(cache) > MAX_WORDS // 2:
+                    cache.popitem()
             if len(word) <= MAX_WORD_LENGTH:
                 cache[word] = tokens
         return tokens

@@ -57,3 +57,12 @@ def test_its_memory_is_bounded(monkeypatch):
         for cache in (ours._first, ours._later):
             assert len(cache) <= 20
             assert all(len(word) <= word_cache.MAX_WORD_LENGTH for word in cache)
+
+
+def test_a_stream_of_new_words_does_not_evict_the_frequent_ones(monkeypatch):
+    monkeypatch.setattr(word_cache, "MAX_WORDS", 20)
+    ours = WordCache(train(SPLITTERS["qwen"][0]))
+    ours.encode("in the end")
+    for number in range(100):
+        ours.encode(f"word {number}")
+    assert {"the", "end"} <= ours._later.keys()
