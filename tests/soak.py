@@ -91,12 +91,12 @@ class Account:
         # A request whose client hung up may have been answered, and so charged, just before.
         self._owed = self._may_owe = 0
 
-    async def load(self, address, seed, until):
+    async def load(self, address, seed, finished):
         chance, mix = random.Random(seed), MIXES[self.name]
         shapes = {kind: SHAPES.get(kind, SHAPES["ticket"]) for kind in mix}
         requests = {kind: synthetic(kind, shape).requests for kind, shape in shapes.items()}
         for sent in itertools.count():
-            if sent >= MIN_REQUESTS_PER_CLIENT and time.monotonic() > until:
+            if sent >= MIN_REQUESTS_PER_CLIENT and finished.done():
                 return
             (kind,) = chance.choices(list(mix), list(mix.values()))
             request, headers = next(requests[kind]), dict(self._headers)
@@ -130,6 +130,7 @@ async def while_ready_is(server, ready):
 
 
 async def kill_core(server, signals, pause):
+    """The engine is up for `pause` seconds before each signal, and after the last."""
     for number in signals:
         await asyncio.sleep(pause)
         (core,) = [child for child in server.children() if "EngineCor" in child.name()]
@@ -143,6 +144,7 @@ async def kill_core(server, signals, pause):
             f"{number.name}: not ready after {noticed - sent:.1f} s, "
             f"ready {back - noticed:.1f} s later; the server has {memory(server):.0f} MiB"
         )
+    await asyncio.sleep(pause)
 
 
 def memory(server):
@@ -151,10 +153,11 @@ def memory(server):
 
 async def soak(server, accounts, seconds, clients, kills):
     """`accounts` are the heavy one, which has `clients` clients, and the light one."""
-    (heavy, light), until = accounts, time.monotonic() + seconds
+    heavy, light = accounts
     signals = [(signal.SIGKILL, signal.SIGSTOP)[turn % 2] for turn in range(kills)]
-    loads = [it.load(server.address, n, until) for n, it in enumerate([light, *[heavy] * clients])]
-    await asyncio.gather(kill_core(server, signals, seconds / (3 * kills + 1)), *loads)
+    killing = asyncio.create_task(kill_core(server, signals, seconds / (kills + 1)))
+    senders = enumerate([light, *[heavy] * clients])
+    await asyncio.gather(killing, *(it.load(server.address, seed, killing) for seed, it in senders))
     await asyncio.sleep(1)
     problems = [*heavy.problems(), *light.problems()]
     for line in server.http.get("/metrics").text.splitlines():
@@ -164,7 +167,7 @@ async def soak(server, accounts, seconds, clients, kills):
 
 
 @click.command(context_settings={"ignore_unknown_options": True, "show_default": True})
-@click.option("--seconds", type=click.FloatRange(1), default=300)
+@click.option("--seconds", type=click.FloatRange(1), default=300, help="Not counting restarts.")
 @click.option("--clients", type=click.IntRange(1), default=16, help="Of the heavy account.")
 @click.option(
     "--kills", type=click.IntRange(0, 4), default=2, help="SIGKILL and SIGSTOP, by turns."
@@ -183,11 +186,12 @@ def main(seconds, clients, kills, serve_flags):
             problems = asyncio.run(soak(server, accounts, seconds, clients, kills))
         finally:
             server.close()
+        log = server.log
     for account in accounts:
         for name, count in account.outcomes.most_common():
             click.echo(f"{account.name:6}{count:9,} {name}")
     if server.process.returncode or problems:
-        raise click.ClickException(f"{problems}; the log ends:\n{server.log[-3000:]}")
+        raise click.ClickException(f"{problems}; the log ends:\n{log[-3000:]}")
 
 
 if __name__ == "__main__":
