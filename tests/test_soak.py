@@ -13,10 +13,8 @@ from tests.soak import MIXES, Account, outcome, send, soak
 @pytest.fixture
 def answer(server):
     with server.send_raw(json.dumps(TICKET).encode()) as connection:
-        data = b""
-        while not data.endswith(b"}}}}"):
-            data += connection.recv(1 << 16)
-    return data
+        connection.sendall(b"GET /healthz HTTP/1.1\r\nConnection: close\r\n\r\n")
+        return connection.makefile("rb").read().rpartition(b"HTTP/1.1 ")[0]
 
 
 def test_only_one_whole_reply_with_every_answer_is_right(answer):
