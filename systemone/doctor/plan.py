@@ -9,7 +9,7 @@ from systemone.config.settings import Settings
 from systemone.doctor.driver import Gpu
 from systemone.doctor.shape import Shape
 from systemone.engines import checkpoint
-from systemone.engines.encoder.checkpoint import has_pooling
+from systemone.engines.encoder.checkpoint import holds_encoder
 from systemone.protocol.errors import SetupError
 
 ENCODER_ENGINE = "onnxruntime"
@@ -36,7 +36,7 @@ class Plan(Struct, frozen=True):
     def of(cls, entry: Entry, settings: Settings, engine: str, gpus: list[Gpu]) -> "Plan":
         """`engine` and `gpus` are the language models'. An encoder always runs on the CPU."""
         folder = None if entry.encoder else checkpoint.on_disk(entry.source)
-        if entry.encoder or (folder and has_pooling(folder)):
+        if entry.encoder or (folder and holds_encoder(folder)):
             return cls(entry, settings, ENCODER_ENGINE, [])
         return cls(entry, settings, engine, gpus)
 

@@ -94,7 +94,7 @@ def _architecture_problems(folder: Path, config: dict[str, Any]) -> Iterator[str
         yield own_head("readout.json")
     for name in config.get("architectures") or ():
         if name.endswith("Classification"):
-            yield own_head(name)
+            yield f"{own_head(name)}, or reranks with a classifier that has exactly one label"
 
     parts = [config, config.get("text_config") or {}]
     attention = (config.get("modeling_overrides") or {}).get("attention") or {}

@@ -8,6 +8,7 @@ from systemone.bench.model_shapes import is_hybrid, write_model
 from systemone.config.catalog import load_catalog
 from systemone.config.settings import Settings
 from systemone.engines.checkpoint import locate
+from systemone.engines.encoder.checkpoint import is_encoder
 from systemone.engines.hardware import has_cuda_gpu, vllm_device
 from systemone.engines.loading import choose_engine
 from systemone.protocol.errors import SetupError
@@ -32,6 +33,11 @@ def real_model(settings: Settings) -> Subjects:
     entry = (
         catalog.find(settings.model[0]) if settings.model else catalog.default(gpu=has_cuda_gpu())
     )
+    if is_encoder(entry):
+        raise SetupError(
+            f"{entry.name}: is an encoder, and `selftest` checks language models; "
+            "check it with `systemone eval`, or a bundle with `systemone bundle verify`"
+        )
     folder = locate(entry.source)
     # The server reads a relative folder from beside its settings file, which is elsewhere.
     if settings.model and Path(settings.model[0]).is_dir():

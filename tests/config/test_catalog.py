@@ -1,7 +1,8 @@
 import pytest
 
-from systemone.config.catalog import Source, load_catalog
+from systemone.config.catalog import Entry, Source, load_catalog
 from systemone.protocol.errors import SetupError
+from tests.servers import ROOT
 
 
 @pytest.fixture
@@ -56,3 +57,12 @@ def test_a_wrong_entry_is_named_with_its_remedy(own, entry, message):
     with pytest.raises(SetupError) as caught:
         own(f"models: [{{name: a, {entry}}}]")
     assert message in str(caught.value)
+
+
+def test_every_entry_has_a_licence_a_size_and_a_place_in_the_docs():
+    page = (ROOT / "docs/models.md").read_text()
+    for entry in load_catalog().models:
+        assert entry.licence
+        assert entry.weights_gb
+        assert entry.name in page
+    assert all(f"`{key}`" in page for key in Entry.__struct_fields__)

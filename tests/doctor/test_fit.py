@@ -110,8 +110,15 @@ def test_a_damaged_model_is_named(doctor, model, harm, message):
     assert message in doctor(card(80))
 
 
-def test_an_encoder_is_checked_against_host_memory_even_beside_a_gpu(doctor, model):
-    (model / "modules.json").write_text('[{"path": "1_Pooling", "type": "models.Pooling"}]')
+@pytest.mark.parametrize(
+    ("file", "content"),
+    [
+        ("modules.json", [{"path": "1_Pooling", "type": "models.Pooling"}]),
+        ("config.json", {"architectures": ["BertForSequenceClassification"], "id2label": {0: ""}}),
+    ],
+)
+def test_an_encoder_is_checked_against_host_memory_even_beside_a_gpu(doctor, model, file, content):
+    (model / file).write_text(json.dumps(content))
     assert doctor(card(2), vllm=None) == ""
     assert doctor.findings[-2]["fact"] == "onnxruntime, on the CPU"
     assert "four does not fit on the CPU" in doctor(card(80), memory=8)

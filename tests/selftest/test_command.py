@@ -43,6 +43,7 @@ def test_a_server_that_cannot_start_fails_the_run_with_its_cause(tmp_path, monke
     [
         (["--shape", SHAPES[0]], "need --dummy-weights"),
         (["--dummy-weights", "--model", "a/b"], "give --shape instead"),
+        (["--model", "minilm"], "is an encoder"),
         (["--out", f"{__file__}/report.json"], "Cannot write"),
     ],
 )

@@ -28,27 +28,21 @@ class _Config(Struct):
 
 def is_encoder(entry: Entry) -> bool:
     """Downloads a model that the catalog does not describe, since only its files can tell."""
-    if entry.encoder is not None:
-        return True
-    folder = checkpoint.locate(entry.source)
-    return _pools(_modules(folder)) or is_cross_encoder(folder)
+    return entry.encoder is not None or holds_encoder(checkpoint.locate(entry.source))
+
+
+def holds_encoder(folder: Path) -> bool:
+    return has_pooling(folder) or is_cross_encoder(folder)
 
 
 def is_cross_encoder(folder: Path) -> bool:
-    """Refuses a classifier with several labels, since none is known to mean relevance."""
+    """Not a classifier with several labels, since none of them is known to mean relevance."""
     try:
         config = msgspec.json.decode((folder / "config.json").read_bytes(), type=_Config)
-    except msgspec.DecodeError:
+    except (OSError, msgspec.DecodeError):
         return False  # the engine that loads it says what is wrong
     classifies = any(it.endswith("ForSequenceClassification") for it in config.architectures or ())
-    if not classifies or _pools(_modules(folder)):
-        return False
-    if (labels := len(config.id2label) if config.id2label else 2) != 1:
-        raise SetupError(
-            f"{folder}: is a classifier with {labels} labels, and a reranker gives one score; "
-            "name a cross-encoder such as ms-marco-MiniLM-L6-v2"
-        )
-    return True
+    return classifies and len(config.id2label or ()) == 1 and not has_pooling(folder)
 
 
 def locate(source: Source, *, cross_encoder: bool = False) -> Path:

@@ -7,14 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, models
 
-from systemone.config.catalog import PromptFormat
+from systemone.config.catalog import PromptFormat, load_catalog
 from systemone.prompts.templates import sandbox
 from systemone.prompts.templates.tokenizer import MarkedTokenizer
 from systemone.prompts.templates.turns import check_chat_template
 from systemone.protocol.errors import SetupError, SystemOneError
 from tests.fakes import CONTROL_TOKENS, TEMPLATE, ByteTokenizer, byte_chat
 from tests.prompts.templates.models import build, chat_for, entry_with, texts, tokenizer_like
-from tests.servers import TICKET
+from tests.servers import ROOT, TICKET
 
 OPTIONS = "{% for o in options %}\n{{ o.label }}. {{ o.key }}{{ o.description or '' }}{% endfor %}"
 BODY = "{{ state | describe }}{{ question.instructions or '' }}" + OPTIONS
@@ -120,6 +120,15 @@ def test_the_shorthand_keys_can_be_written_as_a_template():
         short.prefix + short.suffix,
         short.targets,
     )
+
+
+def test_the_example_in_the_docs(tmp_path):
+    example = (ROOT / "docs/prompts.md").read_text().split("```yaml")[1].partition("```")[0]
+    (tmp_path / "catalog.yaml").write_text(example)
+    chat = chat_for(load_catalog(str(tmp_path / "catalog.yaml")).find("triage"))
+    *_, team = texts(chat, one("Late.", TICKET["questions"]["team"]))
+    assert team.startswith("<|im_start|>system\nYou sort support tickets.<|im_end|>")
+    assert "\nA) billing " in team
 
 
 def test_only_choices_are_reordered_and_labels_follow_their_options():
