@@ -23,7 +23,10 @@ async def training_rows(
     """Which of these rows, by index, it has a vector for. Its file holds no text to look up."""
     stored, settings = read_classifier(classifier), load_settings(config)
     job = dataset.job
-    rows = [(index, row) for index, row in enumerate(dataset.rows()) if index in among]
+    # A classifier does not answer a row that has images.
+    rows = [(i, row) for i, row in enumerate(dataset.rows()) if i in among and not job.images(row)]
+    if not rows:
+        return []
     texts = {job.place(row): render(job.state(row)) for _, row in rows}
     entry = encoder_entry(stored.description.encoder, load_catalog(settings.catalog))
     encoder = await loading.load_engine(entry, settings)

@@ -33,7 +33,8 @@ class Pair(Struct):
         padded = np.append(differences, [size, -size])
         margin = Z_INTERVAL * padded.std() / math.sqrt(len(padded))
         low, high = np.clip(padded.mean() + np.array([-margin, margin]), -1, 1).tolist()
-        difference, distinct, needed = round(float(differences.mean()), 12), low > 0, None
+        difference = round(float(differences.mean()), 12) or 0.0  # a tie has no sign
+        distinct, needed = low > 0, None
         if difference > 0 and not distinct:
             exact = ((Z_INTERVAL + Z_POWER) * padded.std() / difference) ** 2
             needed = int(float(f"{exact:.2g}"))
