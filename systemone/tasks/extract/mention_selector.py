@@ -39,14 +39,16 @@ class MentionSelector:
         form: ValueFormat,
         *,
         has_images: bool,
+        may_write: bool = False,
     ) -> None:
+        """With `may_write`, the model may write a value although there are mentions."""
         if len(mentions) > MAX_MENTIONS:
             problem = f"has {len(mentions):,} values of one type and may have {MAX_MENTIONS:,}"
             raise invalid("state", f"{problem}; split it", limit=MAX_MENTIONS)
         self._segments, self._regions, self._form = segments, regions, form
         self._unused = list(mentions)
         self._has_images = has_images
-        self._copy_only = bool(mentions) and not has_images
+        self._copy_only = bool(mentions) and not (has_images or may_write)
         self._seen: set[object] = set()
 
     def select(self, query: Query) -> Steps[Selection | None]:
@@ -62,7 +64,7 @@ class MentionSelector:
         return selection
 
     def _copy_or_write(self, query: Query) -> Steps[Selection | None]:
-        """For an image, or a state in which the rules found nothing."""
+        """The model copies a mention, or writes a value in its standard form."""
         by_words = self._by_words()
         literals = map(grammars.escape, by_words)
         grammar = grammars.grammar(query.endings, literals=literals, regex=self._form.regex)
@@ -72,6 +74,10 @@ class MentionSelector:
         if got.words in by_words:
             return (yield from self._resolver(query).resolve(by_words[got.words], got))
         value, odds = self._form.value_of(got.words), 1 if self._has_images else UNSEEN_NULL_ODDS
+        for mention in self._unused:
+            if not mention.partial and self._form.present(mention.value) == value:
+                span = mention.start, mention.end
+                return Selection(got.words, value, got.probability, got.ending, span, True)
         return Selection(got.words, value, got.probability, got.ending, None, False, odds)
 
     def _copy(self, query: Query) -> Steps[Selection | None]:

@@ -6,8 +6,6 @@ around each key. Every other value is then selected within its row, for all rows
 
 import math
 
-from msgspec import Struct
-
 from systemone.prompts.builder import option_texts
 from systemone.protocol import fields
 from systemone.protocol.fields import Span
@@ -16,156 +14,119 @@ from systemone.tasks.decide.answers import answer
 from systemone.tasks.extract import grammars, wording
 from systemone.tasks.extract.choices import choice_value
 from systemone.tasks.extract.generation import Query, Selection
-from systemone.tasks.extract.grammars import LAST, MORE
-from systemone.tasks.extract.rows import quote_row, row_spans
+from systemone.tasks.extract.record_keys import Row, list_rows
+from systemone.tasks.extract.rows import Layout
 from systemone.tasks.extract.segments import without
 from systemone.tasks.extract.state import State
 from systemone.tasks.extract.steps import Steps, gather, score
+from systemone.tasks.extract.tables import headed_cells, quote_row
 from systemone.tasks.extract.values import FieldResult, null_probability, nullable_value
-
-MAX_RECORDS = 64
-
-
-class _Row(Struct, frozen=True):
-    key: Selection
-    # As the prompts show it.
-    quoted: str
-    # The row without its key. None with images, which have no spans.
-    regions: list[Span] | None
 
 
 def extract_records(name: str, field: fields.ListField, state: State) -> Steps[FieldResult]:
-    return _RecordExtractor(name, field, state).extract()
+    columns = fields.record_fields(field)
+    copied = {n: it for n, it in columns.items() if isinstance(it, fields.Nullable)}
+    parsed = {n: it for n, it in copied.items() if not isinstance(it, fields.TextField)}
+    key = next((n for n in copied if n not in parsed), next(iter(copied)))
+    parsed.pop(key, None)
+    found = [it for n, column in parsed.items() for it in state.mentions(n, column)]
+    layout = Layout(state.text, [(it.start, it.end) for it in found], len(columns), len(parsed))
+
+    query = Query(wording.rows_question(name, field, key), f'{{"{name}": ["')
+    rows, truncated = yield from list_rows(query, key, copied[key], state, layout)
+    readers = [_RowReader(row, key, columns, state) for row in rows]
+    keys = yield from gather(reader.confirm_key() for reader in readers)
+    p_null = yield from null_probability(query, keys[0] if keys else None)
+    if p_null > fields.NULL_THRESHOLD:
+        rows, keys, truncated = [], [], False
+    records = yield from gather(map(_RowReader.read, readers, keys))
+    confidences = [math.prod(map(_certainty, record.values())) for record in records]
+    value = fields.ListValue(
+        value=[{name: it.value for name, it in record.items()} for record in records],
+        confidence=max(p_null, 1 - p_null) * math.prod(confidences),
+        spans=None if state.has_images else [row.span for row in rows if row.span],
+        confidences=confidences,
+        records=records,
+    )
+    return FieldResult(value, truncated)
 
 
-class _RecordExtractor:
-    def __init__(self, name: str, field: fields.ListField, state: State) -> None:
-        self._name, self._field, self._state = name, field, state
-        self._columns = fields.record_fields(field)
-        self._copied = {n: f for n, f in self._columns.items() if isinstance(f, fields.Nullable)}
-        texts = [n for n, column in self._copied.items() if isinstance(column, fields.TextField)]
-        self._key = (texts or list(self._copied))[0]
-        self._key_field = self._copied.pop(self._key)
+class _RowReader:
+    def __init__(
+        self, row: Row, key: str, columns: dict[str, fields.RecordField], state: State
+    ) -> None:
+        self._row, self._key, self._columns, self._state = row, key, columns, state
+        self._copied = {n: it for n, it in columns.items() if isinstance(it, fields.Nullable)}
+        self._quoted = f'"{row.key.words}"'
+        if row.span:
+            numbers = state.mentions(key, fields.NumberField(), [row.span])
+            self._quoted = quote_row(state.text, row.span, numbers)
 
-    def extract(self) -> Steps[FieldResult]:
-        keys, p_null, truncated = yield from self._list_keys()
-        text, spans = self._state.text, None
-        if self._state.has_images:
-            rows = [_Row(key, key.words, None) for key in keys]
-        else:
-            spans = self._row_spans([key.span for key in keys if key.span])
-            rows = [
-                _Row(key, quote_row(text, span), without([span], key.span or span))
-                for key, span in zip(keys, spans, strict=True)
-            ]
-        records = yield from gather(self._record(row, p_null) for row in rows)
-        confidences = [math.prod(map(_certainty, record.values())) for record in records]
-        value = fields.ListValue(
-            value=[{name: it.value for name, it in record.items()} for record in records],
-            confidence=max(p_null, 1 - p_null) * math.prod(confidences),
-            spans=spans,
-            confidences=confidences,
-            records=records,
+    def read(self, key: Selection) -> Steps[dict[str, fields.RecordValue]]:
+        selected = yield from self._select_all(key)
+        answers = yield from gather(
+            self._answer(name, selected.get(name)) for name in self._columns
         )
-        return FieldResult(value, truncated)
+        return dict(zip(self._columns, answers, strict=True))
 
-    def _list_keys(self) -> Steps[tuple[list[Selection], float, bool]]:
-        """The keys in the order of the text, the probability of none, and whether more follow."""
-        state, question = self._state, wording.rows_question(self._name, self._field, self._key)
-        reply, p_null = f'{{"{self._name}": ["', 1.0
-        selector = state.selector(self._key, self._key_field, shape=grammars.ONE_CELL)
-        keys: list[Selection] = []
-        while len(keys) < MAX_RECORDS:
-            query = Query(question, reply, [MORE, LAST])
-            key = yield from selector.select(query)
-            if key and not (key.span or state.has_images):
-                key = None
-            if not keys:
-                p_null = yield from null_probability(query, key)
-            if key is None or p_null > 0.5:
-                return keys, p_null, False
-            keys.append(key)
-            if key.ending != MORE:
-                return keys, p_null, key.ending != LAST
-            reply += grammars.escape(key.words) + MORE
-            if key.span and not state.has_images:
-                rest = [(key.span[1], len(state.text))]
-                selector = state.selector(self._key, self._key_field, rest, grammars.ONE_CELL)
-        return keys, p_null, True
+    def confirm_key(self) -> Steps[Selection]:
+        """Any cell finds a row. Where several have words, the headings show which is the key."""
+        row = self._row
+        if row.span and isinstance(self._copied[self._key], fields.TextField):
+            cells = [cell for _, cell in headed_cells(self._state.text, row.span)]
+            if sum(cell[:1].isalpha() or not cell[-1:].isdigit() for cell in cells if cell) > 1:
+                return (yield from self._select(self._key, [row.span])) or row.key
+        return row.key
 
-    def _row_spans(self, keys: list[Span]) -> list[Span]:
-        parsed = {n: f for n, f in self._copied.items() if not isinstance(f, fields.TextField)}
-
-        def count_values(row: Span) -> int:
-            regions = [row]
-            for key in keys:
-                regions = without(regions, key)
-            found = (self._state.mentions(name, field, regions) for name, field in parsed.items())
-            return len({mention.start for mentions in found for mention in mentions})
-
-        return row_spans(self._state.text, keys, len(self._columns), count_values, len(parsed))
-
-    def _record(self, row: _Row, p_null: float) -> Steps[dict[str, fields.RecordValue]]:
-        selections = yield from self._select_values(row)
-        values: dict[str, fields.RecordValue] = {
-            self._key: nullable_value(self._key_field, row.key, 0.0, self._state)
-        }
-        others = [name for name in self._columns if name != self._key]
-        answers = yield from gather(self._answer(row, n, selections.get(n)) for n in others)
-        values.update(zip(others, answers, strict=True))
-        return {name: values[name] for name in self._columns}
-
-    def _select_values(self, row: _Row) -> Steps[dict[str, Selection]]:
-        """Where fields select the same words, the model gives them to one. The rest try again."""
-        selected: dict[str, Selection] = {}
-        waiting, regions = list(self._copied), row.regions
+    def _select_all(self, key: Selection) -> Steps[dict[str, Selection]]:
+        """Where fields select the same words, the surest keeps them. The others try again."""
+        selected = {self._key: key}
+        regions = without([self._row.span], key.span) if self._row.span and key.span else None
+        waiting = [name for name in self._copied if name != self._key]
         while waiting:
-            picks = yield from gather(self._select(row, name, regions) for name in waiting)
-            open_picks = {name: pick for name, pick in zip(waiting, picks, strict=True) if pick}
+            picks = yield from gather(self._select(name, regions) for name in waiting)
+            made = {name: pick for name, pick in zip(waiting, picks, strict=True) if pick}
             waiting = []
-            while open_picks:
-                first, pick = next(iter(open_picks.items()))
-                rivals = [n for n, it in open_picks.items() if n == first or _overlap(it, pick)]
-                winner = yield from self._assign(row, pick, rivals)
-                selected[winner] = open_picks[winner]
-                waiting += [name for name in rivals if name != winner]
-                open_picks = {name: it for name, it in open_picks.items() if name not in rivals}
-                if regions is not None and (span := selected[winner].span):
-                    regions = without(regions, span)
+            for name, pick in sorted(made.items(), key=lambda item: -item[1].probability):
+                if regions is not None and pick.span:
+                    if not any(a <= pick.span[0] and pick.span[1] <= b for a, b in regions):
+                        waiting.append(name)
+                        continue
+                    regions = without(regions, pick.span)
+                selected[name] = pick
+            if len(waiting) == len(made):  # what is left of the row holds none of them whole
+                break
         return selected
 
-    def _select(self, row: _Row, name: str, regions: list[Span] | None) -> Steps[Selection | None]:
+    def _select(self, name: str, regions: list[Span] | None) -> Steps[Selection | None]:
         field, state = self._copied[name], self._state
         is_parsed = not isinstance(field, fields.TextField)
         if regions is not None and is_parsed and not state.mentions(name, field, regions):
             return None
-        selector = state.selector(name, field, regions, grammars.ONE_CELL)
-        return (yield from selector.select(self._query(row, name)))
+        # A model that may write any number shows, by writing one, that the row lacks it.
+        may_write = isinstance(field, fields.NumberField)
+        selector = state.selector(name, field, regions, grammars.ONE_CELL, may_write=may_write)
+        return (yield from selector.select(self._query(name)))
 
-    def _assign(self, row: _Row, pick: Selection, rivals: list[str]) -> Steps[str]:
-        if len(rivals) == 1:
-            return rivals[0]
-        question = wording.row_question(row.quoted, f"What is {pick.words}?")
-        probabilities = yield from score(question, [f"The {wording.as_words(n)}" for n in rivals])
-        return rivals[probabilities.index(max(probabilities))]
-
-    def _answer(self, row: _Row, name: str, pick: Selection | None) -> Steps[fields.RecordValue]:
-        field, query = self._columns[name], self._query(row, name)
+    def _answer(self, name: str, pick: Selection | None) -> Steps[fields.RecordValue]:
+        field, query = self._columns[name], self._query(name)
         if isinstance(field, Choice | Noul):
             probabilities = yield from score(query.question, list(option_texts(field)))
             return choice_value(answer(field, probabilities))
-        p_null = yield from null_probability(query, pick)
+        if name == self._key:
+            p_null = 0.0
+        elif pick and self._row.span and not pick.span:
+            p_null = 1.0
+        elif pick and pick.grounded and isinstance(field, fields.NumberField):
+            # The rest of the probability went to other numbers, in the row or not in it.
+            p_null = (1 - pick.probability) / 2
+        else:
+            p_null = yield from null_probability(query, pick)
         return nullable_value(field, pick, p_null, self._state)
 
-    def _query(self, row: _Row, name: str) -> Query:
+    def _query(self, name: str) -> Query:
         question = wording.field_question(name, self._columns[name])
-        return Query(wording.row_question(row.quoted, question), f'{{"{name}": "')
-
-
-def _overlap(one: Selection, other: Selection) -> bool:
-    return bool(
-        one.span and other.span and max(one.span, other.span)[0] < min(one.span, other.span)[1]
-    )
+        return Query(wording.row_question(self._quoted, question), f'{{"{name}": "')
 
 
 def _certainty(value: fields.RecordValue) -> float:

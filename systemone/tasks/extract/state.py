@@ -37,6 +37,8 @@ class State:
         field: fields.Nullable | fields.ListField,
         regions: list[Span] | None = None,
         shape: str = grammars.TRIMMED,
+        *,
+        may_write: bool = False,
     ) -> Selector:
         """It selects within `regions`, by default the whole state. Text must match `shape`."""
         regions = [(0, len(self.text))] if regions is None else regions
@@ -47,15 +49,21 @@ class State:
                 self.mentions(name, field, regions),
                 value_format(field, self.today),
                 has_images=self.has_images,
+                may_write=may_write,
             )
         if self.has_images:
             return FreeTextSelector(wording.format_instruction(field, self.today))
         return SpanSelector(self.segments, regions, shape)
 
     def mentions(
-        self, name: str, field: fields.Nullable | fields.ListField, regions: list[Span]
+        self,
+        name: str,
+        field: fields.Nullable | fields.ListField,
+        regions: list[Span] | None = None,
     ) -> list[Mention[Any]]:
-        """The phrases of the field's type that begin in the regions."""
+        """The phrases of the field's type that lie in the regions, by default anywhere."""
         context = DateContext.of(self.today, wording.field_question(name, field))
         found = self._finder.find(fields.item_type(field), context, getattr(field, "unit", None))
-        return [it for it in found if any(start <= it.start < end for start, end in regions)]
+        if regions is None:
+            return found
+        return [it for it in found if any(a <= it.start and it.end <= b for a, b in regions)]

@@ -49,7 +49,7 @@ def rows_question(name: str, field: fields.ListField, key: str) -> str:
 
 
 def row_question(row: str, question: str) -> str:
-    return f'Look at the row "{row}". {question}'
+    return f"Look at the row {row}. {question}"
 
 
 def estimate_questions(name: str, field: fields.EstimateField, today: datetime.date) -> list[str]:

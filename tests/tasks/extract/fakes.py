@@ -30,6 +30,16 @@ def replying(**replies):
     return logits
 
 
+def by_prompt(reply):
+    """A model that wants a value to be the JSON that `reply(name, prompt)` gives."""
+
+    def logits(prompt, written, pieces):
+        name = prompt.rpartition('{"')[2].partition('": ')[0]
+        return replying(**{name: reply(name, prompt)})(prompt, written, pieces)
+
+    return logits
+
+
 class WritingEngine(FakeEngine):
     """Tests steer what it writes through `logits`."""
 

@@ -2,6 +2,8 @@
 
 import datetime
 import json
+import re
+from pathlib import Path
 
 import click
 import msgspec
@@ -13,7 +15,7 @@ from systemone.cli import main
 from systemone.cli.terminal import format_response
 from tests.fakes import favouring
 from tests.tasks.extract.contract import EVERY_TYPE, extract
-from tests.tasks.extract.fakes import replying
+from tests.tasks.extract.fakes import by_prompt, replying
 
 STATE = "Anna waits 2 hours until tomorrow."
 
@@ -54,3 +56,21 @@ def test_a_terminal_shows_every_type_and_no_text_steers_it(server):
     lines = click.unstyle(drawn).splitlines()
     assert lines[0] == 'who: "An naAnna" (characters 0 to 9)'
     assert [line.split(":")[0] for line in lines[:-1] if line[:1].isalpha()] == [*EVERY_TYPE]
+
+
+def test_the_example_invoice_is_read(server):
+    lines = {"Business": ("2", "$36.00"), "Flyers": ("5", "$62.50")}
+    wanted = {"total": "$98.50", "due_date": "30 days after 10 March 2026"}
+
+    def reply(name, prompt):
+        if row := re.search(r"Description: (\w+)", prompt):
+            return json.dumps(lines[row[1]][name == "amount"])
+        return json.dumps(wanted.get(name, ["Business cards", "Flyers"]))
+
+    server.engine.logits = by_prompt(reply)
+    server.engine.logprobs = lambda prompt, labels: [-9.0 * ("B" in it) for it in labels]
+    request = Path(__file__).parents[3] / "examples/invoice/request.json"
+    result = CliRunner().invoke(main, ["ask", str(request), "--url", server.url])
+    total, due, currency, items = json.loads(result.stdout)["answers"].values()
+    assert (total["value"], due["value"], currency["value"]) == (98.5, "2026-04-09", "USD")
+    assert items["value"][1] == {"description": "Flyers", "quantity": 5, "amount": 62.5}
