@@ -42,6 +42,8 @@ def added_columns(
         for name, field in template.fields.items():
             for key, kind in of_field(field).items():
                 yield Column(f"{name}.{key}", kind, partial(_follow, [name, key]))
+            if name in thresholds:
+                yield Column(f"{name}.accept", bool, partial(_accept, name))
     if pages and nested:
         yield Column("pages", dict, lambda record: record.pages or None)
     elif pages:

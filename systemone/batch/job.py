@@ -30,9 +30,16 @@ class RequestTemplate:
 
     # For the message about a missing column.
     state_flag = "--state"
+    locale: str | None = None
 
-    def __init__(self, path: Path, key: str, reference_date: datetime.date | None = None) -> None:
-        self.path, self.key = path, key
+    def __init__(
+        self,
+        path: Path,
+        key: str,
+        reference_date: datetime.date | None = None,
+        locale: str | None = None,
+    ) -> None:
+        self.path, self.key, self.locale = path, key, locale
         try:
             content = _read_as_json(path)
             tree = dict(strict_json.parse_object(content))
@@ -45,6 +52,8 @@ class RequestTemplate:
             }
             if reference_date:
                 self.members["reference_date"] = reference_date
+            if locale:
+                self.members["options"] = {"locale": locale}
             decoded = decode(encode({"state": "", **self.members}), SCHEMA_LIMITS)
             check_limits(decoded, SCHEMA_LIMITS)
         except SystemOneError as error:

@@ -123,6 +123,8 @@ class Journal:
 
     def check_model(self, identity: ModelIdentity | None) -> None:
         first = self.first_answered and self.first_answered.identity
+        if first and identity and not first.fingerprint:  # the first release had none for fields
+            identity = ModelIdentity(identity.model, None)
         if first and identity and identity != first:
             raise self._resume_error(f"was answered by {first}, and this is {identity}")
 

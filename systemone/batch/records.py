@@ -1,12 +1,14 @@
 """One row's result, in the form that the resume journal stores."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from systemone.batch.runner import ModelIdentity, RowResult, diagnostics_of
+from systemone.batch.runner import ModelIdentity, RowResult
 from systemone.config.settings import COMPATIBILITY_LEVEL
+from systemone.protocol.fields import Extraction
 from systemone.sdk.pdf.results import Pages, pages_of
 
 
@@ -30,8 +32,12 @@ class Record(Struct, omit_defaults=True):
     def of(cls, result: RowResult) -> "Record":
         if (reply := result.reply) is None:
             return cls(error=result.error, row=result.row.digest())
-        details = diagnostics.questions if (diagnostics := diagnostics_of(reply)) else {}
-        level = diagnostics and diagnostics.compatibility_level
+        details: Mapping[str, Any] = {}
+        if isinstance(reply, Extraction):  # a field's answer has `accept` and `calibrated` itself
+            details = {name: it for name, it in reply.answers.items() if hasattr(it, "accept")}
+        elif reply.diagnostics:
+            details = reply.diagnostics.questions
+        level = reply.diagnostics and reply.diagnostics.compatibility_level
         return cls(
             answers=msgspec.to_builtins(reply.answers),
             accept={name: it.accept for name, it in details.items() if it.accept is not None},

@@ -15,7 +15,7 @@ from systemone.batch.groups import GroupLog, RowGroups, row_id
 from systemone.batch.job import BatchJob
 from systemone.protocol.errors import SetupError, SystemOneError
 from systemone.protocol.fields import Extraction
-from systemone.protocol.schema import Diagnostics, Response
+from systemone.protocol.schema import Response
 from systemone.sdk.backends import Backend
 from systemone.sdk.client import Client
 from systemone.sdk.pdf.asking import answer_pdf
@@ -36,8 +36,7 @@ class ModelIdentity(Struct, frozen=True):
 
     @classmethod
     def of(cls, reply: Response | Extraction) -> "ModelIdentity":
-        diagnostics = diagnostics_of(reply)
-        return cls(reply.model, diagnostics.fingerprint if diagnostics else None)
+        return cls(reply.model, reply.diagnostics.fingerprint if reply.diagnostics else None)
 
     def __str__(self) -> str:
         return self.model + (f" (fingerprint {self.fingerprint})" if self.fingerprint else "")
@@ -139,7 +138,3 @@ class BatchRunner:
                 f"the model changed from {self.identity} to {identity} during the run; "
                 "ask one model throughout"
             )
-
-
-def diagnostics_of(reply: Response | Extraction | None) -> Diagnostics | None:
-    return reply.diagnostics if isinstance(reply, Response) else None

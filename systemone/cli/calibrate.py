@@ -12,11 +12,11 @@ from systemone.cli.rows import (
 )
 from systemone.storage.atomic import write_file
 
-QUESTION_FLAGS = ("questions", "state", "image", "tags")
+QUESTION_FLAGS = ("questions", "fields", "state", "image", "tags")
 
 
 @click.command()
-@row_options(fields=False)
+@row_options(fields=True)
 @label_option
 @click.option("--out", type=OUTPUT, required=True, help="The file to write, for --calibration.")
 @click.option(
@@ -25,6 +25,13 @@ QUESTION_FLAGS = ("questions", "state", "image", "tags")
     metavar="RATE",
     help="Also certify a threshold: with 95% confidence, the answers that it accepts are wrong "
     "at most this often, as in 0.05.",
+)
+@click.option(
+    "--max-lost",
+    type=click.FloatRange(0, 1),
+    metavar="SHARE",
+    help="For --fields: the share of present values that may come back null. A lower share leaves "
+    "more absent ones with a wrong value.  [default: 0.1]",
 )
 @click.option(
     "--min-recall",
@@ -40,6 +47,7 @@ def calibrate(
     labels: tuple[str, ...],
     out: Path,
     max_error: float | None,
+    max_lost: float | None,
     min_recall: float | None,
     **options: Any,
 ) -> None:
@@ -48,10 +56,12 @@ def calibrate(
     After an interruption, the same command resumes. Exits with 3 if a row failed, or a threshold
     could not be certified.
     """
-    from systemone.evals.calibration import calibrate_run, check_row_counts
+    from systemone.evals.calibration import MAX_LOST, calibrate_run, check_fields, check_row_counts
     from systemone.heads.calibration.stored import encode_calibration
 
     pairs = {name: options.pop(name) for name in ("query", "document", "instructions")}
+    if max_lost is not None and not options["fields"]:
+        raise click.UsageError("--max-lost is for --fields.")
     if min_recall is not None:
         if max_error is not None or any(options[it] for it in QUESTION_FLAGS):
             flags = f"--{', --'.join(QUESTION_FLAGS)} or --max-error"
@@ -59,22 +69,25 @@ def calibrate(
         return _certify_recall(labels, out, min_recall, options, **pairs)
     if any(pairs.values()):
         raise click.UsageError("--query, --document and --instructions are for --min-recall.")
-    if options["questions"] is None:
-        raise click.UsageError("Give --questions, or for reranking --min-recall.")
+    if not (options["questions"] or options["fields"]):
+        raise click.UsageError("Give --questions or --fields, or for reranking --min-recall.")
     if max_error is not None and not 1e-9 < max_error < 1:
         raise click.BadParameter(
             "give a rate between 0 and 1, as in 0.05", None, None, "--max-error"
         )
     inputs = TableOptions(**options)
     inputs.check_outputs(out)
+    check_fields(inputs.template)
     dataset = inputs.dataset(labels)
     check_row_counts(dataset.counts, max_error)
 
     with inputs.predictions(dataset, out, raw=True) as run:
-        calibration, summary = calibrate_run(run, max_error)
+        calibration, summary = calibrate_run(
+            run, max_error, MAX_LOST if max_lost is None else max_lost
+        )
         write_file(out, encode_calibration(calibration))
     click.echo(f"{summary}\n\nWrote {out}; load it with --calibration")
-    uncertified = max_error and not all(q.threshold for q in calibration.questions.values())
+    uncertified = max_error and not all(q.threshold for q in calibration.by_id().values())
     if uncertified or run.failures:
         raise SystemExit(EXIT_CHECK_FAILED)
 

@@ -93,6 +93,9 @@ def table_options(
                 metavar="YYYY-MM-DD",
                 help="What --fields counts relative dates from.  [default: today]",
             ),
+            click.option(
+                "--locale", metavar="TAG", help="How --fields reads numbers and dates, as in de."
+            ),
         ]
 
     def decorate(command: Command) -> Command:
@@ -114,6 +117,7 @@ class TableOptions:
         concurrency: int | None,
         fields: Path | None = None,
         reference_date: Any = None,
+        locale: str | None = None,
         calibration: tuple[str, ...] = (),
         tags: str | None = None,
         template: "RequestTemplate | None" = None,
@@ -129,13 +133,13 @@ class TableOptions:
             raise click.UsageError("Give either --questions or --fields.")
         if questions and reference_date:
             raise click.UsageError("--reference-date is for --fields.")
-        if fields and calibration:
-            raise click.UsageError("--calibration is for --questions.")
+        if locale and not fields:
+            raise click.UsageError("--locale is for --fields.")
         if fields and where.get("classifier"):
             raise click.UsageError("--classifier is for --questions.")
         key = "questions" if questions else "fields"
         date = reference_date and reference_date.date()
-        self.template = template or RequestTemplate(path, key, date)
+        self.template = template or RequestTemplate(path, key, date, locale)
         self._tags, self._raw_runner = tags, raw_runner
         self._table = file, state, image, encoding
         self._inputs = [*file, path, *map(Path, calibration), Path(where["config"] or file[0])]
@@ -175,13 +179,17 @@ class TableOptions:
         """`raw` asks for the model's answers before any temperature or calibration."""
         from systemone.batch.journal import older_compatibility_level
         from systemone.batch.runner import BatchRunner
+        from systemone.evals.field_runner import CalibratedFieldRunner, RawFieldRunner
         from systemone.evals.runners import CalibratedRunner, RawRunner, read_calibrations
         from systemone.sdk.backends import connect
 
         calibrations = read_calibrations(self._calibration, self.template)
         remote = self._where["url"] is not None
         where = {**self._where, "calibration": () if remote else self._calibration}
-        runner = (self._raw_runner or RawRunner) if raw else BatchRunner
+        extracts = bool(self.template.fields)
+        raw_runner = self._raw_runner or (RawFieldRunner if extracts else RawRunner)
+        calibrated_runner = CalibratedFieldRunner if extracts else CalibratedRunner
+        runner = raw_runner if raw else BatchRunner
         if raw:
             where["classifier"] = None
         elif not job.has_images:
@@ -193,7 +201,7 @@ class TableOptions:
             try:
                 if remote and calibrations:
                     return await work(
-                        CalibratedRunner(backend, job, self._concurrency, calibrations)
+                        calibrated_runner(backend, job, self._concurrency, calibrations)
                     )
                 return await work(runner(backend, job, self._concurrency))
             finally:

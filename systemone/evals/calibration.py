@@ -4,8 +4,11 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from systemone.batch.job import RequestTemplate
 from systemone.config.settings import COMPATIBILITY_LEVEL
 from systemone.evals.certificates import describe_certificate
+from systemone.evals.field_calibration import calibrate_field
+from systemone.evals.field_runner import RawFieldRunner
 from systemone.evals.labels import option_names
 from systemone.evals.metrics import compute_metrics, question_outcomes
 from systemone.evals.predictions import EvalRun
@@ -16,6 +19,8 @@ from systemone.heads.calibration.fitting import MIN_ROWS, Fit, fit
 from systemone.heads.calibration.maps import Floats, Labels, log_softmax, logits_of
 from systemone.heads.certification import Evidence, certify, min_rows
 from systemone.protocol.errors import SetupError
+from systemone.protocol.fields import EstimateField
+from systemone.protocol.schema import Question
 
 METHODS = {
     "raw": "nothing helped, so the raw answers are kept",
@@ -25,6 +30,7 @@ METHODS = {
 }
 NAMES_SHOWN = 5
 NEARLY_ALL = 0.9
+MAX_LOST = 0.1
 
 
 def check_row_counts(counts: Mapping[str, int], max_error: float | None) -> None:
@@ -40,14 +46,30 @@ def check_row_counts(counts: Mapping[str, int], max_error: float | None) -> None
             )
 
 
-def calibrate_run(run: EvalRun, max_error: float | None) -> tuple[stored.Calibration, str]:
-    runner = run.runner
-    assert isinstance(runner, RawRunner)
+def check_fields(template: RequestTemplate) -> None:
+    for name, field in template.fields.items():
+        if isinstance(field, EstimateField):
+            raise SetupError(
+                f"{template.path}: `{name}` is an estimate, which has no p_null or confidence to "
+                "fit; leave it out here, and add it to the requests"
+            )
+
+
+def calibrate_run(
+    run: EvalRun, max_error: float | None, max_lost: float = MAX_LOST
+) -> tuple[stored.Calibration, str]:
+    runner, template = run.runner, run.runner.job.template
+    assert isinstance(runner, RawRunner | RawFieldRunner)
     assert runner.served is not None
     check_row_counts({name: len(examples) for name, examples in run.examples.items()}, max_error)
-    questions, paragraphs = {}, []
+    questions, fields, paragraphs = {}, {}, []
     for name, examples in run.examples.items():
-        question = runner.job.template.questions[name]
+        if not isinstance(question := template[name], Question):
+            fields[name], lines = calibrate_field(
+                name, question, template.locale, examples, max_error, max_lost
+            )
+            paragraphs.append("\n  ".join(lines))
+            continue
         logits = logits_of([example.answer for example in examples])
         labels = np.array([example.label for example in examples])
         fitted, certificate = fit(logits, labels, runner.temperatures[name]), None
@@ -66,7 +88,7 @@ def calibrate_run(run: EvalRun, max_error: float | None) -> tuple[stored.Calibra
         paragraphs.append("\n  ".join(lines))
     level = runner.served.compatibility_level or COMPATIBILITY_LEVEL
     calibration = stored.Calibration(
-        2, run.identity.model, runner.served.base_fingerprint, questions, level
+        2, run.identity.model, runner.served.base_fingerprint, questions, level, fields
     )
     return calibration, "\n\n".join(paragraphs)
 

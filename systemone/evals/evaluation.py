@@ -74,7 +74,7 @@ class Evaluation(Struct, kw_only=True, omit_defaults=True):
             spec = job.template[name]
             outcomes = outcomes_of(spec, examples)
             result: MetricResults = {"type": spec.__struct_config__.tag, "rows": len(examples)}
-            if job.template.questions:
+            if job.template.questions or name in run.calibrated:
                 result["calibrated"] = name in run.calibrated
             results[name] = result | _entries(metrics.with_intervals(outcomes))
             keys = [example.key for example in examples]

@@ -10,9 +10,11 @@ from typing import Any, TypeAlias
 import msgspec
 
 from systemone.evals.date_labels import FORMS, DateParser
-from systemone.evals.labels import MISSING, UNLABELLED, LabelError
+from systemone.evals.labels import MISSING, UNLABELLED, LabelError, LabelParser
 from systemone.evals.number_labels import NumberParser, canonical_number
 from systemone.protocol import fields
+from systemone.protocol.errors import shorten
+from systemone.protocol.schema import Choice, Noul
 from systemone.tables.cells import FormattedNumber, is_empty, normalize, to_text
 
 Parser: TypeAlias = Callable[[Any], Any]
@@ -24,6 +26,8 @@ NULL_VALUE = (*MISSING, "none", "-", "\u2013", "\u2014")
 
 def field_label_parser(field: fields.Field, column: Iterable[Any]) -> Parser:
     """`column` has all the labels, which together show the date order and decimal separator."""
+    if fields.record_fields(field):
+        return _record_parser(fields.record_fields(field), column)
     texts = (item for cell in column if _is_free_text(cell) for item in _items(cell))
     return partial(_canonical, field, _item_parser(_item_type(field), texts))
 
@@ -31,6 +35,37 @@ def field_label_parser(field: fields.Field, column: Iterable[Any]) -> Parser:
 def canonical_value(field: fields.Field, value: Any) -> Any:
     """For an answer's `value`. None is null, and a list's order does not count."""
     return field_label_parser(field, ())(value)
+
+
+def _record_parser(columns: dict[str, fields.RecordField], cells: Iterable[Any]) -> Parser:
+    """A record becomes a tuple of its canonical values. A key that it lacks is null."""
+    labelled: list[dict[str, Any]] = []
+    for cell in cells:
+        with suppress(LabelError):  # it is reported with its row
+            labelled += _records(cell)
+    parsers: dict[str, Parser] = {
+        name: LabelParser(field)
+        if isinstance(field, Choice | Noul)
+        else field_label_parser(field, [record.get(name) for record in labelled])
+        for name, field in columns.items()
+    }
+
+    def parse_record(record: dict[str, Any]) -> tuple[Any, ...]:
+        for key in record.keys() - columns.keys():
+            raise LabelError(f"has the key `{shorten(key)}`; use only `{'`, `'.join(columns)}`")
+        values = (parse(record.get(name)) for name, parse in parsers.items())
+        return tuple(None if value is UNLABELLED else value for value in values)
+
+    return lambda cell: sorted(map(parse_record, _records(cell)), key=repr) or None
+
+
+def _records(cell: Any) -> list[dict[str, Any]]:
+    if is_empty(cell) or normalize(cell) in NULL_VALUE:
+        return []
+    try:
+        return msgspec.json.decode(to_text(cell), type=list[dict[str, Any]])
+    except msgspec.DecodeError as error:
+        raise LabelError('is not a JSON array of objects; write [{"name": "Tea"}]') from error
 
 
 def _canonical(field: fields.Field, parse: Parser, value: Any) -> Any:

@@ -32,7 +32,7 @@ FIELD_PROPORTIONS = ("value_accuracy", "null_precision", "null_recall")
 PROPORTIONS = ("accuracy", "coverage", "accepted_error", *FIELD_PROPORTIONS, "within_p10_p90")
 ORDER = (
     *("accuracy", "log_loss", "ece", "brier", "macro_f1", "coverage", "accepted_error"),
-    *(*FIELD_PROPORTIONS, "mean_error", "within_p10_p90"),
+    *(*FIELD_PROPORTIONS, "row_f1", "mean_error", "within_p10_p90"),
 )
 
 
@@ -59,6 +59,9 @@ def compute_metrics(outcomes: Outcomes) -> Metrics:
         labels, answers = outcomes["label"].astype(int), outcomes["answer"].astype(int)
         metrics["ece"] = _ece(outcomes["probability"], (labels == answers).astype(float))
         metrics["macro_f1"] = _macro_f1(labels, answers)
+    if "right_rows" in outcomes:  # `rows` counts the labelled records and the extracted ones
+        rows = outcomes["rows"].sum()
+        metrics["row_f1"] = float(2 * outcomes["right_rows"].sum() / rows) if rows else math.nan
     return {name: metrics[name] for name in ORDER if name in metrics}
 
 
@@ -121,6 +124,8 @@ def _averaged(outcomes: Outcomes) -> dict[str, np.ndarray]:
         is_null, said_null = outcomes["label_null"] > 0, outcomes["answer_null"] > 0
         values["value_accuracy"] = outcomes["exact"][~is_null]
         values["null_precision"], values["null_recall"] = is_null[said_null], said_null[is_null]
+        if "accept" in outcomes:
+            values["accepted_error"] = 1 - outcomes["exact"][outcomes["accept"] > 0]
     return values
 
 

@@ -1,7 +1,7 @@
 """Runners that get raw probabilities, to fit a calibration or to apply one in the client."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from msgspec import structs
 from systemone.batch.job import BatchJob, RequestTemplate
 from systemone.batch.runner import BatchRunner
 from systemone.heads.base import Content
+from systemone.heads.calibration.field_head import field_content
 from systemone.heads.calibration.head import calibration_heads, mismatch
 from systemone.heads.calibration.maps import logits_of
 from systemone.heads.calibration.stored import Calibration, read_calibration
@@ -17,7 +18,7 @@ from systemone.heads.matching import any_order, in_fitted_order
 from systemone.heads.table import HeadTable
 from systemone.heads.temperature import TemperatureHead
 from systemone.protocol.errors import SetupError, SystemOneError
-from systemone.protocol.schema import Diagnostics, Question, Response
+from systemone.protocol.schema import Answer, Diagnostics, Question, Response
 from systemone.sdk.backends import Backend
 from systemone.tables.cells import Row
 from systemone.tasks.decide import answers
@@ -47,7 +48,8 @@ class RawRunner(BatchRunner):
         served = await self._decide_without_heads(row)
         diagnostics = self._check(served)
         raw = await self._decide(row, **self.extra)
-        self.served, self.temperatures = diagnostics, self._temperatures(served, raw)
+        self.served, questions = diagnostics, self.job.template.questions
+        self.temperatures = measure_temperatures(questions, served.answers, raw.answers)
         return raw
 
     async def _decide(self, row: Row, **extra: float) -> Response:
@@ -74,26 +76,10 @@ class RawRunner(BatchRunner):
 
     def _check(self, served: Response) -> Diagnostics:
         if served.diagnostics is None or not served.diagnostics.base_fingerprint:
-            raise SetupError(
-                "the server reports no base_fingerprint, so no calibration can be tied to its "
-                "model; use a systemone server, or load the model here with --model"
-            )
+            raise no_fingerprint()
         if any(detail.calibrated for detail in served.diagnostics.questions.values()):
             raise _hidden(served.model)
         return served.diagnostics
-
-    def _temperatures(self, served: Response, raw: Response) -> dict[str, float]:
-        """No response names them, but each is how much flatter the served logits are."""
-        measured, questions = {}, self.job.template.questions
-        for name, question in questions.items():
-            both = np.array(
-                [answers.probabilities_of(question, r.answers[name]) for r in (raw, served)]
-            )
-            # A noul's false side is 1 - true, in which smaller values are lost.
-            spreads = np.log(both[:, both.min(axis=0) > 1e-12]).std(axis=1)
-            if spreads.min() > 1e-6:
-                measured[name] = float(f"{spreads[0] / spreads[1]:.4g}")
-        return dict.fromkeys(questions, next(iter(measured.values()), 1.0)) | measured
 
 
 class CalibratedRunner(RawRunner):
@@ -110,7 +96,7 @@ class CalibratedRunner(RawRunner):
         self.files = files
         self._heads = calibration_heads(files.values())
         given = job.template.questions
-        self._asked = {id: _as_calibrated(question, self._heads) for id, question in given.items()}
+        self._asked = {id: as_calibrated(question, self._heads) for id, question in given.items()}
         if any(self._asked[id] is not given[id] for id in given):
             self._members["questions"] = self._asked
 
@@ -135,22 +121,52 @@ class CalibratedRunner(RawRunner):
         return raw
 
 
+def measure_temperatures(
+    questions: Mapping[str, Question], served: Mapping[str, Answer], raw: Mapping[str, Answer]
+) -> dict[str, float]:
+    """No response names them, but each is how much flatter the served logits are."""
+    measured = {}
+    for name, question in questions.items():
+        both = np.array([answers.probabilities_of(question, it[name]) for it in (raw, served)])
+        # A noul's false side is 1 - true, in which smaller values are lost.
+        spreads = np.log(both[:, both.min(axis=0) > 1e-12]).std(axis=1)
+        if spreads.min() > 1e-6:
+            measured[name] = float(f"{spreads[0] / spreads[1]:.4g}")
+    return dict.fromkeys(questions, next(iter(measured.values()), 1.0)) | measured
+
+
 def read_calibrations(paths: Sequence[str], template: RequestTemplate) -> dict[str, Calibration]:
     """Refuses files that would change no answer, since the user believes that they do."""
     files = {path: read_calibration(path) for path in paths}
     known = set(map(any_order, calibration_heads(files.values())))
-    left = [id for id, it in template.questions.items() if any_order(Content.of(it)) not in known]
-    if files and len(left) == len(template.questions):
+    left = [id for id in template.ids if any_order(_content(id, template)) not in known]
+    if files and len(left) == len(template.ids):
+        parts = "a question's type, instructions and options"
+        if template.fields:
+            parts = "a field's name, type, instructions and options, and --locale,"
         raise SetupError(
-            f"{', '.join(files)}: has none of the questions in {template.path}; a question's type, "
-            "instructions and options must be as they were calibrated"
+            f"{', '.join(files)}: has none of the {template.key} in {template.path}; {parts} must "
+            "be as they were calibrated"
         )
     if files and left:
         log.warning("No calibration for `%s` in %s", "`, `".join(left), ", ".join(files))
     return files
 
 
-def _as_calibrated(question: Question, calibrated: Collection[Content]) -> Question:
+def no_fingerprint() -> SetupError:
+    return SetupError(
+        "the server reports no base_fingerprint, so no calibration can be tied to its model; "
+        "use a systemone server, or load the model here with --model"
+    )
+
+
+def _content(id: str, template: RequestTemplate) -> Content:
+    if isinstance(spec := template[id], Question):
+        return Content.of(spec)
+    return field_content(id, spec, template.locale)
+
+
+def as_calibrated(question: Question, calibrated: Collection[Content]) -> Question:
     """The question with its options in the order that a server would ask them in."""
     content = Content.of(question)
     if content in calibrated:

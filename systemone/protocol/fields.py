@@ -9,6 +9,8 @@ from systemone.protocol.schema import Choice, Common, Noul, Probability, Text
 
 MAX_FIELDS = 64
 MAX_RECORD_FIELDS = 16
+# Where neither the field nor its calibration gives one.
+NULL_THRESHOLD = 0.5
 
 NAME_PATTERN = "^[A-Za-z_][A-Za-z0-9_.-]{0,63}$"
 
@@ -26,7 +28,7 @@ class _Field(Struct, kw_only=True, omit_defaults=True):
 
 
 class _Nullable(_Field, kw_only=True):
-    null_threshold: Annotated[float, Meta(gt=0, le=1)] = 0.5
+    null_threshold: Annotated[float, Meta(gt=0, le=1)] | None = None
 
 
 class TextField(_Nullable, tag="text"):
@@ -127,6 +129,8 @@ class ExtractRequest(Common, kw_only=True):
     fields: Annotated[dict[Name, Field], Meta(min_length=1, max_length=MAX_FIELDS)]
     reference_date: datetime.date | None = None
     options: ExtractOptions | None = None
+    # For choice and noul fields.
+    temperature: Annotated[float, Meta(gt=0)] | None = None
 
 
 class _Value(Struct, kw_only=True, omit_defaults=True):
@@ -223,6 +227,8 @@ class ListValue(Struct, tag="list", kw_only=True, omit_defaults=True):
     grounded: list[bool] | None = None
     # For records: the full answer of each of their fields.
     records: list[dict[str, RecordValue]] | None = None
+    calibrated: bool | None = None
+    accept: bool | None = None
 
 
 class EstimateValue(Struct, tag="estimate", kw_only=True, omit_defaults=True):
@@ -262,6 +268,12 @@ class ExtractUsage(Struct):
     passes: int
 
 
+class ExtractDiagnostics(Struct, omit_defaults=True):
+    fingerprint: str
+    base_fingerprint: str
+    compatibility_level: int | None = None
+
+
 class Extraction(Struct, kw_only=True, omit_defaults=True):
     """The values, under the request's field names and in its order."""
 
@@ -270,3 +282,5 @@ class Extraction(Struct, kw_only=True, omit_defaults=True):
     truncated: bool
     state_text: str | None = None
     usage: ExtractUsage
+    # Always there from this server; the client also talks to servers that have none.
+    diagnostics: ExtractDiagnostics | None = None

@@ -11,7 +11,7 @@ import httpx2
 import msgspec
 
 from systemone.protocol.errors import STATUS_OF_CODE, SystemOneError, shorten
-from systemone.protocol.fields import Extraction, ExtractUsage
+from systemone.protocol.fields import ExtractDiagnostics, Extraction, ExtractUsage
 from systemone.protocol.schema import Diagnostics, ModelCard, Response, Usage
 
 T = TypeVar("T")
@@ -49,6 +49,8 @@ def response(reply: httpx2.Response, server: str) -> Response:
 def extraction(reply: httpx2.Response, server: str) -> Extraction:
     body = _object(reply)
     body["usage"] = _counts(body.get("usage"), ExtractUsage)
+    if _fitting(body.get("diagnostics"), ExtractDiagnostics) is None:
+        body["diagnostics"] = None
     return _convert(body, Extraction, server)
 
 

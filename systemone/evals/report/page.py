@@ -15,6 +15,7 @@ from systemone.evals.report import plots
 from systemone.evals.summary import describe, metric_rows
 from systemone.prompts.builder import render
 from systemone.protocol.errors import shorten
+from systemone.protocol.schema import Question
 from systemone.tables.cells import to_text
 
 # A list shows this many rows, and the rest when it is expanded, up to a limit that it states.
@@ -33,7 +34,7 @@ def render_report(evaluation: Evaluation, run: EvalRun) -> str:
             "instructions": shorten(render(template[name].instructions), 500),
             "scores": list(metric_rows(result)),
         }
-        if question := template.questions.get(name):
+        if isinstance(question := template[name], Question):
             section |= _of_question(list(map(shorten, option_names(question))), outcomes, examples)
         elif "exact" in outcomes:
             section["mistakes"] = _wrong_values(outcomes, examples)

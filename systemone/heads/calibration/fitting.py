@@ -22,7 +22,7 @@ MATRIX_PRIORS = (30.0, 10.0, 3.0, 1.0, 0.3)
 VARIANCE_FLOOR = 1e-3
 TEMPERATURES = (0.02, 1000.0)
 
-_threads = ThreadpoolController()
+threads = ThreadpoolController()
 
 
 class Fit(Struct):
@@ -111,7 +111,7 @@ def _regress(x: Floats, labels: Labels, *, method: Method, prior: float = 0.0) -
 
     start = np.append(1.0, np.zeros(features.shape[1] * options))
     # The matrices are small: on a busy machine, threads would spend their time waiting.
-    with _threads.limit(limits=1, user_api="blas"):
+    with threads.limit(limits=1, user_api="blas"):
         found = minimize(loss, start, jac=True, method="L-BFGS-B", options={"ftol": 1e-7}).x
     scale, weights = float(found[0]), found[1:].reshape(-1, options)
     temperature = 1 / float(np.clip(scale, 1 / TEMPERATURES[1], 1 / TEMPERATURES[0]))

@@ -6,6 +6,7 @@ from pathlib import Path
 from systemone.config.catalog import Entry, load_catalog
 from systemone.config.settings import Settings
 from systemone.heads.base import Content, Head, Prediction
+from systemone.heads.calibration.field_head import FieldHead
 from systemone.heads.calibration.maps import Transform
 from systemone.heads.calibration.stored import Calibration, Fitted, read_calibration
 from systemone.heads.fitted import FittedQuestion
@@ -70,9 +71,9 @@ class CalibrationFiles:
 def calibration_heads(calibrations: Iterable[Calibration]) -> dict[Content, Head]:
     """Of two maps for one question, the later wins."""
     return {
-        fitted.content: CalibrationHead(fitted)
+        fitted.content: CalibrationHead(fitted) if isinstance(fitted, Fitted) else FieldHead(fitted)
         for calibration in calibrations
-        for fitted in calibration.questions.values()
+        for fitted in calibration.by_id().values()
     }
 
 
@@ -86,12 +87,12 @@ def fitted_questions(files: Mapping[str, Calibration], model: str) -> list[Fitte
             content=fitted.content,
             rows=fitted.rows,
             threshold=fitted.threshold,
-            baseline=fitted.baseline,
-            cut_off=fitted.cut_off,
+            baseline=fitted.baseline if isinstance(fitted, Fitted) else None,
+            cut_off=fitted.cut_off if isinstance(fitted, Fitted) else None,
             digest=fingerprint(calibration.base_fingerprint, fitted),
         )
         for path, calibration in files.items()
-        for id, fitted in calibration.questions.items()
+        for id, fitted in calibration.by_id().items()
     ]
 
 

@@ -1,4 +1,4 @@
-"""A calibration file: a map for each question, tied to one model's base fingerprint."""
+"""A calibration file: a map for each question or field, tied to one model's base fingerprint."""
 
 from pathlib import Path
 from typing import Annotated, Literal, TypeAlias
@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from systemone.config.settings import CompatibilityLevel
 from systemone.heads.base import Content
+from systemone.heads.calibration.field_features import FEATURES
 from systemone.protocol.schema import Probability
 from systemone.storage.versioned import read_versioned
 
@@ -78,6 +79,23 @@ class Fitted(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
             raise ValueError("the map needs one number for each option")
 
 
+class Logistic(Struct, frozen=True, forbid_unknown_fields=True):
+    """A probability's logit is `weights @ x + bias`, for the features `x` of a raw answer."""
+
+    weights: Annotated[list[Coefficient], Meta(min_length=FEATURES, max_length=FEATURES)]
+    bias: Coefficient
+
+
+class FittedField(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    content: Content
+    rows: int
+    p_null: Logistic
+    confidence: Logistic
+    null_threshold: Probability
+    # On the probability that `value` is right, be it null or not.
+    threshold: Threshold | None = None
+
+
 class Calibration(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     version: Literal[1, 2]
     model: str
@@ -86,6 +104,11 @@ class Calibration(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields
     questions: dict[str, Fitted]
     # New in version 2. Files of version 1 were all made at level 1.
     compatibility_level: CompatibilityLevel = 1
+    # New in version 2. Choice and noul fields are under `questions`.
+    fields: dict[str, FittedField] = {}
+
+    def by_id(self) -> dict[str, Fitted | FittedField]:
+        return {**self.questions, **self.fields}
 
 
 def read_calibration(path: str | Path) -> Calibration:

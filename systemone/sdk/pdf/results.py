@@ -68,10 +68,14 @@ def combine_extractions(by_page: dict[int, Extraction]) -> PdfExtraction:
         given = {number: reply.answers[name] for number, reply in by_page.items()}
         combine = _join_lists if isinstance(example, ListValue) else _likeliest
         answers[name], pages[name] = combine(given)
+        if len(by_page) > 1 and getattr(example, "calibrated", None):
+            # A calibration holds for one state, not for the likeliest of several.
+            answers[name] = structs.replace(answers[name], calibrated=None, accept=None)
     return PdfExtraction(
         model=first.model,
         answers=answers,
         truncated=any(reply.truncated for reply in by_page.values()),
+        diagnostics=first.diagnostics,
         usage=_total([reply.usage for reply in by_page.values()]),
         pages=pages,
         by_page=by_page,

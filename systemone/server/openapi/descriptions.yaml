@@ -89,7 +89,8 @@ options: Settings for all the fields.
 include_quantiles: Adds 99 quantiles to each estimate.
 return_state_text: Adds the text that the spans index, which a JSON state needs.
 locale: The language and region of the state's numbers and dates, such as `de` or `es-MX`.
-null_threshold: The value is null if `p_null` is above this.
+null_threshold: The value is null if `p_null` is above this. By default it is the calibration's, or else 0.5.
+ExtractRequest.temperature: For choice and noul fields, as in a decision.
 EstimateField.null_threshold: *ignored
 ForecastField.null_threshold: *ignored
 unit: The unit of the value.
@@ -110,7 +111,7 @@ confidence: The probability of the guess, assuming that there is a value.
 p_null: The probability that the state holds no value.
 span: Where the guess stands in the state, as [start, end) in Unicode code points.
 text: The phrase that the guess was read from.
-grounded: Whether code computed the value from a phrase of the state. If false, the model wrote it.
+grounded: Whether code computed the value from a whole phrase of the state. If false, the model wrote it.
 ChoiceValue.value: The same as `choice`.
 NoulValue.value: Whether `noul` is at least 0.5.
 ListValue.value: The items. It is empty if the state probably holds none.

@@ -14,6 +14,7 @@ from systemone.protocol.context import RequestContext
 from systemone.protocol.decode import Body, check_count
 from systemone.protocol.decode_fields import decode_fields
 from systemone.protocol.fields import (
+    ExtractDiagnostics,
     Extraction,
     ExtractOptions,
     ExtractRequest,
@@ -24,6 +25,7 @@ from systemone.protocol.limits import Limits
 from systemone.protocol.schema import Choice, Noul
 from systemone.scheduling.scheduler import TOKENS_PER_IMAGE
 from systemone.tasks.base import Decoded, collect_images
+from systemone.tasks.extract.calibrated import calibrate_values
 from systemone.tasks.extract.choices import decide_fields
 from systemone.tasks.extract.jobs import EngineRequest, EngineResult, Job, build_job
 from systemone.tasks.extract.rounds import RoundRunner
@@ -90,10 +92,13 @@ class ExtractTask:
         usage = rounds.usage(len(tokens), len(prefix.tokens) - len(tokens), decided)
         return Extraction(
             model=runtime.entry.name,
-            answers={name: values[name] for name in request.fields},
+            answers=calibrate_values(values, request.fields, options.locale, runtime.heads),
             truncated=any(result.truncated for result in rounds.results.values()),
             state_text=state.text if options.return_state_text else None,
             usage=usage,
+            diagnostics=ExtractDiagnostics(
+                runtime.fingerprint, runtime.base_fingerprint, runtime.compatibility_level
+            ),
         )
 
 

@@ -82,7 +82,7 @@ def nullable_value(
     if selection:
         span = None if state.has_images else selection.span
         keys |= {"guess": selection.value, "confidence": selection.probability, "span": span}
-        if p_null <= field.null_threshold:
+        if p_null <= (field.null_threshold or fields.NULL_THRESHOLD):
             keys["value"] = selection.value
         if not isinstance(field, fields.TextField):
             keys |= {"text": span and state.text[slice(*span)], "grounded": selection.grounded}

@@ -76,7 +76,7 @@ def _check(field, answer, quoted):
 
 def _check_one(field, answer, quoted):
     assert all(0 <= answer[key] <= 1 for key in ("confidence", "p_null"))
-    is_null = answer["p_null"] > field.get("null_threshold", 0.5)
+    is_null = answer["p_null"] > answer.get("null_threshold", field.get("null_threshold", 0.5))
     assert answer["value"] == (None if is_null else answer.get("guess"))
     if "guess" in answer:
         _check_type(field["type"], field, answer["guess"])
