@@ -1,18 +1,18 @@
 """Extraction on NLU++ banking, beside the same model writing free JSON.
 
-Rows at even positions (from 0) were used to choose the wording and the rules; these are the odd
-ones that have a value for at least one of the six fields. Answers are kept in --cache, so a run
-that is stopped goes on where it was; use a new folder after a change to the code.
+Answers are kept in --cache, so a run that is stopped goes on where it was; use a new folder after
+a change to the code.
 """
 
 import argparse
 import asyncio
 import json
-import random
 from collections import Counter
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
+
+from extraction_data import TODAY, TYPES, Values, messages
 
 from systemone import AsyncSystemOne
 from systemone.config.catalog import load_catalog
@@ -21,15 +21,6 @@ from systemone.engines.base import GenerateRequest, Prefix
 from systemone.engines.loading import load_engine
 from systemone.protocol.context import RequestContext
 
-TODAY = "2022-03-15"
-TYPES = {
-    "person_name": "text",
-    "company_name": "text",
-    "shopping_category": "text",
-    "amount_of_money": "number",
-    "date": "date",
-    "time": "time",
-}
 FORMS = {
     "text": "words of the message",
     "number": "a number",
@@ -39,32 +30,6 @@ FORMS = {
 # It only ends the reply at its first closing brace.
 ANYTHING = r"start: /[^}]*\}/"
 BATCH = 16
-
-Values = dict[str, Any]
-
-
-def held_out(data: Path, count: int) -> dict[str, Values]:
-    """Each message's right values."""
-    rows = [json.loads(line) for line in (data / "banking.jsonl").read_text().splitlines()][1::2]
-    chosen = {}
-    for row in random.Random(0).sample(rows, len(rows)):
-        slots = {name: slot for name, slot in row.get("slots", {}).items() if name in TYPES}
-        values = {name: labelled(TYPES[name], slot) for name, slot in slots.items()}
-        if values and None not in values.values() and len(chosen) < count:
-            chosen[row["text"]] = values
-    return chosen
-
-
-def labelled(kind: str, slot: Values) -> str | float | None:
-    """None for the few slots that have words and no value."""
-    if kind == "text":
-        return slot["text"]
-    if not isinstance(value := slot["value"], dict):
-        return None
-    if kind == "number":
-        return value["amount"]
-    form = "{year}-{month:02}-{day:02}" if kind == "date" else "{hour:02}:{minute:02}:00"
-    return form.format(**value)
 
 
 async def extracted(model: str, asks: Values, texts: list[str]) -> AsyncIterator[Values]:
@@ -153,7 +118,7 @@ async def main() -> None:
     parser.add_argument("--rows", type=int, default=120)
     options = parser.parse_args()
     options.cache.mkdir(parents=True, exist_ok=True)
-    right = held_out(options.data, options.rows)
+    right = messages(options.data, options.rows)
     ours, free = [await answers(way, options, [*right]) for way in (extracted, written)]
     columns = "Exact | Null precision | Null recall"
     print(f"| Type | Values present | {columns} | Free JSON: {columns.lower()} |\n{'|---' * 8}|")

@@ -269,6 +269,8 @@ class ExtractUsage(Struct):
 
 
 class ExtractDiagnostics(Struct, omit_defaults=True):
+    """What identifies the model that answered, and its calibrations."""
+
     fingerprint: str
     base_fingerprint: str
     compatibility_level: int | None = None
