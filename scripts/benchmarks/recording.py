@@ -3,6 +3,7 @@
 `classifier` serves BANKING77 on MiniLM, the fastest real set-up. `front-end` has an engine that
 returns at once, which is the worst case. Two server processes differ by more than recording costs,
 so one server turns it on and off between rounds. `off again` shows the noise that remains.
+The writes come later, on another thread, so that thread's CPU time is shown beside the latency.
 """
 
 import asyncio
@@ -37,9 +38,9 @@ from tests.instant import load_instant
 
 # Whether states are stored. None: nothing is recorded.
 SET_UPS = {"off": None, "off again": None, "answers": False, "answers and states": True}
-ROUNDS = 30
-# Several times the pause between two writes.
-ROUND_SECONDS = 1
+ROUNDS = 400
+# Short, so that other load on the machine falls on every set-up alike.
+ROUND_SECONDS = 0.05
 
 
 def classifier(data: Path, folder: Path) -> tuple[dict[str, Any], list[bytes]]:
@@ -68,33 +69,36 @@ def latencies(url: str, bodies: list[bytes]) -> list[float]:
     return times
 
 
-async def measure(service: Service, bodies: list[bytes]) -> dict[str, list[list[float]]]:
+async def measure(
+    service: Service, bodies: list[bytes]
+) -> tuple[dict[str, list[float]], dict[str, float]]:
     server, stop = HttpServer(App(service), service.settings.server), asyncio.Event()
     serving = asyncio.create_task(serve(service, server, stop))
-    observers, stores = {}, []
+    observers, stores = {}, {}
     for name, states in SET_UPS.items():
         observers[name] = list(service.observers)
         if states is not None:
             settings = structs.replace(service.settings, feedback=FeedbackSettings(True, states))
-            stores.append(DecisionStore(settings))
-            stores[-1].open()
-            observers[name].append(Recorder(stores[-1]))
+            stores[name] = DecisionStore(settings)
+            stores[name].open()
+            observers[name].append(Recorder(stores[name]))
     await service.started.wait()
-    rounds: dict[str, list[list[float]]] = {name: [] for name in SET_UPS}
+    times: dict[str, list[float]] = {name: [] for name in SET_UPS}
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as client:
-        for _ in range(1 + ROUNDS):
+        for _ in range(ROUNDS):
             chosen = random.sample(bodies, 100)
             for name in random.sample(list(SET_UPS), len(SET_UPS)):
                 service.observers[:] = observers[name]
-                times = await asyncio.wrap_future(client.submit(latencies, server.url, chosen))
-                rounds[name].append(times)
+                round_ = client.submit(latencies, server.url, chosen)
+                times[name] += await asyncio.wrap_future(round_)
     stop.set()
     await serving
-    for store in stores:
+    writing = {}
+    for name, store in stores.items():
+        writing[name] = await store.query(lambda _: time.thread_time()) / len(times[name]) * 1e6
         store.close()
-        assert store.written
-        assert not store.failed + store.dropped
-    return {name: own[1:] for name, own in rounds.items()}  # the first round warms up
+        assert store.written == len(times[name])
+    return times, writing
 
 
 def main(data: Path, kind: str, folder: Path) -> None:
@@ -102,20 +106,13 @@ def main(data: Path, kind: str, folder: Path) -> None:
     flags |= {"data_dir": str(folder), "server.port": 0, "feedback.record": False}
     settings = load_settings(None, flags | {"log.requests": False})
     service = Service(settings, load_instant if kind == "front-end" else None)
-    rounds = uvloop.run(measure(service, bodies))
-    print(f"{'':20} p50 ms  p99 ms  over `off`, the median of the rounds: p50, mean")
-    for name, own in rounds.items():
-        percentiles = statistics.quantiles([ms for one in own for ms in one], n=100)
-        added = [
-            statistics.median(
-                average(ours) / average(off) - 1
-                for ours, off in zip(own, rounds["off"], strict=True)
-            )
-            for average in (statistics.median, statistics.fmean)
-        ]
-        print(
-            f"{name:20} {percentiles[49]:6.3f} {percentiles[98]:7.2f} {added[0]:+7.1%} {added[1]:+7.1%}"
-        )
+    times, writing = uvloop.run(measure(service, bodies))
+    print(f"{'':20} p50 ms  over off  p99 ms  the writer's CPU, µs a decision")
+    for name, own in times.items():
+        percentiles = statistics.quantiles(own, n=100)
+        p50, p99 = percentiles[49], percentiles[98]
+        added = p50 / statistics.median(times["off"]) - 1
+        print(f"{name:20} {p50:6.3f} {added:+9.1%} {p99:7.2f} {writing.get(name, 0):7.0f}")
 
 
 if __name__ == "__main__":

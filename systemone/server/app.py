@@ -35,7 +35,7 @@ class App(Starlette):
         self._settings = service.settings
         self._metrics = metrics = Metrics(service)
         self.accounts = accounts = AccountService(service.settings)
-        self.decisions = DecisionStore(service.settings)
+        self.decisions = DecisionStore(service.settings, is_server=True)
         metrics.register(AuditCollector(service, self.decisions))
         feedback = FeedbackService(service, self.decisions)
         self.drift = DriftMonitor(service)

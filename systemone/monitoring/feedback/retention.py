@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from sqlite3 import Connection
 
+from systemone.config.settings import MIB, FeedbackSettings
 from systemone.monitoring.feedback.access import Access
 from systemone.monitoring.feedback.ids import first_id_at
 from systemone.monitoring.feedback.labels import find_decision
@@ -10,6 +11,18 @@ from systemone.monitoring.feedback.labels import find_decision
 DAY = 86_400
 # In one transaction, so that no deletion holds up the recording for long.
 MAX_DELETED = 4096
+
+
+def set_limits(connection: Connection, settings: FeedbackSettings) -> None:
+    values = [settings.retention_days, settings.max_bytes]
+    connection.execute("REPLACE INTO limits VALUES (0, ?, ?)", values)
+
+
+def limits(connection: Connection, own: FeedbackSettings) -> tuple[float, int]:
+    """The days and bytes to keep. A server's win, so that no script deletes what it would keep."""
+    saved = connection.execute("SELECT retention_days, max_bytes FROM limits").fetchone()
+    days, max_bytes = saved or (own.retention_days, own.max_bytes)
+    return days, max_bytes
 
 
 def expire(connection: Connection, before: float) -> int:
@@ -20,8 +33,11 @@ def expire(connection: Connection, before: float) -> int:
 
 def evict(connection: Connection, max_bytes: int) -> None:
     """Labelled decisions go last, but never leave the others less than half of the rows."""
-    count = 1
-    while used_bytes(connection) > max_bytes:
+    if used_bytes(connection) <= max_bytes:
+        return
+    # Some room is left, so that not every write has to evict.
+    target, count = max_bytes - min(max_bytes // 50, MIB), 1
+    while used_bytes(connection) > target:
         [(spare_labelled,)] = connection.execute(
             """SELECT EXISTS (SELECT 1 FROM decisions
                 LIMIT 1 OFFSET 2 * (SELECT count(DISTINCT decision) FROM labels))"""

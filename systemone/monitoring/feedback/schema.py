@@ -78,6 +78,8 @@ MIGRATIONS = [
             accepted INTEGER NOT NULL,
             PRIMARY KEY (start, head)
         ) WITHOUT ROWID""",
+        # The settings of the server that last opened the file. It has at most one row.
+        "CREATE TABLE limits (id INTEGER PRIMARY KEY, retention_days REAL, max_bytes INTEGER)",
     ],
 ]
 

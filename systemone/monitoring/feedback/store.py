@@ -39,7 +39,8 @@ RECORD_BYTES = 1000
 class DecisionStore:
     """It makes no file until there is something to record."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, *, is_server: bool = False) -> None:
+        self._is_server = is_server
         self.settings = settings.feedback
         self.database = decisions_database(settings.data_dir)
         # By the head's digest. The dict is replaced, never changed.
@@ -138,12 +139,13 @@ class DecisionStore:
                 connection.execute("BEGIN IMMEDIATE")
                 write_records(connection, records, time.time())
             written = len(records)
-            retention.evict(connection, self.settings.max_bytes)
+            retention.evict(connection, retention.limits(connection, self.settings)[1])
         self.written += written
         self.failed += len(records) - written
 
     def _expire(self, connection: Connection) -> None:
-        before = time.time() - self.settings.retention_days * retention.DAY
+        days, _ = retention.limits(connection, self.settings)
+        before = time.time() - days * retention.DAY
         if deleted := retention.expire(connection, before):
             retention.empty_log(connection)
         if deleted == retention.MAX_DELETED:
@@ -163,7 +165,10 @@ class DecisionStore:
 
     def _connect(self) -> Connection:
         if self._connection is None:
-            self._connection = self.database.connect(create=True)
+            connection = self.database.connect(create=True)
+            if self._is_server:
+                retention.set_limits(connection, self.settings)
+            self._connection = connection
         return self._connection
 
     @contextlib.contextmanager

@@ -1,12 +1,14 @@
 import contextlib
 import shutil
 import sqlite3
+import time
 from pathlib import Path
 
 import pytest
 
 from systemone.config.settings import Settings
 from systemone.monitoring.feedback import recorder, store
+from systemone.monitoring.feedback.retention import DAY
 from systemone.monitoring.feedback.schema import MIGRATIONS
 from tests.monitoring.feedback.calls import decide, metric, recorded, send
 from tests.monitoring.feedback.records import record
@@ -22,6 +24,17 @@ def test_a_decision_is_written_at_shutdown_and_expires_under_a_later_server(star
     second.close()
     third = start_fake({"feedback.retention_days": 1e-9, "feedback.record": False})
     assert recorded(third, id).status_code == 404
+
+
+def test_a_script_on_a_server_s_folder_keeps_the_server_s_retention(start_fake, tmp_path):
+    server = start_fake({"feedback.retention_days": 365})
+    send(server, decide(server)["decision_id"], {"refund": True})
+    script = store.DecisionStore(Settings(data_dir=str(tmp_path / "data")))
+    old = record(now=time.time() - 100 * DAY)
+    script.add(old)
+    script.open()
+    script.close()
+    assert recorded(server, old.id).status_code == 200
 
 
 def test_a_damaged_file_fails_feedback_but_no_decision(start_fake, tmp_path):
