@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from systemone.accounts.ledger import ANONYMOUS
 from systemone.config.settings import Settings
 from systemone.monitoring.feedback import recorder, store
 from systemone.monitoring.feedback.retention import DAY
@@ -30,7 +31,7 @@ def test_a_script_on_a_server_s_folder_keeps_the_server_s_retention(start_fake, 
     server = start_fake({"feedback.retention_days": 365})
     send(server, decide(server)["decision_id"], {"refund": True})
     script = store.DecisionStore(Settings(data_dir=str(tmp_path / "data")))
-    old = record(now=time.time() - 100 * DAY)
+    old = record(now=time.time() - 100 * DAY, account=ANONYMOUS)
     script.add(old)
     script.open()
     script.close()
