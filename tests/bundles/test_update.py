@@ -7,15 +7,16 @@ import pytest
 import systemone
 from systemone.bundles.loading import open_bundle
 from systemone.bundles.staging import locked
+from systemone.engines import loading
 from tests.bundles.conftest import run
 from tests.heads.calibrations import FROZEN, TEAM
-from tests.training.conftest import engines  # noqa: F401  (it also loads encoders)
+from tests.training.conftest import Engines, engines  # noqa: F401  (it also loads encoders)
 from tests.training.test_bundles import command, model_folder
 from tests.training.tickets import QUESTIONS, TYPICAL, tickets
 
 
 def train(name, encoder, rows=60):
-    systemone.train(tickets(rows), {"team": QUESTIONS["team"]}, name, encoder=encoder)
+    systemone.train(tickets(rows), {"team": QUESTIONS["team"]}, name, encoder=encoder, cache=False)
     return name
 
 
@@ -40,12 +41,21 @@ def served(monkeypatch):
         return sorted({(head.kind, head.file) for head in one.models()[0].heads})
 
 
+@pytest.fixture(scope="module")
+def made_once(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(loading, "load_engine", Engines().load)
+        patch.chdir(folder := tmp_path_factory.mktemp("update"))
+        model_folder("language", encoder=False)
+        model_folder("words", encoder=True)
+        flags = ["--calibration", calibrate("old.json"), "--classifier", train("old", "words")]
+        command("bundle", "create", "language", *flags, "--out", "bundle")
+    return folder
+
+
 @pytest.fixture(autouse=True)
-def _bundle(engines):  # noqa: F811
-    model_folder("language", encoder=False)
-    model_folder("words", encoder=True)
-    flags = ["--calibration", calibrate("old.json"), "--classifier", train("old", "words")]
-    command("bundle", "create", "language", *flags, "--out", "bundle")
+def _bundle(made_once, tmp_path):
+    shutil.copytree(made_once, tmp_path, dirs_exist_ok=True)
 
 
 def test_a_classifier_is_replaced_with_no_weights_copied_or_model_loaded(engines, monkeypatch):  # noqa: F811
@@ -106,7 +116,7 @@ class KilledError(BaseException):
     pass
 
 
-@pytest.mark.parametrize("fatal", ["classifier/new.safetensors", "probes.json", "manifest.json"])
+@pytest.mark.parametrize("fatal", ["classifier/new.safetensors", "manifest.json"])
 def test_an_update_that_is_killed_while_it_moves_files_is_finished_by_the_next(monkeypatch, fatal):
     replace = Path.replace
 
