@@ -20,7 +20,7 @@ import systemone
 from systemone.config.settings import DriftSettings
 from systemone.heads.classifier.head import Classifier
 from systemone.monitoring.drift.window import AnswerWindow
-from systemone.protocol.schema import Question, QuestionDiagnostics
+from systemone.protocol.schema import Question
 from systemone.tasks.decide.answers import answer
 
 TRAINING_ROWS = 2_000
@@ -63,8 +63,7 @@ class Traffic:
             prediction = self._head.predict(scores.logits)
             accept = bool(prediction.accept) and scores.in_scope
             given: Any = answer(self._question, prediction.probabilities)
-            detail = QuestionDiagnostics(0, False, "", 1, accept=accept, in_scope=scores.in_scope)
-            self._window.add(self._question, given, detail)
+            self._window.add(self._question, given, accept, not scores.in_scope)
             accepted += accept
             wrong += accept and given.choice != self._label(index)
             if count % CHECK_EVERY == 0:

@@ -21,6 +21,8 @@ class Record(Struct, omit_defaults=True):
     latency_ms: float | None = None
     # The ids of the questions that a calibration applied to.
     calibrated: list[str] = []
+    # The ids of the questions whose classifier found the state unlike its training rows.
+    out_of_scope: list[str] = []
     # The row's `digest`. Journals of the first release have only the hash of the whole file.
     row: str | None = None
     # For a PDF, the page of each answer.
@@ -44,6 +46,7 @@ class Record(Struct, omit_defaults=True):
             identity=ModelIdentity.of(reply),
             latency_ms=round(result.seconds * 1000, 3),
             calibrated=[name for name, it in details.items() if it.calibrated],
+            out_of_scope=[name for name, it in details.items() if it.in_scope is False],
             row=result.row.digest(),
             pages=pages_of(reply),
             compatibility_level=level or COMPATIBILITY_LEVEL,

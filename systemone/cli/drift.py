@@ -1,4 +1,5 @@
 import asyncio
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +58,8 @@ def _of_files(files: tuple[Path, ...], options: dict[str, Any]) -> tuple[DriftRe
             "With FILE, --url needs --calibration. A classifier needs no server: give --classifier."
         )
     inputs = TableOptions(files, **options)
-    return inputs.run(inputs.job(), measure_drift, journal=None)
+    with inputs.journal(job := inputs.job(), job.digest) as journal:
+        return inputs.run(job, partial(measure_drift, journal), journal.path)
 
 
 async def _of_url(options: dict[str, Any]) -> DriftReport:

@@ -16,6 +16,7 @@ from systemone.storage.hashing import fingerprint
 
 if TYPE_CHECKING:
     from systemone.batch.job import BatchJob, RequestTemplate
+    from systemone.batch.journal import Journal
     from systemone.batch.runner import BatchRunner
     from systemone.evals.dataset import LabelledDataset
     from systemone.evals.predictions import EvalRun
@@ -172,7 +173,7 @@ class TableOptions:
         self,
         job: "BatchJob",
         work: Callable[["BatchRunner"], Awaitable[T]],
-        journal: Path | None,
+        journal: Path,
         *,
         raw: bool = False,
     ) -> T:
@@ -196,8 +197,7 @@ class TableOptions:
             where["only_questions"] = self.template.questions
 
         async def main() -> T:
-            level = older_compatibility_level(journal) if journal else None
-            backend = connect(**where, compatibility_level=level)
+            backend = connect(**where, compatibility_level=older_compatibility_level(journal))
             try:
                 if remote and calibrations:
                     return await work(
@@ -214,17 +214,21 @@ class TableOptions:
         self, dataset: "LabelledDataset", out: Path | None, *, raw: bool = False
     ) -> Iterator["EvalRun"]:
         """Answers the labelled rows. They stay in a resume journal until the block has ended."""
-        from systemone.batch.journal import Journal, path_beside, temporary_path
         from systemone.evals.predictions import predict
 
-        job, digest = dataset.job, fingerprint(dataset.digest, raw)
+        with self.journal(dataset.job, fingerprint(dataset.digest, raw), out) as journal:
+            yield self.run(dataset.job, partial(predict, dataset, journal), journal.path, raw=raw)
+
+    def journal(self, job: "BatchJob", digest: str, out: Path | None = None) -> "Journal":
+        """Beside `out`, or else in the temporary folder. `digest` identifies the work."""
+        from systemone.batch.journal import Journal, path_beside, temporary_path
+
         if out and not is_stream(out):
             path = path_beside(out)
         else:
             files = [str(file.absolute()) for file in self._inputs]
             path = temporary_path(fingerprint(files, job.sha256, digest, self._where))
-        with Journal(path, job, digest) as journal:
-            yield self.run(job, partial(predict, dataset, journal), path, raw=raw)
+        return Journal(path, job, digest)
 
 
 def _same(one: Path, other: Path) -> bool:

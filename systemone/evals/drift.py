@@ -1,10 +1,12 @@
 """Answers rows that have no labels, and compares the answers with those at training time."""
 
 import logging
-from contextlib import aclosing
 
-from systemone.batch.runner import BatchRunner
-from systemone.evals.dataset import MAX_ERRORS_SHOWN, first_errors
+import msgspec
+
+from systemone.batch.journal import Journal
+from systemone.batch.runner import BatchRunner, ModelIdentity
+from systemone.evals.dataset import first_errors
 from systemone.evals.runners import CalibratedRunner
 from systemone.heads.base import Content
 from systemone.heads.calibration.head import fitted_questions
@@ -13,33 +15,34 @@ from systemone.heads.matching import QuestionIndex
 from systemone.monitoring.drift.window import AnswerWindow
 from systemone.protocol.drift import DriftReport
 from systemone.protocol.errors import SetupError
-from systemone.protocol.schema import Response
+from systemone.protocol.schema import Answer
 from systemone.runtime.local import Local
 
 log = logging.getLogger(__name__)
 
 
-async def measure_drift(runner: BatchRunner) -> tuple[DriftReport, int]:
+async def measure_drift(journal: Journal, runner: BatchRunner) -> tuple[DriftReport, int]:
     """Also returns how many rows failed."""
     job, heads = runner.job, await _find_heads(runner)
     total = sum(table.count for table in job.tables)
+    await journal.complete(runner, job.rows(), total)
     windows = {id: AnswerWindow(head, total) for id, head in heads.items()}
-    failed, errors = 0, list[str]()
-    async with aclosing(runner.run(job.rows(), total)) as results:
-        async for result in results:
-            if isinstance(reply := result.reply, Response) and reply.diagnostics:
-                for id, window in windows.items():
-                    if (detail := reply.diagnostics.questions[id]).calibrated:
-                        window.add(job.template.questions[id], reply.answers[id], detail)
-            elif (failed := failed + 1) <= MAX_ERRORS_SHOWN + 1:
-                errors.append(f"{job.short_place(result.row)}: {result.error}")
-    if failed == total:
-        raise SetupError(
-            f"{job.name}: has no row that was answered\n{first_errors(errors)}".strip()
-        )
-    if failed:
-        log.warning("%s rows failed and are left out:\n%s", failed, first_errors(errors))
-    return DriftReport([windows[id].report(head) for id, head in heads.items()]), failed
+    errors, answered_row = [], None
+    for row, record in journal.join(job.rows()):
+        if record.answers is None:
+            errors.append(f"{job.short_place(row)}: {record.error}")
+            continue
+        answered_row = row
+        for id in windows.keys() & record.calibrated:
+            answer, accept = msgspec.convert(record.answers[id], Answer), record.accept.get(id)
+            windows[id].add(job.template.questions[id], answer, accept, id in record.out_of_scope)
+    if answered_row is None:
+        raise SetupError(f"{job.name}: no row was answered\n{first_errors(errors)}".strip())
+    if errors:
+        log.warning("%s rows failed and are left out:\n%s", len(errors), first_errors(errors))
+    # If every answer came from the journal, one request checks that the files are the same.
+    journal.check_model(runner.identity or ModelIdentity.of(await runner.answer(answered_row)))
+    return DriftReport([windows[id].report(head) for id, head in heads.items()]), len(errors)
 
 
 async def _find_heads(runner: BatchRunner) -> dict[str, FittedQuestion]:

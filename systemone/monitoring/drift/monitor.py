@@ -27,11 +27,9 @@ class DriftMonitor:
         assert response.diagnostics is not None
         for id, head in decision.fitted.items():
             if window := windows.get(head.digest):  # else it was replaced during the request
-                question, detail = (
-                    decision.request.questions[id],
-                    response.diagnostics.questions[id],
-                )
-                window.add(question, response.answers[id], detail)
+                question, answer = decision.request.questions[id], response.answers[id]
+                detail = response.diagnostics.questions[id]
+                window.add(question, answer, detail.accept, out_of_scope=detail.in_scope is False)
 
     def _current(self) -> dict[str, AnswerWindow]:
         if self._loaded is not self._service.fitted:

@@ -9,7 +9,7 @@ from systemone.heads.fitted import FittedQuestion
 from systemone.monitoring.drift.statistics import compare_distributions, compare_shares
 from systemone.prompts.builder import option_texts
 from systemone.protocol.drift import QuestionDrift, Share, Signal
-from systemone.protocol.schema import Answer, Choice, ChoiceAnswer, Question, QuestionDiagnostics
+from systemone.protocol.schema import Answer, Choice, ChoiceAnswer, Question
 from systemone.tasks.decide.answers import probabilities_of
 
 
@@ -21,10 +21,12 @@ class AnswerWindow:
         self._counts = [0] * len(head.content.options)
         self._accepted = self._out_of_scope = 0
 
-    def add(self, question: Question, answer: Answer, detail: QuestionDiagnostics) -> None:
-        if self._head.threshold is not None and detail.accept is None:
+    def add(
+        self, question: Question, answer: Answer, accept: bool | None, out_of_scope: bool
+    ) -> None:
+        if self._head.threshold is not None and accept is None:
             return  # its request has a temperature, so it could not have been accepted
-        entry = self._option(question, answer), bool(detail.accept), detail.in_scope is False
+        entry = self._option(question, answer), bool(accept), out_of_scope
         self._latest.append(entry)
         self._count(*entry, step=1)
         if len(self._latest) > self._size:
