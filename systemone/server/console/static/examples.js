@@ -71,16 +71,12 @@ export const EXAMPLES = [
   },
   {
     title: "Line items",
-    state: "Order 118\n2 x Desk lamp, 24.00 each\n1 x Office chair, 149.00 each\n5 x Notebook, 3.50 each",
+    state: "Item | Quantity | Price\nDesk lamp | 2 | 24.00\nOffice chair | 1 | 149.00\nNotebook | 5 | 3.50",
     fields: {
       lines: {
         type: "list",
-        instructions: "The items that were ordered",
-        items: {
-          product: { type: "text", instructions: "The name of the product" },
-          quantity: { type: "number", instructions: "How many were ordered" },
-          price: { type: "number", instructions: "The price of one" },
-        },
+        instructions: "What are all the items?",
+        items: { product: { type: "text" }, quantity: { type: "number" }, price: { type: "number" } },
       },
     },
   },

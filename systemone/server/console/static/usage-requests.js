@@ -9,6 +9,7 @@ const HEADINGS = ["Request", "Key", "Model", "Outcome", "Questions#", "Tokens#",
 const LEGEND =
   "Questions counts a request's questions, fields or documents. Tokens is the input of all its prompts together. " +
   "Credits is what it was charged, which depends on its questions and its size in bytes, and not on its tokens.";
+const UNLISTED = "One without a valid key is in no list, and of very many refusals only some are kept.";
 
 export async function requestList() {
   const names = new Map((await get("keys")).map((key) => [key.id, key.name]));
@@ -26,10 +27,11 @@ export async function requestList() {
     };
     const noun = `${id ? "matching " : ""}request${requests.length === 1 ? "" : "s"}`;
     const kept = `Requests are kept for ${count(page.history_days)} days.`;
+    const older = h("button", { onclick: reporting(() => list, showOlder) }, "Show older");
     const footer = page.before
-      ? [h("span.muted", `Showing the latest ${count(requests.length)} ${noun}.`), h("button", { onclick: reporting(() => list, showOlder) }, "Show older")]
+      ? [h("span.muted", `Showing the latest ${count(requests.length)} ${noun}.`), older]
       : h("span.muted", `${count(requests.length)} ${noun} in all. ${kept}`);
-    const nothing = id ? `No request's id begins like that. ${kept} One without a valid key is in no list, and a flood of refusals is kept only in part.` : "No requests yet.";
+    const nothing = id ? `No request's id begins like that. ${kept} ${UNLISTED}` : "No requests yet.";
     const rows = requests.map((request) => row(request, names));
     fill(list, rows.length ? [table("Requests", HEADINGS, rows), h("div.bar.footer", footer)] : h("p.empty.muted", nothing));
   };

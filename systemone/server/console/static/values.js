@@ -47,7 +47,8 @@ function verdict(answer) {
 function recordTable(name, records) {
   const cell = (answer) => {
     const sure = answer.value === null ? answer.p_null : (answer.confidence ?? Math.max(answer.noul, 1 - answer.noul));
-    return [h("div", answer.value === null ? "–" : verdict(answer)), h("div.note", percent(sure), answer.accept === false && badge("not accepted", "warn"))];
+    const warning = answer.accept === false && badge("not accepted", "warn");
+    return [h("div", answer.value === null ? "–" : verdict(answer)), h("div.note", percent(sure), warning)];
   };
   return [
     table(`The records of ${name}`, Object.keys(records[0]), records.map((record) => Object.values(record).map(cell))),
