@@ -26,7 +26,7 @@ INVOICES = Path(__file__).with_name("data") / "invoices.yaml"
 COLUMNS = {
     "description": {"type": "text"},
     "quantity": {"type": "number"},
-    "amount": {"type": "number", "instructions": "What is the total amount?"},
+    "amount": {"type": "number", "instructions": "What is the amount of this line?"},
 }
 QUESTION = (
     "What are all the items? Give the description, the quantity and the total amount of each. "

@@ -2,7 +2,7 @@
 
 A parser scores on a text if the right value is among those that it finds. No model is needed.
 The libraries are not all dependencies of the project, so install them first:
-pip install --pre dateparser price-parser recognizers-text-suite
+pip install --pre dateparser price-parser recognizers-text-suite "emoji<2"
 """
 
 import argparse

@@ -57,16 +57,18 @@ class _RowReader:
     ) -> None:
         self._row, self._key, self._columns, self._state = row, key, columns, state
         self._copied = {n: it for n, it in columns.items() if isinstance(it, fields.Nullable)}
-        self._quoted = f'"{row.key.words}"'
+        # The fields whose first pick was not in the row, or was taken by another.
+        self._doubted: set[str] = set()
+        self._quoted, self._reply = f'"{row.key.words}"', "{"
         if row.span:
             numbers = state.mentions(key, fields.NumberField(), [row.span])
             self._quoted = quote_row(state.text, row.span, numbers)
 
     def read(self, key: Selection) -> Steps[dict[str, fields.RecordValue]]:
+        # With the key in its reply, a model keeps to this row and not to the document's total.
+        self._reply = f'{{"{self._key}": "{grammars.escape(key.words)}", '
         selected = yield from self._select_all(key)
-        answers = yield from gather(
-            self._answer(name, selected.get(name)) for name in self._columns
-        )
+        answers = yield from gather(self._answer(it, selected.get(it)) for it in self._columns)
         return dict(zip(self._columns, answers, strict=True))
 
     def confirm_key(self) -> Steps[Selection]:
@@ -83,19 +85,18 @@ class _RowReader:
         selected = {self._key: key}
         regions = without([self._row.span], key.span) if self._row.span and key.span else None
         waiting = [name for name in self._copied if name != self._key]
-        while waiting:
+        for _ in range(len(self._copied)):
             picks = yield from gather(self._select(name, regions) for name in waiting)
-            made = {name: pick for name, pick in zip(waiting, picks, strict=True) if pick}
+            made = [(name, pick) for name, pick in zip(waiting, picks, strict=True) if pick]
             waiting = []
-            for name, pick in sorted(made.items(), key=lambda item: -item[1].probability):
-                if regions is not None and pick.span:
-                    if not any(a <= pick.span[0] and pick.span[1] <= b for a, b in regions):
-                        waiting.append(name)
-                        continue
-                    regions = without(regions, pick.span)
-                selected[name] = pick
-            if len(waiting) == len(made):  # what is left of the row holds none of them whole
-                break
+            for name, pick in sorted(made, key=lambda it: -it[1].probability):
+                if regions is None:
+                    selected[name] = pick
+                elif (span := pick.span) and any(a <= span[0] and span[1] <= b for a, b in regions):
+                    selected[name], regions = pick, without(regions, span)
+                else:
+                    waiting.append(name)
+            self._doubted.update(waiting)
         return selected
 
     def _select(self, name: str, regions: list[Span] | None) -> Steps[Selection | None]:
@@ -103,10 +104,13 @@ class _RowReader:
         is_parsed = not isinstance(field, fields.TextField)
         if regions is not None and is_parsed and not state.mentions(name, field, regions):
             return None
-        # A model that may write any number shows, by writing one, that the row lacks it.
-        may_write = isinstance(field, fields.NumberField)
+        may_write = self._may_write(name)
         selector = state.selector(name, field, regions, grammars.ONE_CELL, may_write=may_write)
         return (yield from selector.select(self._query(name)))
+
+    def _may_write(self, name: str) -> bool:
+        """A model that may write any number shows, by copying one, that the row has the value."""
+        return isinstance(self._columns[name], fields.NumberField) and name not in self._doubted
 
     def _answer(self, name: str, pick: Selection | None) -> Steps[fields.RecordValue]:
         field, query = self._columns[name], self._query(name)
@@ -115,10 +119,8 @@ class _RowReader:
             return choice_value(answer(field, probabilities))
         if name == self._key:
             p_null = 0.0
-        elif pick and self._row.span and not pick.span:
-            p_null = 1.0
-        elif pick and pick.grounded and isinstance(field, fields.NumberField):
-            # The rest of the probability went to other numbers, in the row or not in it.
+        elif pick and pick.grounded and self._may_write(name):
+            # The rest of the probability went to other numbers, in the row and not in it.
             p_null = (1 - pick.probability) / 2
         else:
             p_null = yield from null_probability(query, pick)
@@ -126,7 +128,7 @@ class _RowReader:
 
     def _query(self, name: str) -> Query:
         question = wording.field_question(name, self._columns[name])
-        return Query(wording.row_question(self._quoted, question), f'{{"{name}": "')
+        return Query(wording.row_question(self._quoted, question), f'{self._reply}"{name}": "')
 
 
 def _certainty(value: fields.RecordValue) -> float:

@@ -1,5 +1,6 @@
 """An engine that writes under real grammars, from logits that a test makes up."""
 
+import re
 import zlib
 
 import numpy as np
@@ -18,11 +19,16 @@ def noise(seed, spread=3.0):
     return logits
 
 
+def _open_value(prompt):
+    """The last key of the reply that the prompt begins, and what follows it."""
+    return re.fullmatch(r'.*[{ ]"([\w.-]+)": (.*)', prompt, re.DOTALL).groups()
+
+
 def replying(**replies):
     """A model that wants each named field to be this JSON, as far as the grammar lets it."""
 
     def logits(prompt, written, pieces):
-        name, _, begun = prompt.rpartition('{"')[2].partition('": ')
+        name, begun = _open_value(prompt)
         wanted, done = (replies[name] + "}").encode(), begun.encode() + written
         rest = wanted[len(done) :] if wanted.startswith(done) else b'"]}'
         return np.array([20.0 * (len(piece) == 1 and rest.startswith(piece)) for piece in pieces])
@@ -34,7 +40,7 @@ def by_prompt(reply):
     """A model that wants a value to be the JSON that `reply(name, prompt)` gives."""
 
     def logits(prompt, written, pieces):
-        name = prompt.rpartition('{"')[2].partition('": ')[0]
+        name, _ = _open_value(prompt)
         return replying(**{name: reply(name, prompt)})(prompt, written, pieces)
 
     return logits
