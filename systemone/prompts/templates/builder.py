@@ -65,7 +65,7 @@ class TemplateBuilder(PromptBuilder):
         for start, members in groups.items():
             group = [texts[index] for index in members]
             compared = [*group, other] if other.startswith(start) and other else group
-            shared = min(shared_length(group[0], text) for text in compared)
+            shared = shared_length(min(compared), max(compared))
             prefix, suffixes = self._encode_group(group, shared, [variants[i] for i in members])
             if images and prefix[: len(head := self._template.frame(images).head)] != head:
                 raise _unsupported("images: this model's prompt template cannot place them here")

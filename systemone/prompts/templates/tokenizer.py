@@ -5,6 +5,7 @@ knows control tokens only by those markers. Whatever a caller writes, it stays p
 """
 
 import bisect
+import functools
 import json
 import re
 import secrets
@@ -12,6 +13,11 @@ from collections.abc import Sequence
 
 from tokenizers import Encoding, Tokenizer
 
+from systemone.prompts.builder import CACHED_TEXTS, MAX_CACHED_CHARACTERS
+from systemone.prompts.word_cache import WordCache
+
+WORD_START = re.compile(r"(?<=\S) ")
+LAST_WORD_START = re.compile(r".*\S(?= )", re.DOTALL)
 # A prompt's end is tokenised again from this many tokens before the point where prompts differ.
 OVERLAP_TOKENS = 16
 
@@ -42,6 +48,11 @@ class MarkedTokenizer:
         model = definition["model"]
         unknown = {model.get("unk_id"), original.token_to_id(model.get("unk_token") or "")}
         self._forbidden = control_ids - {self._boundary_id, *self._original_id, *unknown}
+        self._words = WordCache(self._tokenizer)
+        # Such a token swallows the space that begins the next word.
+        strips = any(added["rstrip"] for added in definition["added_tokens"])
+        self._splits_at_words = self._words.enabled and not strips
+        self._encode_cached = functools.lru_cache(CACHED_TEXTS)(self.encode)
 
     def mark(self, trusted: str) -> str:
         return self._control.sub(lambda found: self.markers[found[0]], trusted)
@@ -62,9 +73,29 @@ class MarkedTokenizer:
     def encode_group(self, texts: Sequence[str], shared: int) -> tuple[list[int], list[list[int]]]:
         """A prefix and each text's suffix. The first `shared` characters are tokenised once.
 
-        Each prompt gets the tokens that it would get alone: a suffix is accepted only if its
-        overlap with the first prompt has the same tokens, and is tokenised whole otherwise.
+        Each prompt gets the tokens that it would get alone.
         """
+        if not self._splits_at_words:
+            return self._encode_overlapping(texts, shared)
+        # The state's words and the questions are usually cached. That leaves the word between them.
+        start = found.end() if (found := LAST_WORD_START.match(texts[0], 0, shared)) else 0
+        ends = [_next_word(text, shared + 1) for text in texts]
+        middles = [text[start:end] for text, end in zip(texts, ends, strict=True)]
+        distinct = list(dict.fromkeys(middles))
+        prefix, suffixes = self._encode_overlapping(distinct, shared - start)
+        tokens = dict(zip(distinct, suffixes, strict=True))
+        return self._restore(self._words.encode(texts[0][:start])) + prefix, [
+            tokens[middle] + self._encode_question(text[end:])
+            for text, middle, end in zip(texts, middles, ends, strict=True)
+        ]
+
+    def _encode_question(self, text: str) -> list[int]:
+        return (self._encode_cached if len(text) <= MAX_CACHED_CHARACTERS else self.encode)(text)
+
+    def _encode_overlapping(
+        self, texts: Sequence[str], shared: int
+    ) -> tuple[list[int], list[list[int]]]:
+        """A text is tokenised whole unless its overlap with the first has the same tokens."""
         first = self._encode(texts[0])
         ids = first.ids
         cut = max(0, _tokens_within(first, len(texts[0][:shared].rstrip())) - OVERLAP_TOKENS)
@@ -94,6 +125,10 @@ class MarkedTokenizer:
             raise ValueError("this model's tokenizer turns part of the text into a control token")
         original = self._original_id
         return [original.get(id, id) for id in ids if id != self._boundary_id]
+
+
+def _next_word(text: str, start: int) -> int:
+    return found.start() if (found := WORD_START.search(text, start)) else len(text)
 
 
 def _span(encoding: Encoding, token: int) -> tuple[int, int]:

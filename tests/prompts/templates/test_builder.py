@@ -65,12 +65,14 @@ def test_a_vocabulary_that_spells_a_control_token_from_plain_text_is_caught():
 @pytest.mark.parametrize("family", ["qwen", "gemma"])
 def test_no_question_changes_anothers_tokens(family):
     tokenizer = MarkedTokenizer(tokenizer_like(family).backend_tokenizer)
+    assert tokenizer._splits_at_words == (family == "qwen")
+    markers = [tokenizer.boundary, next(iter(tokenizer.markers.values()))]
     pieces = st.lists(
-        st.sampled_from(["a", "aaaaaaaaa", " ", "\n", " " * 20, "東", ".", "1", "re"])
+        st.sampled_from(["a", "aaaaaaaaa", " ", "\n", " " * 20, "東", ".", "1", "re", *markers])
     )
     text = pieces.map("".join)
 
-    @settings(max_examples=60)
+    @settings(max_examples=150)
     @given(text, st.lists(text, min_size=1, max_size=3))
     def check(end_of_state, questions):
         state = TICKET["state"] + end_of_state
@@ -83,13 +85,17 @@ def test_no_question_changes_anothers_tokens(family):
     check()
 
 
-def test_the_state_is_tokenised_once_and_shared(monkeypatch):
+@pytest.mark.parametrize("by_words", [False, True])
+def test_the_state_is_tokenised_once_and_shared(monkeypatch, by_words):
     chat, seen = shared_chat("turns"), []
-    encode = chat.template.tokenizer._encode
-    monkeypatch.setattr(chat.template.tokenizer, "_encode", lambda t: seen.append(t) or encode(t))
+    tokenizer = chat.template.tokenizer
+    monkeypatch.setattr(tokenizer, "_splits_at_words", by_words)
+    for owner, name in [(tokenizer, "_encode"), (tokenizer._words, "encode")]:
+        encode = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda text, of=encode: seen.append(text) or of(text))
     state = "word " * 1000 + "."
     prompts = build(chat, TICKET | {"state": state})
-    assert sum(text.count("word") for text in seen) < 1020
+    assert 1000 <= sum(text.count("word") for text in seen) < 1020
     assert prompts[0].prefix is prompts[1].prefix is prompts[2].prefix
     assert chat.decode(prompts[0].prefix).endswith(state)
     assert build(chat, one(state))[0].prefix == prompts[0].prefix

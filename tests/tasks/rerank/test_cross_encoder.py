@@ -4,9 +4,8 @@ import json
 import pytest
 
 from systemone.config.catalog import load_catalog
-from systemone.config.settings import Settings
 from systemone.engines import checkpoint
-from systemone.engines.loading import load_engine
+from systemone.engines.encoder.checkpoint import is_encoder
 from systemone.protocol.errors import SetupError
 from systemone.sdk.backends import connect
 from tests.server.envelope import refusal
@@ -42,8 +41,10 @@ def test_it_takes_neither_instructions_nor_questions(server):
 def test_a_classifier_with_several_labels_is_refused(tmp_path):
     config = {"architectures": ["BertForSequenceClassification"]}
     (tmp_path / "config.json").write_text(json.dumps(config))
+    entry = load_catalog().find(str(tmp_path))
+    assert not is_encoder(entry)
     with pytest.raises(SetupError, match=r"exactly one label; set `backend\.allow_unsupported"):
-        asyncio.run(load_engine(load_catalog().find(str(tmp_path)), Settings()))
+        checkpoint.open_checkpoint(entry)
 
 
 @pytest.mark.real
