@@ -1,11 +1,13 @@
 """Receives request bodies, with limits on their size, their time and their total memory."""
 
 import asyncio
+import gc
 from collections.abc import AsyncIterator
 from functools import partial
 
 from starlette.requests import ClientDisconnect, Request
 
+from systemone.config.settings import MIB
 from systemone.protocol.context import RequestContext
 from systemone.protocol.decode import too_large
 from systemone.protocol.errors import SystemOneError
@@ -13,6 +15,9 @@ from systemone.runtime.service import Service
 from systemone.scheduling.admission import Budget, Hold
 from systemone.server.compression import inflate
 from systemone.server.state import BODY_COMPLETE, state_of
+
+# The garbage collector counts objects, not bytes, so large bodies in cycles could pile up.
+BYTES_PER_COLLECTION = 64 * MIB
 
 
 class BodyReader:
@@ -22,6 +27,7 @@ class BodyReader:
         self._max_bytes = service.limits.body_bytes
         self._seconds = settings.upload_timeout_seconds
         self._budget = Budget(settings.max_buffered_bytes, "bytes of request bodies")
+        self._uncollected = 0
 
     def memory(self, context: RequestContext) -> Hold:
         """For the `with` block during which a body counts against the memory budget."""
@@ -31,7 +37,17 @@ class BodyReader:
         self, request: Request, context: RequestContext, memory: Hold, max_bytes: int | None = None
     ) -> bytes:
         """The inflated body."""
-        state, limit = state_of(request.scope), max_bytes or self._max_bytes
+        body = await self._read(request, context, memory, max_bytes or self._max_bytes)
+        self._uncollected += len(body)
+        if self._uncollected > BYTES_PER_COLLECTION:
+            self._uncollected = 0
+            gc.collect()
+        return body
+
+    async def _read(
+        self, request: Request, context: RequestContext, memory: Hold, limit: int
+    ) -> bytes:
+        state = state_of(request.scope)
         # Leading zeros can make the header too long for `int`.
         if float(state.request_headers.get(b"content-length", 0)) > limit:
             raise too_large("its size", limit)

@@ -6,6 +6,7 @@ import gc
 import logging
 import re
 import signal
+import sys
 from collections.abc import Callable
 from typing import cast
 
@@ -24,6 +25,9 @@ log = logging.getLogger(__name__)
 
 # With the default of 700 objects, each collection would scan the requests in flight to no gain.
 GC_THRESHOLD = 50_000
+# PyTorch gives up the GIL at each operation, and the event loop at each system call. With Python's
+# default, each would then wait 5 ms for a worker thread that is parsing another account's body.
+GIL_SWITCH_SECONDS = 0.0002
 
 
 def run(service: Service, read_settings: Callable[[], Settings] | None = None) -> None:
@@ -37,6 +41,7 @@ def run(service: Service, read_settings: Callable[[], Settings] | None = None) -
         http_server = HttpServer(App(service), service.settings.server)
         await serve(service, http_server, stop, hangup, read_settings)
 
+    sys.setswitchinterval(GIL_SWITCH_SECONDS)
     uvloop.run(main())
 
 

@@ -1,15 +1,19 @@
 """Overload, time limits, and clients that stall or vanish."""
 
+import gc
 import itertools
 import json
 import socket
 import threading
+import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from systemone.prompts.images import to_pixels
 from systemone.scheduling.throughput import ThroughputEstimate
+from systemone.server import bodies
 from tests.pictures import drawing, inline
 from tests.servers import TICKET, wait_until
 
@@ -151,3 +155,40 @@ def test_uploads_share_a_bound_on_memory(start_fake):
     with server.send_raw(b" " * 80_000, length=90_000):
         wait_until(lambda: server.post(request).status_code == 503)
     wait_until(lambda: server.post(request).status_code == 200)
+
+
+@pytest.mark.parametrize("fate", ["malformed", "too long", "bad image", "timeout"])
+def test_a_failed_request_frees_its_body_without_the_garbage_collector(server, fate):
+    """The collector counts objects, not bytes, so it would let large bodies pile up."""
+    requests = {
+        "malformed": sized(1, priority="high"),
+        "too long": sized(100_000),
+        "bad image": sized(1, images=["AAAA"]),
+    }
+    body = json.dumps(requests.get(fate, sized(9_000))).encode().ljust(1_000_000)
+    server.engine.paused = True
+    headers = {"x_timeout_ms": "1"} if fate == "timeout" else {}
+    gc.disable()
+    tracemalloc.start()
+    try:
+        for _ in range(4):
+            assert server.post(body, **headers).status_code >= 400
+        wait_until(lambda: tracemalloc.get_traced_memory()[0] < 3 * len(body))
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+
+
+def test_garbage_is_collected_after_so_many_bytes_of_bodies(server, monkeypatch):
+    monkeypatch.setattr(bodies, "BYTES_PER_COLLECTION", 10_000)
+    gc.disable()
+    try:
+        garbage = threading.Event()
+        garbage.cycle, alive = garbage, weakref.ref(garbage)
+        del garbage
+        assert server.post(sized(6_000)).status_code == 200
+        assert alive()
+        assert server.post(sized(6_000)).status_code == 200
+        assert not alive()
+    finally:
+        gc.enable()

@@ -24,6 +24,9 @@ class ErrorMiddleware:
             return
         except SystemOneError as error:
             response = error_response(error, scope)
+            # An error from a task is in a reference cycle with its frames, which hold the body and
+            # any decoded pixels. The garbage collector counts objects, so would free them late.
+            error.__traceback__ = error.__cause__ = error.__context__ = None
         except HTTPException as error:
             response = error_response(_from_router(error, scope), scope)
         except Exception:
