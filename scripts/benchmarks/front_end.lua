@@ -18,8 +18,9 @@ function request()
   return wrk.format("POST", nil, nil, (bodies[sent % #bodies + 1]:gsub("NEW_WORD", random_word)))
 end
 
-function done(summary)
+function done(summary, latency)
   local errors = summary.errors
   local failed = errors.connect + errors.read + errors.write + errors.status + errors.timeout
-  print(string.format("[%d, %d, %d]", summary.requests, summary.duration, failed))
+  local median = latency:percentile(50)
+  print(string.format("[%d, %d, %d, %d]", summary.requests, summary.duration, failed, median))
 end

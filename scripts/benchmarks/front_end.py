@@ -62,7 +62,7 @@ class Target:
         before = sum(self.process.cpu_times()[:2])
         output = subprocess.check_output([*map(str, command)], text=True)
         cpu_seconds = sum(self.process.cpu_times()[:2]) - before
-        requests, microseconds, failed = json.loads(output.splitlines()[-1])
+        requests, microseconds, failed, _ = json.loads(output.splitlines()[-1])
         if failed:
             raise click.ClickException(f"{failed} requests failed:\n{self.server.log[-2000:]}")
         return requests / microseconds * 1e6, cpu_seconds / requests * 1e6

@@ -28,7 +28,7 @@ def load(url: str, bodies: Path, connections: int) -> tuple[float, float]:
     command = ["wrk", "-t1", f"-c{connections}", f"-d{SECONDS}", "--timeout", "30", "--script"]
     command += [Path(__file__).with_name("front_end.lua"), f"{url}/v1/systemone", "--", bodies, "0"]
     output = subprocess.check_output(command, text=True)
-    requests, microseconds, failed, median = json.loads(output.splitlines()[-1])[:4]
+    requests, microseconds, failed, median = json.loads(output.splitlines()[-1])
     assert not failed, output
     return requests / microseconds * 1e6, median / 1e3
 
