@@ -14,6 +14,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+import yaml
 from quality_sets import INTENT_QUESTION, nlupp, reviews
 
 import systemone
@@ -110,6 +111,14 @@ def few_labels(trial: Trial, data: Path) -> None:
     show("BANKING77, 10 labels a class", runs)
 
 
+def described(trial: Trial, data: Path) -> None:
+    questions, train, test = banking(data)
+    texts = yaml.safe_load((Path(__file__).parent / "data/banking_descriptions.yaml").read_text())
+    questions["q"]["criteria"] = {name: texts[name] for name in questions["q"]["criteria"]}
+    runs = [trial.run(draw(train, 10, seed), test, questions)["q"] for seed in SEEDS]
+    show("BANKING77, 10 labels a class and descriptions", runs)
+
+
 def all_labels(trial: Trial, data: Path) -> None:
     """Nothing in training is random but the folds of the map, so one run is all there is."""
     questions, train, test = banking(data)
@@ -189,10 +198,8 @@ def scope(trial: Trial, data: Path) -> None:
     print(f"Reviews that a BANKING77 classifier accepts: {result['coverage']:.1%}", flush=True)
 
 
-TABLES = {
-    it.__name__: it
-    for it in (validation, few_labels, all_labels, same_labels, many_nouls, guarantee, scope)
-}
+BANKING = (validation, few_labels, described, all_labels, guarantee, scope)
+TABLES = {it.__name__: it for it in (*BANKING, same_labels, many_nouls)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
