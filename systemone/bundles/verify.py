@@ -10,7 +10,7 @@ from systemone.config.settings import Settings
 from systemone.protocol.errors import SetupError, SystemOneError
 
 # By the recording's dtype: the largest difference measured between engines, plus a margin.
-# docs/quality.md has the measurements.
+# docs/bundles.md has the measurements.
 TOLERANCES = {"float32": 0.001, "float16": 0.03, "bfloat16": 0.15}
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from datetime import date, datetime, timedelta
+from datetime import date, timedelta
 from fractions import Fraction
 from typing import TypeVar
 
@@ -18,7 +18,7 @@ from systemone.tasks.extract.mentions.context import (
 from systemone.tasks.extract.mentions.digits import COUNT, count
 from systemone.tasks.extract.mentions.durations import AMOUNTS
 
-Day = TypeVar("Day", date, datetime)
+Day = TypeVar("Day", bound=date)
 
 MAX_BUSINESS_DAYS = 1000
 NEAR_DAYS = {"day before yesterday": -2, "yesterday": -1, "last night": -1, "today": 0}

@@ -1,6 +1,6 @@
 """How far a request's answer moves between running alone and in a full batch.
 
-    python scripts/benchmarks/drift.py [flags of `systemone serve`]
+    python scripts/benchmarks/repeatability.py [flags of `systemone serve`]
 
 Each way gets a server of its own, so that neither finds the other's states in its cache.
 """
