@@ -1,3 +1,4 @@
+import logging
 import os
 
 import pytest
@@ -36,6 +37,17 @@ def _no_settings_from_outside(tmp_path_factory):
             patch.delenv(name)
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def _logging_as_it_was(monkeypatch):
+    """A command that runs in this process configures logging, which later tests would see."""
+    logger = logging.getLogger("systemone")
+    monkeypatch.setattr(logger, "handlers", list(logger.handlers))
+    monkeypatch.setattr(logger, "propagate", logger.propagate)
+    level = logger.level
+    yield
+    logger.setLevel(level)
 
 
 @pytest.fixture

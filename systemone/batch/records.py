@@ -35,10 +35,12 @@ class Record(Struct, omit_defaults=True):
         if (reply := result.reply) is None:
             return cls(error=result.error, row=result.row.digest())
         details: Mapping[str, Any] = {}
+        out_of_scope = []
         if isinstance(reply, Extraction):  # a field's answer has `accept` and `calibrated` itself
             details = {name: it for name, it in reply.answers.items() if hasattr(it, "accept")}
         elif reply.diagnostics:
             details = reply.diagnostics.questions
+            out_of_scope = [name for name, it in details.items() if it.in_scope is False]
         level = reply.diagnostics and reply.diagnostics.compatibility_level
         return cls(
             answers=msgspec.to_builtins(reply.answers),
@@ -46,7 +48,7 @@ class Record(Struct, omit_defaults=True):
             identity=ModelIdentity.of(reply),
             latency_ms=round(result.seconds * 1000, 3),
             calibrated=[name for name, it in details.items() if it.calibrated],
-            out_of_scope=[name for name, it in details.items() if it.in_scope is False],
+            out_of_scope=out_of_scope,
             row=result.row.digest(),
             pages=pages_of(reply),
             compatibility_level=level or COMPATIBILITY_LEVEL,

@@ -127,6 +127,9 @@ class BatchRunner:
         except SystemOneError as error:
             if error.code not in ROW_ERROR_CODES:
                 raise
+            # A model's limit on options is known only now, and would refuse every row.
+            if str((error.detail or {}).get("place")).endswith((".criteria", ".shortlist")):
+                raise SetupError(f"{self.job.template.path}: {error.message}") from error
             return RowResult(row, error=error.message)
         return RowResult(row, reply, seconds=time.perf_counter() - started)
 

@@ -123,6 +123,7 @@ def _workbook(path: Path, columns: Columns) -> Iterator[RowWriter]:
     try:
         yield lambda cells: sheet.append(list(map(as_cell, cells)))
     finally:
+        sheet.close()  # a failed save would leave it open, and print a traceback at exit
         workbook.save(path)
 
 

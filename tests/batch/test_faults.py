@@ -105,7 +105,7 @@ def test_an_answer_is_never_written_beside_another_row(workspace, after_row):
 @pytest.mark.parametrize("command", [CALIBRATE, EVAL, ["eval"]], ids=" ".join)
 def test_after_ctrl_c_only_the_remaining_rows_are_asked(workspace, after_row, command):
     def run():
-        output = workspace.run(*command)
+        output = workspace.run(*command).strip()
         return output[output.index("refund: ") :], [f.read_text() for f in Path().glob("out.json")]
 
     uninterrupted = run()

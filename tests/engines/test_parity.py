@@ -80,7 +80,9 @@ def test_a_state_is_computed_once_for_all_its_questions(real_server, engine):
 def test_a_state_of_a_megabyte_is_refused_and_the_server_goes_on(real_server, engine):
     reply = real_server(engine).post(TICKET | {"state": "word " * 200_000})
     assert reply.status_code == 400
-    assert reply.json()["error"]["detail"]["prompt_tokens"] > 200_000
+    error = reply.json()["error"]
+    assert "at least" in error["message"]
+    assert error["detail"]["limit"] < error["detail"]["prompt_tokens"] < 200_000
     assert real_server(engine).ready()
 
 

@@ -13,7 +13,18 @@ from systemone.protocol.decode import check_size
 from systemone.protocol.errors import invalid, shorten
 from systemone.protocol.limits import Limits
 from systemone.protocol.messages import locate
-from systemone.protocol.schema import Choice, InlineImage, Noul, Question, Request, Score, Text
+from systemone.protocol.schema import (
+    MAX_LEVELS,
+    MAX_OPTIONS,
+    MAX_QUESTIONS,
+    Choice,
+    InlineImage,
+    Noul,
+    Question,
+    Request,
+    Score,
+    Text,
+)
 from systemone.protocol.strict_json import refuse_unknown
 from systemone.server.dialects.openai import schema as wire
 from systemone.tasks.base import Decoded
@@ -23,9 +34,9 @@ IMAGE_URL = re.compile(rb'"image_url"\s*:\s*"([^"]*)')
 MAX_IMAGE_URLS = 1_000
 REMEDIES = {
     "input": "give a string, or an array of messages, tool calls and their outputs",
-    "questions": "give an array of 1 to 64 questions",
-    "choices": "give an array of 2 to 255 objects, each with a `value`",
-    "levels": "give an array of 2 to 16 objects, each with a `label`, the lowest first",
+    "questions": f"give an array of 1 to {MAX_QUESTIONS} questions",
+    "choices": f"give an array of 2 to {MAX_OPTIONS} objects, each with a `value`",
+    "levels": f"give an array of 2 to {MAX_LEVELS} objects, each with a `label`, the lowest first",
     "instructions": "give a string, or an array of text, image and JSON parts",
 }
 
