@@ -93,7 +93,8 @@ class FakeServer(Server):
             self.engine = await asyncio.to_thread(make_engine, byte_chat(entry.prompt))
             return self.engine
 
-        flags = {"model": ["fake/fake"], "server.port": 0, **settings}
+        # Its request log would go into the output that a test captures from a command.
+        flags = {"model": ["fake/fake"], "server.port": 0, "log.requests": False, **settings}
         self.service = Service(load_settings(None, flags), load)
         self.app = App(self.service)
         http_server = HttpServer(self.app, self.service.settings.server)
