@@ -40,13 +40,17 @@ class MentionSelector:
         *,
         has_images: bool,
         may_write: bool = False,
+        other_types: Sequence[Mention[Any]] = (),
     ) -> None:
-        """With `may_write`, the model may write a value although there are mentions."""
+        """With `may_write`, the model may write a value although there are mentions.
+
+        `other_types` are phrases that cannot give this value, as a time of day gives no date.
+        """
         if len(mentions) > MAX_MENTIONS:
             problem = f"has {len(mentions):,} values of one type and may have {MAX_MENTIONS:,}"
             raise invalid("state", f"{problem}; split it", limit=MAX_MENTIONS)
         self._segments, self._regions, self._form = segments, regions, form
-        self._unused = list(mentions)
+        self._unused, self._other_types = list(mentions), other_types
         self._has_images = has_images
         self._copy_only = bool(mentions) and not (has_images or may_write)
         self._seen: set[object] = set()
@@ -104,7 +108,7 @@ class MentionSelector:
             raise invalid_output()
         if span and _overlaps(mention, span):
             return (yield from resolver.resolve_overlap(mention, listed, span))
-        if span and not touched:
+        if span and not touched and not any(_contains(it, span) for it in self._other_types):
             p_listed, p_copied = yield from score(query.question, [listed.words, got.words])
             if p_copied > OVERRULE_PROBABILITY:
                 return replace((yield from resolver.write(got, span)), null_odds=UNSEEN_NULL_ODDS)
@@ -140,3 +144,7 @@ class MentionSelector:
 
 def _overlaps(mention: Mention[Any], span: Span) -> bool:
     return mention.start < span[1] and span[0] < mention.end
+
+
+def _contains(mention: Mention[Any], span: Span) -> bool:
+    return mention.start <= span[0] and span[1] <= mention.end

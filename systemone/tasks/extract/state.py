@@ -50,6 +50,7 @@ class State:
                 value_format(field, self.today),
                 has_images=self.has_images,
                 may_write=may_write,
+                other_types=self._other_types(fields.item_type(field)),
             )
         if self.has_images:
             return FreeTextSelector(wording.format_instruction(field, self.today))
@@ -67,3 +68,8 @@ class State:
         if regions is None:
             return found
         return [it for it in found if any(a <= it.start and it.end <= b for a, b in regions)]
+
+    def _other_types(self, kind: str) -> list[Mention[Any]]:
+        """Small models often copy the time when asked for the day, and the reverse."""
+        other = {"date": "time", "time": "date"}.get(kind)
+        return self._finder.find(other, DateContext(self.today)) if other else []

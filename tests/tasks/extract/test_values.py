@@ -119,6 +119,22 @@ def test_the_rules_cannot_force_a_value(server, kind, state, copied, written, op
     assert got["confidence"] < 0.5
 
 
+@pytest.mark.parametrize(
+    ("kind", "copied", "written", "value"),
+    [
+        ("date", "5 past 7", "2026-05-07", "2026-01-05"),
+        ("date", "past 7", "2026-05-07", "2026-01-05"),
+        ("time", "5 January 2026", "20:26", "07:05:00"),
+    ],
+)
+def test_a_time_is_never_read_as_the_date_nor_a_date_as_the_time(
+    server, kind, copied, written, value
+):
+    state = "Declined at 5 past 7 in the shop, on 5 January 2026."
+    got = answer_in_words(server, state, kind, copied, written, copied)
+    assert (got["value"], got["grounded"]) == (value, True)
+
+
 def test_a_model_that_doubts_the_rules_without_overruling_them_lowers_the_confidence(server):
     got = answer_in_words(server, "We need 3 score eggs.", "number", "3 score", 60, "neither")
     assert got["value"] == 3
