@@ -1,4 +1,4 @@
-"""Every table of docs/quality.md, from the public labelled data.
+"""What calibration and the prompt settings do for a language model, on the public labelled data.
 
 Logits are kept in --cache, so a run that is stopped goes on where it was.
 """
