@@ -156,7 +156,7 @@ def many_nouls(trial: Trial, data: Path) -> None:
     print(f"NLU++, {len(intents)} nouls, {len(fit)} rows: micro F1 {f1:.3f}", flush=True)
 
 
-def guarantee(trial: Trial, data: Path, trials: int = 100) -> None:
+def guarantee(trial: Trial, data: Path, trials: int = 400) -> None:
     """Trains on random rows of BANKING77's training file. Its other rows give the true error."""
     questions, train, _ = banking(data)
     vectors, labels = (

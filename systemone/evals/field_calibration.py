@@ -7,7 +7,7 @@ import numpy as np
 from systemone.evals.certificates import describe_certificate
 from systemone.evals.field_labels import canonical_value
 from systemone.evals.predictions import Example
-from systemone.heads.calibration.field_features import features
+from systemone.heads.calibration.field_features import features, word_features
 from systemone.heads.calibration.field_fitting import Flags, fit_field
 from systemone.heads.calibration.field_head import field_content, probability_right
 from systemone.heads.calibration.stored import FittedField, Threshold
@@ -33,7 +33,8 @@ def calibrate_field(
     right = np.array(
         [canonical_value(field, it) == ex.label for it, ex in zip(guesses, examples, strict=True)]
     )
-    fit = fit_field(np.array([features(it) for it in answers]), absent, right, max_lost)
+    x, words = np.array([features(it) for it in answers]), [word_features(it) for it in answers]
+    fit = fit_field(x, words, absent, right, max_lost)
 
     # From here on, the answers that the head would give, had it been fitted without each row.
     no_guess = np.array([guess is None for guess in guesses])

@@ -141,6 +141,8 @@ class _Value(Struct, kw_only=True, omit_defaults=True):
     calibrated: bool | None = None
     null_threshold: Probability | None = None
     accept: bool | None = None
+    # With `raw`, the words before and after the span, which a calibration reads.
+    neighbours: tuple[str, str] | None = None
 
 
 class _ParsedValue(_Value, kw_only=True):

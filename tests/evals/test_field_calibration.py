@@ -90,6 +90,38 @@ def test_a_calibration_gives_nulls_and_accept_wherever_it_is_applied(workspace, 
     assert "calibrated" not in who_in(FIELDS, raw=True)
 
 
+class Undiscerning(Credulous):
+    """It is equally sure of every guess, so only the words can tell where a value is."""
+
+    @staticmethod
+    def _logprobs(prompt, labels):
+        return [-2.0 if "B" in it else -0.5 for it in labels]
+
+
+@pytest.mark.parametrize(
+    ("present", "absent"),
+    [("note {} Ann called", "note {} Bob called"), ("note {} May called", "note {} May 2026")],
+    ids=["the guess", "its neighbour"],
+)
+def test_words_tell_a_value_from_its_absence(workspace, start_fake, present, absent):
+    workspace.server = start_fake(make_engine=Undiscerning)
+    workspace.set_questions(fields := {"who": FIELDS["who"]})
+    name = present.split()[2]
+    kinds = [(present, name), (absent, ""), (absent, "")] * 20
+    workspace.set_rows([{"state": it.format(n), "who": who} for n, (it, who) in enumerate(kinds)])
+    workspace.run("calibrate", "--out", "c.json", **AS_FIELDS)
+    assert not re.search("ann|may|called", (workspace.folder / "c.json").read_text().lower())
+    in_client = workspace.evaluate("--calibration", "c.json", **AS_FIELDS)
+    assert in_client["fields"]["who"]["accuracy"] == 1
+
+    server = start_fake({"calibration": ["c.json"]}, make_engine=Undiscerning)
+    found, null = (extract(server, it.format(99), fields)["answers"] for it in (present, absent))
+    assert (found["who"]["value"], null["who"]["value"]) == (name, None)
+    assert "neighbours" not in found["who"]
+    raw = extract(server, present.format(99), fields, raw=True)["answers"]
+    assert raw["who"]["neighbours"] == ["99", "called"]
+
+
 def test_records_get_a_row_f1_and_a_calibrated_confidence(workspace):
     workspace.set_questions({"people": {"type": "list", "items": {"who": {"type": "text"}}}})
     labels = ['[{"who": "ann"}]', '[{"who": "Ann"}, {"who": "Eve"}]', '[{"who": "Eve"}]'] * 4
@@ -128,7 +160,7 @@ def test_the_null_threshold_keeps_a_rare_fields_values(max_lost):
         return x, absent
 
     x, absent = sample(1000)
-    fit = fit_field(x, absent, ~absent, max_lost)
+    fit = fit_field(x, [{}] * len(x), absent, ~absent, max_lost)
     x, absent = sample(20_000)
     p_null = 1 / (1 + np.exp(-x @ fit.p_null.weights - fit.p_null.bias))
     assert p_null.mean() == pytest.approx(0.9, abs=0.03)

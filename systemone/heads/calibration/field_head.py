@@ -7,7 +7,7 @@ import msgspec
 from msgspec import structs
 
 from systemone.heads.base import Content, Prediction
-from systemone.heads.calibration.field_features import Calibratable, features
+from systemone.heads.calibration.field_features import Calibratable, Words, features, word_features
 from systemone.heads.calibration.stored import FittedField, Logistic
 from systemone.heads.logits import softmax
 from systemone.prompts.builder import render
@@ -20,13 +20,15 @@ class FieldHead:
         self.digest = fingerprint(fitted)
         self._fitted = fitted
 
-    def predict(self, outputs: Sequence[float], temperature: float | None = None) -> Prediction:
-        """From an answer's `features`, its `p_null` and its `confidence`."""
+    def predict(
+        self, outputs: Sequence[float], temperature: float | None = None, words: Words | None = None
+    ) -> Prediction:
+        """From an answer's `features` and `word_features`, its `p_null` and its `confidence`."""
         maps = self._fitted.p_null, self._fitted.confidence
-        return Prediction([_probability(it, outputs) for it in maps], calibrated=True)
+        return Prediction([_probability(it, outputs, words or {}) for it in maps], calibrated=True)
 
     def calibrate(self, field: fields.Field, raw: Calibratable) -> Calibratable:
-        p_null, confidence = self.predict(features(raw)).probabilities
+        p_null, confidence = self.predict(features(raw), words=word_features(raw)).probabilities
         if isinstance(raw, fields.ListValue):
             accept = self._accept(confidence)
             return structs.replace(raw, confidence=confidence, calibrated=True, accept=accept)
@@ -68,6 +70,7 @@ def field_content(name: str, field: fields.Field, locale: str | None) -> Content
     return Content(kind, render(field.instructions), (name, options, tag))
 
 
-def _probability(logistic: Logistic, values: Sequence[float]) -> float:
-    terms = (weight * value for weight, value in zip(logistic.weights, values, strict=True))
+def _probability(logistic: Logistic, values: Sequence[float], words: Words) -> float:
+    terms = [weight * value for weight, value in zip(logistic.weights, values, strict=True)]
+    terms += (logistic.words.get(word, 0.0) * value for word, value in words.items())
     return softmax([logistic.bias + math.fsum(terms), 0.0], 1.0)[0]

@@ -79,11 +79,13 @@ class Fitted(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
             raise ValueError("the map needs one number for each option")
 
 
-class Logistic(Struct, frozen=True, forbid_unknown_fields=True):
+class Logistic(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """A probability's logit is `weights @ x + bias`, for the features `x` of a raw answer."""
 
     weights: Annotated[list[Coefficient], Meta(min_length=FEATURES, max_length=FEATURES)]
     bias: Coefficient
+    # The weights of the answer's `word_features`, which add to the logit.
+    words: dict[str, Coefficient] = {}
 
 
 class FittedField(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):

@@ -112,6 +112,7 @@ p_null: The probability that the state holds no value.
 span: Where the guess stands in the state, as [start, end) in Unicode code points.
 text: The phrase that the guess was read from.
 grounded: Whether code computed the value from a whole phrase of the state. If false, the model wrote it.
+neighbours: With `raw`, the words before and after the span, which a calibration reads.
 ChoiceValue.value: The same as `choice`.
 NoulValue.value: Whether `noul` is at least 0.5.
 ListValue.value: The items. It is empty if the state probably holds none.

@@ -25,7 +25,7 @@ from systemone.protocol.limits import Limits
 from systemone.protocol.schema import Choice, Noul
 from systemone.scheduling.scheduler import TOKENS_PER_IMAGE
 from systemone.tasks.base import Decoded, collect_images
-from systemone.tasks.extract.calibrated import calibrate_values
+from systemone.tasks.extract.calibrated import calibrate_values, with_neighbours
 from systemone.tasks.extract.choices import decide_fields
 from systemone.tasks.extract.jobs import EngineRequest, EngineResult, Job, build_job
 from systemone.tasks.extract.rounds import RoundRunner
@@ -89,10 +89,13 @@ class ExtractTask:
         if jobs:
             prefix = await _run_rounds(rounds, jobs, tokens, files, decoded, runtime, context)
         values |= {name: result.value for name, result in rounds.results.items()}
+        answers = {name: with_neighbours(values[name], state.text) for name in request.fields}
+        if not request.raw:
+            answers = calibrate_values(answers, request.fields, options.locale, runtime.heads)
         usage = rounds.usage(len(tokens), len(prefix.tokens) - len(tokens), decided)
         return Extraction(
             model=runtime.entry.name,
-            answers=calibrate_values(values, request.fields, options.locale, runtime.heads),
+            answers=answers,
             truncated=any(result.truncated for result in rounds.results.values()),
             state_text=state.text if options.return_state_text else None,
             usage=usage,
