@@ -4,8 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from systemone.heads.calibration.field_head import FieldHead
 from systemone.heads.calibration.stored import encode_calibration, read_calibration
 from systemone.protocol.errors import SetupError
+from systemone.protocol.fields import TextField, TextValue
 from tests.heads.calibrations import FROZEN, TEAM, ask, write_calibration
 
 
@@ -59,6 +61,15 @@ def test_each_version_is_read_with_its_level_and_written_as_it_was_frozen(versio
     calibration = read_calibration(path := FROZEN.with_name(f"version-{version}.json"))
     assert calibration.compatibility_level == version
     assert json.loads(encode_calibration(calibration)) == json.loads(path.read_text())
+
+
+def test_a_stored_field_keeps_its_probabilities():
+    head = FieldHead(read_calibration(FROZEN.with_name("version-2.json")).fields["who"])
+    raw = TextValue(
+        value=None, guess="Ann Lee", p_null=0.2, confidence=0.6, neighbours=("Paid", "")
+    )
+    answer = head.calibrate(TextField(), raw)
+    assert (answer.p_null, answer.confidence) == pytest.approx((0.2096633, 0.6809359))
 
 
 @pytest.mark.parametrize(
