@@ -6,7 +6,7 @@ model writes the value itself, and the answer says that it is not grounded.
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -40,11 +40,12 @@ class MentionSelector:
         *,
         has_images: bool,
         may_write: bool = False,
-        other_types: Sequence[Mention[Any]] = (),
+        other_types: Callable[[], Sequence[Mention[Any]]],
     ) -> None:
         """With `may_write`, the model may write a value although there are mentions.
 
-        `other_types` are phrases that cannot give this value, as a time of day gives no date.
+        `other_types` finds phrases that cannot give this value, as a time of day gives no date.
+        It searches the whole state, and few selections need it.
         """
         if len(mentions) > MAX_MENTIONS:
             problem = f"has {len(mentions):,} values of one type and may have {MAX_MENTIONS:,}"
@@ -108,7 +109,7 @@ class MentionSelector:
             raise invalid_output()
         if span and _overlaps(mention, span):
             return (yield from resolver.resolve_overlap(mention, listed, span))
-        if span and not touched and not any(_contains(it, span) for it in self._other_types):
+        if span and not touched and not any(it.contains(*span) for it in self._other_types()):
             p_listed, p_copied = yield from score(query.question, [listed.words, got.words])
             if p_copied > OVERRULE_PROBABILITY:
                 return replace((yield from resolver.write(got, span)), null_odds=UNSEEN_NULL_ODDS)
@@ -144,7 +145,3 @@ class MentionSelector:
 
 def _overlaps(mention: Mention[Any], span: Span) -> bool:
     return mention.start < span[1] and span[0] < mention.end
-
-
-def _contains(mention: Mention[Any], span: Span) -> bool:
-    return mention.start <= span[0] and span[1] <= mention.end

@@ -44,7 +44,7 @@ class PhraseResolver:
     ) -> Steps[Selection]:
         """For copied words at `span`, which hold only a part of the mention, or more than it."""
         anchor = mention.anchor
-        if anchor and anchor.start <= span[0] and span[1] <= anchor.end:
+        if anchor and anchor.contains(*span):
             options = [self._text(it.start, it.end) for it in (mention, anchor)]
             p_whole, p_anchor = yield from score(self._query.question, options)
             mention, p = (

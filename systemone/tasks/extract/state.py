@@ -50,7 +50,7 @@ class State:
                 value_format(field, self.today),
                 has_images=self.has_images,
                 may_write=may_write,
-                other_types=self._other_types(fields.item_type(field)),
+                other_types=functools.partial(self._other_types, fields.item_type(field)),
             )
         if self.has_images:
             return FreeTextSelector(wording.format_instruction(field, self.today))

@@ -36,6 +36,9 @@ class Mention(Struct, Generic[T], frozen=True):
     # The mention that this one counts from: `10 March` in `30 days after 10 March`.
     anchor: "Mention[T] | None" = None
 
+    def contains(self, start: int, end: int) -> bool:
+        return self.start <= start and end <= self.end
+
 
 def pattern(source: str, *, whole_words: bool = True) -> re.Pattern[str]:
     """Matches in any case. A space in `source` stands for a short run of blanks."""

@@ -133,7 +133,7 @@ def mark_partial(text: str, kind: str, mentions: list[Mention[Any]]) -> list[Men
 def _holds(outer: Mention[Any] | None, inner: Mention[Any]) -> bool:
     if outer is None or not outer.partial or inner.partial:
         return False
-    return outer.start <= inner.start and inner.end <= outer.end
+    return outer.contains(inner.start, inner.end)
 
 
 def _marked(text: str, modifiers: list[_Modifier], mention: Mention[Any]) -> Mention[Any]:
