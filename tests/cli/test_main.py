@@ -5,7 +5,8 @@ import sys
 from click.testing import CliRunner
 
 from systemone.cli import main
-from tests.cli.reference import PAGE, reference
+from tests.cli.reference import PAGE
+from tests.servers import ROOT
 
 HEAVY = {"matplotlib", "numpy", "pyarrow", "scipy", "sklearn", "torch", "transformers", "vllm"}
 
@@ -19,7 +20,10 @@ def test_help_imports_nothing_heavy():
 
 
 def test_the_manual_is_the_commands_help():
-    assert PAGE.read_text() == reference(), "run `python -m tests.cli.reference`"
+    """In a new process, since click caches a command's help option from its first use."""
+    code = "from tests.cli.reference import reference; print(reference(), end='')"
+    reference = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True)
+    assert PAGE.read_text() == reference, "run `python -m tests.cli.reference`"
 
 
 def test_models_lists_the_catalog_with_its_defaults():

@@ -11,7 +11,6 @@ import tomllib
 import pytest
 import yaml
 
-from systemone.cli import main
 from systemone.cli.serve import serve
 from systemone.config.loading import load_settings
 from systemone.config.settings import ServerSettings
@@ -57,7 +56,7 @@ def test_compose_accepts_the_file_and_asks_for_a_bundle():
 def test_the_commands_are_ones_that_serve_takes():
     unit = re.search(r"^ExecStart=\S+ (.*)", UNIT, re.MULTILINE)[1].split()
     for name, *flags in (unit, COMPOSE["command"], CONTAINER["args"]):
-        given = serve.make_context(name, flags, main.make_context("systemone", [name])).params
+        given = serve.make_context(name, flags).params
         assert name == "serve"
         assert given["bundle"] or load_settings(DEPLOY / os.path.basename(given["config"])).bundle
 
