@@ -1,9 +1,10 @@
 """Everything that a user's program can rely on, one fact a line.
 
-`python -m tests.compatibility.surface` adds a release's new facts to `surface.txt`.
+`python -m tests.compatibility.surface` adds to `surface.txt` the facts that the manual shows.
 """
 
 import inspect
+import re
 import tempfile
 import typing
 from pathlib import Path
@@ -18,7 +19,7 @@ from systemone.config.catalog import Entry
 from systemone.config.settings import Settings
 from systemone.protocol.errors import STATUS_OF_CODE
 from systemone.server.app import App
-from tests.servers import FakeServer
+from tests.servers import ROOT, FakeServer
 
 RELEASED = Path(__file__).with_name("surface.txt")
 
@@ -27,14 +28,16 @@ def python_api():
     for name in systemone.__all__:
         yield f"python {name}"
         value = getattr(systemone, name)
+        if inspect.isfunction(value):
+            yield from (f"python {name} takes {argument}" for argument in arguments(value))
         if not inspect.isclass(value):
             continue
         if issubclass(value, msgspec.Struct):
             for field in msgspec.structs.fields(value):
                 yield f"python {name}.{field.name} is {field.encode_name} on the wire"
-            continue
         for method, function in inspect.getmembers(value, inspect.isfunction):
             if not method.startswith("_") or method.endswith("__"):
+                yield f"python {name}.{method}"
                 for argument in arguments(function):
                     yield f"python {name}.{method} takes {argument}"
 
@@ -70,19 +73,48 @@ def keys(kind, place):
         yield place
 
 
+def members(schema, place, document, seen=()):
+    """The JSON members that a part of the OpenAPI document names, whatever its types are called."""
+    if isinstance(schema, list):
+        for item in schema:
+            yield from members(item, place, document, seen)
+    elif isinstance(schema, dict):
+        if (link := schema.get("$ref")) and link not in seen:
+            _, _, section, name = link.split("/")
+            yield from members(
+                document["components"][section][name], place, document, (*seen, link)
+            )
+        for name, inner in schema.get("properties", {}).items():
+            yield f"{place}.{name}"
+            yield from members(inner, f"{place}.{name}", document, seen)
+        for key in schema.keys() - {"properties", "example", "examples"}:
+            yield from members(schema[key], place, document, seen)
+
+
+def bodies(document):
+    for path, operations in document["paths"].items():
+        for method, operation in operations.items():
+            place = f"member {method.upper()} {path}"
+            yield from members(operation.get("requestBody"), f"{place} request", document)
+            yield from members(operation["responses"].get("200"), f"{place} response", document)
+
+
 def running_server():
     with tempfile.TemporaryDirectory() as folder:
         server = FakeServer({"data_dir": folder})
         try:
             server.post()
             metrics = server.http.get("/metrics").text
+            document = server.http.get("/openapi.json").json()
             routes = App(server.service).routes
         finally:
             server.close()
+    yield from bodies(document)
     for route in routes:
         yield from (f"route {method} {route.path}" for method in route.methods)
     for family in text_string_to_metric_families(metrics):
         if family.name.startswith("systemone_"):
+            yield f"metric {family.name}"
             for sample in family.samples:
                 yield f"metric {sample.name} {family.type} by {','.join(sorted(sample.labels))}"
 
@@ -102,5 +134,17 @@ def released():
     return set(RELEASED.read_text().splitlines())
 
 
+def name_in(fact):
+    """What a page would call it: `--state`, `max_error` or `systemone_requests_total`."""
+    fact = re.sub(r" (at position \d+|is \w+ on the wire|\w+ by [\w,]*|\d+)$", "", fact)
+    return re.split(r"[ .]", fact)[-1]
+
+
+def words_in(*pages):
+    return {word for page in pages for word in re.findall(r"[\w/{}-]+", page.read_text())}
+
+
 if __name__ == "__main__":
-    RELEASED.write_text("".join(f"{line}\n" for line in sorted(released() | surface())))
+    shown = words_in(ROOT / "README.md", *(ROOT / "docs").rglob("*.md"))
+    facts = {fact for fact in surface() if name_in(fact) in shown or fact.startswith("route")}
+    RELEASED.write_text("".join(f"{fact}\n" for fact in sorted(released() | facts)))

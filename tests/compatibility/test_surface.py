@@ -1,5 +1,10 @@
-from tests.compatibility.surface import released, surface
+import re
+
+from tests.compatibility.surface import name_in, released, surface
+from tests.servers import ROOT
 
 
-def test_nothing_that_was_released_is_gone():
-    assert sorted(released() - surface()) == []
+def test_what_was_released_is_there_unless_the_changelog_lists_its_removal():
+    lines = re.findall(r"^- Removed: (.*?):", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)
+    removed = {name_in(name) for line in lines for name in re.findall(r"`(.+?)`", line)}
+    assert sorted(fact for fact in released() - surface() if name_in(fact) not in removed) == []
