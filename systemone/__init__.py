@@ -43,28 +43,28 @@ from systemone.protocol.schema import (
 from systemone.version import VERSION as __version__
 
 if TYPE_CHECKING:
+    from systemone.fit.training.api import train
+    from systemone.fit.training.pipeline import TrainingResult
+    from systemone.inputs.pdf import Pdf
     from systemone.sdk.api import AsyncSystemOne
     from systemone.sdk.blocking import SystemOne
-    from systemone.sdk.pdf.document import Pdf
     from systemone.sdk.pdf.results import PdfExtraction, PdfResponse
     from systemone.sdk.typed.fields import TypedExtraction, fields_for
     from systemone.sdk.typed.questions import TypedResponse, questions_for
-    from systemone.training.api import train
-    from systemone.training.pipeline import TrainingResult
 else:
     # These load on first use, which keeps `systemone --help` instant.
     _MODULES = {
         "AsyncSystemOne": "sdk.api",
         "SystemOne": "sdk.blocking",
-        "Pdf": "sdk.pdf.document",
+        "Pdf": "inputs.pdf",
         "PdfExtraction": "sdk.pdf.results",
         "PdfResponse": "sdk.pdf.results",
         "TypedExtraction": "sdk.typed.fields",
         "TypedResponse": "sdk.typed.questions",
         "fields_for": "sdk.typed.fields",
         "questions_for": "sdk.typed.questions",
-        "TrainingResult": "training.pipeline",
-        "train": "training.api",
+        "TrainingResult": "fit.training.pipeline",
+        "train": "fit.training.api",
     }
 
     def __getattr__(name: str) -> object:

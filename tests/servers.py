@@ -14,10 +14,10 @@ import psutil
 import uvloop
 
 from systemone.config.loading import load_settings
-from systemone.runtime.service import Service
 from systemone.server.app import App
 from systemone.server.http_server import HttpServer
 from systemone.server.lifecycle import serve
+from systemone.service.service import Service
 from tests.fake_encoder import fake_encoder
 from tests.fakes import FakeEngine, byte_chat
 

@@ -19,11 +19,11 @@ import httptools
 import msgspec
 import psutil
 
-from systemone.bench.workloads import SHAPES, synthetic
 from systemone.protocol.errors import STATUS_OF_CODE
 from systemone.protocol.schema import ErrorEnvelope, Response
-from tests.accounts.owner import Owner, bearer
+from systemone.tools.bench.workloads import SHAPES, synthetic
 from tests.servers import ProcessServer
+from tests.service.accounts.owner import Owner, bearer
 
 # Longer than the server's own time limit, so that only a lost response reaches it.
 CLIENT_TIMEOUT_SECONDS = 90

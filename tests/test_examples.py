@@ -10,10 +10,10 @@ from click.testing import CliRunner
 
 from systemone.cli import main
 from systemone.engines import loading
-from systemone.evals import metrics
+from systemone.fit.evals import metrics
 from tests.fakes import favouring
+from tests.fit.training.conftest import Engines
 from tests.servers import ROOT
-from tests.training.conftest import Engines
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from tests.accounts.owner import Owner
 from tests.servers import TICKET
+from tests.service.accounts.owner import Owner
 from tests.soak import MIXES, Account, outcome, send, soak
 
 

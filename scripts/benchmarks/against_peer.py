@@ -12,17 +12,17 @@ import yaml
 from bench_comparison import comparison
 from bench_launches import FLIDE, OURS, VLLM, flide, ours, vllm
 
-from systemone.bench.floor import BYTES_PER_WEIGHT, Floor, Rates
-from systemone.bench.machine import nvidia_gpus
-from systemone.bench.model_shapes import MODEL_SHAPES, is_hybrid, write_model
-from systemone.bench.outputs import Outputs
-from systemone.bench.processes import HOST, running, unwind_on_signals
-from systemone.bench.workloads import SHAPES, named_shapes, synthetic
 from systemone.cli.bench import bench
 from systemone.config.settings import Settings
 from systemone.config.yaml_files import read_yaml
+from systemone.engines.machine import nvidia_gpus
 from systemone.engines.rates import measure_rates
 from systemone.protocol.errors import SetupError
+from systemone.tools.bench.floor import BYTES_PER_WEIGHT, Floor, Rates
+from systemone.tools.bench.model_shapes import MODEL_SHAPES, is_hybrid, write_model
+from systemone.tools.bench.outputs import Outputs
+from systemone.tools.bench.processes import HOST, running, unwind_on_signals
+from systemone.tools.bench.workloads import SHAPES, named_shapes, synthetic
 
 TEXT_WORKLOADS = [name for name, shape in SHAPES.items() if shape.kind == "text"]
 CONCURRENCY = {"gpu": [1, 4, 16, 64], "cpu": [1, 4]}

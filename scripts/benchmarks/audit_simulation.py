@@ -6,7 +6,7 @@ python scripts/benchmarks/audit_simulation.py
 import numpy as np
 from scipy.stats import binom
 
-from systemone.monitoring.feedback.sequential import ALARM_EVIDENCE, ALPHA, SequentialTest
+from systemone.service.feedback.sequential import ALARM_EVIDENCE, ALPHA, SequentialTest
 
 BOUND = 0.05
 REQUESTS = 100_000

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from bench_launches import OURS
 
-from systemone.bench.load import ClosedLoop
-from systemone.bench.report import Report, align, figure
-from systemone.bench.summary import Result
+from systemone.tools.bench.load import ClosedLoop
+from systemone.tools.bench.report import Report, align, figure
+from systemone.tools.bench.summary import Result
 
 
 def comparison(report: Report, floors: Mapping[str, float]) -> Iterator[str]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from systemone.bench.processes import HOST, Launch, free_port
+from systemone.tools.bench.processes import HOST, Launch, free_port
 
 OURS, VLLM, FLIDE = "systemone", "vllm", "flide"
 VLLM_ENVIRONMENT = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": HOST, "GLOO_SOCKET_IFNAME": "lo"}

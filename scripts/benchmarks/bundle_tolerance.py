@@ -10,11 +10,11 @@ import json
 import sys
 from pathlib import Path
 
-from systemone.bundles.probes import requests_for
-from systemone.bundles.runner import run_probes
-from systemone.bundles.verify import probabilities
 from systemone.config.catalog import load_catalog
 from systemone.config.loading import load_settings
+from systemone.service.bundles.probes import requests_for
+from systemone.service.bundles.runner import run_probes
+from systemone.service.bundles.verify import probabilities
 
 
 def measure(model: str, setup: str) -> dict[str, float]:

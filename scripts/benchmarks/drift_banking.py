@@ -19,8 +19,8 @@ from train_quality import Trial, banking
 import systemone
 from systemone.config.settings import DriftSettings
 from systemone.heads.classifier.head import Classifier
-from systemone.monitoring.drift.window import AnswerWindow
 from systemone.protocol.schema import Question
+from systemone.service.drift.window import AnswerWindow
 from systemone.tasks.decide.answers import answer
 
 TRAINING_ROWS = 2_000

@@ -25,10 +25,10 @@ from PIL import Image
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
-from systemone.bench.workloads import Shape, synthetic
-from tests.accounts.owner import Owner
+from systemone.tools.bench.workloads import Shape, synthetic
 from tests.pictures import inline
 from tests.servers import ProcessServer
+from tests.service.accounts.owner import Owner
 
 OVERLOAD = 10
 IDLE_REQUESTS = 20

@@ -14,10 +14,10 @@ from pathlib import Path
 
 import psutil
 
-from systemone.batch.job import BatchJob, RequestTemplate
-from systemone.batch.run import run_batch
-from systemone.batch.runner import BatchRunner
 from systemone.sdk.client import Client
+from systemone.sdk.rows.job import BatchJob, RequestTemplate
+from systemone.sdk.rows.runner import BatchRunner
+from systemone.tools.batch.run import run_batch
 from tests.servers import TICKET, ProcessServer
 
 MODEL = "smollm2-135m"

@@ -19,6 +19,7 @@ from tqdm import tqdm
 
 from systemone.config.catalog import PromptFormat, load_catalog
 from systemone.config.settings import Layout, Settings
+from systemone.config.versioned import fingerprint
 from systemone.engines.base import Engine, Prefix, ScoreRequest
 from systemone.engines.checkpoint import open_checkpoint
 from systemone.engines.loading import load_engine
@@ -28,7 +29,6 @@ from systemone.prompts.builder import Prompt, PromptBuilder
 from systemone.prompts.chat import Chat
 from systemone.protocol.context import RequestContext
 from systemone.protocol.schema import Request
-from systemone.storage.hashing import fingerprint
 
 ROWS_AT_ONCE = 12
 TOKENS_AT_ONCE = 400

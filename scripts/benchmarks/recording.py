@@ -28,12 +28,12 @@ from train_quality import banking, draw
 import systemone
 from systemone.config.loading import load_settings
 from systemone.config.settings import FeedbackSettings
-from systemone.monitoring.feedback.recorder import Recorder
-from systemone.monitoring.feedback.store import DecisionStore
-from systemone.runtime.service import Service
 from systemone.server.app import App
 from systemone.server.http_server import HttpServer
 from systemone.server.lifecycle import serve
+from systemone.service.feedback.recorder import Recorder
+from systemone.service.feedback.store import DecisionStore
+from systemone.service.service import Service
 from tests.instant import load_instant
 
 # Whether states are stored. None: nothing is recorded.

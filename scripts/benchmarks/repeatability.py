@@ -16,7 +16,7 @@ from typing import Any
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
-from systemone.bench.workloads import SHAPES, synthetic
+from systemone.tools.bench.workloads import SHAPES, synthetic
 from tests.servers import ROOT, ProcessServer
 
 REQUESTS = 24

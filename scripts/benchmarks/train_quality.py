@@ -20,17 +20,17 @@ from quality_sets import INTENT_QUESTION, nlupp, reviews
 import systemone
 from systemone.config.catalog import load_catalog
 from systemone.engines.encoder.engine import load_encoder
-from systemone.evals.labels import option_names
-from systemone.evals.metrics import compute_metrics, question_outcomes
+from systemone.fit.evals.labels import option_names
+from systemone.fit.evals.metrics import compute_metrics, question_outcomes
+from systemone.fit.training.cascade import HeldOut
+from systemone.fit.training.embeddings import embed_texts
+from systemone.fit.training.fitting import Target, fit_weights
 from systemone.heads.calibration.maps import Transform, log_softmax
 from systemone.heads.calibration.stored import Threshold
 from systemone.heads.classifier.head import Classifier
 from systemone.heads.classifier.kernel import Kernel, score_logits
 from systemone.heads.classifier.options import option_descriptions
 from systemone.protocol.schema import Question
-from systemone.training.cascade import HeldOut
-from systemone.training.embeddings import embed_texts
-from systemone.training.fitting import Target, fit_weights
 
 Rows = list[dict[str, Any]]
 SEEDS = (0, 1, 2)

@@ -52,7 +52,7 @@ def accounts() -> None:
 @database_options
 def set_(name: str, data_dir: str | None, config: str | None, **limits: Any) -> None:
     """Set an account's balance, rate limit or role, and make the account if need be."""
-    from systemone.accounts.registry import list_accounts, set_account
+    from systemone.service.accounts.registry import list_accounts, set_account
 
     given: dict[str, Any] = {
         figure: None if value == UNLIMITED else value
@@ -72,7 +72,7 @@ def set_(name: str, data_dir: str | None, config: str | None, **limits: Any) -> 
 @database_options
 def list_(as_json: bool, data_dir: str | None, config: str | None) -> None:
     """List the accounts, with the credits that they have left."""
-    from systemone.accounts.registry import list_accounts
+    from systemone.service.accounts.registry import list_accounts
 
     database = find_database(data_dir, config)
     with database.opened() as connection:

@@ -13,9 +13,9 @@ from systemone.cli.options import (
 )
 from systemone.cli.pdf import pdf_options, take_pdf
 from systemone.cli.terminal import format_response
+from systemone.inputs.pdf import Pdf
 from systemone.protocol.fields import Extraction
 from systemone.protocol.schema import Response
-from systemone.sdk.pdf.document import Pdf
 
 
 @click.command()

@@ -12,7 +12,7 @@ from systemone.cli.listings import database_options, find_database
 @database_options
 def backup(target: str, force: bool, data_dir: str | None, config: str | None) -> None:
     """Copy the accounts' database to a file or into a folder, safely while serving."""
-    from systemone.accounts.backup import back_up
+    from systemone.service.accounts.backup import back_up
 
     database, path = find_database(data_dir, config), Path(os.path.expanduser(target))
     if target.endswith("/"):  # a folder, whether or not it exists yet

@@ -21,8 +21,8 @@ def batch(out: Path, probabilities: bool, diagnostics: bool, **options: Any) -> 
 
     After an interruption, the same command resumes. Exits with 3 if a row failed.
     """
-    from systemone.batch.journal import path_beside
-    from systemone.batch.run import run_batch
+    from systemone.sdk.rows.journal import path_beside
+    from systemone.tools.batch.run import run_batch
 
     pdfs = take_pdf(options)
     if pdfs and (options["state"] or options["image"]):

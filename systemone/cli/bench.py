@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from systemone.bench.recorded import recorded
-from systemone.bench.states import PREFIX_WORDS
-from systemone.bench.workloads import SHAPES, named_shapes, synthetic
 from systemone.protocol.errors import SetupError
+from systemone.tools.bench.recorded import recorded
+from systemone.tools.bench.states import PREFIX_WORDS
+from systemone.tools.bench.workloads import SHAPES, named_shapes, synthetic
 
 if TYPE_CHECKING:
-    from systemone.bench.report import Report
+    from systemone.tools.bench.report import Report
 
 _DEFAULT_WORKLOAD = "ticket"
 _DEFAULT_CONCURRENCY = (1, 4, 16, 64)
@@ -132,12 +132,12 @@ def bench(
     note: str | None,
 ) -> "Report":
     """Measure the latency and throughput of System One servers."""
-    from systemone.bench.load import ClosedLoop, Length, OpenLoop
-    from systemone.bench.machine import describe_machine
-    from systemone.bench.outputs import Outputs
-    from systemone.bench.report import Report, as_text
-    from systemone.bench.run import Plan, measure
-    from systemone.bench.servers import parse_servers, probe
+    from systemone.engines.machine import describe_machine
+    from systemone.tools.bench.load import ClosedLoop, Length, OpenLoop
+    from systemone.tools.bench.outputs import Outputs
+    from systemone.tools.bench.report import Report, as_text
+    from systemone.tools.bench.run import Plan, measure
+    from systemone.tools.bench.servers import parse_servers, probe
 
     if files and not names and (state_tokens or questions or options):
         raise SetupError("Only named workloads can be resized, not --requests. Add a --workload.")

@@ -9,7 +9,7 @@ from systemone.cli.options import calibration_option, classifier_option, engine_
 from systemone.config.settings import Settings
 
 if TYPE_CHECKING:
-    from systemone.bundles.loading import Bundle
+    from systemone.service.bundles.loading import Bundle
 
 PLATFORMS = ["linux-x86_64-cuda", "linux-aarch64-cuda", "linux-x86_64", "linux-aarch64"]
 PYTHONS = ["3.11", "3.12", "3.13", "3.14"]
@@ -52,8 +52,8 @@ def create(
     MODEL is a catalog name, a hub id or a folder. The bundle keeps the precision that it is made
     in, so give --dtype the one that the site should run.
     """
-    from systemone.bundles.create import create as create_bundle
-    from systemone.bundles.wheels import Wheels
+    from systemone.service.bundles.create import create as create_bundle
+    from systemone.service.bundles.wheels import Wheels
 
     if python and not wheels:
         raise click.UsageError("--python is for --wheels; give both or neither")
@@ -79,8 +79,8 @@ def create(
 def verify(folder: str, tolerance: float | None, **engine: str | None) -> None:
     """Check a bundle's checksums, then load it and replay its probes."""
     disable_hub_access()
-    from systemone.bundles.loading import open_bundle
-    from systemone.bundles.verify import replay
+    from systemone.service.bundles.loading import open_bundle
+    from systemone.service.bundles.verify import replay
 
     settings = _settings(engine)
     opened = open_bundle(Path(folder), wheels=True)
@@ -127,7 +127,7 @@ def update(
     The files given replace all those of their kind. They are tried first, and if one does not fit,
     the bundle stays as it was.
     """
-    from systemone.bundles.update import update_bundle
+    from systemone.service.bundles.update import update_bundle
 
     if (calibration and no_calibration) or (classifier and no_classifier):
         raise click.UsageError("Either replace a kind of file or remove it.")
@@ -166,8 +166,8 @@ def _settings(
 
 
 def _describe(bundle: "Bundle") -> None:
-    from systemone.bundles.manifest import MANIFEST
     from systemone.engines.checkpoint import sha256_of
+    from systemone.service.bundles.manifest import MANIFEST
 
     manifest = bundle.manifest
     gigabytes = sum(file.bytes for file in manifest.files.values()) / 1e9

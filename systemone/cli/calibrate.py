@@ -10,7 +10,7 @@ from systemone.cli.rows import (
     label_option,
     row_options,
 )
-from systemone.storage.atomic import write_file
+from systemone.config.atomic import write_file
 
 QUESTION_FLAGS = ("questions", "fields", "state", "image", "tags")
 
@@ -56,7 +56,12 @@ def calibrate(
     After an interruption, the same command resumes. Exits with 3 if a row failed, or a threshold
     could not be certified.
     """
-    from systemone.evals.calibration import MAX_LOST, calibrate_run, check_fields, check_row_counts
+    from systemone.fit.evals.calibration import (
+        MAX_LOST,
+        calibrate_run,
+        check_fields,
+        check_row_counts,
+    )
     from systemone.heads.calibration.stored import encode_calibration
 
     pairs = {name: options.pop(name) for name in ("query", "document", "instructions")}
@@ -101,7 +106,7 @@ def _certify_recall(
     document: str | None,
     instructions: str | None,
 ) -> None:
-    from systemone.evals import relevance
+    from systemone.fit.evals import relevance
     from systemone.heads.calibration.stored import encode_calibration
 
     options["state"] = query, document = query or "query", document or "document"

@@ -6,7 +6,7 @@ import click
 
 from systemone.cli.options import classifier_option, engine_options, timeout_option
 from systemone.cli.rows import EXIT_CHECK_FAILED, OUTPUT, TableOptions, label_option, table_options
-from systemone.storage.atomic import write_file
+from systemone.config.atomic import write_file
 
 
 @click.command()
@@ -63,12 +63,12 @@ def compare(
     Loads one at a time, and measures its accuracy, raw and calibrated, its latency and its memory.
     After an interruption, the same command resumes. Exits with 3 if a candidate or a row failed.
     """
-    from systemone.compare.candidates import list_candidates
-    from systemone.compare.page import render_comparison
-    from systemone.compare.ranking import rank
-    from systemone.compare.run import ComparisonRun
-    from systemone.compare.summary import as_text
-    from systemone.evals.calibration import check_row_counts
+    from systemone.fit.compare.candidates import list_candidates
+    from systemone.fit.compare.page import render_comparison
+    from systemone.fit.compare.ranking import rank
+    from systemone.fit.compare.run import ComparisonRun
+    from systemone.fit.compare.summary import as_text
+    from systemone.fit.evals.calibration import check_row_counts
 
     where = {name: options[name] for name in ("timeout", "engine", "dtype", "config")}
     candidates = list_candidates(models, options["classifier"], urls, keys, **where)

@@ -26,9 +26,9 @@ def doctor(
 
     Loads no model. Exits with 1 where it finds a problem.
     """
-    from systemone.bundles.loading import model_or_bundle, with_bundle
     from systemone.config.loading import load_settings
-    from systemone.doctor.report import run_checks
+    from systemone.service.bundles.loading import model_or_bundle, with_bundle
+    from systemone.tools.doctor.report import run_checks
 
     def get_settings() -> Settings:
         flags = {**model_or_bundle(model, bundle), "backend.engine": engine, "backend.dtype": dtype}

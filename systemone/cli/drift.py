@@ -49,7 +49,7 @@ def drift(file: tuple[Path, ...], data_dir: str | None, as_json: bool, **options
 
 
 def _of_files(files: tuple[Path, ...], options: dict[str, Any]) -> tuple[DriftReport, int]:
-    from systemone.evals.drift import measure_drift
+    from systemone.fit.evals.drift import measure_drift
 
     if not options["questions"]:
         raise click.UsageError("With FILE, give --questions.")

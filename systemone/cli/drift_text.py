@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import click
 
 from systemone.cli.terminal import NAME_WIDTH, printable
-from systemone.monitoring.drift.statistics import MIN_ANSWERS
 from systemone.protocol.drift import DriftReport, QuestionDrift, Share, Signal
 from systemone.protocol.errors import shorten
+from systemone.service.drift.statistics import MIN_ANSWERS
 
 MAX_OPTIONS_SHOWN = 8
 

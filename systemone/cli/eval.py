@@ -12,7 +12,7 @@ from systemone.cli.rows import (
     label_option,
     row_options,
 )
-from systemone.storage.atomic import write_file
+from systemone.config.atomic import write_file
 
 
 @click.command("eval")
@@ -51,9 +51,9 @@ def evaluate(
     After an interruption, the same command resumes. Exits with 3 if a row failed, or a metric is
     outside --min or --max.
     """
-    from systemone.evals.evaluation import Evaluation, read_evaluation
-    from systemone.evals.gates import parse_gates
-    from systemone.evals.summary import as_text
+    from systemone.fit.evals.evaluation import Evaluation, read_evaluation
+    from systemone.fit.evals.gates import parse_gates
+    from systemone.fit.evals.summary import as_text
 
     inputs = TableOptions(**options)
     inputs.check_outputs(json_file, report, reading=compare)
@@ -69,7 +69,7 @@ def evaluate(
         if json_file:
             write_file(json_file, evaluation.encode())
         if report:
-            from systemone.evals.report import render_report
+            from systemone.fit.evals.report import render_report
 
             write_file(report, render_report(evaluation, run).encode())
     failures = [failure for gate in gates for failure in gate.failures(evaluation)]

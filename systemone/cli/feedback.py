@@ -9,7 +9,7 @@ from systemone.cli.options import log_plainly
 from systemone.protocol.errors import SetupError
 
 if TYPE_CHECKING:
-    from systemone.accounts.database import Database
+    from systemone.service.accounts.database import Database
 
 DAY = 86_400
 DAYS = click.IntRange(0, 36_500)
@@ -59,8 +59,8 @@ def export(
 
     OUTPUT is a .jsonl, .parquet, .csv, .tsv or .xlsx file.
     """
-    from systemone.batch.job import RequestTemplate
-    from systemone.monitoring.feedback.export import Selection, export_labels
+    from systemone.sdk.rows.job import RequestTemplate
+    from systemone.service.feedback.export import Selection, export_labels
 
     log_plainly()
     output = output.expanduser()
@@ -89,7 +89,7 @@ def export(
 @database_options
 def status(as_json: bool, data_dir: str | None, config: str | None) -> None:
     """Show the audit of each certified question that has been asked, the newest file last."""
-    from systemone.monitoring.feedback.audits import list_audits
+    from systemone.service.feedback.audits import list_audits
 
     decisions, _ = _find(data_dir, config, None)
     with decisions.opened() as connection:
@@ -115,8 +115,8 @@ def delete(
     config: str | None,
 ) -> None:
     """Delete decisions with their states and labels, safely while serving. Alarms stay."""
-    from systemone.monitoring.feedback.access import Access
-    from systemone.monitoring.feedback.retention import delete_decisions, delete_matching
+    from systemone.service.feedback.access import Access
+    from systemone.service.feedback.retention import delete_decisions, delete_matching
 
     by_filter = account is not None or older_than is not None
     if bool(decision_ids) + by_filter + everything != 1:
@@ -137,8 +137,8 @@ def _find(
     data_dir: str | None, config: str | None, account: str | None
 ) -> tuple["Database", int | None]:
     """The decisions' database, and the id of the named account."""
-    from systemone.accounts.registry import find_account
-    from systemone.monitoring.feedback.schema import decisions_database
+    from systemone.service.accounts.registry import find_account
+    from systemone.service.feedback.schema import decisions_database
 
     accounts = find_database(data_dir, config)
     decisions = decisions_database(accounts.path.parent)

@@ -14,8 +14,8 @@ def keys() -> None:
 @database_options
 def create(account: str, name: str, data_dir: str | None, config: str | None) -> None:
     """Print a new key, once. The first key turns keys on for good."""
-    from systemone.accounts.keys import create_key, list_keys
-    from systemone.accounts.registry import clean_name, set_account
+    from systemone.service.accounts.keys import create_key, list_keys
+    from systemone.service.accounts.registry import clean_name, set_account
 
     name = clean_name("name", name)
     database = find_database(data_dir, config)
@@ -36,8 +36,8 @@ def create(account: str, name: str, data_dir: str | None, config: str | None) ->
 @database_options
 def list_(account: str | None, as_json: bool, data_dir: str | None, config: str | None) -> None:
     """List the keys by id, revoked ones too."""
-    from systemone.accounts.keys import list_keys
-    from systemone.accounts.registry import find_account
+    from systemone.service.accounts.keys import list_keys
+    from systemone.service.accounts.registry import find_account
 
     database = find_database(data_dir, config)
     with database.opened() as connection:
@@ -50,7 +50,7 @@ def list_(account: str | None, as_json: bool, data_dir: str | None, config: str 
 @database_options
 def revoke(key: str, data_dir: str | None, config: str | None) -> None:
     """End a key, and the console sign-ins made with it. KEY is its id, or the key itself."""
-    from systemone.accounts.keys import revoke_key
+    from systemone.service.accounts.keys import revoke_key
 
     with find_database(data_dir, config).opened() as connection:
         click.echo(f"Revoked {revoke_key(connection, key)}.", err=True)

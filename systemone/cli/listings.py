@@ -10,7 +10,7 @@ import msgspec
 from systemone.cli.options import config_option, data_dir_option
 
 if TYPE_CHECKING:
-    from systemone.accounts.database import Database
+    from systemone.service.accounts.database import Database
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -23,8 +23,8 @@ def database_options(command: Command) -> Command:
 
 def find_database(data_dir: str | None, config: str | None) -> "Database":
     """The one that `serve` would use with the same flags and environment."""
-    from systemone.accounts.database import Database
     from systemone.config.loading import load_settings
+    from systemone.service.accounts.database import Database
 
     return Database(load_settings(config, {"data_dir": data_dir}).data_dir)
 

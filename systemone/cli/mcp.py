@@ -20,11 +20,11 @@ def mcp(**where: Any) -> None:
 
     The agent's host starts this command, and talks to it on standard input and output.
     """
+    from systemone.config.extras import require
     from systemone.sdk.backends import connect
-    from systemone.sdk.extras import require
 
     log_plainly()
     require("mcp", "mcp")
-    from systemone.mcp.server import serve
+    from systemone.server.mcp.server import serve
 
     asyncio.run(serve(connect(**where)))

@@ -15,7 +15,7 @@ def models(config: str | None, as_json: bool) -> None:
     """List the catalog, and say which models fit this machine."""
     from systemone.config.catalog import load_catalog
     from systemone.config.loading import load_settings
-    from systemone.doctor.catalog_fit import catalog_fit
+    from systemone.tools.doctor.catalog_fit import catalog_fit
 
     logging.getLogger("systemone").addHandler(logging.NullHandler())  # `doctor` gives the warnings
     settings = load_settings(config)

@@ -62,6 +62,6 @@ def backend_options(command: Command) -> Command:
 
 def log_plainly() -> None:
     """For every command but `serve`, whose log is a setting."""
-    from systemone.monitoring.logs import configure_logging
+    from systemone.config.logs import configure_logging
 
     configure_logging(LogSettings(format="text"))

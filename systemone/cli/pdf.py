@@ -7,8 +7,8 @@ from typing import Any, get_args
 import click
 
 from systemone.cli.options import Command
-from systemone.sdk.extras import require
-from systemone.sdk.pdf.document import Combine, Pdf, Render
+from systemone.config.extras import require
+from systemone.inputs.pdf import Combine, Pdf, Render
 
 
 def pdf_options(metavar: str, description: str) -> Callable[[Command], Command]:

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 import click
 
 from systemone.cli.options import Command, backend_options, log_plainly
+from systemone.config.atomic import check_writable, is_stream
+from systemone.config.versioned import fingerprint
 from systemone.protocol.errors import SetupError
-from systemone.storage.atomic import check_writable, is_stream
-from systemone.storage.hashing import fingerprint
 
 if TYPE_CHECKING:
-    from systemone.batch.job import BatchJob, RequestTemplate
-    from systemone.batch.journal import Journal
-    from systemone.batch.runner import BatchRunner
-    from systemone.evals.dataset import LabelledDataset
-    from systemone.evals.predictions import EvalRun
-    from systemone.sdk.pdf.document import Pdf
+    from systemone.fit.evals.dataset import LabelledDataset
+    from systemone.fit.evals.predictions import EvalRun
+    from systemone.inputs.pdf import Pdf
+    from systemone.sdk.rows.job import BatchJob, RequestTemplate
+    from systemone.sdk.rows.journal import Journal
+    from systemone.sdk.rows.runner import BatchRunner
 
 T = TypeVar("T")
 FileCount = Literal["one", "several", "optional"]
@@ -126,7 +126,7 @@ class TableOptions:
         **where: Any,
     ) -> None:
         """`template` and `raw_runner` are for rows that are not asked as --questions."""
-        from systemone.batch.job import RequestTemplate
+        from systemone.sdk.rows.job import RequestTemplate
 
         log_plainly()
         path = template.path if template else questions or fields
@@ -157,14 +157,14 @@ class TableOptions:
             taken.append(output)
 
     def job(self, other_columns: Collection[str] = (), pdfs: "Pdf | None" = None) -> "BatchJob":
-        from systemone.batch.job import BatchJob
+        from systemone.sdk.rows.job import BatchJob
 
         files, state, image, encoding = self._table
         return BatchJob(files, self.template, state, image, encoding, other_columns, pdfs)
 
     def dataset(self, labels: Sequence[str]) -> "LabelledDataset":
         """The tables with their labels. `labels` has the values of `--label`."""
-        from systemone.evals.dataset import LabelledDataset, label_columns
+        from systemone.fit.evals.dataset import LabelledDataset, label_columns
 
         columns = label_columns(self.template, labels, self._tags)
         return LabelledDataset(self.job(columns.values()), columns, self._tags)
@@ -178,11 +178,11 @@ class TableOptions:
         raw: bool = False,
     ) -> T:
         """`raw` asks for the model's answers before any temperature or calibration."""
-        from systemone.batch.journal import older_compatibility_level
-        from systemone.batch.runner import BatchRunner
-        from systemone.evals.field_runner import CalibratedFieldRunner, RawFieldRunner
-        from systemone.evals.runners import CalibratedRunner, RawRunner, read_calibrations
+        from systemone.fit.evals.field_runner import CalibratedFieldRunner, RawFieldRunner
+        from systemone.fit.evals.runners import CalibratedRunner, RawRunner, read_calibrations
         from systemone.sdk.backends import connect
+        from systemone.sdk.rows.journal import older_compatibility_level
+        from systemone.sdk.rows.runner import BatchRunner
 
         calibrations = read_calibrations(self._calibration, self.template)
         remote = self._where["url"] is not None
@@ -214,14 +214,14 @@ class TableOptions:
         self, dataset: "LabelledDataset", out: Path | None, *, raw: bool = False
     ) -> Iterator["EvalRun"]:
         """Answers the labelled rows. They stay in a resume journal until the block has ended."""
-        from systemone.evals.predictions import predict
+        from systemone.fit.evals.predictions import predict
 
         with self.journal(dataset.job, fingerprint(dataset.digest, raw), out) as journal:
             yield self.run(dataset.job, partial(predict, dataset, journal), journal.path, raw=raw)
 
     def journal(self, job: "BatchJob", digest: str, out: Path | None = None) -> "Journal":
         """Beside `out`, or else in the temporary folder. `digest` identifies the work."""
-        from systemone.batch.journal import Journal, path_beside, temporary_path
+        from systemone.sdk.rows.journal import Journal, path_beside, temporary_path
 
         if out and not is_stream(out):
             path = path_beside(out)

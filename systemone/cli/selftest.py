@@ -51,14 +51,14 @@ def selftest(
 
     Exits with 1 if a check fails. The GPU must be free, so stop any other server first.
     """
-    from systemone.bench.outputs import check_writable
-    from systemone.bench.processes import unwind_on_signals
-    from systemone.bundles.loading import model_or_bundle, with_bundle
+    from systemone.config.atomic import write_file
     from systemone.config.loading import load_settings
-    from systemone.selftest.report import Outcome
-    from systemone.selftest.run import run
-    from systemone.selftest.subjects import random_models, real_model
-    from systemone.storage.atomic import write_file
+    from systemone.service.bundles.loading import model_or_bundle, with_bundle
+    from systemone.tools.bench.outputs import check_writable
+    from systemone.tools.bench.processes import unwind_on_signals
+    from systemone.tools.selftest.report import Outcome
+    from systemone.tools.selftest.run import run
+    from systemone.tools.selftest.subjects import random_models, real_model
 
     if dummy_weights and (model or bundle):
         raise click.UsageError(

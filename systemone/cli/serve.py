@@ -32,11 +32,11 @@ def serve(
     port: int | None,
 ) -> None:
     """Answer decisions over HTTP. SIGHUP reloads the calibrations and classifiers."""
-    from systemone.bundles.loading import model_or_bundle, with_bundle
     from systemone.config.loading import load_settings
-    from systemone.monitoring.logs import configure_logging
-    from systemone.runtime.service import Service
+    from systemone.config.logs import configure_logging
     from systemone.server.lifecycle import run
+    from systemone.service.bundles.loading import model_or_bundle, with_bundle
+    from systemone.service.service import Service
 
     flags = {
         **model_or_bundle(model, bundle),

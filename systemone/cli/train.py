@@ -60,7 +60,7 @@ def train(
 
     It answers in milliseconds on a CPU. Exits with 3 if a threshold could not be certified.
     """
-    from systemone.training.api import train as train_classifier
+    from systemone.fit.training.api import train as train_classifier
 
     log_plainly()
     if malformed := [pair for pair in labels if "=" not in pair]:

@@ -19,8 +19,8 @@ def usage(
     account: str | None, days: int, as_json: bool, data_dir: str | None, config: str | None
 ) -> None:
     """Show what each account used, by day (UTC)."""
-    from systemone.accounts.registry import find_account
-    from systemone.accounts.usage import by_day, first_day
+    from systemone.service.accounts.registry import find_account
+    from systemone.service.accounts.usage import by_day, first_day
 
     database, since = find_database(data_dir, config), first_day(days)
     with database.opened() as connection:

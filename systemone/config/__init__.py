@@ -1,1 +1,1 @@
-"""Settings, the model catalog, and the limits that follow from both."""
+"""Settings, the model catalog, and atomic and versioned files."""

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
+from systemone.config.versioned import fingerprint
 from systemone.heads.base import Content, Head
 from systemone.heads.fitted import FittedQuestion
 from systemone.heads.temperature import TemperatureHead
 from systemone.protocol.schema import Question
-from systemone.storage.hashing import fingerprint
 
 
 class HeadTable:

@@ -6,7 +6,6 @@ from typing import Protocol
 
 from msgspec import structs
 
-from systemone.bundles.loading import model_or_bundle, with_bundle
 from systemone.config.loading import load_settings
 from systemone.protocol.batch import BatchResponse
 from systemone.protocol.errors import SetupError
@@ -14,9 +13,10 @@ from systemone.protocol.feedback import Feedback, ReviewQueue
 from systemone.protocol.fields import Extraction
 from systemone.protocol.rerank import Ranking
 from systemone.protocol.schema import ModelCard, Question, Response
-from systemone.runtime.service import Service
 from systemone.sdk.client import Client
 from systemone.sdk.recording import RecordingLocal
+from systemone.service.bundles.loading import model_or_bundle, with_bundle
+from systemone.service.service import Service
 
 
 class Backend(Protocol):

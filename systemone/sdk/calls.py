@@ -6,13 +6,13 @@ from typing import Any, ClassVar, Literal, Protocol, TypeAlias
 
 import msgspec
 
+from systemone.inputs.pdf import Pdf
 from systemone.protocol.errors import invalid
 from systemone.protocol.fields import Extraction, ExtractOptions, Field
 from systemone.protocol.schema import Choice, Question, Response, Text
 from systemone.sdk.backends import Backend
 from systemone.sdk.encoding import encode
 from systemone.sdk.pdf.asking import answer_pdf
-from systemone.sdk.pdf.document import Pdf
 from systemone.sdk.templates import Template
 from systemone.sdk.typed.fields import TypedFields
 from systemone.sdk.typed.questions import TypedQuestions

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import msgspec
 
+from systemone.config.extras import require
 from systemone.protocol.errors import SystemOneError
 from systemone.protocol.fields import ForecastField, ListField
 from systemone.protocol.schema import MAX_OPTIONS, Choice, Request
 from systemone.sdk.calls import Call
 from systemone.sdk.columns import follow, of_field, of_question
-from systemone.sdk.extras import require
 from systemone.sdk.templates import Template
 from systemone.sdk.typed.classes import Attribute
 from systemone.sdk.typed.questions import TypedResponse, probability_of_value

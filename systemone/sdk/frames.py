@@ -5,8 +5,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from systemone.config.extras import require
 from systemone.protocol.errors import invalid
-from systemone.sdk.extras import require
 
 
 class Frame(Protocol):

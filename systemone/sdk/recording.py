@@ -2,13 +2,13 @@
 
 import asyncio
 
-from systemone.monitoring.feedback.access import Access
-from systemone.monitoring.feedback.service import FeedbackService
-from systemone.monitoring.feedback.store import DecisionStore
 from systemone.protocol.decode_feedback import check_audit_limit, decode_feedback
 from systemone.protocol.feedback import Feedback, ReviewQueue
-from systemone.runtime.local import Local
-from systemone.runtime.service import Service
+from systemone.service.feedback.access import Access
+from systemone.service.feedback.service import FeedbackService
+from systemone.service.feedback.store import DecisionStore
+from systemone.service.local import Local
+from systemone.service.service import Service
 
 
 class RecordingLocal(Local):

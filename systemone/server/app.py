@@ -3,14 +3,6 @@
 from starlette.applications import Starlette
 from starlette.types import ASGIApp
 
-from systemone.accounts.service import AccountService
-from systemone.monitoring.drift.metrics import DriftCollector
-from systemone.monitoring.drift.monitor import DriftMonitor
-from systemone.monitoring.feedback.metrics import AuditCollector
-from systemone.monitoring.feedback.service import FeedbackService
-from systemone.monitoring.feedback.store import DecisionStore
-from systemone.monitoring.metrics import Metrics
-from systemone.runtime.service import Service
 from systemone.server.auth import Authenticator
 from systemone.server.bodies import BodyReader
 from systemone.server.console.auth import SessionAuthenticator
@@ -20,12 +12,20 @@ from systemone.server.console.review import ReviewEndpoints
 from systemone.server.feedback import FeedbackRoutes
 from systemone.server.inference import InferenceHandler
 from systemone.server.metering import Meter
+from systemone.server.metrics import Metrics
 from systemone.server.middleware.cors import with_cors
 from systemone.server.middleware.errors import ErrorMiddleware
 from systemone.server.middleware.origins import OriginMiddleware
 from systemone.server.middleware.request_log import RequestLogMiddleware
 from systemone.server.rate_limits import RateLimits
 from systemone.server.routes import inference_routes, status_routes
+from systemone.service.accounts.service import AccountService
+from systemone.service.drift.metrics import DriftCollector
+from systemone.service.drift.monitor import DriftMonitor
+from systemone.service.feedback.metrics import AuditCollector
+from systemone.service.feedback.service import FeedbackService
+from systemone.service.feedback.store import DecisionStore
+from systemone.service.service import Service
 
 
 class App(Starlette):

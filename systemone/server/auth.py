@@ -2,9 +2,9 @@
 
 from starlette.requests import Request
 
-from systemone.accounts.key_cache import Caller, KeyCache
 from systemone.protocol.errors import SystemOneError
 from systemone.server.state import state_of
+from systemone.service.accounts.key_cache import Caller, KeyCache
 
 
 class Authenticator:

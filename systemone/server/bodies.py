@@ -8,13 +8,13 @@ from functools import partial
 from starlette.requests import ClientDisconnect, Request
 
 from systemone.config.settings import MIB
+from systemone.engines.scheduling.admission import Budget, Hold
 from systemone.protocol.context import RequestContext
 from systemone.protocol.decode import too_large
 from systemone.protocol.errors import SystemOneError
-from systemone.runtime.service import Service
-from systemone.scheduling.admission import Budget, Hold
 from systemone.server.compression import inflate
 from systemone.server.state import BODY_COMPLETE, state_of
+from systemone.service.service import Service
 
 # The garbage collector counts objects, not bytes, so large bodies in cycles could pile up.
 BYTES_PER_COLLECTION = 64 * MIB

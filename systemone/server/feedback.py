@@ -4,17 +4,17 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from systemone.monitoring.drift.monitor import DriftMonitor
-from systemone.monitoring.feedback.access import Access
-from systemone.monitoring.feedback.service import FeedbackService
 from systemone.protocol.context import RequestContext
 from systemone.protocol.decode_feedback import check_audit_limit, decode_feedback
 from systemone.protocol.feedback import DEFAULT_AUDITS
-from systemone.runtime.service import Service
 from systemone.server.auth import Authenticator
 from systemone.server.bodies import BodyReader
 from systemone.server.rate_limits import RateLimits
 from systemone.server.responses import json_response
+from systemone.service.drift.monitor import DriftMonitor
+from systemone.service.feedback.access import Access
+from systemone.service.feedback.service import FeedbackService
+from systemone.service.service import Service
 
 
 class FeedbackRoutes:

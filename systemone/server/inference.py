@@ -11,18 +11,18 @@ from msgspec import structs
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from systemone.accounts.key_cache import Caller
-from systemone.monitoring.metrics import Metrics
+from systemone.engines.scheduling.concurrency import next_stage
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SystemOneError
-from systemone.runtime.service import Service
-from systemone.scheduling.concurrency import next_stage
 from systemone.server.bodies import BodyReader
 from systemone.server.cancellation import CancelOnDisconnect, timeout_seconds
 from systemone.server.dialects.base import Dialect, ParsedRequest, RawRequest
 from systemone.server.metering import Meter, idempotency_key
+from systemone.server.metrics import Metrics
 from systemone.server.rate_limits import RateLimits
 from systemone.server.state import state_of
+from systemone.service.accounts.key_cache import Caller
+from systemone.service.service import Service
 
 CREDITS = "X-System-One-Credits"
 

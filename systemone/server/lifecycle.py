@@ -15,11 +15,11 @@ import uvloop
 
 from systemone.config.settings import Settings
 from systemone.protocol.errors import SetupError
-from systemone.runtime.service import Service
 from systemone.server import control
 from systemone.server.app import App
 from systemone.server.http_server import HttpServer
 from systemone.server.middleware.origins import is_loopback
+from systemone.service.service import Service
 
 log = logging.getLogger(__name__)
 

@@ -13,17 +13,17 @@ from typing import Any, TypeAlias
 import msgspec
 from starlette.requests import Request
 
-from systemone.accounts.key_cache import Caller
-from systemone.accounts.ledger import ANONYMOUS, Attempt, Reply, idempotency_conflict
-from systemone.accounts.ledger_writer import LedgerWriter
-from systemone.accounts.rate_limiter import RateLimiter
-from systemone.accounts.service import AccountService
 from systemone.config.catalog import Price
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SystemOneError, invalid
-from systemone.runtime.service import Service
 from systemone.server.cancellation import CancelOnDisconnect
 from systemone.server.state import state_of
+from systemone.service.accounts.key_cache import Caller
+from systemone.service.accounts.ledger import ANONYMOUS, Attempt, Reply, idempotency_conflict
+from systemone.service.accounts.ledger_writer import LedgerWriter
+from systemone.service.accounts.rate_limiter import RateLimiter
+from systemone.service.accounts.service import AccountService
+from systemone.service.service import Service
 from systemone.tasks.base import Decoded
 
 IDEMPOTENCY_KEY = re.compile(rb"[A-Za-z0-9][A-Za-z0-9._:-]{0,127}")

@@ -8,10 +8,10 @@ from collections.abc import Hashable
 
 from starlette.requests import Request
 
-from systemone.accounts.key_cache import Caller
-from systemone.accounts.rate_limiter import RateLimiter
 from systemone.protocol.errors import SystemOneError
 from systemone.server.state import state_of
+from systemone.service.accounts.key_cache import Caller
+from systemone.service.accounts.rate_limiter import RateLimiter
 
 REQUESTS_A_MINUTE_BY_ADDRESS = 60
 

@@ -8,17 +8,17 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from systemone.accounts.service import AccountService
-from systemone.monitoring.metrics import CONTENT_TYPE, Metrics
 from systemone.protocol.schema import Health, Readiness
-from systemone.runtime.service import Service
 from systemone.server.auth import Authenticator
 from systemone.server.dialects.registry import DIALECTS
 from systemone.server.inference import Endpoint, InferenceHandler
+from systemone.server.metrics import CONTENT_TYPE, Metrics
 from systemone.server.openapi.document import document
 from systemone.server.rate_limits import RateLimits
 from systemone.server.responses import json_response
 from systemone.server.state import state_of
+from systemone.service.accounts.service import AccountService
+from systemone.service.service import Service
 from systemone.version import VERSION
 
 

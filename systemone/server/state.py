@@ -5,7 +5,7 @@ import asyncio
 from msgspec import Struct
 from starlette.types import Scope
 
-from systemone.accounts.ledger import Attempt
+from systemone.service.accounts.ledger import Attempt
 
 SCOPE_KEY = "systemone"
 # These two are put in the scope by `http_protocol`. The second, once all of the body has arrived.

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, TypeVar
 
 from msgspec import Struct
 
-from systemone.prompts import images
+from systemone.inputs import images
 from systemone.protocol.assets import Names
 from systemone.protocol.context import RequestContext
 from systemone.protocol.decode import Body
@@ -15,7 +15,7 @@ from systemone.protocol.limits import Limits
 from systemone.protocol.schema import Common
 
 if TYPE_CHECKING:
-    from systemone.runtime.model_runtime import ModelRuntime
+    from systemone.service.model_runtime import ModelRuntime
 
 RequestT = TypeVar("RequestT", bound=Common)
 ResponseT = TypeVar("ResponseT", covariant=True)

@@ -5,8 +5,8 @@ import pytest
 from click.testing import CliRunner
 from PIL import Image
 
-from systemone.bench import run
 from systemone.cli import main
+from systemone.tools.bench import run
 from systemone.version import VERSION
 from tests.servers import TICKET
 

@@ -22,9 +22,9 @@ from systemone.config.settings import BackendSettings
 from systemone.engines import checkpoint
 from systemone.engines.checkpoint import open_checkpoint
 from systemone.engines.identity import identify, with_float32_head
-from systemone.runtime.fingerprint import base_fingerprint
-from tests.bundles.conftest import run
+from systemone.service.fingerprint import base_fingerprint
 from tests.fakes import FakeEngine
+from tests.service.bundles.conftest import run
 
 pytestmark = pytest.mark.real
 

@@ -5,7 +5,6 @@ import numpy as np
 from msgspec import structs
 from scipy.special import softmax
 
-from systemone.bench.model_shapes import write_model
 from systemone.config.catalog import Source, load_catalog
 from systemone.config.settings import BackendSettings
 from systemone.engines.base import Prefix, ScoreRequest
@@ -13,6 +12,7 @@ from systemone.engines.synthetic import save_random_weights
 from systemone.prompts.factory import create_builder
 from systemone.protocol.context import RequestContext
 from systemone.protocol.schema import Request
+from systemone.tools.bench.model_shapes import write_model
 from tests.engines.tiny import SHAPE, real_tokenizer
 from tests.prompts.templates.models import CHAT_TEMPLATES, CONTROL, installed
 from tests.servers import TICKET

@@ -12,8 +12,8 @@ from systemone.config.catalog import load_catalog
 from systemone.config.settings import BackendSettings
 from systemone.engines.checkpoint import locate
 from systemone.engines.checkpoint_format import find_format
-from tests.bundles.conftest import edit, run
 from tests.compatibility.test_levels import MODEL
+from tests.service.bundles.conftest import edit, run
 
 OWN = {"prompt": "{{ wording.lead }} {{ state }}\n", "wording": {"lead": "Ours."}}
 

@@ -11,9 +11,9 @@ import pytest
 
 import systemone
 from systemone import AsyncSystemOne, Choice, Noul, SetupError, SystemOne, SystemOneError
-from systemone.runtime.local import Local
-from systemone.runtime.service import Service
 from systemone.sdk import backends
+from systemone.service.local import Local
+from systemone.service.service import Service
 from tests.fakes import FakeEngine, byte_chat, favouring
 from tests.pictures import drawing, inline, saved
 from tests.servers import wait_until

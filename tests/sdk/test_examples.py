@@ -7,10 +7,10 @@ import pytest
 
 from systemone.engines import loading
 from tests.fakes import favouring
+from tests.fit.training.conftest import Engines
 from tests.sdk.typed.test_fields import present
 from tests.servers import ROOT
 from tests.tasks.extract.fakes import replying
-from tests.training.conftest import Engines
 
 
 @pytest.fixture

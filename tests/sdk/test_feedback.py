@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from systemone import Score, SystemOne, SystemOneError
-from tests.training.conftest import engines, trained_once, triage  # noqa: F401
-from tests.training.tickets import TEAM, TYPICAL
+from tests.fit.training.conftest import engines, trained_once, triage  # noqa: F401
+from tests.fit.training.tickets import TEAM, TYPICAL
 
 
 class Team(enum.Enum):

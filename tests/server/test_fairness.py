@@ -9,16 +9,16 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from msgspec import structs
 
-from systemone.accounts import usage
 from systemone.engines.base import Capacity
 from systemone.protocol.context import RequestContext
-from tests.accounts.owner import Owner, bearer
+from systemone.service.accounts import usage
 from tests.fakes import FakeEngine
 from tests.pictures import drawing, inline
 from tests.server.console.test_endpoints import call
 from tests.server.envelope import refusal
 from tests.server.test_under_stress import code, scheduler, sized
 from tests.servers import wait_until
+from tests.service.accounts.owner import Owner, bearer
 
 LIGHT = {"state": "light", "questions": {"q": {"type": "noul"}}}
 

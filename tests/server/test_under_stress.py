@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from systemone.prompts.images import to_pixels
-from systemone.scheduling.throughput import ThroughputEstimate
+from systemone.engines.scheduling.throughput import ThroughputEstimate
+from systemone.inputs.images import to_pixels
 from systemone.server import bodies
 from tests.pictures import drawing, inline
 from tests.servers import TICKET, wait_until
@@ -71,7 +71,7 @@ def test_pixels_count_until_decoding_ends_even_after_a_timeout(start_fake, monke
         may_end.wait(60)
         return to_pixels(file)
 
-    monkeypatch.setattr("systemone.scheduling.scheduler.to_pixels", slowly)
+    monkeypatch.setattr("systemone.engines.scheduling.scheduler.to_pixels", slowly)
     monkeypatch.setattr(server.service.workers._queue, "slots", 2)
     request = TICKET | {"images": [inline(drawing())]}
     while not decoding.is_set():

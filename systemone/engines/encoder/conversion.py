@@ -8,11 +8,11 @@ import sys
 import tempfile
 from pathlib import Path
 
+from systemone.config.atomic import cache_folder
+from systemone.config.versioned import fingerprint
 from systemone.engines.encoder.checkpoint import is_cross_encoder
 from systemone.engines.encoder.session import Session
 from systemone.protocol.errors import SetupError
-from systemone.storage.cache import cache_folder
-from systemone.storage.hashing import fingerprint
 
 log = logging.getLogger(__name__)
 

@@ -9,13 +9,13 @@ import numpy as np
 from msgspec import Struct
 
 from systemone.config.catalog import Entry, Source
+from systemone.config.versioned import fingerprint
 from systemone.engines.base import Capacity, Encoder, EngineInfo, Vectors
 from systemone.engines.encoder import checkpoint
 from systemone.engines.encoder.conversion import open_session
 from systemone.engines.encoder.session import Session
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SystemOneError
-from systemone.storage.hashing import fingerprint
 
 # The longest text, over all of its windows.
 CONTEXT_TOKENS = 32_768

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import structs
 
+from systemone.config.versioned import fingerprint
 from systemone.heads.base import Content, Prediction
 from systemone.heads.calibration.field_features import Calibratable, Words, features, word_features
 from systemone.heads.calibration.stored import FittedField, Logistic
 from systemone.heads.logits import softmax
 from systemone.prompts.builder import render
 from systemone.protocol import fields
-from systemone.storage.hashing import fingerprint
 
 
 class FieldHead:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from systemone.config.catalog import Entry, load_catalog
 from systemone.config.settings import Settings
+from systemone.config.versioned import fingerprint
 from systemone.heads.base import Content, Head, Prediction
 from systemone.heads.calibration.field_head import FieldHead
 from systemone.heads.calibration.maps import Transform
@@ -12,7 +13,6 @@ from systemone.heads.calibration.stored import Calibration, Fitted, read_calibra
 from systemone.heads.fitted import FittedQuestion
 from systemone.heads.logits import softmax
 from systemone.protocol.errors import SetupError
-from systemone.storage.hashing import fingerprint
 
 
 class CalibrationHead:

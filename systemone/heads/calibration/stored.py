@@ -7,10 +7,10 @@ import msgspec
 from msgspec import Meta, Struct
 
 from systemone.config.settings import CompatibilityLevel
+from systemone.config.versioned import read_versioned
 from systemone.heads.base import Content
 from systemone.heads.calibration.field_features import FEATURES
 from systemone.protocol.schema import Probability
-from systemone.storage.versioned import read_versioned
 
 VERSION = 2
 

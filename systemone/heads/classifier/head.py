@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
+from systemone.config.versioned import fingerprint
 from systemone.engines.base import Vectors
 from systemone.heads.base import Prediction
 from systemone.heads.calibration.head import CalibrationHead
@@ -17,7 +18,6 @@ from systemone.heads.classifier.stored import (
     read_classifier,
 )
 from systemone.heads.fitted import FittedQuestion
-from systemone.storage.hashing import fingerprint
 
 
 class Scores(Struct):

@@ -9,10 +9,10 @@ import safetensors.numpy
 from msgspec import Struct
 
 from systemone.config.catalog import Source
+from systemone.config.versioned import decode_versioned
 from systemone.engines.base import Vectors
 from systemone.heads.calibration.stored import Baseline, Fitted, Map
 from systemone.protocol.errors import SetupError
-from systemone.storage.versioned import decode_versioned
 
 VERSION = 1
 HEADER_KEY = "systemone_classifier"

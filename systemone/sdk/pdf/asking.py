@@ -6,11 +6,11 @@ from typing import Any
 
 import msgspec
 
+from systemone.engines.scheduling.concurrency import together
+from systemone.inputs.pdf import Page, Pdf, PdfReader
 from systemone.protocol.errors import SystemOneError, invalid
 from systemone.protocol.fields import EstimateField, ExtractRequest
-from systemone.scheduling.concurrency import together
 from systemone.sdk.backends import Backend
-from systemone.sdk.pdf.document import Page, Pdf, PdfReader
 from systemone.sdk.pdf.results import (
     PdfExtraction,
     PdfResponse,

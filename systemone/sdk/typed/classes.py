@@ -8,9 +8,9 @@ import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Annotated, Any, Generic, Literal, TypeVar, get_args, get_origin
 
+from systemone.config.extras import require
 from systemone.protocol.errors import SystemOneError, invalid
 from systemone.protocol.schema import Question
-from systemone.sdk.extras import require
 
 T = TypeVar("T")
 

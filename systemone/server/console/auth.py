@@ -3,16 +3,16 @@
 from starlette.requests import Request
 from starlette.responses import Response
 
-from systemone.accounts.key_cache import Caller
-from systemone.accounts.service import AccountService
-from systemone.accounts.sessions import (
+from systemone.protocol.errors import SystemOneError
+from systemone.server.auth import Authenticator
+from systemone.service.accounts.key_cache import Caller
+from systemone.service.accounts.service import AccountService
+from systemone.service.accounts.sessions import (
     SESSION_SECONDS,
     end_session,
     key_of_session,
     start_session,
 )
-from systemone.protocol.errors import SystemOneError
-from systemone.server.auth import Authenticator
 
 COOKIE = "systemone_session"
 CONSOLE_HEADER = "X-System-One-Console"

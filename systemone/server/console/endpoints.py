@@ -11,14 +11,9 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
-from systemone.accounts import keys, usage
-from systemone.accounts.registry import list_accounts
-from systemone.accounts.service import AccountService
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import invalid
 from systemone.protocol.schema import ModelCard
-from systemone.runtime.model import Model
-from systemone.runtime.service import Service
 from systemone.server.auth import Authenticator
 from systemone.server.bodies import BodyReader
 from systemone.server.console.auth import SessionAuthenticator, check_same_origin
@@ -28,6 +23,11 @@ from systemone.server.dialects.native.dialect import SYSTEM_ONE
 from systemone.server.inference import Endpoint, InferenceHandler
 from systemone.server.responses import json_response
 from systemone.server.state import state_of
+from systemone.service.accounts import keys, usage
+from systemone.service.accounts.registry import list_accounts
+from systemone.service.accounts.service import AccountService
+from systemone.service.model import Model
+from systemone.service.service import Service
 from systemone.version import VERSION
 
 T = TypeVar("T")

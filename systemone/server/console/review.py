@@ -11,21 +11,21 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from systemone.monitoring.drift.monitor import DriftMonitor
-from systemone.monitoring.feedback.access import Access
-from systemone.monitoring.feedback.audits import AuditStatus
-from systemone.monitoring.feedback.history import Bucket, question_histories
-from systemone.monitoring.feedback.queue import review_queue
-from systemone.monitoring.feedback.store import DecisionStore
 from systemone.protocol.context import RequestContext
 from systemone.protocol.decode_feedback import decode_feedback
 from systemone.protocol.errors import SystemOneError, invalid
 from systemone.protocol.feedback import Reason, ReviewQueue
-from systemone.runtime.service import Service
 from systemone.server.bodies import BodyReader
 from systemone.server.console.auth import SessionAuthenticator
 from systemone.server.console.endpoints import console_route, query_number
 from systemone.server.responses import json_response
+from systemone.service.drift.monitor import DriftMonitor
+from systemone.service.feedback.access import Access
+from systemone.service.feedback.audits import AuditStatus
+from systemone.service.feedback.history import Bucket, question_histories
+from systemone.service.feedback.queue import review_queue
+from systemone.service.feedback.store import DecisionStore
+from systemone.service.service import Service
 
 T = TypeVar("T", bound=str)
 

@@ -8,8 +8,8 @@ from starlette.routing import Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from systemone.config.settings import ServerSettings, Settings
-from systemone.monitoring.access_log import AccessLog
-from systemone.monitoring.metrics import Metrics
+from systemone.server.access_log import AccessLog
+from systemone.server.metrics import Metrics
 from systemone.server.state import CLIENT_CLOSED, SCOPE_KEY, RequestState
 
 CLIENT_REQUEST_ID = re.compile(rb"[ -~]{1,128}")

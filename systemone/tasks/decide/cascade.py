@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, cast
 
 from msgspec import Struct, structs
 
+from systemone.config.versioned import fingerprint
+from systemone.engines.scheduling.concurrency import together
 from systemone.heads.base import Content, Head
 from systemone.heads.classifier.head import Classifier, Scores
 from systemone.heads.fitted import FittedQuestion
@@ -21,15 +23,13 @@ from systemone.protocol.schema import (
     Response,
     Usage,
 )
-from systemone.scheduling.concurrency import together
-from systemone.storage.hashing import fingerprint
 from systemone.tasks.base import Decoded
 from systemone.tasks.decide import answers
 
 if TYPE_CHECKING:
-    from systemone.runtime.classifiers import Route
-    from systemone.runtime.fitted import FittedSet
-    from systemone.runtime.model import Model
+    from systemone.service.classifiers import Route
+    from systemone.service.fitted import FittedSet
+    from systemone.service.model import Model
 
 
 class _ModelWork(Struct):

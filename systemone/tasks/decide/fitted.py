@@ -15,8 +15,8 @@ from systemone.tasks.decide import answers
 from systemone.tasks.decide.cascade import decide_with_classifiers
 
 if TYPE_CHECKING:
-    from systemone.runtime.fitted import FittedSet
-    from systemone.runtime.model import Model
+    from systemone.service.fitted import FittedSet
+    from systemone.service.model import Model
 
 Matches: TypeAlias = dict[str, FittedQuestion]
 

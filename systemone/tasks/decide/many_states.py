@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from systemone.engines.scheduling.fan_out import FanOut
 from systemone.prompts.builder import count_options
 from systemone.protocol import strict_json
 from systemone.protocol.batch import MAX_PROBABILITIES, BatchRequest, BatchResponse, BatchResult
@@ -14,7 +15,6 @@ from systemone.protocol.decode_questions import TEXT
 from systemone.protocol.errors import SystemOneError, invalid
 from systemone.protocol.limits import Limits
 from systemone.protocol.schema import Request, Response, Usage
-from systemone.scheduling.fan_out import FanOut
 from systemone.tasks.base import AnswerPart, Decoded, Part
 from systemone.tasks.decide.task import DECIDE
 

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec import Struct, structs
 from numpy.typing import ArrayLike
 
+from systemone.config.versioned import fingerprint
 from systemone.engines.base import Vectors
 from systemone.heads.base import Content, Prediction
 from systemone.heads.calibration.maps import Floats
@@ -18,13 +19,12 @@ from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import invalid
 from systemone.protocol.limits import Limits
 from systemone.protocol.schema import Choice, ChoiceAnswer, Question, Request, Response
-from systemone.storage.hashing import fingerprint
 from systemone.tasks.base import Decoded
 from systemone.tasks.decide import answers
 from systemone.tasks.decide.similarity import SCALE
 
 if TYPE_CHECKING:
-    from systemone.runtime.model_runtime import ModelRuntime
+    from systemone.service.model_runtime import ModelRuntime
 
 # The model's probabilities are mixed with this share of a uniform distribution, which bounds how
 # far an overconfident model can overrule the encoder.

@@ -25,7 +25,7 @@ from systemone.tasks.base import Decoded
 from systemone.tasks.decide import answers
 
 if TYPE_CHECKING:
-    from systemone.runtime.encoder_runtime import EncoderRuntime
+    from systemone.service.encoder_runtime import EncoderRuntime
 
 # Turns a cosine into a logit, as the loss that sentence encoders are trained with does.
 SCALE = 20.0

@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from systemone.engines.base import ScoreResult
+from systemone.engines.scheduling.concurrency import next_stage
 from systemone.heads import logits
 from systemone.prompts.builder import Prompt
 from systemone.protocol import assets
@@ -26,13 +27,12 @@ from systemone.protocol.schema import (
     Usage,
     Windows,
 )
-from systemone.scheduling.concurrency import next_stage
 from systemone.tasks.base import Decoded, collect_images
 from systemone.tasks.decide import answers
 from systemone.tasks.decide.shortlist import shortlist_size
 
 if TYPE_CHECKING:
-    from systemone.runtime.model_runtime import ModelRuntime
+    from systemone.service.model_runtime import ModelRuntime
 
 # Tokenising more than this would block the event loop for longer than a thread takes to wake.
 LONG_TEXT_BYTES = 8_000

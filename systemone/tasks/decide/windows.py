@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from msgspec import structs
 
+from systemone.engines.scheduling.fan_out import FanOut
 from systemone.prompts.builder import render
 from systemone.prompts.windows import EDGE_TOKENS, MIN_WINDOW_TOKENS, Span, split_windows
 from systemone.protocol.context import RequestContext
@@ -26,13 +27,12 @@ from systemone.protocol.schema import (
     Rule,
     Usage,
 )
-from systemone.scheduling.fan_out import FanOut
 from systemone.tasks.base import AnswerPart, Decoded
 from systemone.tasks.decide import answers
 from systemone.tasks.decide.shortlist import with_longest_options
 
 if TYPE_CHECKING:
-    from systemone.runtime.model_runtime import ModelRuntime
+    from systemone.service.model_runtime import ModelRuntime
 
 HINT = 'To read it in parts, send "windows": {"combine": "any"} to /v1/systemone'
 

@@ -22,7 +22,7 @@ from systemone.tasks.decide.answers import in_order_of
 from systemone.tasks.decide.task import DECIDE
 
 if TYPE_CHECKING:
-    from systemone.runtime.model_runtime import ModelRuntime
+    from systemone.service.model_runtime import ModelRuntime
 
 
 async def decide_fields(

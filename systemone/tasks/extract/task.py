@@ -6,8 +6,9 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from systemone.engines.base import GenerateRequest, Prefix, ScoreRequest
+from systemone.engines.scheduling.scheduler import TOKENS_PER_IMAGE
+from systemone.inputs.images import ImageFile
 from systemone.prompts.builder import render
-from systemone.prompts.images import ImageFile
 from systemone.prompts.length import check_length
 from systemone.protocol import assets
 from systemone.protocol.context import RequestContext
@@ -23,7 +24,6 @@ from systemone.protocol.fields import (
 )
 from systemone.protocol.limits import Limits
 from systemone.protocol.schema import Choice, Noul
-from systemone.scheduling.scheduler import TOKENS_PER_IMAGE
 from systemone.tasks.base import Decoded, collect_images
 from systemone.tasks.extract.calibrated import calibrate_values, with_neighbours
 from systemone.tasks.extract.choices import decide_fields
@@ -33,7 +33,7 @@ from systemone.tasks.extract.state import State
 from systemone.tasks.extract.translation.locales import load_locale
 
 if TYPE_CHECKING:
-    from systemone.runtime.model_runtime import ModelRuntime
+    from systemone.service.model_runtime import ModelRuntime
 
 # A record's rows are not known at admission, so slots are reserved for this many of them.
 ROWS_AT_ONCE = 8

@@ -18,8 +18,8 @@ from systemone.protocol.rerank import RerankRequest
 from systemone.protocol.schema import Noul, Question, Request
 
 if TYPE_CHECKING:
-    from systemone.runtime.encoder_runtime import EncoderRuntime
-    from systemone.runtime.model_runtime import ModelRuntime
+    from systemone.service.encoder_runtime import EncoderRuntime
+    from systemone.service.model_runtime import ModelRuntime
 
 DEFAULT_INSTRUCTIONS = "Is the following document relevant to the query?"
 

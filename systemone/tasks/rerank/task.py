@@ -25,8 +25,8 @@ from systemone.tasks.rerank.documents import Window, document_texts, document_wi
 from systemone.tasks.rerank.scorers import CrossEncoderScorer, LanguageModelScorer, Scorer, Scores
 
 if TYPE_CHECKING:
-    from systemone.runtime.encoder_runtime import EncoderRuntime
-    from systemone.runtime.model_runtime import ModelRuntime
+    from systemone.service.encoder_runtime import EncoderRuntime
+    from systemone.service.model_runtime import ModelRuntime
 
 # Tokenising more than this would block the event loop for longer than a thread takes to wake.
 LONG_TEXT_BYTES = 8_000

@@ -4,11 +4,11 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.accounts.conftest import owner  # noqa: F401
 from tests.fakes import arbitrary
 from tests.server.console.proxy import PUBLIC_HOST
 from tests.server.console.steps import DESKTOP
 from tests.servers import FakeServer
+from tests.service.accounts.conftest import owner  # noqa: F401
 
 # Only to end a test that would hang.
 TIMEOUT_MS = 60_000

@@ -6,7 +6,6 @@ import pytest
 from playwright.sync_api import expect
 
 from systemone.server.console import endpoints
-from tests.accounts.owner import bearer
 from tests.server.console.proxy import PUBLIC_HOST, https_proxy
 from tests.server.console.steps import (
     MARKUP,
@@ -25,6 +24,7 @@ from tests.server.console.steps import (
     state_box,
 )
 from tests.servers import TICKET, wait_until
+from tests.service.accounts.owner import bearer
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="openssl is not installed")

@@ -3,11 +3,11 @@ import io
 
 import pytest
 
-from systemone.accounts import usage
 from systemone.server.console import endpoints
-from tests.accounts.owner import bearer
+from systemone.service.accounts import usage
 from tests.server.envelope import refusal
 from tests.servers import TICKET, wait_until
+from tests.service.accounts.owner import bearer
 
 OWN = {"x-system-one-console": "1"}
 PRIVATE = [

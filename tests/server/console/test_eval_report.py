@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 from playwright.sync_api import expect
 
-from tests.evals.conftest import workspace  # noqa: F401
 from tests.fakes import favouring
+from tests.fit.evals.conftest import workspace  # noqa: F401
 from tests.server.console.steps import DESKTOP, PHONE, assert_nothing_cut_off
 
 

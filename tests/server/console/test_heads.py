@@ -4,6 +4,8 @@ import json
 
 from playwright.sync_api import expect
 
+from tests.fit.training.conftest import engines, trained_once  # noqa: F401
+from tests.fit.training.tickets import QUESTIONS, TYPICAL, UNRELATED
 from tests.heads.calibrations import TEAM, write_calibration
 from tests.server.console.steps import (
     PHONE,
@@ -14,8 +16,6 @@ from tests.server.console.steps import (
     run,
     state_box,
 )
-from tests.training.conftest import engines, trained_once  # noqa: F401
-from tests.training.tickets import QUESTIONS, TYPICAL, UNRELATED
 
 
 def test_answers_name_their_source_and_models_their_guarantees(server, start_fake, visit, request):

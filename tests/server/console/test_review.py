@@ -6,7 +6,8 @@ from playwright.sync_api import expect
 import systemone
 from systemone.engines import loading
 from systemone.server.console import review
-from tests.monitoring.feedback.calls import decide, recorded
+from tests.fit.training.conftest import Engines
+from tests.fit.training.tickets import QUESTIONS, TYPICAL, UNRELATED, tickets
 from tests.server.console.steps import (
     MARKUP,
     PHONE,
@@ -18,8 +19,7 @@ from tests.server.console.steps import (
 )
 from tests.server.console.test_endpoints import call
 from tests.server.envelope import refusal
-from tests.training.conftest import Engines
-from tests.training.tickets import QUESTIONS, TYPICAL, UNRELATED, tickets
+from tests.service.feedback.calls import decide, recorded
 
 TEAM = {"team": QUESTIONS["team"]}
 DESKS = {f"desk_{number}": f"about area{number} {MARKUP}" for number in range(12)}

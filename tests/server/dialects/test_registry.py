@@ -9,7 +9,7 @@ from systemone.server.dialects.base import Dialect, JsonBody, Operation, ParsedR
 from systemone.server.dialects.registry import DIALECTS
 from systemone.tasks.base import Decoded
 from systemone.tasks.decide.task import DECIDE
-from tests.accounts.owner import Owner, bearer
+from tests.service.accounts.owner import Owner, bearer
 
 
 class Claim(msgspec.Struct):

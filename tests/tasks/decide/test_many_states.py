@@ -3,9 +3,9 @@ import json
 
 import pytest
 
-from tests.accounts.owner import Owner, bearer
 from tests.server.envelope import refusal
 from tests.servers import TICKET
+from tests.service.accounts.owner import Owner, bearer
 
 PATH = "/v1/systemone/batch"
 QUESTIONS = TICKET["questions"]

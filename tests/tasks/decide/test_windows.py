@@ -5,10 +5,10 @@ import pytest
 from systemone.protocol.schema import Choice, Noul, Score
 from systemone.tasks.decide.answers import answer, probabilities_of
 from systemone.tasks.decide.windows import combine
-from tests.accounts.owner import Owner, bearer
 from tests.fakes import FakeEngine
 from tests.prompts.templates.models import chat_for, entry_with
 from tests.server.envelope import refusal
+from tests.service.accounts.owner import Owner, bearer
 
 STATE = "Nothing here. " * 80 + "Zoë wants a REFUND. " + "Nothing here. " * 80
 QUESTIONS = {name: {"type": "noul", "instructions": "Money back?"} for name in ("a", "b")}

@@ -9,11 +9,11 @@ import yaml
 
 from systemone.prompts import chat
 from systemone.tasks.extract import mention_selector, text_selector
-from tests.accounts.owner import Owner, bearer
 from tests.fakes import byte_chat
 from tests.pictures import drawing, inline
 from tests.server.envelope import refusal
 from tests.servers import TICKET, wait_until
+from tests.service.accounts.owner import Owner, bearer
 from tests.tasks.extract.contract import extract
 from tests.tasks.extract.fakes import WritingEngine, replying
 

@@ -3,9 +3,9 @@ from functools import partial
 
 import pytest
 
-from tests.accounts.owner import Owner, bearer
 from tests.fakes import FakeEngine
 from tests.server.envelope import refusal
+from tests.service.accounts.owner import Owner, bearer
 
 DOCUMENTS = ["We ship to 40 countries.", "Refunds take five days. *** ", "Ask for a refund. * "]
 

@@ -1,0 +1,1 @@
+"""train, calibrate, eval and compare: the commands that read labelled rows."""

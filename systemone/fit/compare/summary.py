@@ -1,0 +1,101 @@
+"""Puts a comparison into words and table cells, for the terminal and for the page."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+from systemone.fit.compare.pairs import Pair
+from systemone.fit.compare.ranking import Comparison, Ranked
+
+HEADINGS = ["", "candidate", "raw", "calibrated", "behind the first", "log loss", "p50", "memory"]
+
+
+def as_text(comparison: Comparison) -> str:
+    first, table = comparison.ranking[0], [HEADINGS]
+    for place, it in enumerate(comparison.ranking, 1):
+        table.append(
+            [
+                str(place),
+                it.name,
+                number(it.raw.accuracy),
+                number(it.calibrated.accuracy),
+                "" if it is first else gap(comparison.pair(first, it)),
+                number(it.calibrated.log_loss),
+                milliseconds(it.latency_ms.p50),
+                memory(it),
+            ]
+        )
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    form = "  ".join(f"{{:{'<' if i == 1 else '>'}{width}}}" for i, width in enumerate(widths))
+    paragraphs = [
+        [f"Accuracy on {comparison.rows:,} rows of {comparison.file}, with 95% paired intervals"],
+        [form.format(*cells) for cells in table],
+        [*findings(comparison)],
+        [*problems(comparison)],
+    ]
+    return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
+
+
+def findings(comparison: Comparison) -> Iterator[str]:
+    """Which is best, and which of the others the rows cannot tell from it or from the next."""
+    first, *others = comparison.ranking
+    close = [it for it in others if not comparison.pair(first, it).distinct]
+    if not others:
+        yield f"Only {first.name} could be scored."
+    elif not close:
+        yield f"{first.name} is more accurate than every other candidate."
+    yield from (_undecided(comparison.pair(first, it)) for it in close)
+    if close:
+        fastest = min([first, *close], key=lambda it: it.latency_ms.p50)
+        yield f"Of these {len(close) + 1}, {fastest.name} is the fastest."
+    neighbours = (comparison.pair(*two) for two in pairwise(others))
+    yield from (_undecided(pair) for pair in neighbours if not pair.distinct)
+    yield f"Always giving the commonest label scores {comparison.commonest_label_accuracy:.3f}."
+
+
+def problems(comparison: Comparison) -> Iterator[str]:
+    for name, error in comparison.failed_candidates.items():
+        yield f"{name} is not ranked: {error}"
+    for it in comparison.ranking:
+        if it.failed_rows:
+            yield f"Counted as wrong for {it.name}, which failed them: {_listed(it.failed_rows)}"
+    if comparison.failed_rows:
+        yield f"Left out, since every candidate failed them: {_listed(comparison.failed_rows)}"
+    if known := comparison.training_rows:
+        yield f"Left out, since a classifier was trained on them: {_rows(len(known), known[0])}."
+
+
+def gap(pair: Pair) -> str:
+    low, high = pair.interval
+    return f"{pair.difference:.3f} ({low:+.3f} to {high:+.3f})"
+
+
+def number(value: float | None) -> str:
+    return "none" if value is None else f"{value:.3f}"
+
+
+def milliseconds(value: float) -> str:
+    return f"{value:,.{0 if value >= 100 else 1}f} ms"
+
+
+def memory(ranked: Ranked) -> str:
+    if ranked.memory_bytes is None:
+        return "remote"
+    on_gpu = f" + {ranked.gpu_memory_bytes / 2**30:.1f} GPU" if ranked.gpu_memory_bytes else ""
+    return f"{ranked.memory_bytes / 2**30:.2f} GiB{on_gpu}"
+
+
+def _undecided(pair: Pair) -> str:
+    sentence = f"These rows cannot tell {pair.higher} from {pair.lower}"
+    if pair.rows_needed is None:
+        return f"{sentence}: they are equally accurate on them."
+    needed = f"about {pair.rows_needed:,} rows"
+    return f"{sentence}: a difference of {pair.difference:.3f} takes {needed} to show."
+
+
+def _listed(errors: dict[str, str]) -> str:
+    place, error = next(iter(errors.items()))
+    return f"{_rows(len(errors), place)} ({error})."
+
+
+def _rows(count: int, first: str) -> str:
+    return first if count == 1 else f"{count:,} rows, such as {first}"

@@ -1,0 +1,161 @@
+"""Tables with label columns: which rows have labels, and what each label means."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from systemone.config.versioned import fingerprint
+from systemone.fit.evals.field_labels import field_label_parser
+from systemone.fit.evals.labels import UNLABELLED, LabelError, LabelParser, option_names
+from systemone.fit.evals.tags import TagParser
+from systemone.inputs.tables.cells import Row, closest_matches, encode, to_text
+from systemone.inputs.tables.reading import Table
+from systemone.protocol.errors import SetupError, shorten
+from systemone.protocol.schema import Choice, Noul, Question
+from systemone.sdk.rows.job import BatchJob, RequestTemplate
+
+log = logging.getLogger(__name__)
+
+MAX_ERRORS_SHOWN = 10
+
+
+def label_columns(
+    template: RequestTemplate, pairs: Sequence[str], tags: str | None = None
+) -> dict[str, str]:
+    """Each id's label column, from `--label` pairs. `tags` is the default column of every noul."""
+    nouls = _nouls(template) if tags else []
+    if tags and not nouls:
+        raise SetupError(f"--tags {tags}: {template.path} has no noul question")
+    columns = {name: name for name in template.ids} | dict.fromkeys(nouls, tags or "")
+    for pair in pairs:
+        # An id may hold `=` itself.
+        names = [name for name in template.ids if pair.startswith(f"{name}=")]
+        if not names:
+            known = closest_matches(pair.partition("=")[0], template.ids)
+            raise SetupError(f"--label {pair}: write ID=COLUMN, with an id such as {known}")
+        name = max(names, key=len)
+        columns[name] = pair[len(name) + 1 :]
+    return columns
+
+
+class LabelledDataset:
+    """Parses every label when it is created, so that a bad one is reported before a model loads."""
+
+    def __init__(self, job: BatchJob, columns: dict[str, str], tags: str | None = None) -> None:
+        self.job = job
+        self._columns = [_find_columns(table, job, columns, tags) for table in job.tables]
+        self._parsers = [
+            _parsers(table, job.template, own, tags)
+            for table, own in zip(job.tables, self._columns, strict=True)
+        ]
+        # Identifies which rows are asked what, for the resume journal.
+        self.digest = fingerprint(job.digest, *self._columns, tags)
+        # How many rows have a label for each id, and how many `rows` yields.
+        self.counts: Counter[str] = Counter()
+        self.row_count = 0
+        self._validate()
+
+    def rows(self) -> Iterator[Row]:
+        """The rows with a label, and the unreadable rows, so that those count as failed."""
+        return (row for row in self.job.rows() if row.error or self.labels(row))
+
+    def labels(self, row: Row) -> dict[str, Any]:
+        """The row's labels by id. A question's is an index into its `option_names`."""
+        labels = {}
+        for name, index in () if row.error else self._columns[row.file].items():
+            try:
+                label = self._parsers[row.file][name](cell := row.cells[index])
+            except LabelError as error:
+                column, text = self.job.tables[row.file].columns[index], shorten(to_text(cell))
+                raise LabelError(f"column `{column}`: the label `{text}` {error}") from error
+            if label is not UNLABELLED:
+                labels[name] = label
+        return labels
+
+    def key(self, row: Row, name: str, label: Any) -> str:
+        """A hash of the state and the label, by which `--compare` pairs the rows of two runs."""
+        # Options may be put in another order; a level or a side is known by its index.
+        if isinstance(question := self.job.template[name], Choice):
+            label = option_names(question)[label]
+        return fingerprint(encode([self.job.state(row), self.job.images(row), label]))
+
+    def keys(self) -> Iterator[tuple[str, str]]:
+        """The id and the `key` of every label."""
+        for row in self.rows():
+            for name, label in self.labels(row).items():
+                yield name, self.key(row, name, label)
+
+    def _validate(self) -> None:
+        errors, job = [], self.job
+        for row in job.rows():
+            try:
+                labels = self.labels(row)
+            except LabelError as error:
+                errors.append(f"{job.place(row)}, {error}")
+            else:
+                self.counts.update(labels.keys())
+                self.row_count += bool(labels or row.error)
+            if len(errors) > MAX_ERRORS_SHOWN:
+                break
+        if errors:
+            raise SetupError(first_errors(errors))
+        if not self.counts:
+            cause = next((f" ({job.short_place(row)} {row.error})" for row in self.rows()), "")
+            raise SetupError(f"{job.name}: no row has a label{cause}")
+        for name in set(job.template.ids) - self.counts.keys():
+            log.warning("No row has a label for `%s`, so it is left out", name)
+
+
+def first_errors(lines: list[str]) -> str:
+    return "\n".join(lines[:MAX_ERRORS_SHOWN] + ["and more"] * (len(lines) > MAX_ERRORS_SHOWN))
+
+
+def _find_columns(
+    table: Table, job: BatchJob, columns: dict[str, str], tags: str | None
+) -> dict[str, int]:
+    """Where another file has an id's column, this one may name it by the id, or go without."""
+    has_several_nouls = len(_nouls(job.template)) > 1
+    names = {}
+    for id, column in columns.items():
+        if table.has(column) or not any(other.has(column) for other in job.tables):
+            names[id] = column
+        elif table.has(id):
+            names[id] = id
+    if names and (absent := [column for id, column in columns.items() if id not in names]):
+        listed = "`, `".join(dict.fromkeys(absent))
+        log.warning("%s: has no column `%s`, so its rows lack those labels", table.path, listed)
+    return {
+        id: table.column(column, _column_hint(id, column == tags, has_several_nouls))
+        for id, column in (names or columns).items()
+    }
+
+
+def _parsers(
+    table: Table, template: RequestTemplate, columns: dict[str, int], tags: str | None
+) -> dict[str, Callable[[Any], Any]]:
+    """For one file, since each spells its dates and numbers in its own way."""
+    nouls = _nouls(template)
+    tag_parser = TagParser(nouls)
+    tags_column = table.column(tags) if tags and table.has(tags) else None
+    parsers: dict[str, Callable[[Any], Any]] = {}
+    for id, index in columns.items():
+        if not isinstance(spec := template[id], Question):
+            cells = (row.cells[index] for row in table.rows() if not row.error)
+            parsers[id] = field_label_parser(spec, cells)
+        elif id in nouls and index == tags_column:
+            parsers[id] = tag_parser.parser_for(id)
+        else:
+            parsers[id] = LabelParser(spec)
+    return parsers
+
+
+def _nouls(template: RequestTemplate) -> list[str]:
+    return [name for name in template.ids if isinstance(template[name], Noul)]
+
+
+def _column_hint(name: str, is_tags: bool, has_several_nouls: bool) -> str:
+    if is_tags:
+        return "; name it with --tags"
+    tags = ", or a column that lists the true nouls with --tags COLUMN" * has_several_nouls
+    return f"; name the labels with --label {name}=COLUMN{tags}"

@@ -1,0 +1,1 @@
+"""Tables, images and PDFs, as users save them."""

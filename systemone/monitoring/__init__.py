@@ -1,1 +1,0 @@
-"""Logs, metrics, feedback and drift."""

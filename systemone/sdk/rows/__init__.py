@@ -1,0 +1,1 @@
+"""Answers the rows of tables, for batch, eval, calibrate, train and compare."""

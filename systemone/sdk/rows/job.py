@@ -1,0 +1,200 @@
+"""Builds each row's request from the questions or fields, and the state and image columns."""
+
+import base64
+import dataclasses
+import datetime
+import json
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from systemone.config.versioned import fingerprint
+from systemone.config.yaml_json import yaml_as_json
+from systemone.inputs.pdf import Pdf
+from systemone.inputs.tables.cells import FormattedNumber, Row, encode, is_empty, to_text
+from systemone.protocol import strict_json
+from systemone.protocol.errors import SetupError, SystemOneError, invalid
+from systemone.protocol.fields import ExtractRequest, Field
+from systemone.protocol.schema import Question
+from systemone.sdk.rows.inputs import STATE_COLUMN, open_inputs
+from systemone.sdk.templates import SCHEMA_LIMITS
+from systemone.tasks.registry import check_limits, decode
+
+MAX_IMAGE_FILE_BYTES = 32 << 20
+
+
+class RequestTemplate:
+    """The part of the request that is the same for every row: `--questions` or `--fields`."""
+
+    # For the message about a missing column.
+    state_flag = "--state"
+    locale: str | None = None
+
+    def __init__(
+        self,
+        path: Path,
+        key: str,
+        reference_date: datetime.date | None = None,
+        locale: str | None = None,
+    ) -> None:
+        self.path, self.key, self.locale = path, key, locale
+        try:
+            content = _read_as_json(path)
+            tree = dict(strict_json.parse_object(content))
+            # The file may hold a whole request, unless `questions` is the id of a question.
+            inner = tree.get(key)
+            if isinstance(inner, strict_json.Pairs) and not _has_type(inner):
+                content = bytes(strict_json.members(content)[key])
+            self.members: dict[str, Any] = {
+                key: msgspec.Raw(msgspec.json.format(content, indent=-1))
+            }
+            if reference_date:
+                self.members["reference_date"] = reference_date
+            if locale:
+                self.members["options"] = {"locale": locale}
+            decoded = decode(encode({"state": "", **self.members}), SCHEMA_LIMITS)
+            check_limits(decoded, SCHEMA_LIMITS)
+        except SystemOneError as error:
+            raise SetupError(f"{path}: {error.message.removeprefix('body: ')}") from error
+        request = decoded.request
+        self.questions: dict[str, Question] = getattr(request, "questions", {})
+        self.fields: dict[str, Field] = (
+            request.fields if isinstance(request, ExtractRequest) else {}
+        )
+        self.ids = [*self.questions, *self.fields]
+
+    def __getitem__(self, name: str) -> Question | Field:
+        return self.questions[name] if self.questions else self.fields[name]
+
+
+class BatchJob:
+    def __init__(
+        self,
+        files: Sequence[Path],
+        template: RequestTemplate,
+        state: Sequence[str] = (),
+        images: Sequence[str] = (),
+        encoding: str = "utf-8",
+        other_columns: Collection[str] = (),
+        pdfs: Pdf | None = None,
+    ) -> None:
+        """`pdfs` has the options for reading PDFs, and as its source the column of their paths."""
+        self._pdfs = pdfs
+        state = [pdfs.name] if pdfs else state if state or images else [STATE_COLUMN]
+        self.template = template
+        flag = "--pdf" if pdfs else template.state_flag
+        self._files = open_inputs(files, state, images, other_columns, encoding, flag)
+        self.tables = [file.table for file in self._files]
+        # For messages, and for the resume journal.
+        self.name = ", ".join(map(str, files))
+        self.sha256 = ",".join(table.sha256 for table in self.tables)
+        columns = [part for file in self._files for part in (file.state, file.images)]
+        self.digest = fingerprint(encode([template.members, *columns, encoding]))
+        if pdfs:
+            self.digest = fingerprint(self.digest, pdfs.pages, pdfs.combine, pdfs.render)
+
+    @property
+    def has_pdfs(self) -> bool:
+        return self._pdfs is not None
+
+    @property
+    def has_images(self) -> bool:
+        return bool(self._files[0].images)
+
+    def rows(self) -> Iterator[Row]:
+        for position, table in enumerate(self.tables):
+            for row in table.rows():
+                row.file = position
+                yield row
+
+    def place(self, row: Row) -> str:
+        return f"{self.tables[row.file].path}, row {row.number}"
+
+    def file_of(self, row: Row) -> str | None:
+        """None if there is only one file, so that a row's number identifies it."""
+        return str(self.tables[row.file].path) if len(self.tables) > 1 else None
+
+    def short_place(self, row: Row) -> str:
+        return self.place(row) if len(self.tables) > 1 else f"row {row.number}"
+
+    def state(self, row: Row) -> Any:
+        """One column gives its text, and several give an object under the names that were given."""
+        values = {name: row.cells[index] for name, index in self._files[row.file].state.items()}
+        if len(values) > 1:
+            return {name: _as_shown(value) for name, value in values.items()}
+        value = next(iter(values.values()), None)
+        return (
+            value if isinstance(value, dict | list) else to_text(None if is_empty(value) else value)
+        )
+
+    def images(self, row: Row) -> list[str]:
+        cells = (row.cells[index] for index in self._files[row.file].images.values())
+        return [to_text(cell).strip() for cell in cells if not is_empty(cell)]
+
+    def check(self, row: Row) -> None:
+        """An invalid row raises the error that a server would return."""
+        if row.error:
+            raise SystemOneError("INVALID_REQUEST", row.error)
+        file = self._files[row.file]
+        if all(is_empty(row.cells[i]) for i in (*file.state.values(), *file.images.values())):
+            raise invalid(", ".join([*file.state, *file.images]), "is empty; fill it in")
+
+    def body(self, row: Row, **extra: Any) -> bytes:
+        self.check(row)
+        request = {"state": self.state(row), **self.template.members, **extra}
+        if images := self.images(row):
+            request["images"] = [self._load(image, row) for image in images]
+        return encode(request)
+
+    def pdf(self, row: Row) -> Pdf:
+        assert self._pdfs is not None
+        self.check(row)
+        name = to_text(self.state(row)).strip()
+        return dataclasses.replace(self._pdfs, source=self._find(name, row))
+
+    def _find(self, name: str, row: Row) -> Path:
+        try:
+            beside = self.tables[row.file].path.parent / Path(name).expanduser()
+            path = beside if beside.is_file() else Path(name)
+            if path.is_file():
+                return path
+        except (OSError, RuntimeError) as error:
+            raise invalid(name, f"cannot be read: {error}") from error
+        hint = "give a path from the table's folder, or from the current one"
+        raise invalid(name, f"is not a file; {hint}")
+
+    def _load(self, image: str, row: Row) -> str:
+        if image[:8].lower().startswith(("http://", "https://", "data:")):
+            return image
+        path = self._find(image, row)
+        try:
+            if path.stat().st_size > MAX_IMAGE_FILE_BYTES:
+                raise invalid(image, f"is over {MAX_IMAGE_FILE_BYTES:,} bytes; shrink it")
+            return base64.b64encode(path.read_bytes()).decode()
+        except OSError as error:
+            raise invalid(image, f"cannot be read: {error}") from error
+
+
+def _read_as_json(path: Path) -> bytes:
+    """A file is YAML unless it is named `.json`, or has another extension and begins with `{`."""
+    try:
+        content = path.read_bytes()
+        text = content.decode(json.detect_encoding(content))
+    except OSError as error:
+        raise SetupError(f"{path}: cannot be read: {error.strerror}") from error
+    except UnicodeError as error:
+        raise SetupError(f"{path}: is not text in UTF-8; save it as UTF-8") from error
+    suffix = path.suffix.lower()
+    if suffix == ".json" or (suffix not in (".yaml", ".yml") and text.lstrip().startswith("{")):
+        return text.encode()
+    return yaml_as_json(path, content)
+
+
+def _as_shown(cell: Any) -> Any:
+    return "" if is_empty(cell) else cell.text if isinstance(cell, FormattedNumber) else cell
+
+
+def _has_type(pairs: strict_json.Pairs) -> bool:
+    return isinstance(dict(pairs).get("type"), str)

@@ -1,0 +1,209 @@
+"""The append-only record of a run's finished rows, from which an interrupted run resumes."""
+
+import fcntl
+import logging
+import os
+import secrets
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import aclosing, suppress
+from itertools import islice
+from pathlib import Path
+from types import TracebackType
+
+import msgspec
+from msgspec import Struct
+
+from systemone.config.atomic import write_errors
+from systemone.config.settings import COMPATIBILITY_LEVEL
+from systemone.inputs.tables.cells import Row
+from systemone.protocol.errors import SetupError
+from systemone.sdk.rows.job import BatchJob
+from systemone.sdk.rows.records import Record
+from systemone.sdk.rows.runner import BatchRunner, ModelIdentity
+
+log = logging.getLogger(__name__)
+
+VERSION = 1
+SUFFIX = ".resume"
+
+# A row's record, or the index of a group's first row and its number of rows.
+_lines = msgspec.json.Decoder(Record | tuple[int, int])
+
+
+class Header(Struct):
+    version: int
+    # Hashes of the input file, and of the questions and columns.
+    table: str = ""
+    job: str = ""
+    # Random, and part of every idempotency key. Journals of the first release have none.
+    run: str = ""
+
+
+def path_beside(out: Path) -> Path:
+    return out.with_name(out.name + SUFFIX)
+
+
+def temporary_path(name: str) -> Path:
+    """For a run that writes no file. Other users can neither read the journal nor plant one."""
+    folder = Path(tempfile.gettempdir(), f"systemone-{os.getuid()}")
+    with write_errors(folder):
+        folder.mkdir(0o700, exist_ok=True)
+    if folder.lstat().st_uid != os.getuid():
+        raise SetupError(f"{folder}: belongs to another user; set TMPDIR to a folder of your own")
+    return folder / (name + SUFFIX)
+
+
+def older_compatibility_level(path: Path) -> int | None:
+    """The level of a journal's answers, if it is not the current one. `Journal` reports damage."""
+    with suppress(OSError, msgspec.DecodeError, UnicodeDecodeError), path.open("rb") as file:
+        for record in _records(file):
+            if record.error is None:
+                level = record.compatibility_level
+                return level if level < COMPATIBILITY_LEVEL else None
+    return None
+
+
+def _records(lines: Iterable[bytes]) -> Iterator[Record]:
+    return (it for it in map(_lines.decode, islice(lines, 1, None)) if isinstance(it, Record))
+
+
+class Journal:
+    """A header, then a line for each row, in order, and one for each group before it is sent.
+
+    Use it in a `with` block. The file is deleted when the block succeeds, so the block must also
+    write the run's output.
+    """
+
+    def __init__(self, path: Path, job: BatchJob, digest: str | None = None) -> None:
+        """`digest` identifies the work, where that is more than the job."""
+        self.path = path
+        self.rows = self.failed = 0
+        self.first_answered: Record | None = None
+        self.groups: dict[int, int] = {}
+        self._job = job
+        self._header = Header(VERSION, job.sha256, digest or job.digest, secrets.token_hex(8))
+
+    def __enter__(self) -> "Journal":
+        with write_errors(self.path):
+            self._file = self.path.open("ab")
+            try:
+                self._lock()
+                self._recover()
+            except BaseException:
+                self._close()
+                raise
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        # After Ctrl-C even the header matters: the first row may have been paid for.
+        if error is None or (isinstance(error, Exception) and self.first_answered is None):
+            self.path.unlink(missing_ok=True)
+        elif self.rows:
+            log.info("%s rows are saved in %s; the same command resumes", self.rows, self.path)
+        self._close()
+
+    async def complete(self, runner: BatchRunner, rows: Iterable[Row], total: int) -> None:
+        """Answers and records the rows that are left. `rows` starts at the run's first row."""
+        if self.rows:
+            log.info("Resuming after %s of %s rows", f"{self.rows:,}", f"{total:,}")
+        runner.run_id = self._header.run
+        if self.rows < total:
+            async with aclosing(runner.run(rows, total, self.rows, self)) as results:
+                async for result in results:
+                    record = Record.of(result)
+                    self.check_model(record.identity)
+                    self._write(record)
+                    self._count(record)
+
+    def add_group(self, start: int, count: int) -> None:
+        self._write((start, count))
+
+    def check_model(self, identity: ModelIdentity | None) -> None:
+        first = self.first_answered and self.first_answered.identity
+        if first and identity and not first.fingerprint:  # the first release had none for fields
+            identity = ModelIdentity(identity.model, None)
+        if first and identity and identity != first:
+            raise self._resume_error(f"was answered by {first}, and this is {identity}")
+
+    def join(self, rows: Iterable[Row]) -> Iterator[tuple[Row, Record]]:
+        """Pairs each row with its record, and checks that the record was made for that row."""
+        with self.path.open("rb") as file:
+            records = _records(file)
+            for row in rows:
+                record = next(records, None)
+                if record is None or record.row not in (None, row.digest()):
+                    place = self._job.short_place(row)
+                    raise self._resume_error(f"has no answer for {place} as it is now")
+                yield row, record
+            if next(records, None) is not None:
+                raise self._resume_error(f"has more rows than {self._job.name}")
+
+    def _lock(self) -> None:
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            message = f"{self.path}: another run is writing this; wait, or choose another output"
+            raise SetupError(message) from error
+
+    def _recover(self) -> None:
+        with self.path.open("rb") as file:
+            line = file.readline()
+            found = self._read_header(line) if line.endswith(b"\n") else None
+            valid_bytes = len(line)
+            # A power cut can tear a line. The rows from there on are asked again.
+            with suppress(msgspec.DecodeError, UnicodeDecodeError):
+                while (line := file.readline()).endswith(b"\n"):
+                    if isinstance(entry := _lines.decode(line), Record):
+                        self._count(entry)
+                    else:
+                        unfinished = (it for it in self.groups.items() if sum(it) > self.rows)
+                        self.groups = dict([*unfinished, entry])
+                    valid_bytes += len(line)
+        if found and found.run:
+            self._header.run = found.run
+        if found and self.first_answered:
+            self._check_header(found)
+            self._file.truncate(valid_bytes)
+        else:  # it holds no answer that could be lost
+            self.rows, self.failed, self.groups = 0, 0, {}
+            self._file.truncate(0)
+            self._write(self._header)
+
+    def _read_header(self, line: bytes) -> Header:
+        try:
+            found = msgspec.json.decode(line, type=Header)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise SetupError(f"{self.path}: is not a resume journal; move it away") from error
+        if found.version != VERSION:
+            raise self._resume_error("was begun by a newer version of systemone")
+        return found
+
+    def _check_header(self, found: Header) -> None:
+        if found.table != self._header.table:
+            raise self._resume_error(f"read another file than {self._job.name} is now")
+        if found.job != self._header.job:
+            raise self._resume_error(f"had other {self._job.template.key} or columns")
+
+    def _count(self, record: Record) -> None:
+        self.rows += 1
+        self.failed += record.error is not None
+        if self.first_answered is None and record.error is None:
+            self.first_answered = record
+
+    def _write(self, line: Header | Record | tuple[int, int]) -> None:
+        with write_errors(self.path):
+            self._file.write(msgspec.json.encode(line) + b"\n")
+            self._file.flush()
+
+    def _close(self) -> None:
+        with suppress(OSError):  # closing retries a write that has already been reported
+            self._file.close()
+
+    def _resume_error(self, reason: str) -> SetupError:
+        return SetupError(
+            f"cannot resume: the unfinished run {reason}; "
+            f"run it as it was, or delete {self.path} to start again"
+        )

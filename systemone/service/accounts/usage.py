@@ -1,0 +1,91 @@
+"""What accounts have used: totals by day, and single requests."""
+
+import csv
+import io
+from collections.abc import Iterable
+from datetime import UTC, date, datetime, timedelta
+from sqlite3 import Connection
+
+from msgspec import Struct, structs
+
+from systemone.service.accounts.registry import to_datetime
+
+LAST_ROW = 2**63 - 1
+EXPORT_ROWS = 500
+
+
+class Day(Struct):
+    """One account's answered requests on one day, in UTC."""
+
+    day: str
+    account: str
+    requests: int
+    questions: int
+    input_tokens: int
+    credits: int
+
+
+class RequestRecord(Struct):
+    """A request that was answered, refused or failed. `code` is OK or its error's."""
+
+    time: datetime
+    request_id: str
+    key: str
+    route: str
+    model: str
+    code: str
+    questions: int
+    input_tokens: int
+    credits: int
+    latency_ms: float
+
+
+def first_day(days: int) -> date:
+    """Of a period that ends today."""
+    return datetime.now(UTC).date() - timedelta(days - 1)
+
+
+def by_day(connection: Connection, since: date, account: int | None = None) -> list[Day]:
+    rows = connection.execute(
+        """SELECT day, name, requests, questions, input_tokens, days.credits
+        FROM days JOIN accounts ON accounts.id = account
+        WHERE day >= :since AND (:account IS NULL OR account = :account) ORDER BY day, name""",
+        {"since": since.isoformat(), "account": account},
+    )
+    return [Day(*row) for row in rows]
+
+
+def latest_requests(
+    connection: Connection, account: int, count: int, *, id_prefix: str = "", before: int = LAST_ROW
+) -> dict[int, RequestRecord]:
+    """The newest first, each under its row's number, which is what `before` takes."""
+    rows = connection.execute(
+        f"""SELECT id, {", ".join(RequestRecord.__struct_fields__)} FROM requests
+        WHERE account = ? AND id < ? AND instr(request_id, ?) = 1 ORDER BY id DESC LIMIT ?""",
+        [account, before, id_prefix, count],
+    )
+    return {row: RequestRecord(to_datetime(seconds), *rest) for row, seconds, *rest in rows}
+
+
+def export_page(
+    connection: Connection, account: int, since: date, before: int = LAST_ROW
+) -> tuple[str, int | None]:
+    """A piece of the CSV export, and the `before` of the next piece if there is one."""
+    records = latest_requests(connection, account, EXPORT_ROWS, before=before)
+    rows = [structs.astuple(record) for record in records.values() if record.time.date() >= since]
+    header = [RequestRecord.__struct_fields__] if before == LAST_ROW else []
+    return _as_csv(header + rows), min(records) if len(rows) == EXPORT_ROWS else None
+
+
+def _as_csv(rows: Iterable[Iterable[object]]) -> str:
+    text = io.StringIO()
+    # Quoted, so that a spreadsheet that splits at semicolons cannot begin a cell inside a text.
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_cell, row) for row in rows)
+    return text.getvalue()
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, datetime):
+        return f"{value:%Y-%m-%dT%H:%M:%SZ}"
+    # A caller chooses its request's id, and a spreadsheet would run it as a formula.
+    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@")) else value

@@ -1,8 +1,0 @@
-"""Where files go that can be computed again."""
-
-import os
-from pathlib import Path
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "systemone"

@@ -1,0 +1,1 @@
+"""batch, bench, doctor and selftest."""

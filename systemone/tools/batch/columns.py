@@ -1,0 +1,69 @@
+"""The columns that a batch adds to a table, and their values for a row."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from msgspec import Struct
+
+from systemone.protocol.fields import ListField
+from systemone.sdk.columns import follow, of_field, of_question
+from systemone.sdk.rows.job import RequestTemplate
+from systemone.sdk.rows.records import Record
+
+
+class Column(Struct):
+    name: str
+    kind: type
+    read: Callable[[Record], Any]
+
+
+def added_columns(
+    template: RequestTemplate,
+    example: Record | None,
+    *,
+    nested: bool,
+    probabilities: bool,
+    diagnostics: bool,
+    pages: bool = False,
+) -> Iterator[Column]:
+    """`example` is an answered row, which shows which questions have a threshold."""
+    thresholds = example.accept if example else {}
+    if nested:
+        yield Column("answers", dict, lambda record: record.answers)
+        if thresholds:
+            yield Column("accept", dict, lambda record: record.accept or None)
+    else:
+        for name, question in template.questions.items():
+            for path, kind in of_question(question, probabilities):
+                yield Column(".".join([name, *path]), kind, partial(_follow, [name, *path]))
+            if name in thresholds:
+                yield Column(f"{name}.accept", bool, partial(_accept, name))
+        for name, field in template.fields.items():
+            for key, kind in of_field(field).items():
+                yield Column(f"{name}.{key}", kind, partial(_follow, [name, key]))
+            if name in thresholds:
+                yield Column(f"{name}.accept", bool, partial(_accept, name))
+    if pages and nested:
+        yield Column("pages", dict, lambda record: record.pages or None)
+    elif pages:
+        for name in template.ids:
+            is_list = isinstance(template[name], ListField)
+            yield Column(f"{name}.page", str if is_list else int, partial(_page, name))
+    if diagnostics:
+        yield Column("model", str, lambda r: r.identity and r.identity.model)
+        yield Column("fingerprint", str, lambda r: r.identity and r.identity.fingerprint)
+        yield Column("latency_ms", float, lambda record: record.latency_ms)
+    yield Column("error", str, lambda record: record.error)
+
+
+def _follow(path: list[str], record: Record) -> Any:
+    return follow(record.answers, path)
+
+
+def _page(name: str, record: Record) -> Any:
+    return record.pages.get(name)
+
+
+def _accept(name: str, record: Record) -> bool | None:
+    return record.accept.get(name)

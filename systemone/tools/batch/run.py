@@ -1,0 +1,39 @@
+"""Answers every row of a table into another file.
+
+Results go to the journal as they arrive. When every row has one, the output is written from the
+input and the journal, and replaces any earlier output in one step.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from systemone.inputs.tables.cells import deduplicate_names, format_of
+from systemone.inputs.tables.writing import check_capacity, open_writer
+from systemone.sdk.rows.journal import Journal, path_beside
+from systemone.sdk.rows.records import Record
+from systemone.sdk.rows.runner import BatchRunner
+from systemone.tools.batch.columns import Column, added_columns
+
+
+async def run_batch(
+    runner: BatchRunner, out: Path, *, probabilities: bool = False, diagnostics: bool = False
+) -> int:
+    """Returns how many rows failed."""
+    job, table = runner.job, runner.job.tables[0]
+
+    def columns_for(example: Record | None) -> list[Column]:
+        nested = format_of(out) == "jsonl"
+        flags = {"probabilities": probabilities, "diagnostics": diagnostics, "pages": job.has_pdfs}
+        return [*added_columns(job.template, example, nested=nested, **flags)]
+
+    check_capacity(out, table, len(columns_for(None)))
+    with Journal(path_beside(out), job) as journal:
+        await journal.complete(runner, table.rows(), table.count)
+        added = columns_for(journal.first_answered)
+        names = deduplicate_names([*table.columns, *(column.name for column in added)])
+        kinds: list[Any] = [table.types.get(name, str) for name in table.columns]
+        kinds += [column.kind for column in added]
+        with open_writer(out, dict(zip(names, kinds, strict=True)), table.metadata) as write:
+            for row, record in journal.join(table.rows()):
+                write([*row.cells, *(column.read(record) for column in added)])
+    return journal.failed

@@ -1,3 +1,0 @@
-from tests.evals.conftest import workspace
-
-__all__ = ["workspace"]

@@ -1,0 +1,99 @@
+"""The cascade and the teacher."""
+
+import random
+import re
+
+import pytest
+
+import systemone
+from systemone import SetupError
+from systemone.heads.classifier.stored import read_classifier
+from tests.fit.training.tickets import TEAM, TYPICAL, UNRELATED, WORDS, tickets
+
+TEAMS = list(WORDS)
+
+
+def knowing(team_of):
+    """A model that picks `team_of(prompt)`, and has no opinion where that is None."""
+
+    def logprobs(prompt, labels):
+        line = f". {team_of(prompt)}\n"
+        return [-0.7 if f"\n{label.strip()}{line}" in prompt else -6.0 for label in labels]
+
+    return logprobs
+
+
+def by_words(prompt):
+    return next((team for team in TEAMS if any(it in prompt.split() for it in WORDS[team])), None)
+
+
+def coded(count):
+    """Rows whose label is in the spacing between two words, which a bag of words cannot see."""
+    generator, rows = random.Random(0), []
+    for row in tickets(count, seed=2):
+        words, code = (
+            [it for it in row["state"].split() if by_words(it) is None],
+            generator.randrange(3),
+        )
+        rows.append({"state": " ".join(words) + " case" + " " * code + " x", "team": TEAMS[code]})
+    return rows
+
+
+def by_spacing(prompt):
+    gap = re.search(r"case( +)x", prompt)
+    return gap and TEAMS[len(gap[1]) - 1]
+
+
+def train(rows, **options):
+    report = systemone.train(rows, TEAM, "triage", **options).questions["team"]
+    return report, read_classifier("triage").description
+
+
+def test_a_cascade_sends_the_model_only_what_the_classifier_does_not_accept(engines, start_fake):
+    engines.logprobs = knowing(by_spacing)
+    report, _ = train(tickets(300) + coded(90), fallback="fake/fake", max_error=0.1)
+    assert report.accuracy > 0.95
+    assert 0.1 < report.fallback_share < 0.5
+    assert report.coverage > 0.85
+
+    server = start_fake({"model": [], "classifier": ["triage"]}, make_engine=engines.model)
+    for state, team, answered_by, accept in (
+        (TYPICAL, "shipping", "triage", True),
+        ("please help with my calm case   x", "technical", "fake", True),
+        (f"{UNRELATED} case x", "billing", "fake", False),
+    ):
+        reply = server.post({"state": state, "questions": TEAM}).json()
+        detail = reply["diagnostics"]["questions"]["team"]
+        assert reply["answers"]["team"]["choice"] == team
+        assert (detail["answered_by"], detail["accept"]) == (answered_by, accept)
+    with pytest.raises(SetupError, match="add `--model fake/fake`"):
+        start_fake({"model": ["fake/other"], "classifier": ["triage"]})
+    with pytest.raises(SetupError, match="base fingerprint"):
+        start_fake({"classifier": ["triage"], "backend.orders": 2})
+
+
+def test_the_certificate_counts_only_the_rows_that_did_not_choose(engines):
+    engines.logprobs = knowing(by_spacing)
+    report, description = train(tickets(300), fallback="fake/fake", max_error=0.05)
+    assert description.questions["team"].fitted.threshold.rows == 150
+    assert (report.fallback_share, description.fallback_model) == (0, None)
+
+
+def test_a_teacher_labels_the_rows_and_the_guarantee_is_about_agreement(engines, run, start_fake):
+    engines.logprobs = knowing(by_words)
+    unlabelled = [{"state": row["state"]} for row in tickets(120)]
+    server = start_fake(make_engine=engines.model)
+    for teacher in ("fake/fake", server.url):
+        flags = ("--teacher", teacher, "--max-error", 0.05, "--out", "triage")
+        printed = run("train", unlabelled, *flags, questions=TEAM).stdout
+        assert "disagree with fake at most 5% of the time" in printed
+        flags = ("--classifier", "triage", "--min", "accuracy=0.95")
+        assert run("eval", tickets(50, seed=1), *flags, questions=TEAM).exit_code == 0
+
+
+def test_a_teacher_with_one_answer_is_refused_and_its_work_is_kept(engines, run):
+    engines.logprobs = knowing(lambda prompt: "billing")
+    for _ in range(2):
+        result = run("train", tickets(30), "--teacher", "fake/fake", "--out", "t", questions=TEAM)
+        assert "fake gave every row the label `billing`" in result.stderr
+    assert sum("Which team?" in prompt for prompt in engines.models[1].prompts) == 1

@@ -1,0 +1,139 @@
+import asyncio
+import shutil
+from pathlib import Path
+
+import pytest
+
+import systemone
+from systemone import SetupError
+from systemone.config.catalog import load_catalog
+from systemone.protocol.context import RequestContext
+from tests.fake_encoder import fake_encoder
+from tests.fit.training.tickets import FILLER, QUESTIONS, TEAM, TYPICAL, UNRELATED, tickets
+from tests.pictures import drawing, inline
+from tests.servers import wait_until
+
+OTHER = {"rude": {"type": "noul", "instructions": "Is it rude?"}}
+
+
+@pytest.fixture
+def served(start_fake, triage):
+    return start_fake({"classifier": [triage]})
+
+
+def ask(server, state=TYPICAL, questions=QUESTIONS, **members):
+    reply = server.post({"state": state, "questions": questions, **members})
+    assert reply.status_code == 200, reply.text
+    return reply.json()
+
+
+def test_a_mixed_request_is_split_between_the_classifier_and_the_model(served, server):
+    served.encoder.session.batches.clear()
+    reply, alone = ask(served, questions=OTHER | QUESTIONS), ask(server, questions=OTHER)
+    answers, diagnostics = reply["answers"], reply["diagnostics"]
+    assert list(answers) == ["rude", "team", "urgent", "mood"]
+    assert (answers["team"]["choice"], round(answers["urgent"]["noul"])) == ("shipping", 1)
+    assert round(answers["mood"]["score"]) == 2
+    assert answers["rude"] == alone["answers"]["rude"]
+    assert (reply["model"], reply["usage"]) == (alone["model"], alone["usage"])
+    answered_by = [detail["answered_by"] for detail in diagnostics["questions"].values()]
+    assert answered_by == ["fake", "triage", "triage", "triage"]
+    assert diagnostics["base_fingerprint"] == alone["diagnostics"]["base_fingerprint"]
+    assert diagnostics["fingerprint"] != alone["diagnostics"]["fingerprint"]
+    assert (len(served.encoder.session.batches), len(served.engine.prompts)) == (1, 1)
+
+
+def test_the_fingerprint_follows_the_classifier_s_content_and_not_its_name(start_fake, triage):
+    shutil.copy(triage, "copy")
+    systemone.train(tickets(seed=1), QUESTIONS, "other", max_error=0.05)
+    same, copy, other = (
+        ask(start_fake({"classifier": [file]}))["diagnostics"]["fingerprint"]
+        for file in (triage, "copy", "other")
+    )
+    assert same == copy != other
+
+
+def test_a_confident_answer_about_an_unrelated_state_is_not_accepted(served):
+    typical, unrelated = (
+        ask(served, state)["diagnostics"]["questions"]["team"]
+        for state in (TYPICAL, f"{UNRELATED} with extra cheese in a box by courier")
+    )
+    assert (typical["accept"], typical["in_scope"]) == (True, True)
+    assert (unrelated["accept"], unrelated["in_scope"]) == (False, False)
+
+
+def test_a_temperature_voids_the_guarantee(served):
+    assert "accept" not in ask(served, temperature=2)["diagnostics"]["questions"]["team"]
+
+
+def test_options_in_another_order_get_the_same_answer_in_that_order(served):
+    names = [*TEAM["team"]["criteria"]][::-1]
+    turned = ask(served, questions={"t": TEAM["team"] | {"criteria": dict.fromkeys(names)}})
+    assert turned["answers"]["t"] == ask(served)["answers"]["team"]
+    assert list(turned["answers"]["t"]["probabilities"]) == names
+
+
+def test_a_request_with_images_goes_to_the_model(served):
+    details = ask(served, images=[inline(drawing())])["diagnostics"]["questions"]
+    assert {detail["answered_by"] for detail in details.values()} == {"fake"}
+
+
+def test_the_end_of_a_long_state_counts_and_one_past_the_limit_is_refused(served):
+    start = " ".join(FILLER * 5)
+    for team, ending in (("billing", " invoice refund"), ("technical", " crash login")):
+        assert ask(served, start + ending * 10)["answers"]["team"]["choice"] == team
+    error = served.post({"state": "word " * 1001, "questions": TEAM}).json()["error"]
+    assert error["detail"] == {"place": "state", "prompt_tokens": 1001, "limit": 1000}
+
+
+def test_an_encoder_alone_answers_choices_and_refuses_the_rest(start_fake):
+    server = start_fake({"model": ["minilm"]})
+    question = {"type": "choice", "criteria": {"late_invoice": None, "other": "a lost parcel"}}
+    for state, expected in (("an invoice", "late_invoice"), ("my parcel", "other")):
+        assert ask(server, state, {"q": question})["answers"]["q"]["choice"] == expected
+    for members in (
+        {"questions": OTHER},
+        {"questions": {"q": question}, "images": [inline(drawing())]},
+        {"fields": {"name": {"type": "text"}}},
+    ):
+        error = server.post({"state": "a", **members}).json()["error"]
+        assert error["code"] == "BACKEND_CAPABILITY_UNSUPPORTED"
+    assert server.engine is None
+
+
+def test_a_classifier_shares_a_served_encoder(start_fake, triage):
+    server = start_fake({"model": ["minilm"], "classifier": [triage]})
+    assert ask(server)["answers"]["team"]["choice"] == "shipping"
+    assert len(server.service.all_models) == 1
+
+
+def test_another_encoder_s_files_are_refused(start_fake, triage):
+    data = Path(triage).read_bytes()
+    Path(triage).write_bytes(data.replace(b"words of", b"other of"))
+    with pytest.raises(SetupError, match="was trained on other files of all-MiniLM-L6-v2"):
+        start_fake({"classifier": [triage]})
+
+
+def test_an_encoder_that_fails_is_restarted(served):
+    served.encoder.session.failure = RuntimeError("out of memory")
+    assert served.post({"state": TYPICAL, "questions": TEAM}).status_code == 502
+    wait_until(lambda: served.encoder.session.failure is None and served.ready())
+    assert ask(served)["answers"]["team"]["choice"] == "shipping"
+
+
+def test_concurrent_windows_are_batched_by_length_and_each_gets_its_own_vector():
+    encoder = fake_encoder(load_catalog().find("minilm"))
+    windows = [[token] * length for token, length in enumerate([10, 30, 11, 10, 31])]
+
+    async def together():
+        return await asyncio.gather(*(encoder.embed([it], RequestContext()) for it in windows))
+
+    assert [vectors.argmax() for vectors in asyncio.run(together())] == [0, 1, 2, 3, 4]
+    assert [[*map(len, batch)] for batch in encoder.session.batches] == [[10, 10, 11], [30, 31]]
+
+
+def test_a_file_of_version_1_gives_its_recorded_answer(start_fake):
+    server = start_fake({"classifier": [str(Path(__file__).with_name("version-1.safetensors"))]})
+    reply = ask(server, "please help with my parcel invoice login today calm")
+    recorded = {"billing": 0.02107, "shipping": 0.97872, "technical": 0.00022}
+    assert reply["answers"]["team"]["probabilities"] == pytest.approx(recorded, abs=1e-4)

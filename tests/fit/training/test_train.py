@@ -1,0 +1,164 @@
+import asyncio
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import systemone
+from systemone import SetupError
+from systemone.fit.training import examples, ridge
+from systemone.heads.classifier.kernel import Kernel
+from systemone.heads.classifier.stored import read_classifier
+from tests.fit.evals.workspace import write_csv
+from tests.fit.training.tickets import QUESTIONS, TEAM, TYPICAL, tickets
+
+
+def test_train_eval_and_batch_need_no_language_model(run, engines):
+    trained = run("train", tickets(), "--max-error", 0.05, "--out", "triage")
+    assert trained.exit_code == 0
+    assert trained.stdout.count("Certified") == trained.stdout.count("Held-out accuracy") == 3
+    unseen = tickets(100, seed=1)
+    assert run("eval", unseen, "--classifier", "triage", "--min", "accuracy=0.95").exit_code == 0
+    assert run("batch", unseen, "--classifier", "triage", "--out", "out.jsonl").exit_code == 0
+    assert len(Path("out.jsonl").read_text().splitlines()) == 100
+    assert engines.models == []
+
+
+def test_a_question_without_a_classifier_loads_the_model(run, engines, triage):
+    questions = QUESTIONS | {"rude": {"type": "noul", "instructions": "Is it rude?"}}
+    flags = ("--classifier", triage, "--model", "fake/fake", "--out", "out.csv")
+    assert run("batch", tickets(3), *flags, questions=questions).exit_code == 0
+    assert sum("Is it rude?" in prompt for prompt in engines.models[0].prompts) == 3
+    refused = run("batch", tickets(3), *flags, questions={"rude": questions["rude"]})
+    assert "was trained for none of these questions" in refused.stderr
+
+
+def test_a_wrong_label_is_pointed_out_by_its_row(run):
+    rows = tickets()
+    rows[40]["team"] = "billing" if rows[40]["team"] != "billing" else "shipping"
+    printed = run("train", rows, "--out", "triage", questions=TEAM).stdout
+    assert printed.partition("Labels that look wrong")[2].splitlines()[1].startswith("    row 42:")
+    assert f"rows  {rows[40]['team']}\n" in printed.partition("Weakest options:")[2]
+
+
+def test_labels_that_say_nothing_certify_nothing(run):
+    rows = [
+        row | {"team": other["team"]} for row, other in zip(tickets(), tickets(seed=1), strict=True)
+    ]
+    result = run("train", rows, "--max-error", 0.05, "--out", "triage", questions=TEAM)
+    assert (result.exit_code, "No threshold is certified" in result.stdout) == (3, True)
+
+
+def conflicting():
+    rows = tickets()
+    other = "billing" if rows[0]["team"] != "billing" else "shipping"
+    return [*rows, rows[0] | {"state": f" {rows[0]['state'].upper()}", "team": other}]
+
+
+@pytest.mark.parametrize(
+    ("rows", "flags", "message"),
+    [
+        ([r for r in tickets() if r["team"] != "billing"], [], "no row has the label `billing`"),
+        ([row | {"urgent": False} for row in tickets()], [], "`urgent`: every row has the label"),
+        (conflicting(), [], "rows 2 and 202 have the same text"),
+        (tickets(58), ["--max-error", 0.05], "has 58 distinct rows, and certifying"),
+        (tickets(5) * 40, [], "has 5 distinct rows"),
+        (tickets(100), ["--max-error", 0.05, "--fallback", "a/b"], "needs at least 118"),
+        (tickets(), ["--max-error", 5], "a rate between 0 and 1"),
+        (tickets(), ["--encoder", "smollm2-135m"], "is not a sentence encoder"),
+        (tickets(), ["--fallback", "http://127.0.0.1:1"], "a URL cannot be one"),
+        (tickets(), ["--out", "rows.csv"], "would overwrite"),
+    ],
+)
+def test_bad_input_is_refused_before_any_model_loads(run, engines, rows, flags, message):
+    result = run("train", rows, "--out", "triage", *flags)
+    assert result.exit_code == 1
+    assert message in result.stderr
+    assert engines.encoders == engines.models == []
+
+
+def test_conflicts_can_be_left_out():
+    result = systemone.train(conflicting(), QUESTIONS, "triage", drop_conflicts=True)
+    assert {id: it.rows for id, it in result.questions.items()} == {
+        "team": 199,
+        "urgent": 200,
+        "mood": 200,
+    }
+
+
+def test_each_question_uses_the_rows_that_have_its_label():
+    rows = [row | {"mood": ""} if at % 2 else row for at, row in enumerate(tickets())]
+    reports = systemone.train(rows, QUESTIONS, "triage").questions
+    assert (reports["mood"].rows, reports["team"].rows) == (100, 200)
+    assert min(report.accuracy for report in reports.values()) > 0.95
+
+
+def test_rows_past_the_limit_are_sampled(monkeypatch, caplog):
+    monkeypatch.setattr(examples, "MAX_ROWS", 120)
+    assert systemone.train(tickets(), TEAM, "triage").questions["team"].rows == 120
+    assert "a random 120 of the 200 rows" in caplog.text
+
+
+def test_a_second_run_embeds_only_the_new_rows_and_gives_the_same_file(engines):
+    for count, out in ((200, "first"), (200, "second"), (210, "third")):
+        systemone.train(tickets(count), TEAM, out)
+    embedded = [sum(map(len, encoder.session.batches)) for encoder in engines.encoders]
+    assert embedded == [203, 0, 10]
+    assert Path("first").read_bytes() == Path("second").read_bytes()
+
+
+def test_neither_the_file_nor_the_cache_holds_a_row_s_text(tmp_path):
+    systemone.train(tickets(), TEAM, "triage")
+    written = [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert len(written) == 2
+    assert not any(b"courier" in path.read_bytes() for path in written)
+
+
+def test_it_runs_inside_an_event_loop_and_the_api_loads_the_result():
+    async def notebook():
+        return systemone.train(tickets(), TEAM, "triage")
+
+    result = asyncio.run(notebook())
+    with systemone.SystemOne("minilm", classifier=[result.path]) as one:
+        assert one.decide(TYPICAL, TEAM).answers["team"].choice == "shipping"
+
+
+def test_held_out_scores_are_those_of_a_fit_without_the_row():
+    generator = np.random.default_rng(0)
+    vectors, targets = (generator.normal(size=(30, it)).astype(np.float32) for it in (8, 3))
+    mean = vectors.mean(axis=0)
+    kernel, first = Kernel(vectors[1:], mean), vectors[:1]
+    without = (
+        kernel.features(first, kernel.cosines(first))
+        @ ridge.solve(vectors[1:], mean, targets[1:]).weights
+    )
+    assert ridge.solve(vectors, mean, targets).held_out[0] == pytest.approx(without[0], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: data[:-100], "is not a classifier, or is cut off"),
+        (lambda data: json.dumps(QUESTIONS).encode(), "is not a classifier"),
+        (lambda data: data.replace(b'version\\":1', b'version\\":7'), "of version 7"),
+        (lambda data: data[:-4] + np.float32("nan").tobytes(), "is damaged"),
+    ],
+)
+def test_a_damaged_or_newer_file_is_named(triage, damage, message):
+    Path(triage).write_bytes(damage(Path(triage).read_bytes()))
+    with pytest.raises(SetupError, match=message):
+        read_classifier(triage)
+
+
+def test_several_files_train_as_one_table_and_a_conflict_names_both(tmp_path):
+    rows = tickets(90)
+    write_csv(tmp_path / "a.csv", rows[:60])
+    write_csv(tmp_path / "b.csv", [{"team": it["team"], "state": it["state"]} for it in rows[60:]])
+    reports = systemone.train(["a.csv", tmp_path / "b.csv"], QUESTIONS, "triage").questions
+    assert (reports["team"].rows, reports["mood"].rows) == (90, 60)
+
+    other = next(it["team"] for it in rows if it["team"] != rows[0]["team"])
+    write_csv(tmp_path / "b.csv", [rows[0] | {"team": other}])
+    with pytest.raises(systemone.SetupError, match=r"a\.csv, row 2 and b\.csv, row 2 have the"):
+        systemone.train(["a.csv", "b.csv"], QUESTIONS, "triage")

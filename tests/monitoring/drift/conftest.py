@@ -1,1 +1,0 @@
-from tests.training.conftest import engines, run, trained_once, triage  # noqa: F401

@@ -1,0 +1,1 @@
+from tests.fit.training.conftest import engines, run, trained_once, triage  # noqa: F401

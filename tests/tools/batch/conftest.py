@@ -1,0 +1,3 @@
+from tests.fit.evals.conftest import workspace
+
+__all__ = ["workspace"]
