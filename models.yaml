@@ -57,6 +57,18 @@ models:
     inputs: [text]
     limits: {context_tokens: 32768}
 
+  - name: SmolLM3-3B
+    aliases: [smollm3]
+    source:
+      hub: HuggingFaceTB/SmolLM3-3B
+      revision: fcdab600285a1a9288ed2b08a38e2499bb9cca79
+    description: A text model for a smaller GPU, or for a CPU with 16 GB of memory.
+    licence: Apache-2.0
+    weights_gb: 6.2
+    release_date: 2025-07-08
+    inputs: [text]
+    limits: {context_tokens: 32768}
+
   - name: SmolVLM-500M-Instruct
     aliases: [smolvlm-500m]
     source:
