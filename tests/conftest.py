@@ -1,5 +1,7 @@
+import gc
 import logging
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -9,6 +11,13 @@ from tests.servers import ROOT, FakeServer, ProcessServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+FREEZING = {"freeze": gc.freeze, "unfreeze": gc.unfreeze}
+
+# Or each process that a test starts would compile the package anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# A shell starts a job in the background with Ctrl-C ignored, and some tests send it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     # Threads that wait for each other on busy cores are slower than one.
@@ -37,6 +46,24 @@ def _no_settings_from_outside(tmp_path_factory):
             patch.delenv(name)
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
         yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _quick_collections():
+    """Starting or stopping an engine collects garbage, which need not scan every library loaded."""
+    gc.collect()
+    gc.freeze()
+    with pytest.MonkeyPatch.context() as patch:
+        for name in FREEZING:
+            patch.setattr(gc, name, lambda: None)
+        yield
+
+
+@pytest.fixture
+def real_collections(monkeypatch):
+    """For a test of what the product frees."""
+    for name, function in FREEZING.items():
+        monkeypatch.setattr(gc, name, function)
 
 
 @pytest.fixture(autouse=True)

@@ -8,9 +8,11 @@ import sys
 import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx2
 import psutil
+import uvicorn.server
 import uvloop
 
 from systemone.config.loading import load_settings
@@ -20,6 +22,10 @@ from systemone.server.lifecycle import serve
 from systemone.service.service import Service
 from tests.fake_encoder import fake_encoder
 from tests.fakes import FakeEngine, byte_chat
+
+# uvicorn sleeps for 0.1 s twice while it stops, which is most of the time of a test on a server.
+uvicorn.server.asyncio = SimpleNamespace(**vars(asyncio))
+uvicorn.server.asyncio.sleep = lambda seconds: asyncio.sleep(seconds / 20)
 
 ROOT = Path(__file__).parent.parent
 TICKET = {
@@ -49,7 +55,7 @@ def wait_until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "what the test waits for did not happen"
-        time.sleep(0.01)
+        time.sleep(0.003)
     return result
 
 

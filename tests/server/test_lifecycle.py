@@ -65,6 +65,7 @@ def test_the_server_answers_while_the_model_loads_and_while_it_restarts(start_fa
     assert 'systemone_engine_restarts_total{model="fake"} 1' in server.http.get("/metrics").text
 
 
+@pytest.mark.usefixtures("real_collections")
 def test_a_restart_frees_the_old_engine_before_it_loads_the_new(start_fake):
     engines, still_loaded = [], []
 
