@@ -3,7 +3,7 @@ name: systemone
 
 services:
   systemone:
-    image: systemone:0.1.0
+    image: systemone:0.2.0
     build:
       context: ..
       dockerfile: Dockerfile.cuda

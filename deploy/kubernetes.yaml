@@ -26,7 +26,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: systemone
-          image: registry.example.com/systemone:0.1.0
+          image: registry.example.com/systemone:0.2.0
           args: [serve, --bundle, /bundle]
           ports:
             - {name: http, containerPort: 8000}

@@ -18,7 +18,7 @@ from train_quality import Trial, banking
 
 import systemone
 from systemone.config.settings import DriftSettings
-from systemone.heads.classifier.head import Classifier
+from systemone.heads.classifier.head import classifier_heads
 from systemone.protocol.schema import Question
 from systemone.service.drift.window import AnswerWindow
 from systemone.tasks.decide.answers import answer
@@ -50,16 +50,15 @@ class Traffic:
         with tempfile.TemporaryDirectory() as folder:
             options: Any = {"max_error": 0.05, "drop_conflicts": True}
             path = systemone.train(rows, {"q": asked}, Path(folder, "c"), **options).path
-            self._classifier = Classifier.read(path)
-        self._head = self._classifier.heads["q"]
-        self._window = AnswerWindow(self._head.question, DriftSettings().window)
+            (self._head,) = classifier_heads(path)
+        self._window = AnswerWindow(self._head, DriftSettings().window)
 
     def send(self, indices: Any) -> dict[str, float]:
         """The shares at the end, the error rate, and how many answers each signal needed."""
         first: dict[str, float] = {}
         accepted = wrong = 0
         for count, index in enumerate(indices, start=1):
-            scores = self._classifier.score(self._vectors[index][None])
+            scores = self._head.classifier.score(self._vectors[index][None])
             prediction = self._head.predict(scores.logits)
             accept = bool(prediction.accept) and scores.in_scope
             given: Any = answer(self._question, prediction.probabilities)
@@ -67,7 +66,7 @@ class Traffic:
             accepted += accept
             wrong += accept and given.choice != self._label(index)
             if count % CHECK_EVERY == 0:
-                report = self._window.report(self._head.question)
+                report = self._window.report(self._head)
                 for name in (name for name, it in report.signals.items() if it.drifted):
                     first.setdefault(name, count)
                     first.setdefault("any", count)

@@ -15,7 +15,7 @@ from msgspec import structs
 from systemone.config.catalog import load_catalog
 from systemone.config.settings import BackendSettings
 from systemone.engines.checkpoint import open_checkpoint
-from systemone.prompts.factory import create_builder
+from systemone.prompts.templates.builder import create_builder
 from systemone.protocol.schema import Request
 
 # State tokens and questions.

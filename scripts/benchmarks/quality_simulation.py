@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
+from systemone.heads.base import Threshold
 from systemone.heads.calibration.fitting import fit
 from systemone.heads.calibration.maps import Floats, Labels, Transform, log_softmax
-from systemone.heads.calibration.stored import Map, Threshold
+from systemone.heads.calibration.stored import Map
 from systemone.heads.certification import Evidence, certify
 
 POPULATION = 50_000

@@ -25,9 +25,9 @@ from systemone.fit.evals.metrics import compute_metrics, question_outcomes
 from systemone.fit.training.cascade import HeldOut
 from systemone.fit.training.embeddings import embed_texts
 from systemone.fit.training.fitting import Target, fit_weights
+from systemone.heads.base import Threshold
 from systemone.heads.calibration.maps import Transform, log_softmax
-from systemone.heads.calibration.stored import Threshold
-from systemone.heads.classifier.head import Classifier
+from systemone.heads.classifier.head import classifier_heads
 from systemone.heads.classifier.kernel import Kernel, score_logits
 from systemone.heads.classifier.options import option_descriptions
 from systemone.protocol.schema import Question
@@ -53,19 +53,20 @@ class Trial:
         with tempfile.TemporaryDirectory() as folder:
             options = {"encoder": self._name, "max_error": 0.05, "drop_conflicts": True}
             path = systemone.train(rows, questions, Path(folder, "classifier"), **options).path
-            classifier = Classifier.read(path)
+            heads = classifier_heads(path)
         vectors = self.embed([row["state"] for row in test])
-        scores = [classifier.score(vector[None]) for vector in vectors]
+        scores = [heads[0].classifier.score(vector[None]) for vector in vectors]
         in_scope = np.array([it.in_scope for it in scores])
         results = {}
-        for id, head in classifier.heads.items():
-            predictions = [head.predict(it.logits) for it in scores]
+        for head in heads:
+            id = head.id
+            predictions = [head.predict(it.logits[head.columns]) for it in scores]
             probabilities = np.array([it.probabilities for it in predictions])
             labels = np.array([row[id] for row in test])
             outcomes = question_outcomes(probabilities, labels, is_scale=False)
             outcomes["accept"] = np.array([bool(it.accept) for it in predictions]) * in_scope * 1.0
             results[id] = compute_metrics(outcomes) | {
-                "certified": head.trained.fitted.threshold is not None,
+                "certified": head.threshold is not None,
                 "in_scope": in_scope.mean(),
                 "outcomes": outcomes,
             }

@@ -21,7 +21,6 @@ def batch(out: Path, probabilities: bool, diagnostics: bool, **options: Any) -> 
 
     After an interruption, the same command resumes. Exits with 3 if a row failed.
     """
-    from systemone.sdk.rows.journal import path_beside
     from systemone.tools.batch.run import run_batch
 
     pdfs = take_pdf(options)
@@ -37,7 +36,6 @@ def batch(out: Path, probabilities: bool, diagnostics: bool, **options: Any) -> 
     failed = inputs.run(
         job,
         lambda runner: run_batch(runner, out, probabilities=probabilities, diagnostics=diagnostics),
-        path_beside(out),
     )
     click.echo(f"Wrote {job.tables[0].count:,} rows to {out}", err=True)
     if failed:

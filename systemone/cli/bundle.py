@@ -99,6 +99,12 @@ def verify(folder: str, tolerance: float | None, **engine: str | None) -> None:
         )
     if changed:
         names = ", ".join(f"`{probe.probe}`" for probe in changed)
+        made_by = result.recorded_on.versions.get("systemone")
+        if made_by != result.replayed_on.versions["systemone"]:
+            click.echo(
+                f"systemone {made_by} recorded these answers, and may have computed them "
+                "differently. The bundle can be served; `systemone bundle create` records it anew."
+            )
         raise click.ClickException(
             f"answers moved by over {tolerance:g} in {names}. Run it as it was recorded "
             f"({result.recorded_on.engine}, {result.recorded_on.precision}); or test this setup "

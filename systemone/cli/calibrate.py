@@ -92,7 +92,9 @@ def calibrate(
         )
         write_file(out, encode_calibration(calibration))
     click.echo(f"{summary}\n\nWrote {out}; load it with --calibration")
-    uncertified = max_error and not all(q.threshold for q in calibration.by_id().values())
+    uncertified = max_error and not all(
+        q.threshold for q in (calibration.questions | calibration.fields).values()
+    )
     if uncertified or run.failures:
         raise SystemExit(EXIT_CHECK_FAILED)
 

@@ -59,7 +59,7 @@ def _of_files(files: tuple[Path, ...], options: dict[str, Any]) -> tuple[DriftRe
         )
     inputs = TableOptions(files, **options)
     with inputs.journal(job := inputs.job(), job.digest) as journal:
-        return inputs.run(job, partial(measure_drift, journal), journal.path)
+        return inputs.run(job, partial(measure_drift, journal))
 
 
 async def _of_url(options: dict[str, Any]) -> DriftReport:

@@ -173,35 +173,29 @@ class TableOptions:
         self,
         job: "BatchJob",
         work: Callable[["BatchRunner"], Awaitable[T]],
-        journal: Path,
         *,
         raw: bool = False,
     ) -> T:
         """`raw` asks for the model's answers before any temperature or calibration."""
-        from systemone.fit.evals.field_runner import CalibratedFieldRunner, RawFieldRunner
         from systemone.fit.evals.runners import CalibratedRunner, RawRunner, read_calibrations
         from systemone.sdk.backends import connect
-        from systemone.sdk.rows.journal import older_compatibility_level
         from systemone.sdk.rows.runner import BatchRunner
 
         calibrations = read_calibrations(self._calibration, self.template)
         remote = self._where["url"] is not None
         where = {**self._where, "calibration": () if remote else self._calibration}
-        extracts = bool(self.template.fields)
-        raw_runner = self._raw_runner or (RawFieldRunner if extracts else RawRunner)
-        calibrated_runner = CalibratedFieldRunner if extracts else CalibratedRunner
-        runner = raw_runner if raw else BatchRunner
+        runner = (self._raw_runner or RawRunner) if raw else BatchRunner
         if raw:
             where["classifier"] = None
         elif not job.has_images:
             where["only_questions"] = self.template.questions
 
         async def main() -> T:
-            backend = connect(**where, compatibility_level=older_compatibility_level(journal))
+            backend = connect(**where)
             try:
                 if remote and calibrations:
                     return await work(
-                        calibrated_runner(backend, job, self._concurrency, calibrations)
+                        CalibratedRunner(backend, job, self._concurrency, calibrations)
                     )
                 return await work(runner(backend, job, self._concurrency))
             finally:
@@ -217,7 +211,7 @@ class TableOptions:
         from systemone.fit.evals.predictions import predict
 
         with self.journal(dataset.job, fingerprint(dataset.digest, raw), out) as journal:
-            yield self.run(dataset.job, partial(predict, dataset, journal), journal.path, raw=raw)
+            yield self.run(dataset.job, partial(predict, dataset, journal), raw=raw)
 
     def journal(self, job: "BatchJob", digest: str, out: Path | None = None) -> "Journal":
         """Beside `out`, or else in the temporary folder. `digest` identifies the work."""

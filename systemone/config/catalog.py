@@ -187,12 +187,6 @@ def load_catalog(user_catalog: str | None = None) -> Catalog:
     )
 
 
-def built_in_template(name: str) -> dict[str, Any] | None:
-    """The whole prompt that the built-in entry of this name states, if there is one."""
-    templates = (entry.prompt.template for entry in load_catalog().models if entry.name == name)
-    return next((template for template in templates if isinstance(template, dict)), None)
-
-
 def _read(path: Path) -> Catalog:
     tree = read_yaml(path, Catalog)
     catalog = convert(tree, Catalog, str(path))

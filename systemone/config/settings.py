@@ -7,14 +7,11 @@ from msgspec import Meta, Struct
 from systemone.protocol.schema import MAX_QUESTIONS, ShortlistSize
 
 MIB = 1 << 20
-# Raised by each release that changes how answers are computed; see compatibility.py.
-COMPATIBILITY_LEVEL = 2
 
 Count: TypeAlias = Annotated[int, Meta(ge=1)]
 Seconds: TypeAlias = Annotated[float, Meta(gt=0, le=86_400)]
 QuestionCount: TypeAlias = Annotated[int, Meta(ge=1, le=MAX_QUESTIONS)]
 EngineName: TypeAlias = Literal["auto", "vllm", "transformers"]
-CompatibilityLevel: TypeAlias = Annotated[int, Meta(ge=1, le=COMPATIBILITY_LEVEL)]
 Layout: TypeAlias = Literal["state_first", "auto"]
 Dtype: TypeAlias = Literal["auto", "bfloat16", "float16", "float32"]
 
@@ -74,8 +71,6 @@ class BackendSettings(Struct, frozen=True):
     # Replaces sentences of a prompt template, by name.
     wording: dict[str, str] = {}
     allow_unsupported_checkpoint: bool = False
-    # None: the level of the model's oldest calibration, or else the current one.
-    compatibility_level: CompatibilityLevel | None = None
 
 
 class AccountSettings(Struct, frozen=True):

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from PIL.Image import Image
 
 from systemone.config.catalog import Source
-from systemone.config.compatibility import Change
 from systemone.prompts.chat import Chat
 from systemone.protocol.context import RequestContext
 
@@ -35,8 +34,6 @@ class EngineInfo(Struct, frozen=True):
     context_tokens: int
     sees_images: bool
     capacity: Capacity
-    # The changes that affect this model and that its compatibility level turns off.
-    disabled_changes: frozenset[Change] = frozenset()
 
 
 class Prefix(Struct, frozen=True):

@@ -10,16 +10,12 @@ from typing import Any
 from msgspec import Struct
 
 from systemone.config.catalog import Entry, Source
-from systemone.config.compatibility import Change
 from systemone.config.settings import BackendSettings
-from systemone.engines.checkpoint_format import HEAD_FILES, find_format, own_head
-from systemone.engines.image_scaling import (
-    MAX_PIXELS,
-    limit_size,
-)
-from systemone.engines.prompt_setup import create_chat, exact_image_scaling
+from systemone.engines.checkpoint_format import HEAD_FILES, create_chat, find_format, own_head
+from systemone.engines.image_scaling import MAX_PIXELS, exact_scaling, limit_size
 from systemone.prompts.chat import Chat
 from systemone.prompts.templates.spec import read_json_object
+from systemone.prompts.templates.template import TemplateChat
 from systemone.protocol.errors import SetupError
 
 log = logging.getLogger(__name__)
@@ -45,7 +41,6 @@ class Checkpoint(Struct, frozen=True):
     # The longest prompt: one position is left for the answer.
     context_tokens: int
     sees_images: bool
-    disabled_changes: frozenset[Change] = frozenset()
 
 
 def open_checkpoint(entry: Entry, backend: BackendSettings | None = None) -> Checkpoint:
@@ -73,17 +68,15 @@ def open_checkpoint(entry: Entry, backend: BackendSettings | None = None) -> Che
         raise SetupError(f"{entry.name}: states no context; set its `limits.context_tokens`")
     chat = create_chat(entry, found, tokenizer, processor)
     sees_images = processor is not None and "image" in (entry.inputs or ["image"])
-    if chat.template is not None:
+    if isinstance(chat, TemplateChat):
         sees_images = chat.template.takes_images
         longest += filter(None, [chat.template.spec.max_prompt_tokens])
-    digest, disabled = digest_of(folder), set(found.disabled_changes)
+    digest = digest_of(folder)
     if sees_images:
-        if exact := exact_image_scaling(entry, backend, processor):
+        if exact := exact_scaling(entry, backend, processor):
             chat.scale_image = exact
-        elif Change.IMAGE_SIZE_LIMIT.enabled(backend):
-            chat.scale_image, digest = limit_size, f"{digest}, images up to {MAX_PIXELS} pixels"
         else:
-            disabled.add(Change.IMAGE_SIZE_LIMIT)
+            chat.scale_image, digest = limit_size, f"{digest}, images up to {MAX_PIXELS} pixels"
     return Checkpoint(
         folder=folder,
         config=config,
@@ -92,7 +85,6 @@ def open_checkpoint(entry: Entry, backend: BackendSettings | None = None) -> Che
         digest=digest,
         context_tokens=min(longest),
         sees_images=sees_images,
-        disabled_changes=frozenset(disabled),
     )
 
 

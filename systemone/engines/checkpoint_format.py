@@ -7,10 +7,12 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from systemone.config.catalog import Entry, built_in_template
-from systemone.config.compatibility import Change
+from systemone.config.catalog import Entry
 from systemone.config.settings import BackendSettings
+from systemone.prompts.chat import Chat
 from systemone.prompts.templates.spec import FORMAT_ID, TemplateSpec, parse_spec, read_json_object
+from systemone.prompts.templates.template import TemplateChat
+from systemone.prompts.templates.turns import check_chat_template
 from systemone.protocol.errors import SetupError, shorten
 
 log = logging.getLogger(__name__)
@@ -19,6 +21,12 @@ DECISION_CONFIG = "decision_config.json"
 HEAD_FILES = ["head.pt", "head.safetensors", "readout.safetensors"]
 OVERRIDE = "set `backend.allow_unsupported_checkpoint: true` to serve it anyway"
 OWN_PROMPT = "give its catalog entry a `prompt` of your own"
+# For extraction on a base model, whose decisions have a `prompt` template without turns.
+NO_TURNS = (
+    "{% for message in messages %}"
+    "{{ message.content if message.content is string else message.content | join('', 'text') }}\n"
+    "{% endfor %}"
+)
 
 
 class CheckpointFormat(Struct, frozen=True):
@@ -26,7 +34,6 @@ class CheckpointFormat(Struct, frozen=True):
     spec: TemplateSpec | None = None
     # Names the template in errors.
     source: str = ""
-    disabled_changes: frozenset[Change] = frozenset()
 
 
 def find_format(
@@ -39,10 +46,6 @@ def find_format(
     template, source = entry.prompt.template, f"{entry.name}: prompt.template"
     if file := entry.prompt.template_file:
         template, source = read_json_object(Path(file)), file
-    if isinstance(template, str) and not Change.CHECKPOINT_FORMAT.enabled(backend):
-        affected = uses_shipped or problems or built_in_template(entry.name)
-        return CheckpointFormat(None, "", frozenset([Change.CHECKPOINT_FORMAT] if affected else []))
-
     spec = parse_spec(template, folder, source) if isinstance(template, dict) else None
     if uses_shipped:
         source = str(shipped)
@@ -60,6 +63,27 @@ def find_format(
     if problems:
         log.warning("%s may answer wrongly: %s", entry.name, problems[0])
     return CheckpointFormat(spec, source)
+
+
+def create_chat(entry: Entry, found: CheckpointFormat, tokenizer: Any, processor: Any) -> Chat:
+    prompt_format = entry.prompt
+    shipped = [getattr(source, "chat_template", None) for source in (processor, tokenizer)]
+    if not prompt_format.chat_template:
+        defaults = {it.get("default") if isinstance(it, dict) else it for it in shipped}
+        for source in filter(None, defaults):
+            check_chat_template(source)
+        if not any(shipped) and found.spec and not found.spec.messages:
+            prompt_format = structs.replace(prompt_format, chat_template=NO_TURNS)
+    if found.spec is None:
+        return Chat(tokenizer, prompt_format, processor)
+    vision = processor is not None and "image" in (entry.inputs or ["image"])
+    try:
+        chat = TemplateChat(tokenizer, prompt_format, processor, found.spec, vision=vision)
+    except SetupError as error:
+        raise SetupError(f"{found.source}: {error}; correct it, or {OWN_PROMPT}") from error
+    if "image" in (entry.inputs or ()) and not chat.template.takes_images:
+        raise SetupError(f"{found.source}: never shows `images`; remove `image` from `inputs`")
+    return chat
 
 
 def _shipped_spec(path: Path) -> TemplateSpec:

@@ -5,21 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from systemone.config.catalog import HUB_ID, Entry, Source
-from systemone.config.compatibility import Change
-from systemone.config.settings import BackendSettings
 from systemone.engines.checkpoint import Checkpoint, digest_of, on_disk, sha256_of
 
 # vLLM's arguments that change the answers. Their order is part of stored fingerprints.
-LEVEL_1_ARGUMENTS = (
+ANSWER_ARGUMENTS = (
     "quantization",
     "quantization_config",
     "kv_cache_dtype",
     "hf_overrides",
     "load_format",
     "mm_processor_kwargs",
-)
-ANSWER_ARGUMENTS = (
-    *LEVEL_1_ARGUMENTS,
     "model",
     "model_weights",
     "hf_config_path",
@@ -42,40 +37,21 @@ MODEL_ARGUMENTS = ("model", "model_weights", "hf_config_path")
 ADAPTER = "adapter_config.json"
 
 
-def with_float32_head(
-    arguments: dict[str, Any], checkpoint: Checkpoint, backend: BackendSettings
-) -> dict[str, Any]:
-    """Adds the override that stops 16-bit weights from rounding the logits, under the user's."""
-    enabled = Change.FLOAT32_HEAD.enabled(backend)
-    return _add_head_override(arguments, checkpoint.config) if enabled else arguments
-
-
-def identify(
-    engine: str,
-    arguments: dict[str, Any],
-    checkpoint: Checkpoint,
-    entry: Entry,
-    backend: BackendSettings,
-) -> tuple[str, frozenset[Change]]:
-    """The `digest` and `disabled_changes` of an engine that started with these arguments."""
+def identify(engine: str, arguments: dict[str, Any], checkpoint: Checkpoint, entry: Entry) -> str:
+    """The `digest` of an engine that started with these arguments."""
     if arguments.get("mm_processor_kwargs") == entry.image_options:  # fingerprinted already
         arguments = {k: v for k, v in arguments.items() if k != "mm_processor_kwargs"}
-    old = {name: arguments[name] for name in LEVEL_1_ARGUMENTS if name in arguments}
-    new = _answer_arguments(arguments, checkpoint)
+    covered = _answer_arguments(arguments, checkpoint)
     if (adapter := checkpoint.folder / ADAPTER).is_file():
         # Only transformers applies an adapter that lies beside the weights, and only with peft.
-        new["adapter"] = sha256_of(adapter), engine == "transformers" and bool(find_spec("peft"))
-    affected = {
-        Change.FULL_FINGERPRINT: repr(new) != repr(old),
-        Change.FLOAT32_HEAD: _add_head_override(arguments, checkpoint.config) != arguments,
-    }
-    disabled = {change for change in affected if affected[change] and not change.enabled(backend)}
-    covered = new if Change.FULL_FINGERPRINT.enabled(backend) else old
-    digest = checkpoint.digest + (repr(covered) if covered else "")
-    return digest, checkpoint.disabled_changes | disabled
+        applied = engine == "transformers" and bool(find_spec("peft"))
+        covered["adapter"] = sha256_of(adapter), applied
+    return checkpoint.digest + (repr(covered) if covered else "")
 
 
-def _add_head_override(arguments: dict[str, Any], config: Any) -> dict[str, Any]:
+def with_float32_head(arguments: dict[str, Any], checkpoint: Checkpoint) -> dict[str, Any]:
+    """Adds the override that stops 16-bit weights from rounding the logits, under the user's."""
+    config = checkpoint.config
     overrides = {"head_dtype": "float32"} | (arguments.get("hf_overrides") or {})
     # vLLM cannot run a quantised head in another dtype.
     quantised_head = (getattr(config, "quantization_config", None) or {}).get("lm_head")

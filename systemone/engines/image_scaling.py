@@ -2,10 +2,15 @@
 
 import copy
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from PIL import Image
+
+from systemone.config.catalog import Entry
+from systemone.config.settings import BackendSettings
 
 # Smaller images take too little memory to matter.
 LARGE_PIXELS = 2048 * 2048
@@ -19,6 +24,16 @@ RESIZE_FIRST = {
 # The limit for every other processor.
 MAX_PIXELS = 4096 * 2048
 ROWS_PER_STRIP = 256
+
+
+def exact_scaling(
+    entry: Entry, backend: BackendSettings, processor: Any
+) -> Callable[[Image.Image], Image.Image] | None:
+    """A function that shrinks an image without changing the model's input, if there is one."""
+    own_options = "mm_processor_kwargs" in entry.engine_args | backend.engine_args
+    if type(processor.image_processor).__name__ not in RESIZE_FIRST or own_options:
+        return None
+    return partial(resize_as_processor, processor.image_processor, entry.image_options)
 
 
 def limit_size(image: Image.Image) -> Image.Image:

@@ -3,9 +3,10 @@
 import asyncio
 import logging
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import NoReturn, Protocol
 
-from systemone.engines.timeouts import Timeout, Timeouts
 from systemone.protocol.errors import SetupError, SystemOneError
 
 log = logging.getLogger(__name__)
@@ -36,11 +37,11 @@ class Supervised(Protocol):
 class Supervisor:
     def __init__(self, name: str, target: Supervised, stall_seconds: float) -> None:
         self.ready = False
-        self.restarts = self.stops = 0
+        self.restarts = 0
         self._name = name
         self._target = target
         self._stall_seconds = stall_seconds
-        self._timeouts = Timeouts()
+        self._timeouts: set[asyncio.Timeout] = set()
         self._probe: asyncio.Task[None] | None = None
         self._failure = "its engine was stopped"
 
@@ -50,18 +51,37 @@ class Supervisor:
 
     async def stop(self) -> None:
         self.ready = False
-        self.stops += 1
         if self._probe is not None:
             self._probe.cancel()
-        self._timeouts.expire_all()
+        while self._timeouts:
+            if not (timeout := self._timeouts.pop()).expired():
+                timeout.reschedule(0)
         await self._target.unload()
 
-    def guard(self, seconds: float) -> "Guard":
+    @asynccontextmanager
+    async def guard(self, seconds: float) -> AsyncIterator[None]:
         """Wraps a request's work, which ends after `seconds` or as soon as the engine is lost."""
         if not self.ready:
             message = f"{self._name} is loading; retry when /readyz answers 200"
             raise SystemOneError("BACKEND_NOT_READY", message, retry_after=2)
-        return Guard(self, self._timeouts.after(seconds), seconds)
+        timeout = asyncio.timeout(seconds)
+        try:
+            async with timeout:
+                self._timeouts.add(timeout)
+                yield
+        except TimeoutError as error:
+            if timeout not in self._timeouts:
+                message = "the engine stopped during this request; retry when /readyz answers 200"
+                raise SystemOneError("BACKEND_UNAVAILABLE", message) from error
+            message = f"the request took over its {seconds:g} seconds; ask less, or allow longer"
+            raise SystemOneError("REQUEST_TIMEOUT", message) from error
+        except SystemOneError as error:
+            self._timeouts.discard(timeout)
+            if error.code in ENGINE_FAILURES:
+                await self._check_after(error)
+            raise
+        finally:
+            self._timeouts.discard(timeout)
 
     async def watch(self) -> NoReturn:
         """Restarts the engine whenever it is lost. Raises `SetupError` when that does not help."""
@@ -85,7 +105,7 @@ class Supervisor:
                 except SetupError as error:
                     cause = str(error)
 
-    async def check_after(self, failure: SystemOneError) -> None:
+    async def _check_after(self, failure: SystemOneError) -> None:
         """The probe decides, so that no request that fails by itself can restart the engine."""
         if not self.ready:
             return
@@ -113,36 +133,6 @@ class Supervisor:
                 return f"its engine died ({root_cause(error)}); was it short of memory?"
             await asyncio.sleep(PING_SECONDS)
         return self._failure
-
-
-class Guard:
-    """An `async with` block that turns a timeout into the error that the caller should get."""
-
-    def __init__(self, supervisor: Supervisor, timeout: Timeout, seconds: float) -> None:
-        self._supervisor = supervisor
-        self._timeout = timeout
-        self._seconds = seconds
-        self._stops = supervisor.stops
-
-    async def __aenter__(self) -> None:
-        self._timeout.__enter__()
-
-    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        try:
-            self._timeout.__exit__(kind, error, traceback)
-        except TimeoutError as timeout:
-            error = timeout
-        if isinstance(error, TimeoutError):
-            raise self._timeout_error() from error
-        if isinstance(error, SystemOneError) and error.code in ENGINE_FAILURES:
-            await self._supervisor.check_after(error)
-
-    def _timeout_error(self) -> SystemOneError:
-        if self._supervisor.stops != self._stops:
-            message = "the engine stopped during this request; retry when /readyz answers 200"
-            return SystemOneError("BACKEND_UNAVAILABLE", message)
-        message = f"the request took over its {self._seconds:g} seconds; ask less, or allow longer"
-        return SystemOneError("REQUEST_TIMEOUT", message)
 
 
 def root_cause(error: BaseException) -> str:

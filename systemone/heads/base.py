@@ -1,12 +1,18 @@
-"""The contract of a head, and the key under which a question finds its head."""
+"""A head: what a calibration or a classifier holds for one question, and how it is applied."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Literal, Self, TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
+from systemone.heads.logits import softmax
 from systemone.prompts.builder import option_texts, render
-from systemone.protocol.schema import Choice, Question
+from systemone.protocol.errors import SetupError
+from systemone.protocol.schema import Choice, Guarantee, HeadCard, Probability, Question
+
+# Also the name of the setting that lists such files.
+Kind: TypeAlias = Literal["calibration", "classifier"]
 
 
 class Content(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -24,16 +30,135 @@ class Content(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
         return cls(kind, render(question.instructions), tuple(option_texts(question)), shortlist)
 
 
+class Threshold(Struct, frozen=True, forbid_unknown_fields=True):
+    """An answer is accepted when its likeliest option has at least `probability`."""
+
+    probability: Probability
+    max_error: Probability
+    confidence: Probability
+    # The evidence: rows that the fit did not see, those accepted, and the wrong among those.
+    rows: int
+    accepted: int
+    wrong: int
+
+
+class Baseline(Struct, frozen=True, forbid_unknown_fields=True):
+    """Shares of the held-out training rows, to compare later traffic with."""
+
+    answers: list[Probability]
+    accepted: Probability | None
+    # None in a calibration, which cannot tell.
+    out_of_scope: Probability | None
+
+
+class CutOff(Struct, frozen=True, forbid_unknown_fields=True):
+    """A reranked document is accepted when its relevance is at least `score`."""
+
+    score: Probability
+    min_recall: Probability
+    confidence: Probability
+    # The evidence: relevant documents, and those of them that reach the score.
+    relevant: int
+    kept: int
+
+
 class Prediction(Struct):
     probabilities: list[float]
     calibrated: bool | None = None
     accept: bool | None = None
 
 
-class Head(Protocol):
-    @property
-    def digest(self) -> object:
-        """Its part of the model's fingerprint, which changes whenever its predictions could."""
+class Head(Struct, frozen=True, kw_only=True, eq=False):
+    # The id that its question had when it was fitted. Requests may use any id.
+    id: str
+    kind: Kind
+    path: str
+    # The calibrated model, or the classifier's encoder.
+    model: str
+    content: Content
+    rows: int
+    # Changes whenever its answers or its guarantee could.
+    digest: str
+    # Its part of a reply's fingerprint.
+    fingerprint: str = ""
+    # Of the model whose logits it maps. None for a classifier, which computes its own.
+    base_fingerprint: str | None = None
+    # From raw logits to calibrated ones.
+    transform: Callable[[Sequence[float]], Sequence[float]] = list
+    threshold: Threshold | None = None
+    cut_off: CutOff | None = None
+    # None in a calibration of version 1.
+    baseline: Baseline | None = None
+    # The model that made the labels, which errors are then counted against.
+    teacher: str | None = None
+    # It was fitted on logits that an earlier release computed otherwise, so it accepts nothing.
+    outdated: bool = False
 
-    def predict(self, outputs: Sequence[float], temperature: float | None = None) -> Prediction:
-        """`outputs` are the engine's. `temperature` is the request's, and voids any guarantee."""
+    @property
+    def file(self) -> str:
+        return Path(self.path).name.removesuffix(".safetensors")
+
+    def predict(self, logits: Sequence[float], temperature: float | None = None) -> Prediction:
+        """`temperature` is the request's, which no guarantee covers."""
+        probabilities = softmax(self.transform(logits), temperature or 1.0)
+        if self.cut_off is not None:
+            kept = probabilities[0] >= self.cut_off.score
+            return Prediction(probabilities, accept=kept and not self.outdated)
+        accept = self.accepts(max(probabilities)) if temperature is None else None
+        return Prediction(probabilities, calibrated=True, accept=accept)
+
+    def accepts(self, probability: float) -> bool | None:
+        if self.threshold is None:
+            return None
+        return probability >= self.threshold.probability and not self.outdated
+
+    def checked(self, model: str, base_fingerprint: str, *, has_changed: bool) -> Self:
+        """The head for a model that has loaded. Refuses one that was made for another set-up.
+
+        `has_changed` is whether the first release may have computed the model's logits otherwise.
+        """
+        if self.base_fingerprint in (None, base_fingerprint):
+            return structs.replace(self, outdated=False) if self.outdated else self
+        if self.outdated and has_changed and self.model == model:
+            return self
+        reason = "another model"
+        if self.model == model:
+            reason = (
+                "this model with other weights, precision, engine arguments, prompt format, layout "
+                "or orders"
+            )
+        raise SetupError(
+            f"{self.path}: was made for {reason}: {self.model} with the base fingerprint "
+            f"{self.base_fingerprint}, not {model} with {base_fingerprint}; "
+            "use the model and the settings that it was made with, or calibrate again"
+        )
+
+    def card(self) -> HeadCard:
+        guarantee = None
+        if (it := self.threshold) and not self.outdated:
+            coverage = it.accepted / max(it.rows, 1)
+            guarantee = Guarantee(
+                it.max_error, it.confidence, it.probability, coverage, self.teacher
+            )
+        return HeadCard(self.id, self.content.type, self.kind, self.file, self.rows, guarantee)
+
+    def __str__(self) -> str:
+        promise = "no certified threshold"
+        if self.outdated:
+            promise = (
+                "it was fitted on answers that an earlier release computed otherwise, so none is "
+                f"accepted; renew it with `systemone calibrate ROWS --model {self.model} "
+                f"--out {self.path}` and the flags that made it"
+            )
+        elif it := self.card().guarantee:
+            fault = f"disagree with {it.teacher}" if it.teacher else "are wrong"
+            promise = (
+                f"at most {it.max_error * 100:g}% of accepted answers {fault} "
+                f"({it.confidence:.0%} confidence, {it.coverage:.0%} of rows accepted)"
+            )
+        elif cut_off := self.cut_off:
+            promise = (
+                f"scores from {cut_off.score:.6g} keep at least {cut_off.min_recall * 100:g}% of "
+                f"relevant documents ({cut_off.confidence:.0%} confidence)"
+            )
+        return f"`{self.id}`: {self.kind} {self.file}, {self.rows:,} rows; {promise}"

@@ -1,4 +1,5 @@
-"""A threshold with a certified error rate: Learn then Test, with exact binomial tests in sequence.
+"""Certified thresholds: on the error rate, by Learn then Test with exact binomial tests in
+sequence, and on a reranker's recall.
 
 Every labelled row is evidence, through a prediction by a model that was fitted without it. The
 thresholds and their order come from the predicted probabilities, not from the counted errors, and
@@ -6,15 +7,16 @@ testing stops at the first failure, so no correction for their number is needed.
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
-from scipy.special import betainc
+from scipy.special import bdtr, betainc
 
+from systemone.heads.base import CutOff, Threshold
 from systemone.heads.calibration.fitting import MIN_ROWS
 from systemone.heads.calibration.maps import Floats, Labels
-from systemone.heads.calibration.stored import Threshold
 
 CONFIDENCE = 0.95
 STEPS = 100
@@ -94,3 +96,26 @@ def _rows_needed(rows: int, accepted: int, wrong: int, max_error: float) -> int 
     while _p_value(accepted * growth, wrong * growth, max_error) > 1 - CONFIDENCE:
         growth *= 1.02
     return math.ceil(rows * growth)
+
+
+# A score moves in its last digits with the documents that are scored beside it.
+MARGIN = 1e-4
+
+
+def min_relevant(min_recall: float) -> int:
+    """With fewer scores, even the lowest is too high a cut-off."""
+    return math.ceil(math.log(1 - CONFIDENCE) / math.log(min_recall))
+
+
+def certify_recall(scores: Sequence[float], min_recall: float) -> CutOff:
+    """From at least `min_relevant` independent scores of relevant documents.
+
+    The cut-off with k scores below it loses too many only if at most k scores fell among the
+    lowest `1 - min_recall` of their distribution, and that count is binomial.
+    """
+    count, missed = len(scores), 0
+    while bdtr(missed + 1, count, 1 - min_recall) <= 1 - CONFIDENCE:
+        missed += 1
+    cut_off = sorted(scores)[missed] * (1 - MARGIN)
+    kept = sum(score >= cut_off for score in scores)
+    return CutOff(cut_off, min_recall, CONFIDENCE, count, kept)

@@ -2,22 +2,24 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Iterator, Set
+from typing import Generic, TypeVar
 
 from msgspec import Struct, structs
 
-from systemone.heads.base import Content
-from systemone.heads.fitted import FittedQuestion
+from systemone.heads.base import Content, Head
 from systemone.prompts.builder import option_texts
 from systemone.protocol.errors import shorten
 from systemone.protocol.schema import Choice, Question
+
+H = TypeVar("H", bound=Head)
 
 # Two sets of words or of options are similar when they share this much of their union.
 SIMILAR = 0.5
 
 
 class NearMiss(Struct, frozen=True):
-    fitted: FittedQuestion
+    fitted: Head
     difference: str
 
     def __str__(self) -> str:
@@ -25,14 +27,14 @@ class NearMiss(Struct, frozen=True):
         return f"resembles `{it.id}` of the {it.kind} {it.file}, but {self.difference}"
 
 
-class QuestionIndex:
+class QuestionIndex(Generic[H]):
     """Of two fitted questions that match equally well, the later is found."""
 
-    def __init__(self, questions: Iterable[FittedQuestion]) -> None:
+    def __init__(self, questions: Iterable[H]) -> None:
         self._exact = {it.content: it for it in questions}
         self._any_order = {any_order(content): it for content, it in self._exact.items()}
-        self._by_words: dict[tuple[str, str], list[FittedQuestion]] = defaultdict(list)
-        self._by_id: dict[tuple[str, str], list[FittedQuestion]] = defaultdict(list)
+        self._by_words: dict[tuple[str, str], list[H]] = defaultdict(list)
+        self._by_id: dict[tuple[str, str], list[H]] = defaultdict(list)
         for content, it in self._exact.items():
             self._by_words[content.type, " ".join(_words(content))].append(it)
             self._by_id[content.type, it.id].append(it)
@@ -40,10 +42,10 @@ class QuestionIndex:
     def __bool__(self) -> bool:
         return bool(self._exact)
 
-    def values(self) -> list[FittedQuestion]:
-        return list(self._exact.values())
+    def __iter__(self) -> Iterator[H]:
+        return iter(self._exact.values())
 
-    def find(self, content: Content) -> FittedQuestion | None:
+    def find(self, content: Content) -> H | None:
         return self._exact.get(content) or self._any_order.get(any_order(content))
 
     def near_miss(self, id: str, content: Content) -> NearMiss | None:
@@ -69,11 +71,11 @@ def any_order(content: Content) -> Content:
     return structs.replace(content, options=tuple(sorted(content.options)))
 
 
-def in_fitted_order(question: Question, fitted: Content) -> Question:
+def in_fitted_order(question: Question, head: Head | None) -> Question:
     """The question itself, unless it is a choice whose options are in another order."""
-    if not isinstance(question, Choice):
+    if head is None or not isinstance(question, Choice):
         return question
-    texts = tuple(option_texts(question))
+    texts, fitted = tuple(option_texts(question)), head.content
     if texts == fitted.options:
         return question
     position = {text: index for index, text in enumerate(fitted.options)}

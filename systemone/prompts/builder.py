@@ -42,6 +42,10 @@ class Prompt(Struct, frozen=True):
 class PromptBuilder:
     # Whether `build` must stay off the event loop, however short the request is.
     blocks = False
+    # A template's part of the fingerprint.
+    digest: object = None
+    # The most of a state that a template shows.
+    max_state_tokens = sys.maxsize
 
     def __init__(
         self,
@@ -49,10 +53,7 @@ class PromptBuilder:
         layout: Layout,
         orders: int = 1,
         context_tokens: int = sys.maxsize,
-        *,
-        fixed_layout: bool = True,
     ) -> None:
-        self._fixed_layout = fixed_layout
         self.question_types = ["noul", "choice", "score"]
         self._chat = chat
         self._layout = layout
@@ -75,7 +76,8 @@ class PromptBuilder:
         state_last: list[int] | None = None
         prompts = []
         for place, question_text, label_tokens in self._questions(request):
-            if self._question_goes_first(len(label_tokens), question_text, state, images):
+            # By the question alone, so that its calibration covers one kind of prompt.
+            if self._layout == "auto" and len(label_tokens) >= QUESTION_FIRST_OPTIONS:
                 prefix = frame.head + self._encode_repeated(
                     f"{frame.opening}{question_text}\n", place
                 )
@@ -146,12 +148,6 @@ class PromptBuilder:
             text = self._format_question(instructions, [options[option] for option in order])
             positions = sorted(range(len(order)), key=order.__getitem__)
             yield text, [self._label_tokens[position] for position in positions]
-
-    def _question_goes_first(self, options: int, question: str, state: str, images: int) -> bool:
-        """Depends on the question alone, so that its calibration covers one kind of prompt."""
-        if self._layout != "auto" or options < QUESTION_FIRST_OPTIONS:
-            return False
-        return self._fixed_layout or (not images and len(question) > len(state))
 
     def _format_state(self, state: str) -> str:
         return self._chat.prompt_format.state.format(state=state) if state else ""

@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Sequence
 from itertools import product
 from string import ascii_uppercase
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from llguidance import LLTokenizer
 from msgspec import Struct
@@ -16,9 +16,6 @@ from tokenizers import Tokenizer
 from systemone.config.catalog import PromptFormat
 from systemone.prompts.word_cache import WordCache
 from systemone.protocol.errors import SetupError
-
-if TYPE_CHECKING:
-    from systemone.prompts.templates.template import PromptTemplate
 
 PLACEHOLDER = "\ue000"
 # Some templates print today's date, which would change the answers overnight.
@@ -67,8 +64,6 @@ class Chat:
         self._eos_id: int | None = getattr(tokenizer, "eos_token_id", None)
         self._frames: dict[int, Frame] = {}
         self.labels = self._find_labels()
-        # Where there is one, decisions use it in place of `prompt_format`.
-        self.template: PromptTemplate | None = None
         # Shrinks a decoded image towards the size that the model takes.
         self.scale_image: Callable[[Image], Image] = lambda image: image
 
@@ -91,8 +86,7 @@ class Chat:
 
     def image_frame(self, tokens: list[int], images: int) -> Frame:
         """The frame whose head, with its image placeholders, these tokens begin with."""
-        frame = self.template.frames.get(images) if self.template else None
-        return frame if frame and tokens[: len(frame.head)] == frame.head else self.frame(images)
+        return self.frame(images)
 
     def apply_template(self, messages: list[dict[str, Any]], *, thinking: bool = False) -> str:
         """Only for trusted text: its result is tokenised with control tokens."""

@@ -275,7 +275,8 @@ class ExtractDiagnostics(Struct, omit_defaults=True):
 
     fingerprint: str
     base_fingerprint: str
-    compatibility_level: int | None = None
+    # Present with `raw`: the model's own temperature for each choice and noul field.
+    temperatures: dict[str, float] | None = None
 
 
 class Extraction(Struct, kw_only=True, omit_defaults=True):

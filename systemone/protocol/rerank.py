@@ -66,8 +66,6 @@ class RerankDiagnostics(Struct, omit_defaults=True):
     windows: int
     fingerprint: str
     base_fingerprint: str
-    # Present only where the model computes its scores as an earlier release did.
-    compatibility_level: int | None = None
 
 
 class Ranking(Struct, kw_only=True):

@@ -157,6 +157,8 @@ class QuestionDiagnostics(Struct, omit_defaults=True):
     suspended: bool | None = None
     # Present where the question all but matches a calibrated or trained one: how it differs.
     near_miss: str | None = None
+    # Present with `raw`: the model's own temperature for this question.
+    temperature: float | None = None
 
 
 class Diagnostics(Struct, omit_defaults=True):
@@ -169,8 +171,6 @@ class Diagnostics(Struct, omit_defaults=True):
     fingerprint: str
     base_fingerprint: str
     questions: dict[str, QuestionDiagnostics]
-    # Present only where the model computes its answers as an earlier release did.
-    compatibility_level: int | None = None
     # Present with `windows`: how many were read.
     windows: int | None = None
 

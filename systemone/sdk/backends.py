@@ -51,7 +51,6 @@ def connect(
     url: str | None = None,
     api_key: str | None = None,
     timeout: float | None = None,
-    compatibility_level: int | None = None,
     record: bool = False,
 ) -> Backend:
     """With `classifier=None`, those of the settings and of a bundle are not loaded either.
@@ -66,7 +65,6 @@ def connect(
             "classifier": _paths(classifier or ()) or None,
             "backend.engine": engine,
             "backend.dtype": dtype,
-            "backend.compatibility_level": compatibility_level,
             "request.total_timeout_seconds": timeout,
             "feedback.record": None if record else False,
         }

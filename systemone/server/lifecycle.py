@@ -55,7 +55,7 @@ async def serve(
     """Setting `hangup` reloads the files that `read_settings` then names."""
 
     async def reload() -> str:
-        fitted = await service.reloader.reload(read_settings or (lambda: service.settings))
+        fitted = await service.heads.reload(read_settings or (lambda: service.settings))
         return "\n".join(map(str, fitted)) or "No calibration or classifier is configured."
 
     async def drift() -> str:

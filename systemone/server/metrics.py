@@ -10,9 +10,9 @@ from prometheus_client.registry import Collector
 
 from systemone.protocol.batch import BatchResponse
 from systemone.protocol.schema import Response
-from systemone.service.model_runtime import ModelRuntime
 from systemone.service.service import Service
 from systemone.tasks.registry import TaskResponse
+from systemone.tasks.scorers.language_model import LanguageModel
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 SECONDS = (0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
@@ -96,15 +96,15 @@ class _ModelCollector(Collector):
         restarts = CounterMetricFamily(
             "systemone_engine_restarts", "Attempts to restart the engine", labels=["model"]
         )
-        for model in self._service.all_models:
+        for model in self._service.pool:
             labels = [model.entry.name]
             ready.add_metric(labels, model.supervisor.ready)
             restarts.add_metric(labels, model.supervisor.restarts)
-            if model.runtime is not None:
-                tokens.add_metric(labels, model.runtime.scheduler.tokens.used)
-                running.add_metric(labels, model.runtime.scheduler.queue.running)
-            if isinstance(model.runtime, ModelRuntime):
-                pixels.add_metric(labels, model.runtime.scheduler.pixels.used)
+            if model.scorer is not None:
+                tokens.add_metric(labels, model.scorer.scheduler.tokens.used)
+                running.add_metric(labels, model.scorer.scheduler.queue.running)
+            if isinstance(model.scorer, LanguageModel):
+                pixels.add_metric(labels, model.scorer.scheduler.pixels.used)
         yield from (ready, tokens, pixels, running, restarts)
 
 
@@ -118,7 +118,7 @@ class _ReloadCollector(Collector):
         reloads = CounterMetricFamily(
             "systemone_reloads", "Reloads, by outcome", labels=["outcome"]
         )
-        for outcome, count in self._service.reloader.outcomes.items():
+        for outcome, count in self._service.heads.reloads.items():
             reloads.add_metric([outcome], count)
         misses = CounterMetricFamily(
             "systemone_near_misses",
@@ -126,5 +126,5 @@ class _ReloadCollector(Collector):
             labels=["file", "question"],
         )
         for labels in dict.fromkeys((it.file, it.id) for it in self._service.fitted):
-            misses.add_metric(labels, self._service.near_misses.counts[labels])
+            misses.add_metric(labels, self._service.heads.near_misses[labels])
         yield from (reloads, misses)

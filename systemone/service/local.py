@@ -3,14 +3,14 @@
 import asyncio
 from typing import cast
 
-from systemone.heads.fitted import FittedQuestion
+from systemone.heads.base import Head
 from systemone.protocol.batch import BatchResponse
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SystemOneError
 from systemone.protocol.fields import Extraction
 from systemone.protocol.rerank import Ranking
 from systemone.protocol.schema import ModelCard, Question, Response
-from systemone.service.memory import release_memory
+from systemone.service.models import release_memory
 from systemone.service.service import Service
 from systemone.tasks.base import Decoder
 from systemone.tasks.decide.many_states import decode_many
@@ -25,7 +25,7 @@ RETRY_SECONDS = 0.1
 class Local:
     def __init__(self, service: Service) -> None:
         self._service = service
-        service.shortlists.may_download = True  # the caller is the owner
+        service.pool.downloads_on_demand = True  # the caller is the owner
         self._watch: asyncio.Task[None] | None = None
         self._in_flight = asyncio.Semaphore()
         self._opening = asyncio.Lock()
@@ -75,10 +75,10 @@ class Local:
         await self.open()
         return self._service.list_models().models
 
-    def find_fitted(self, question: Question, *, has_images: bool) -> FittedQuestion | None:
+    def find_fitted(self, question: Question, *, has_images: bool) -> Head | None:
         """What answers this question for the default model, once that is open."""
         model = self._service.select(None).entry.name
-        return self._service.fitted.find(model, question, has_images=has_images)
+        return self._service.fitted[model].find(question, has_images=has_images)
 
     async def close(self) -> None:
         watch, self._watch = self._watch, None
@@ -97,7 +97,7 @@ class Local:
         except BaseException:
             await self._service.stop()
             raise
-        info = self._service.models[0].info
-        assert info is not None
-        self._in_flight = asyncio.Semaphore(MAX_IN_FLIGHT.get(info.backend, 256))
+        identity = self._service.models[0].identity
+        backend = identity.info.backend if identity else ""
+        self._in_flight = asyncio.Semaphore(MAX_IN_FLIGHT.get(backend, 256))
         self._watch = asyncio.create_task(self._service.watch())

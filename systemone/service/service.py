@@ -8,29 +8,30 @@ from typing import Any, TypeVar
 
 from msgspec import structs
 
-from systemone.config.catalog import load_catalog
-from systemone.config.settings import Settings
+from systemone.config.catalog import Catalog, Entry, load_catalog
+from systemone.config.settings import BackendSettings, Settings
 from systemone.engines import loading
 from systemone.engines.hardware import has_cuda_gpu
-from systemone.engines.scheduling.concurrency import together
 from systemone.engines.scheduling.loop_quota import LoopQuota
 from systemone.engines.scheduling.workers import WorkerPool
-from systemone.heads.classifier.head import Classifier
+from systemone.heads.store import HeadStore, read_heads
 from systemone.protocol.context import RequestContext
-from systemone.protocol.decode import check_size
 from systemone.protocol.errors import SetupError, SystemOneError, invalid
 from systemone.protocol.limits import Limits
 from systemone.protocol.messages import suggest
-from systemone.protocol.schema import ModelCard, ModelList, OpenAIModel, Question, Request
-from systemone.service.classifiers import answer_all, encoder_entry, fallback_names
-from systemone.service.dispatch import Dispatcher
-from systemone.service.fitted import FittedSet
-from systemone.service.model import EngineLoader, Model
-from systemone.service.reload import Reloader
-from systemone.service.shortlist import ShortlistEncoder, with_canonical_encoder
-from systemone.tasks.base import Decoded, Decoder
-from systemone.tasks.decide.fitted import NearMisses
+from systemone.protocol.schema import ModelCard, ModelList, OpenAIModel, Question
+from systemone.service.heads import (
+    LoadedHeads,
+    answer_all,
+    classifier_files,
+    encoder_entry,
+    models_named_by,
+)
+from systemone.service.models import EngineLoader, Model, ModelPool
+from systemone.tasks.base import Decision, Decoded, Decoder, Snapshot
 from systemone.tasks.registry import TaskResponse, check_limits, decode
+from systemone.tasks.scorers.base import Scorer
+from systemone.tasks.scorers.encoders import SentenceEncoder
 
 T = TypeVar("T")
 
@@ -49,30 +50,31 @@ class Service:
         only_questions: Mapping[str, Question] | None = None,
     ) -> None:
         """If classifiers answer all of `only_questions`, no language model is loaded."""
-        load_engine = load_engine or loading.load_engine
-        catalog = load_catalog(settings.catalog)
-        classifiers = [Classifier.read(path) for path in settings.classifier]
-        entries = [catalog.find(name) for name in settings.model or fallback_names(classifiers)]
-        if classifiers and only_questions and answer_all(classifiers, only_questions):
-            entries = [encoder_entry(classifiers[0].description.encoder, catalog)]
-            settings = structs.replace(settings, calibration=[])
-        entries = entries or [catalog.default(gpu=has_cuda_gpu())]
+        catalog, heads = load_catalog(settings.catalog), read_heads(settings)
+        classifiers = classifier_files(heads)
+        entries = [catalog.find(name) for name in settings.model or models_named_by(heads, catalog)]
+        if classifiers and only_questions and answer_all(heads, only_questions):
+            entries = [encoder_entry(classifiers[0].classifier.description.encoder, catalog)]
+            heads = [head for head in heads if head.kind == "classifier"]
         names = [entry.name for entry in entries]
         if len(set(names)) < len(names):
             raise SetupError(f"model: `{max(names, key=names.count)}` is given twice; keep one")
         self.settings = settings
         self.workers = WorkerPool()
-        new_model = partial(Model, load_engine=load_engine, workers=self.workers)
-        canonical = with_canonical_encoder(settings, catalog)
-        self.models = [new_model(entry, canonical) for entry in entries]
-        self.reloader = Reloader(classifiers, self.models, catalog, settings, new_model)
-        self.near_misses = NearMisses(refuse=settings.request.near_miss == "refuse")
-        self._dispatcher = Dispatcher(self.model_for, self.near_misses)
-        self.observers = self._dispatcher.observers
-        loaded = [*self.models, *self.reloader.encoders]
-        self.shortlists = ShortlistEncoder(catalog, settings, loaded, new_model)
-        for model in self.models:
-            model.compare = self.shortlists.compare
+        self.pool = ModelPool(
+            _with_canonical_encoder(settings, catalog),
+            load_engine or loading.load_engine,
+            self.workers,
+            self._check_loaded,
+        )
+        # Beside classifiers, a default model on the CPU may never be needed.
+        on_demand = bool(classifiers) and not entries and not has_cuda_gpu()
+        for entry in entries or [catalog.default(gpu=has_cuda_gpu())]:
+            self.pool.serve(entry, on_demand=on_demand)
+        self.models = self.pool.served
+        self.heads = LoadedHeads(heads, self.pool, catalog, settings)
+        self._shortlist_encoder = self._add_shortlist_encoder(catalog)
+        self.observers: list[Callable[[Decision], None]] = []
         self.limits = Limits.widest([model.limits for model in self.models])
         self._loop_quota = LoopQuota()
         self.started = asyncio.Event()
@@ -80,36 +82,22 @@ class Service:
         self._in_flight = 0
 
     @property
-    def fitted(self) -> FittedSet:
+    def fitted(self) -> HeadStore:
         """The calibrations and classifiers that a request would get now."""
-        return self.reloader.current
-
-    @property
-    def all_models(self) -> list[Model]:
-        """The served models, and the encoders that only classifiers and shortlists use."""
-        return [*self.reloader.encoders, *self.shortlists.own_models, *self.models]
+        return self.heads.store
 
     @property
     def ready(self) -> bool:
-        return (
-            self.started.is_set()
-            and not self._draining
-            and all(model.supervisor.ready for model in self.all_models)
-        )
+        return self.started.is_set() and not self._draining and self.pool.ready
 
     async def start(self) -> None:
-        # One after another: each measures the free memory as it starts.
-        for model in self.all_models:
-            await model.supervisor.start()
-            self.reloader.model_started(model)
-            self.shortlists.check(model)
-        self.reloader.log_loaded()
+        await self.pool.start()
+        self.heads.log_loaded()
         self.started.set()
 
     async def watch(self) -> None:
         """Keep the engines alive, for as long as that can be done; then raise `SetupError`."""
-        watching = [model.supervisor.watch() for model in self.all_models]
-        await together([*watching, self.shortlists.load_on_demand(), self.reloader.watch()])
+        await self.pool.watch()
 
     async def drain(self) -> None:
         """Take no more requests, and return once those in flight are answered."""
@@ -118,8 +106,7 @@ class Service:
             await asyncio.sleep(0.02)
 
     async def stop(self) -> None:
-        await together(model.supervisor.stop() for model in self.all_models)
-        await self.shortlists.stop()
+        await self.pool.stop()
 
     async def decode(
         self, body: bytes, context: RequestContext, decoder: Decoder = decode
@@ -142,25 +129,12 @@ class Service:
     def check(self, decoded: Decoded[Any]) -> None:
         """Refuses a request that its model has no task for, or that is past the model's limits."""
         model = self.model_for(decoded)
-        model.check_task(decoded.task)
+        model.check_task(decoded.task.name)
         check_limits(decoded, model.limits)
 
     async def prepare(self, decoded: Decoded[Any], context: RequestContext) -> None:
         """Finds the single requests that this one stands for, which its price depends on."""
-        if decoded.parts is None:
-            if isinstance(decoded.request, Request) and decoded.request.windows is not None:
-                await self.model_for(decoded).split_state(decoded, context)
-            return
-        limits = self.model_for(decoded).limits
-        for index, part in enumerate(decoded.parts):
-            if isinstance(part, Decoded):
-                try:
-                    check_size(part.body_bytes, part.text_bytes, limits)
-                    await self.prepare(part, context)
-                except SystemOneError as error:
-                    if error.status >= 500:
-                        raise
-                    decoded.parts[index] = error
+        await decoded.task.split(decoded, self.model_for(decoded), context)
 
     async def answer(self, decoded: Decoded[Any], context: RequestContext) -> TaskResponse:
         """The context takes the request's priority, and no longer a timeout than the server's."""
@@ -175,7 +149,9 @@ class Service:
         self._in_flight += 1
         try:
             await self.prepare(decoded, context)
-            return await self._dispatcher.answer(self.fitted, decoded, context)
+            snapshot = self._snapshot(self.model_for(decoded))
+            response: TaskResponse = await decoded.task.run(decoded, snapshot, context)
+            return response
         finally:
             self._in_flight -= 1
 
@@ -195,8 +171,8 @@ class Service:
                 raise invalid("model", f"`{name}` is not loaded; {suggest(name, loaded)}")
         if len(self.models) == 1:
             return self.models[0]
-        able = [model for model in self.models if task in model.tasks] or self.models
-        return next((model for model in able if model.tasks == ["rerank"] == [task]), able[0])
+        able = [model for model in self.models if task in model.abilities.tasks] or self.models
+        return next((it for it in able if it.abilities.tasks == ["rerank"] == [task]), able[0])
 
     def list_models(self) -> ModelList:
         return ModelList(
@@ -214,5 +190,49 @@ class Service:
         )
 
     def _card(self, model: Model) -> ModelCard:
-        heads = [it.card() for it in self.fitted.of_model(model.entry.name)]
+        heads = [head.card() for head in self.fitted[model.entry.name]]
         return structs.replace(model.card(), heads=heads)
+
+    def _snapshot(self, model: Model) -> Snapshot:
+        heads = self.heads
+        return Snapshot(
+            model,
+            heads.store[model.entry.name],
+            heads.classifier_models,
+            self._shortlist_encoder,
+            heads.count_near_miss,
+            self.observers,
+        )
+
+    def _add_shortlist_encoder(self, catalog: Catalog) -> Model:
+        backend = self.settings.backend
+        model = self.pool.encoder(entry := encoder_for_shortlists(catalog, backend))
+        if backend.shortlist or backend.shortlist_encoder:
+            model.on_demand = False
+        model.if_missing = (
+            f"shortlist: needs the encoder {entry.name}, which is not on this server; start it "
+            f"with the setting backend.shortlist_encoder: {entry.name}"
+        )
+        return model
+
+    def _check_loaded(self, model: Model, scorer: Scorer) -> None:
+        if model is self._shortlist_encoder and not isinstance(scorer, SentenceEncoder):
+            raise SetupError(
+                f"backend.shortlist_encoder: {model.entry.name} is not a sentence encoder; "
+                "name one such as all-MiniLM-L6-v2"
+            )
+        self.heads.check(model, scorer.identity)
+
+
+def encoder_for_shortlists(catalog: Catalog, backend: BackendSettings) -> Entry:
+    return catalog.find(backend.shortlist_encoder or str(catalog.defaults.encoder))
+
+
+def _with_canonical_encoder(settings: Settings, catalog: Catalog) -> Settings:
+    """Names the encoder as the base fingerprint records it: by its name, and the default not."""
+    if settings.backend.shortlist_encoder is None:
+        return settings
+    name = encoder_for_shortlists(catalog, settings.backend).name
+    recorded = None if name == catalog.defaults.encoder else name
+    backend = structs.replace(settings.backend, shortlist_encoder=recorded)
+    return structs.replace(settings, backend=backend)

@@ -1,45 +1,107 @@
 """The contract of a task, which turns a typed request into engine work and assembles the reply."""
 
-from collections.abc import Awaitable, Callable
-from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, TypeVar
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 from msgspec import Struct
 
-from systemone.inputs import images
+from systemone.config.catalog import Entry
+from systemone.heads.base import Head
+from systemone.heads.classifier.head import Classifier
+from systemone.heads.matching import NearMiss
+from systemone.heads.store import NO_HEADS, ModelHeads
+from systemone.prompts.windows import Span
 from systemone.protocol.assets import Names
 from systemone.protocol.context import RequestContext
 from systemone.protocol.decode import Body
 from systemone.protocol.errors import SystemOneError
 from systemone.protocol.limits import Limits
-from systemone.protocol.schema import Common
-
-if TYPE_CHECKING:
-    from systemone.service.model_runtime import ModelRuntime
+from systemone.protocol.schema import Common, Request, Response
+from systemone.tasks.scorers.base import Identity, Scorer
 
 RequestT = TypeVar("RequestT", bound=Common)
 ResponseT = TypeVar("ResponseT", covariant=True)
 
 
-class Task(Protocol[RequestT, ResponseT]):
+class ModelHandle(Protocol):
+    """A model whose engine may be loading or restarting."""
+
+    entry: Entry
+    limits: Limits
+    # None until it has loaded.
+    identity: Identity | None
+
+    def use(self, task: str, context: RequestContext) -> AbstractAsyncContextManager[Scorer]:
+        """The block ends with the request's time, or as soon as the engine is lost."""
+
+
+class ClassifierModels(Struct, frozen=True):
+    encoder: ModelHandle
+    # The language model of a cascade.
+    fallback: ModelHandle | None
+
+
+class Decision(Struct, frozen=True):
+    """An answered request, as observers get it. They may still change the response."""
+
+    request: Request
+    response: Response
+    context: RequestContext
+    # By the request's ids: the heads that applied. Their options may be in another order.
+    fitted: dict[str, Head]
+
+
+class Snapshot(Struct, frozen=True):
+    """What a task is handed for one request. A reload does not change it."""
+
+    model: ModelHandle
+    loaded_heads: ModelHeads
+    classifier_models: Mapping[Classifier, ClassifierModels]
+    shortlist_encoder: ModelHandle
+    # It raises where near misses are refused.
+    on_near_miss: Callable[[str, NearMiss], None]
+    # Each is called with every answered decision, which may be one state of many.
+    observers: list[Callable[[Decision], None]]
+
+    def heads(self, request: Common) -> ModelHeads:
+        return NO_HEADS if request.raw else self.loaded_heads
+
+
+class Task(ABC, Generic[RequestT, ResponseT]):
     # As a catalog entry lists it under `tasks`.
     name: str
     # The member of a body that asks for this task.
     key: str
 
-    def decode(self, body: Body, limits: Limits, *, refuse_unknown_keys: bool) -> RequestT: ...
+    def check_limits(self, request: RequestT, limits: Limits) -> None:
+        """Those that depend on the model."""
 
-    def name_images(self, request: RequestT, names: Names) -> None:
-        """Replaces each asset's reference in the request's texts with its image's name."""
-
-    def check_limits(self, request: RequestT, limits: Limits) -> None: ...
-
+    @abstractmethod
     def count(self, request: RequestT) -> int:
         """The number of questions that the request is charged for."""
 
+    async def split(
+        self, decoded: "Decoded[RequestT]", model: ModelHandle, context: RequestContext
+    ) -> None:
+        """Settles `decoded.parts`, which the price depends on. It may be called again."""
+
+    @abstractmethod
     async def run(
-        self, decoded: "Decoded[RequestT]", runtime: "ModelRuntime", context: RequestContext
+        self, decoded: "Decoded[RequestT]", snapshot: Snapshot, context: RequestContext
     ) -> ResponseT: ...
+
+
+class BodyTask(Task[RequestT, ResponseT]):
+    """A task that `/v1/systemone` picks by its key in the body, which may come with images."""
+
+    @abstractmethod
+    def decode(self, body: Body, limits: Limits, *, refuse_unknown_keys: bool) -> RequestT: ...
+
+    @abstractmethod
+    def name_images(self, request: RequestT, names: Names) -> None:
+        """Replaces each asset's reference in the request's texts with its image's name."""
 
 
 class Decoded(Struct, Generic[RequestT]):
@@ -50,8 +112,8 @@ class Decoded(Struct, Generic[RequestT]):
     # The single requests that this one stands for, such as one for each state or window. A part
     # that has failed is replaced by its error.
     parts: "list[Part] | None" = None
-    # Has the parts answered, and assembles the response. It runs in place of the task.
-    answer_parts: "AnswerParts | None" = None
+    # For a window: its place in the whole state.
+    span: Span | None = None
     # For a task that charges each item by its own size, and not by the body's.
     billed_bytes: list[int] | None = None
 
@@ -65,24 +127,9 @@ class Decoded(Struct, Generic[RequestT]):
 
 
 Part: TypeAlias = Decoded[Any] | SystemOneError
-AnswerPart: TypeAlias = Callable[[Decoded[Any], RequestContext], Awaitable[Any]]
-AnswerParts: TypeAlias = Callable[[Decoded[Any], AnswerPart, RequestContext], Awaitable[Any]]
 
 
 class Decoder(Protocol):
     def __call__(
         self, body: bytes, limits: Limits, *, refuse_unknown_keys: bool
     ) -> Decoded[Any]: ...
-
-
-async def collect_images(
-    request: Common, runtime: "ModelRuntime", context: RequestContext
-) -> list[images.ImageFile]:
-    if not request.images:
-        return []
-    if not runtime.engine.info.sees_images:
-        message = f"images: {runtime.entry.name} cannot see; leave them out or use a vision model"
-        raise SystemOneError("BACKEND_CAPABILITY_UNSUPPORTED", message)
-    in_thread = partial(runtime.scheduler.workers.run, context=context)
-    multimodal = runtime.settings.multimodal
-    return await images.collect(request.images, runtime.limits, multimodal, in_thread)

@@ -11,14 +11,14 @@ from systemone.protocol.fields import Extraction
 from systemone.protocol.limits import Limits
 from systemone.protocol.rerank import Ranking
 from systemone.protocol.schema import Response
-from systemone.tasks.base import Decoded, Task
+from systemone.tasks.base import BodyTask, Decoded, Task
 from systemone.tasks.decide.task import DECIDE
 from systemone.tasks.extract.task import EXTRACT
 from systemone.tasks.rerank.task import RERANK
 
 TASKS: dict[str, Task[Any, Any]] = {task.name: task for task in (EXTRACT, DECIDE, RERANK)}
 # The others have routes of their own. A body goes to the first whose key it has, or to the last.
-CHOSEN_BY_KEY = [TASKS[EXTRACT.name], TASKS[DECIDE.name]]
+CHOSEN_BY_KEY: list[BodyTask[Any, Any]] = [EXTRACT, DECIDE]
 
 TaskResponse: TypeAlias = Response | Extraction | BatchResponse | Ranking
 

@@ -9,7 +9,7 @@ from systemone.config.catalog import Source, load_catalog
 from systemone.config.settings import BackendSettings
 from systemone.engines.base import Prefix, ScoreRequest
 from systemone.engines.synthetic import save_random_weights
-from systemone.prompts.factory import create_builder
+from systemone.prompts.templates.builder import create_builder
 from systemone.protocol.context import RequestContext
 from systemone.protocol.schema import Request
 from systemone.tools.bench.model_shapes import write_model

@@ -12,7 +12,7 @@ from systemone.config.catalog import load_catalog
 from systemone.config.settings import BackendSettings
 from systemone.engines.checkpoint import locate
 from systemone.engines.checkpoint_format import find_format
-from tests.compatibility.test_levels import MODEL
+from tests.compatibility.test_first_release import MODEL
 from tests.service.bundles.conftest import edit, run
 
 OWN = {"prompt": "{{ wording.lead }} {{ state }}\n", "wording": {"lead": "Ours."}}
@@ -92,7 +92,6 @@ def test_a_checkpoint_that_would_answer_wrongly_is_refused_with_cause_and_overri
         found()
     found(allow_unsupported_checkpoint=True)
     assert "may answer wrongly" in caplog.text
-    assert found(compatibility_level=1).disabled_changes
 
 
 def test_bidirectional_attention_within_images_and_a_causal_mode_are_fine():

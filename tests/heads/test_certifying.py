@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from systemone.heads.calibration.stored import Threshold
+from systemone.heads.base import Threshold
 from systemone.heads.certification import NEVER, Evidence, Shortfall, certify, min_rows
 from tests.servers import ROOT
 

@@ -1,8 +1,7 @@
 import pytest
 
 from systemone import Choice, Noul, Score
-from systemone.heads.base import Content
-from systemone.heads.fitted import FittedQuestion
+from systemone.heads.base import Content, Head
 from systemone.heads.matching import QuestionIndex
 from tests.heads.calibrations import TEAM, ask, write_calibration
 
@@ -12,9 +11,9 @@ def choice(*names, instructions="Which team?", **described):
 
 
 def index(**questions):
-    shared = {"kind": "calibration", "file": "f", "model": "m", "rows": 9, "digest": "d"}
+    shared = {"kind": "calibration", "path": "f", "model": "m", "rows": 9, "digest": "d"}
     return QuestionIndex(
-        FittedQuestion(id=id, content=Content.of(it), threshold=None, baseline=None, **shared)
+        Head(id=id, content=Content.of(it), threshold=None, baseline=None, **shared)
         for id, it in questions.items()
     )
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from systemone.heads.recall import certify_recall, min_relevant
+from systemone.heads.certification import certify_recall, min_relevant
 
 
 @pytest.mark.parametrize(("count", "min_recall"), [(59, 0.95), (200, 0.9), (1000, 0.8)])

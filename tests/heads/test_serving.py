@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from systemone.heads.calibration.field_head import FieldHead
+from systemone.heads.calibration.head import calibration_heads
 from systemone.heads.calibration.stored import encode_calibration, read_calibration
 from systemone.protocol.errors import SetupError
 from systemone.protocol.fields import TextField, TextValue
@@ -57,14 +57,14 @@ def test_one_made_for_another_model_is_refused_with_the_reason(start_fake, saved
 
 
 @pytest.mark.parametrize("version", [1, 2])
-def test_each_version_is_read_with_its_level_and_written_as_it_was_frozen(version):
+def test_each_version_is_read_and_written_as_it_was_frozen(version):
     calibration = read_calibration(path := FROZEN.with_name(f"version-{version}.json"))
-    assert calibration.compatibility_level == version
+    assert calibration.may_be_outdated == (version == 1)
     assert json.loads(encode_calibration(calibration)) == json.loads(path.read_text())
 
 
 def test_a_stored_field_keeps_its_probabilities():
-    head = FieldHead(read_calibration(FROZEN.with_name("version-2.json")).fields["who"])
+    head = calibration_heads(FROZEN.with_name("version-2.json"))[-1]
     raw = TextValue(
         value=None, guess="Ann Lee", p_null=0.2, confidence=0.6, neighbours=("Paid", "")
     )
@@ -75,7 +75,7 @@ def test_a_stored_field_keeps_its_probabilities():
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 3', "of version 3"),
+        ('"version": 1', '"version": 9', "of version 9"),
         ("[-0.5, 0.5]", "[0.5]", "one number for each option"),
         ('"temperature": 2.0', '"temperature": 0', "is not a calibration"),
         ("}", "", "is not a calibration"),

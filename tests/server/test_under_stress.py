@@ -33,7 +33,7 @@ def sized(tokens, **members):
 
 
 def scheduler(server):
-    return server.service.models[0].runtime.scheduler
+    return server.service.models[0].scorer.scheduler
 
 
 def test_past_the_queued_tokens_the_excess_is_refused_while_the_engine_is_busy(start_fake, pool):

@@ -1,5 +1,6 @@
 """What a scheduler does for any engine: admit requests, order them fairly, and limit their time."""
 
+import asyncio
 from collections.abc import Awaitable, Iterable
 from typing import TypeVar
 
@@ -12,7 +13,6 @@ from systemone.engines.scheduling.concurrency import together
 from systemone.engines.scheduling.fair_queue import FairQueue
 from systemone.engines.scheduling.throughput import ThroughputEstimate
 from systemone.engines.scheduling.workers import WorkerPool
-from systemone.engines.timeouts import Timeouts
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SystemOneError
 
@@ -29,7 +29,6 @@ class BaseScheduler:
     ) -> None:
         backend = settings.backend
         self._timeout_seconds = backend.timeout_seconds
-        self._timeouts = Timeouts()
         self._max_tokens = backend.max_queued_tokens or capacity.queued_tokens
         self._max_wait_seconds = settings.request.total_timeout_seconds / 2
         self.workers = workers
@@ -56,7 +55,7 @@ class BaseScheduler:
     async def call_engine(self, calls: Iterable[Awaitable[T]], noun: str) -> list[T]:
         """Makes the calls together, within the time limit of one question or field."""
         try:
-            with self._timeouts.after(self._timeout_seconds):
+            async with asyncio.timeout(self._timeout_seconds):
                 return await together(calls)
         except TimeoutError as error:
             raise SystemOneError(

@@ -49,10 +49,9 @@ class TransformersEngine:
         # Most CPUs only emulate the 16-bit types, slowly.
         model = _load(checkpoint, "float32" if (dtype, device) == ("auto", "cpu") else dtype)
         precision = str(model.dtype).removeprefix("torch.")
-        arguments = with_float32_head({"dtype": precision}, checkpoint, settings.backend)
+        arguments = with_float32_head({"dtype": precision}, checkpoint)
         if "hf_overrides" in arguments:
             model.set_output_embeddings(Float32Head(model.get_output_embeddings()))
-        digest, disabled = identify("transformers", arguments, checkpoint, entry, settings.backend)
         self._runner = ModelRunner(model.to(device), pack=not settings.backend.deterministic)
         self._processor = checkpoint.processor
         self._image_options = entry.image_options
@@ -70,8 +69,7 @@ class TransformersEngine:
             backend="transformers",
             device=device,
             precision=precision,
-            digest=digest,
-            disabled_changes=disabled,
+            digest=identify("transformers", arguments, checkpoint, entry),
             context_tokens=checkpoint.context_tokens,
             sees_images=checkpoint.sees_images,
             # One request at a time: a second would only wait, out of order and on its own clock.

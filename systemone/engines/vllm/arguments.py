@@ -77,7 +77,7 @@ def engine_arguments(checkpoint: Checkpoint, entry: Entry, settings: Settings) -
             arguments[name] = ours[name] | given[name]
     if backend.dtype != "auto":
         arguments["dtype"] = backend.dtype
-    return with_float32_head(arguments, checkpoint, backend)
+    return with_float32_head(arguments, checkpoint)
 
 
 def _for_gpu(backend: BackendSettings, given: dict[str, Any], models: int) -> dict[str, Any]:

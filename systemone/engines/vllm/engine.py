@@ -63,14 +63,12 @@ class VllmEngine:
         self._ids = itertools.count()
         device, replicas = str(vllm_device()), len(self._replicas)
         precision = str(model.dtype).removeprefix("torch.")
-        digest, disabled = identify("vllm", arguments, checkpoint, entry, settings.backend)
         self.chat = checkpoint.chat
         self.info = EngineInfo(
             backend="vllm",
             device=device,
             precision=f"{precision}+{model.quantization}" if model.quantization else precision,
-            digest=digest,
-            disabled_changes=disabled,
+            digest=identify("vllm", arguments, checkpoint, entry),
             context_tokens=min(checkpoint.context_tokens, model.max_model_len - 1),
             sees_images=checkpoint.sees_images,
             # A step's worth running, and the next step's ready.

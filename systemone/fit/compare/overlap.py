@@ -10,7 +10,7 @@ from systemone.fit.evals.dataset import LabelledDataset
 from systemone.fit.training.embeddings import embed_texts
 from systemone.heads.classifier.stored import read_classifier
 from systemone.prompts.builder import render
-from systemone.service.classifiers import encoder_entry
+from systemone.service.heads import encoder_entry
 
 # The same text's vectors differ only by rounding, which depends on the rest of their batches.
 SAME_TEXT_COSINE = 0.9999

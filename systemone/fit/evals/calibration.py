@@ -4,15 +4,13 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from systemone.config.settings import COMPATIBILITY_LEVEL
 from systemone.fit.evals.certificates import describe_certificate
 from systemone.fit.evals.field_calibration import calibrate_field
-from systemone.fit.evals.field_runner import RawFieldRunner
 from systemone.fit.evals.labels import option_names
 from systemone.fit.evals.metrics import compute_metrics, question_outcomes
 from systemone.fit.evals.predictions import EvalRun
 from systemone.fit.evals.runners import RawRunner
-from systemone.heads.base import Content
+from systemone.heads.base import Baseline, Content, Threshold
 from systemone.heads.calibration import stored
 from systemone.heads.calibration.fitting import MIN_ROWS, Fit, fit
 from systemone.heads.calibration.maps import Floats, Labels, log_softmax, logits_of
@@ -59,8 +57,7 @@ def calibrate_run(
     run: EvalRun, max_error: float | None, max_lost: float = MAX_LOST
 ) -> tuple[stored.Calibration, str]:
     runner, template = run.runner, run.runner.job.template
-    assert isinstance(runner, RawRunner | RawFieldRunner)
-    assert runner.served is not None
+    assert isinstance(runner, RawRunner)
     check_row_counts({name: len(examples) for name, examples in run.examples.items()}, max_error)
     questions, fields, paragraphs = {}, {}, []
     for name, examples in run.examples.items():
@@ -75,7 +72,7 @@ def calibrate_run(
         fitted, certificate = fit(logits, labels, runner.temperatures[name]), None
         if max_error is not None:
             certificate = certify(Evidence.of([fitted.held_out], labels), max_error)
-        threshold = certificate if isinstance(certificate, stored.Threshold) else None
+        threshold = certificate if isinstance(certificate, Threshold) else None
         content, baseline = Content.of(question), _baseline(fitted, threshold)
         questions[name] = stored.Fitted(content, len(labels), fitted.map, threshold, baseline)
         lines = [
@@ -86,18 +83,17 @@ def calibrate_run(
             *_scope_warning(threshold),
         ]
         paragraphs.append("\n  ".join(lines))
-    level = runner.served.compatibility_level or COMPATIBILITY_LEVEL
     calibration = stored.Calibration(
-        2, run.identity.model, runner.served.base_fingerprint, questions, level, fields
+        stored.VERSION, run.identity.model, runner.base_fingerprint, questions, fields
     )
     return calibration, "\n\n".join(paragraphs)
 
 
-def _baseline(fitted: Fit, threshold: stored.Threshold | None) -> stored.Baseline:
+def _baseline(fitted: Fit, threshold: Threshold | None) -> Baseline:
     rows, options = fitted.held_out.shape
     answers = np.bincount(fitted.held_out.argmax(axis=1), minlength=options) / rows
     accepted = threshold.accepted / threshold.rows if threshold else None
-    return stored.Baseline(answers.tolist(), accepted, None)
+    return Baseline(answers.tolist(), accepted, None)
 
 
 def _gains(fitted: Fit, logits: Floats, labels: Labels, temperature: float) -> Iterator[str]:
@@ -117,7 +113,7 @@ def _unseen(names: list[str], labels: Labels, fitted: Fit) -> Iterator[str]:
         yield f"The fit saw no row of {listed}, so it makes that unlikely. Label some."
 
 
-def _scope_warning(threshold: stored.Threshold | None) -> Iterator[str]:
+def _scope_warning(threshold: Threshold | None) -> Iterator[str]:
     if threshold and threshold.accepted >= NEARLY_ALL * threshold.rows:
         yield (
             "Warning: this threshold accepts nearly every answer, so it will also accept states "

@@ -1,6 +1,6 @@
 """Puts a certified threshold, or the reason why there is none, into words."""
 
-from systemone.heads.calibration.stored import Threshold
+from systemone.heads.base import Threshold
 from systemone.heads.certification import Shortfall
 
 

@@ -6,10 +6,7 @@ import msgspec
 
 from systemone.fit.evals.dataset import first_errors
 from systemone.fit.evals.runners import CalibratedRunner
-from systemone.heads.base import Content
-from systemone.heads.calibration.head import fitted_questions
-from systemone.heads.fitted import FittedQuestion
-from systemone.heads.matching import QuestionIndex
+from systemone.heads.base import Head
 from systemone.protocol.drift import DriftReport
 from systemone.protocol.errors import SetupError
 from systemone.protocol.schema import Answer
@@ -45,11 +42,10 @@ async def measure_drift(journal: Journal, runner: BatchRunner) -> tuple[DriftRep
     return DriftReport([windows[id].report(head) for id, head in heads.items()]), len(errors)
 
 
-async def _find_heads(runner: BatchRunner) -> dict[str, FittedQuestion]:
+async def _find_heads(runner: BatchRunner) -> dict[str, Head]:
     job, questions = runner.job, runner.job.template.questions
     if isinstance(runner, CalibratedRunner):
-        index = QuestionIndex(fitted_questions(runner.files, model=""))
-        found = {id: index.find(Content.of(question)) for id, question in questions.items()}
+        found = {id: runner.heads.find(question) for id, question in questions.items()}
     else:
         assert isinstance(runner.backend, Local)
         await runner.backend.open()

@@ -7,10 +7,15 @@ import numpy as np
 from systemone.fit.evals.certificates import describe_certificate
 from systemone.fit.evals.field_labels import canonical_value
 from systemone.fit.evals.predictions import Example
-from systemone.heads.calibration.field_features import features, word_features
+from systemone.heads.base import Threshold
 from systemone.heads.calibration.field_fitting import Flags, fit_field
-from systemone.heads.calibration.field_head import field_content, probability_right
-from systemone.heads.calibration.stored import FittedField, Threshold
+from systemone.heads.calibration.fields import (
+    features,
+    field_content,
+    probability_right,
+    word_features,
+)
+from systemone.heads.calibration.stored import FittedField
 from systemone.heads.certification import Evidence, certify
 from systemone.protocol.fields import Field, ListField
 

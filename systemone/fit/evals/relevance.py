@@ -7,12 +7,13 @@ from typing import Any
 
 from msgspec import Struct
 
-from systemone.config.settings import COMPATIBILITY_LEVEL
 from systemone.fit.evals.dataset import LabelledDataset
 from systemone.fit.evals.predictions import EvalRun
+from systemone.fit.evals.runners import no_fingerprint
 from systemone.fit.evals.tags import TRUE
+from systemone.heads.base import CutOff
 from systemone.heads.calibration import stored
-from systemone.heads.recall import certify_recall, min_relevant
+from systemone.heads.certification import certify_recall, min_relevant
 from systemone.inputs.tables.cells import Row, encode, normalize, to_text
 from systemone.protocol.errors import SetupError, invalid
 from systemone.protocol.schema import Diagnostics, Noul, NoulAnswer, Response, Usage
@@ -38,7 +39,7 @@ class RelevanceTemplate(RequestTemplate):
 class RelevanceRunner(BatchRunner):
     """Answers the noul with the `relevance_score` of the row's document."""
 
-    served: Diagnostics | None = None
+    base_fingerprint: str
 
     def can_group(self) -> bool:
         return False
@@ -51,11 +52,9 @@ class RelevanceRunner(BatchRunner):
         body = encode({"query": query, "documents": [document], **self.job.template.members})
         ranking = await self.backend.rerank(body, call_id=self.call_id(row))
         if (found := ranking.diagnostics) is None:
-            raise SetupError(
-                "the server reports no base_fingerprint, so no cut-off can be tied to its model; "
-                "use a systemone server, or load the model here with --model"
-            )
-        self.served = Diagnostics(
+            raise no_fingerprint()
+        self.base_fingerprint = found.base_fingerprint
+        diagnostics = Diagnostics(
             backend=found.backend,
             model=ranking.model,
             total_latency_ms=found.total_latency_ms,
@@ -63,11 +62,10 @@ class RelevanceRunner(BatchRunner):
             fingerprint=found.fingerprint,
             base_fingerprint=found.base_fingerprint,
             questions={},
-            compatibility_level=found.compatibility_level,
         )
         answers: dict[str, Any] = {ID: NoulAnswer(ranking.results[0].relevance_score)}
         usage = Usage(ranking.usage.input_tokens, ranking.usage.output_tokens)
-        return Response(ranking.model, answers, usage, self.served)
+        return Response(ranking.model, answers, usage, diagnostics)
 
 
 class _Sample(Struct):
@@ -109,22 +107,20 @@ def certify_run(
 ) -> tuple[stored.Calibration, str]:
     runner, examples = run.runner, run.examples[ID]
     assert isinstance(runner, RelevanceRunner)
-    assert runner.served is not None
     relevant = {it.key: it.answer[TRUE] for it in examples if it.label == TRUE}
     sample = sample_relevant(dataset, min_recall, set(relevant))
     cut_off = certify_recall([relevant[key] for key in sample.keys], min_recall)
     content = relevance_content(dataset.job.template.members["instructions"])
     fitted = stored.Fitted(content, len(examples), stored.Map("raw", 1.0), cut_off=cut_off)
-    level = runner.served.compatibility_level or COMPATIBILITY_LEVEL
     calibration = stored.Calibration(
-        2, run.identity.model, runner.served.base_fingerprint, {ID: fitted}, level
+        stored.VERSION, run.identity.model, runner.base_fingerprint, {ID: fitted}
     )
     others = [it.answer[TRUE] for it in examples if it.label != TRUE]
     return calibration, "\n".join(_describe(cut_off, sample, [*relevant.values()], others))
 
 
 def _describe(
-    cut_off: stored.CutOff, sample: _Sample, relevant: list[float], others: list[float]
+    cut_off: CutOff, sample: _Sample, relevant: list[float], others: list[float]
 ) -> Iterator[str]:
     yield (
         f"Certified: a relevance_score of {cut_off.score:.6g} or more keeps at least "

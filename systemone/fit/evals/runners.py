@@ -1,156 +1,124 @@
-"""Runners that get raw probabilities, to fit a calibration or to apply one in the client."""
+"""Runners that get raw answers, to fit a calibration or to apply one in the client."""
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-import numpy as np
-from msgspec import structs
+import msgspec
 
 from systemone.heads.base import Content
-from systemone.heads.calibration.field_head import field_content
-from systemone.heads.calibration.head import calibration_heads, mismatch
+from systemone.heads.calibration.fields import field_content
+from systemone.heads.calibration.head import calibration_heads
 from systemone.heads.calibration.maps import logits_of
-from systemone.heads.calibration.stored import Calibration, read_calibration
-from systemone.heads.matching import any_order, in_fitted_order
-from systemone.heads.table import HeadTable
-from systemone.heads.temperature import TemperatureHead
+from systemone.heads.matching import in_fitted_order
+from systemone.heads.store import ModelHeads
 from systemone.inputs.tables.cells import Row
 from systemone.protocol.errors import SetupError, SystemOneError
-from systemone.protocol.schema import Answer, Diagnostics, Question, Response
+from systemone.protocol.fields import Extraction
+from systemone.protocol.schema import Answer, Question, Request, Response
 from systemone.sdk.backends import Backend
 from systemone.sdk.rows.job import BatchJob, RequestTemplate
 from systemone.sdk.rows.runner import BatchRunner
-from systemone.tasks.decide import answers
+from systemone.tasks.decide.answers import Outcome, apply_head, probabilities_of
+from systemone.tasks.extract.calibrated import calibrate_values
+from systemone.tasks.extract.choices import choice_value
+from systemone.tasks.scorers.base import QuestionScores
 
 log = logging.getLogger(__name__)
 
+# A request that sets nothing which a head depends on.
+PLAIN_REQUEST = Request(state="", questions={})
+
 
 class RawRunner(BatchRunner):
-    """Sends `temperature: 1`. The first row is also sent without it, to infer the default.
+    """Its probabilities are those of the model's logits, before any temperature or head."""
 
-    `raw` is sent only to a server that shows a need for it, since older servers refuse the key.
-    """
-
-    extra = {"temperature": 1}
-    served: Diagnostics | None = None
-    # What the server applies by default, by question id. A prompt template may have several.
+    # Known from the first reply on.
+    base_fingerprint: str
+    # The model's own, by question id.
     temperatures: dict[str, float]
 
     def __init__(self, backend: Backend, job: BatchJob, concurrency: int | None = None) -> None:
         super().__init__(backend, job, concurrency)
-        # Added to every request.
-        self._members: dict[str, Any] = {}
+        self.extra = {"raw": True, "temperature": 1}
 
-    async def answer(self, row: Row) -> Response:
-        if self.served is not None:
-            return await self._decide(row, **self.extra)
-        served = await self._decide_without_heads(row)
-        diagnostics = self._check(served)
-        raw = await self._decide(row, **self.extra)
-        self.served, questions = diagnostics, self.job.template.questions
-        self.temperatures = measure_temperatures(questions, served.answers, raw.answers)
-        return raw
-
-    async def _decide(self, row: Row, **extra: float) -> Response:
-        reply = await self._send(row, **self._members, **extra)
-        assert isinstance(reply, Response)
-        return reply
-
-    async def _decide_without_heads(self, row: Row) -> Response:
+    async def answer(self, row: Row) -> Response | Extraction:
         try:
-            reply = await self._decide(row)
-            details = reply.diagnostics.questions.values() if reply.diagnostics else ()
-            if not any(it.calibrated or it.answered_by or it.near_miss for it in details):
-                return reply
+            reply = await super().answer(row)
         except SystemOneError as error:
-            if "near_miss" not in (error.detail or {}):
-                raise
-        self._members["raw"] = True
-        try:
-            return await self._decide(row)
-        except SystemOneError as error:
-            if (error.detail or {}).get("place") != "raw":
-                raise
-            raise _hidden("the server") from error
-
-    def _check(self, served: Response) -> Diagnostics:
-        if served.diagnostics is None or not served.diagnostics.base_fingerprint:
+            if (error.detail or {}).get("place") == "raw":
+                raise no_fingerprint() from error
+            raise
+        if reply.diagnostics is None or not reply.diagnostics.base_fingerprint:
             raise no_fingerprint()
-        if any(detail.calibrated for detail in served.diagnostics.questions.values()):
-            raise _hidden(served.model)
-        return served.diagnostics
+        self.base_fingerprint = reply.diagnostics.base_fingerprint
+        if isinstance(reply, Extraction):
+            self.temperatures = reply.diagnostics.temperatures or {}
+        else:
+            details = reply.diagnostics.questions
+            self.temperatures = {id: it.temperature for id, it in details.items() if it.temperature}
+        if self.temperatures.keys() != _questions(self.job.template).keys():
+            raise SetupError("the server is too old to give raw answers; upgrade it")
+        return reply
 
 
 class CalibratedRunner(RawRunner):
-    """Gives the responses that a server would give, had it loaded these calibrations."""
+    """Gives the replies that a server would give, had it loaded these calibrations."""
 
     def __init__(
-        self,
-        backend: Backend,
-        job: BatchJob,
-        concurrency: int | None,
-        files: dict[str, Calibration],
+        self, backend: Backend, job: BatchJob, concurrency: int | None, heads: ModelHeads
     ) -> None:
         super().__init__(backend, job, concurrency)
-        self.files = files
-        self._heads = calibration_heads(files.values())
-        given = job.template.questions
-        self._asked = {id: as_calibrated(question, self._heads) for id, question in given.items()}
-        if any(self._asked[id] is not given[id] for id in given):
-            self._members["questions"] = self._asked
+        self.heads, template = heads, job.template
+        self._checked_for = ""
+        self._given = _questions(template)
+        self._asked = {id: in_fitted_order(it, heads.find(it)) for id, it in self._given.items()}
+        if any(self._asked[id] is not it for id, it in self._given.items()):
+            self.extra[template.key] = {id: template[id] for id in template.ids} | self._asked
 
-    async def answer(self, row: Row) -> Response:
-        raw = await super().answer(row)
-        assert raw.diagnostics is not None
-        base = raw.diagnostics.base_fingerprint
-        for path, calibration in self.files.items():
-            if calibration.base_fingerprint != base:
-                raise mismatch(path, calibration, raw.model, base)
-        heads = HeadTable(TemperatureHead(min(self.temperatures.values())), self._heads)
-        raw.diagnostics.fingerprint = heads.fingerprint(base)
-        details = raw.diagnostics.questions
-        for name, question in self._asked.items():
-            logits = logits_of(answers.probabilities_of(question, raw.answers[name]))
-            prediction = heads.find(question, self.temperatures[name]).predict(logits.tolist())
-            answer = answers.answer(question, prediction.probabilities)
-            raw.answers[name] = answers.in_order_of(self.job.template.questions[name], answer)
-            details[name] = structs.replace(
-                details[name], calibrated=prediction.calibrated, accept=prediction.accept
-            )
-        return raw
+    async def answer(self, row: Row) -> Response | Extraction:
+        reply, template = await super().answer(row), self.job.template
+        assert reply.diagnostics is not None
+        if self._checked_for != (base := self.base_fingerprint):
+            self.heads = self.heads.checked(reply.model, base, has_changed=True)
+            self._checked_for = base
+            for head in filter(lambda head: head.outdated, self.heads):
+                log.warning("%s", head)
+        temperature = min(self.temperatures.values(), default=1.0)
+        reply.diagnostics.fingerprint = self.heads.fingerprint(base, temperature)
+        outcomes = {id: self._calibrate(id, reply.answers[id]) for id in self._given}
+        if isinstance(reply, Extraction):
+            chosen = {id: choice_value(it.answer, it.detail) for id, it in outcomes.items()}
+            values = reply.answers | chosen
+            reply.answers = calibrate_values(values, template.fields, template.locale, self.heads)
+            return reply
+        for id, outcome in outcomes.items():
+            reply.answers[id], detail = outcome.answer, reply.diagnostics.questions[id]
+            detail.calibrated, detail.accept = outcome.detail.calibrated, outcome.detail.accept
+        return reply
 
-
-def measure_temperatures(
-    questions: Mapping[str, Question], served: Mapping[str, Answer], raw: Mapping[str, Answer]
-) -> dict[str, float]:
-    """No response names them, but each is how much flatter the served logits are."""
-    measured = {}
-    for name, question in questions.items():
-        both = np.array([answers.probabilities_of(question, it[name]) for it in (raw, served)])
-        # A noul's false side is 1 - true, in which smaller values are lost.
-        spreads = np.log(both[:, both.min(axis=0) > 1e-12]).std(axis=1)
-        if spreads.min() > 1e-6:
-            measured[name] = float(f"{spreads[0] / spreads[1]:.4g}")
-    return dict.fromkeys(questions, next(iter(measured.values()), 1.0)) | measured
+    def _calibrate(self, id: str, raw: object) -> Outcome:
+        answer = msgspec.convert(msgspec.to_builtins(raw), Answer)
+        logits = logits_of(probabilities_of(self._asked[id], answer)).tolist()
+        scores, question = QuestionScores(logits, self.temperatures[id], "", 0), self._given[id]
+        scores.shortlist = getattr(answer, "shortlist", None)
+        return apply_head(question, scores, self.heads.find(question), PLAIN_REQUEST)
 
 
-def read_calibrations(paths: Sequence[str], template: RequestTemplate) -> dict[str, Calibration]:
+def read_calibrations(paths: Sequence[str], template: RequestTemplate) -> ModelHeads:
     """Refuses files that would change no answer, since the user believes that they do."""
-    files = {path: read_calibration(path) for path in paths}
-    known = set(map(any_order, calibration_heads(files.values())))
-    left = [id for id in template.ids if any_order(_content(id, template)) not in known]
-    if files and len(left) == len(template.ids):
+    heads = ModelHeads(head for path in paths for head in calibration_heads(path))
+    left = [id for id in template.ids if not heads.calibrated.find(_content(id, template))]
+    if paths and len(left) == len(template.ids):
         parts = "a question's type, instructions and options"
         if template.fields:
             parts = "a field's name, type, instructions and options, and --locale,"
         raise SetupError(
-            f"{', '.join(files)}: has none of the {template.key} in {template.path}; {parts} must "
+            f"{', '.join(paths)}: has none of the {template.key} in {template.path}; {parts} must "
             "be as they were calibrated"
         )
-    if files and left:
-        log.warning("No calibration for `%s` in %s", "`, `".join(left), ", ".join(files))
-    return files
+    if paths and left:
+        log.warning("No calibration for `%s` in %s", "`, `".join(left), ", ".join(paths))
+    return heads
 
 
 def no_fingerprint() -> SetupError:
@@ -166,17 +134,6 @@ def _content(id: str, template: RequestTemplate) -> Content:
     return field_content(id, spec, template.locale)
 
 
-def as_calibrated(question: Question, calibrated: Collection[Content]) -> Question:
-    """The question with its options in the order that a server would ask them in."""
-    content = Content.of(question)
-    if content in calibrated:
-        return question
-    same = {any_order(it): it for it in calibrated}.get(any_order(content))
-    return in_fitted_order(question, same) if same else question
-
-
-def _hidden(who: str) -> SetupError:
-    return SetupError(
-        f"{who} already calibrates a question, and is too old to give raw answers; upgrade it, "
-        "start it without that calibration, or leave the question out"
-    )
+def _questions(template: RequestTemplate) -> dict[str, Question]:
+    """Choice and noul fields are questions too."""
+    return {id: it for id in template.ids if isinstance(it := template[id], Question)}

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from systemone.engines.base import Vectors
 from systemone.fit.training.examples import NO_LABEL
 from systemone.fit.training.fitting import Target, fit_weights
+from systemone.heads.base import Threshold
 from systemone.heads.calibration.fitting import fit
 from systemone.heads.calibration.maps import Floats, Labels
-from systemone.heads.calibration.stored import Threshold
 from systemone.heads.certification import NEVER, Evidence, Shortfall, certify
 from systemone.heads.classifier.stored import ALWAYS
 

@@ -59,9 +59,8 @@ class LanguageModels:
     ) -> tuple[FallbackModel, dict[str, Floats]]:
         runner = RawRunner(self._connect(fallback), self._job)
         answers = await self._ask("fallback", runner, examples)
-        assert runner.served is not None
         given = str(Path(fallback).resolve()) if Path(fallback).is_dir() else fallback
-        model = FallbackModel(answers.model, given, runner.served.base_fingerprint)
+        model = FallbackModel(answers.model, given, runner.base_fingerprint)
         return model, {id: logits_of(rows) for id, rows in answers.probabilities.items()}
 
     def _connect(self, model: str) -> Backend:

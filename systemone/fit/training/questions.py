@@ -9,10 +9,10 @@ from systemone.fit.evals.metrics import compute_metrics, question_outcomes
 from systemone.fit.training.cascade import HeldOut, Selection, select
 from systemone.fit.training.examples import Examples
 from systemone.fit.training.fitting import FittedWeights, Target
-from systemone.heads.base import Content
+from systemone.heads.base import Baseline, Content, Threshold
 from systemone.heads.calibration.fitting import fit
 from systemone.heads.calibration.maps import Floats, Labels
-from systemone.heads.calibration.stored import Baseline, Fitted, Threshold
+from systemone.heads.calibration.stored import Fitted
 from systemone.heads.certification import Shortfall
 from systemone.heads.classifier.stored import Fallback, TrainedQuestion
 from systemone.protocol.errors import shorten

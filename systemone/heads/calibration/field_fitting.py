@@ -11,7 +11,7 @@ from scipy.optimize import minimize
 from scipy.sparse import csr_array, dok_array, hstack
 from scipy.special import expit
 
-from systemone.heads.calibration.field_features import CONFIDENCE_LOGIT, NULL_LOGIT, Words
+from systemone.heads.calibration.fields import CONFIDENCE_LOGIT, NULL_LOGIT, Words
 from systemone.heads.calibration.fitting import FOLDS, threads
 from systemone.heads.calibration.maps import Floats
 from systemone.heads.calibration.stored import Logistic

@@ -1,9 +1,11 @@
 """The arithmetic of a map, which fitting and serving share."""
 
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy import special
 
 from systemone.heads.calibration.stored import Map
 
@@ -28,6 +30,10 @@ class Transform:
         mapped: Floats = centred / self._temperature + self._bias
         return mapped if self._weights is None else mapped + centred @ self._weights.T
 
+    def of_one(self, logits: Sequence[float]) -> list[float]:
+        mapped: list[float] = self(logits).tolist()
+        return mapped
+
 
 def centre(logits: ArrayLike) -> Floats:
     """The same for logits and for the logarithms of their softmax, which a server returns."""
@@ -43,6 +49,4 @@ def logits_of(probabilities: ArrayLike) -> Floats:
 
 
 def log_softmax(logits: Floats) -> Floats:
-    shifted = logits - logits.max(axis=-1, keepdims=True)
-    normalised: Floats = shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
-    return normalised
+    return np.asarray(special.log_softmax(logits, axis=-1))

@@ -1,18 +1,18 @@
 """A calibration file: a map for each question or field, tied to one model's base fingerprint."""
 
 from pathlib import Path
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Final, Literal, TypeAlias
 
 import msgspec
 from msgspec import Meta, Struct
 
-from systemone.config.settings import CompatibilityLevel
 from systemone.config.versioned import read_versioned
-from systemone.heads.base import Content
-from systemone.heads.calibration.field_features import FEATURES
+from systemone.heads.base import Baseline, Content, CutOff, Threshold
 from systemone.protocol.schema import Probability
 
-VERSION = 2
+VERSION: Final = 3
+# How many numbers a field's calibration reads from a raw answer.
+FEATURES = 7
 
 Method: TypeAlias = Literal["raw", "temperature", "bias", "matrix"]
 # Bounded, so that no logit overflows.
@@ -26,38 +26,6 @@ class Map(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     temperature: Annotated[float, Meta(ge=1e-6)]
     bias: list[Coefficient] | None = None
     weights: list[list[Coefficient]] | None = None
-
-
-class Threshold(Struct, frozen=True, forbid_unknown_fields=True):
-    """An answer is accepted when its likeliest option has at least `probability`."""
-
-    probability: Probability
-    max_error: Probability
-    confidence: Probability
-    # The evidence: rows that the fit did not see, those accepted, and the wrong among those.
-    rows: int
-    accepted: int
-    wrong: int
-
-
-class Baseline(Struct, frozen=True, forbid_unknown_fields=True):
-    """Shares of the held-out training rows, to compare later traffic with."""
-
-    answers: list[Probability]
-    accepted: Probability | None
-    # None in a calibration, which cannot tell.
-    out_of_scope: Probability | None
-
-
-class CutOff(Struct, frozen=True, forbid_unknown_fields=True):
-    """A reranked document is accepted when its relevance is at least `score`."""
-
-    score: Probability
-    min_recall: Probability
-    confidence: Probability
-    # The evidence: relevant documents, and those of them that reach the score.
-    relevant: int
-    kept: int
 
 
 class Fitted(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -99,18 +67,20 @@ class FittedField(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields
 
 
 class Calibration(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    version: Literal[1, 2]
+    version: Literal[1, 2, 3]
     model: str
     base_fingerprint: str
     # Under the ids that they had when they were fitted, for people to read.
     questions: dict[str, Fitted]
-    # New in version 2. Files of version 1 were all made at level 1.
-    compatibility_level: CompatibilityLevel = 1
     # New in version 2. Choice and noul fields are under `questions`.
     fields: dict[str, FittedField] = {}
+    # Only in version 2: 1 if its logits were computed as for version 1.
+    compatibility_level: Literal[1, 2] = 1
 
-    def by_id(self) -> dict[str, Fitted | FittedField]:
-        return {**self.questions, **self.fields}
+    @property
+    def may_be_outdated(self) -> bool:
+        """Its model may compute other logits now, under the same name and settings."""
+        return self.version < 3 and self.compatibility_level == 1
 
 
 def read_calibration(path: str | Path) -> Calibration:

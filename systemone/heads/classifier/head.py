@@ -1,103 +1,87 @@
 """A loaded classifier, and the head of each of its questions."""
 
 import hashlib
-from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec import Struct, structs
 
 from systemone.config.versioned import fingerprint
 from systemone.engines.base import Vectors
-from systemone.heads.base import Prediction
-from systemone.heads.calibration.head import CalibrationHead
+from systemone.heads.base import Head
+from systemone.heads.calibration.maps import Transform
 from systemone.heads.classifier.kernel import Kernel, score_logits
-from systemone.heads.classifier.stored import (
-    ALWAYS,
-    StoredClassifier,
-    TrainedQuestion,
-    read_classifier,
-)
-from systemone.heads.fitted import FittedQuestion
+from systemone.heads.classifier.stored import ALWAYS, Fallback, StoredClassifier, read_classifier
 
 
-class Scores(Struct):
+class ClassifierOutput(Struct):
     # Of every option of every question.
     logits: list[float]
     in_scope: bool
 
 
 class Classifier:
-    def __init__(self, name: str, stored: StoredClassifier) -> None:
-        self.name = name
+    """What the heads of one file share. It does not refer to them, so a reload frees it at once."""
+
+    def __init__(self, stored: StoredClassifier) -> None:
         self.description = stored.description
-        self.dimensions = len(stored.mean)
         arrays = (stored.mean, stored.centres, stored.weights)
         sums = [hashlib.sha256(array.tobytes()).hexdigest() for array in arrays]
         self.digest = fingerprint(self.description, sums)
         self._kernel = Kernel(stored.centres, stored.mean)
         self._weights = stored.weights
-        self.heads: dict[str, ClassifierHead] = {}
-        start = 0
-        for id, question in self.description.questions.items():
-            end = start + len(question.fitted.content.options)
-            self.heads[id] = ClassifierHead(self, id, question, slice(start, end))
-            start = end
 
-    @classmethod
-    def read(cls, path: str | Path) -> "Classifier":
-        return cls(Path(path).name.removesuffix(".safetensors"), read_classifier(path))
-
-    def score(self, embedding: Vectors) -> Scores:
+    def score(self, embedding: Vectors) -> ClassifierOutput:
         """`embedding` has one row."""
         cosines = self._kernel.cosines(embedding)
         nearest = cosines[0, : self.description.labelled_centres].max()
         scores = self._kernel.features(embedding, cosines) @ self._weights
         in_scope = bool(nearest >= self.description.min_similarity)
-        return Scores(score_logits(scores[0]).tolist(), in_scope)
+        return ClassifierOutput(score_logits(scores[0]).tolist(), in_scope)
 
 
-class ClassifierHead:
-    def __init__(
-        self, classifier: Classifier, id: str, trained: TrainedQuestion, columns: slice
-    ) -> None:
-        self.classifier = classifier
-        self.trained = trained
-        self.content = trained.fitted.content
-        self.question = FittedQuestion(
+class ClassifierHead(Head, frozen=True, kw_only=True, eq=False):
+    classifier: Classifier
+    # Its options among the classifier's logits.
+    columns: slice
+    fallback: Fallback | None
+    # The head for the language model's logits, in a cascade.
+    fallback_head: Head | None = None
+
+    def needs_fallback(self, probability: float, *, in_scope: bool) -> bool:
+        """`probability` is that of the classifier's answer."""
+        return self.fallback is not None and (not in_scope or probability < self.fallback.below)
+
+    def outranks(self, probability: float, model_probability: float, *, in_scope: bool) -> bool:
+        """Whether to keep this answer after all, now that the language model has given its own."""
+        is_used = self.fallback is not None and self.fallback.below < ALWAYS
+        return is_used and in_scope and probability > model_probability
+
+
+def classifier_heads(path: str | Path) -> list[ClassifierHead]:
+    classifier = Classifier(read_classifier(path))
+    description, heads, start = classifier.description, [], 0
+    for id, question in description.questions.items():
+        fitted, end = question.fitted, start + len(question.fitted.content.options)
+        head = ClassifierHead(
             id=id,
             kind="classifier",
-            file=classifier.name,
-            model=classifier.description.encoder.name,
-            content=self.content,
-            rows=trained.fitted.rows,
-            threshold=trained.fitted.threshold,
-            baseline=trained.baseline,
+            path=str(path),
+            model=description.encoder.name,
+            content=fitted.content,
+            rows=fitted.rows,
             digest=fingerprint(classifier.digest, id),
-            teacher=classifier.description.teacher,
+            fingerprint=classifier.digest,
+            transform=Transform(fitted.map).of_one,
+            threshold=fitted.threshold,
+            baseline=question.baseline,
+            teacher=description.teacher,
+            classifier=classifier,
+            columns=slice(start, end),
+            fallback=question.fallback,
         )
-        self._columns = columns
-        self._calibration = CalibrationHead(trained.fitted)
-        # The head for the language model's logits, in a cascade.
-        self.fallback_head = trained.fallback and CalibrationHead(
-            structs.replace(trained.fitted, map=trained.fallback.map)
-        )
-
-    @property
-    def digest(self) -> str:
-        return self.classifier.digest
-
-    def predict(self, outputs: Sequence[float], temperature: float | None = None) -> Prediction:
-        return self._calibration.predict(outputs[self._columns], temperature)
-
-    def needs_fallback(self, scores: Scores) -> bool:
-        if (fallback := self.trained.fallback) is None:
-            return False
-        return (
-            not scores.in_scope or max(self.predict(scores.logits).probabilities) < fallback.below
-        )
-
-    def is_surer(self, scores: Scores, model_probability: float) -> bool:
-        """Whether to keep this answer after all, now that the language model has given its own."""
-        if not scores.in_scope or (self.trained.fallback and self.trained.fallback.below >= ALWAYS):
-            return False
-        return max(self.predict(scores.logits).probabilities) > model_probability
+        if question.fallback:
+            for_model = structs.replace(head, transform=Transform(question.fallback.map).of_one)
+            head = structs.replace(head, fallback_head=for_model)
+        heads.append(head)
+        start = end
+    return heads

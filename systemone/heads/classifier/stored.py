@@ -11,7 +11,8 @@ from msgspec import Struct
 from systemone.config.catalog import Source
 from systemone.config.versioned import decode_versioned
 from systemone.engines.base import Vectors
-from systemone.heads.calibration.stored import Baseline, Fitted, Map
+from systemone.heads.base import Baseline
+from systemone.heads.calibration.stored import Fitted, Map
 from systemone.protocol.errors import SetupError
 
 VERSION = 1

@@ -1,21 +1,38 @@
 """Builds decisions' prompts from a template. Extraction keeps the shorthand format."""
 
+import logging
 from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct, structs
 
+from systemone.config.catalog import Entry
+from systemone.config.settings import BackendSettings
 from systemone.prompts.builder import Prompt, PromptBuilder, option_orders, render
 from systemone.prompts.chat import Chat, Label
 from systemone.prompts.length import refuse_if_far_too_long
 from systemone.prompts.templates.sandbox import TemplateError
-from systemone.prompts.templates.template import PromptTemplate
+from systemone.prompts.templates.template import TemplateChat
 from systemone.prompts.templates.worker import shared_length
 from systemone.protocol.errors import SystemOneError, invalid
 from systemone.protocol.schema import Choice, Noul, Question, Request
 
+log = logging.getLogger(__name__)
+
 # More than any text averages. It bounds a template's output before that is tokenised.
 MAX_CHARACTERS_PER_TOKEN = 32
+
+
+def create_builder(
+    chat: Chat, entry: Entry, backend: BackendSettings, context_tokens: int
+) -> PromptBuilder:
+    """The template's builder where the model has one, and otherwise that of the shorthand keys."""
+    layout = backend.layout or entry.prompt.layout
+    if not isinstance(chat, TemplateChat):
+        return PromptBuilder(chat, layout, backend.orders, context_tokens)
+    if layout == "auto":
+        log.warning("%s has a prompt template, so `layout: auto` does not apply to it", entry.name)
+    return TemplateBuilder(chat, backend.orders, context_tokens)
 
 
 class Variant(Struct, frozen=True):
@@ -32,11 +49,12 @@ class TemplateBuilder(PromptBuilder):
     # It waits for another process.
     blocks = True
 
-    def __init__(
-        self, chat: Chat, template: PromptTemplate, orders: int, context_tokens: int
-    ) -> None:
+    def __init__(self, chat: TemplateChat, orders: int, context_tokens: int) -> None:
         super().__init__(chat, "state_first", orders, context_tokens)
-        self._template = template
+        self._template = template = chat.template
+        self.digest = template.digest
+        if (shown := template.spec.state) and shown.max_tokens:
+            self.max_state_tokens = shown.max_tokens
         self.question_types = [it for it in self.question_types if it in template.spec.types]
 
     def max_options(self, kind: str) -> int:

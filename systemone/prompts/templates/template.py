@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from systemone.config.catalog import PromptFormat
 from systemone.prompts.chat import Chat, Frame
 from systemone.prompts.templates.labels import LabelTable
 from systemone.prompts.templates.sandbox import Sandbox, TemplateError
@@ -125,6 +126,26 @@ class PromptTemplate:
         if isinstance(prompt, TemplateError):
             raise prompt
         return prompt
+
+
+class TemplateChat(Chat):
+    """The chat of a model whose decisions use a template in place of `prompt_format`."""
+
+    def __init__(
+        self,
+        tokenizer: Any,
+        prompt_format: PromptFormat,
+        processor: Any,
+        spec: TemplateSpec,
+        *,
+        vision: bool,
+    ) -> None:
+        super().__init__(tokenizer, prompt_format, processor)
+        self.template = PromptTemplate(spec, self, vision=vision)
+
+    def image_frame(self, tokens: list[int], images: int) -> Frame:
+        frame = self.template.frames.get(images)
+        return frame if frame and tokens[: len(frame.head)] == frame.head else self.frame(images)
 
 
 def _check_variables(used: list[str]) -> None:

@@ -15,12 +15,12 @@ import msgspec
 from msgspec import Struct
 
 from systemone.config.atomic import write_errors
-from systemone.config.settings import COMPATIBILITY_LEVEL
 from systemone.inputs.tables.cells import Row
 from systemone.protocol.errors import SetupError
 from systemone.sdk.rows.job import BatchJob
 from systemone.sdk.rows.records import Record
 from systemone.sdk.rows.runner import BatchRunner, ModelIdentity
+from systemone.version import VERSION as RELEASE
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +38,8 @@ class Header(Struct):
     job: str = ""
     # Random, and part of every idempotency key. Journals of the first release have none.
     run: str = ""
+    # The version of systemone that began it. Those of 0.1.0 have none.
+    release: str = ""
 
 
 def path_beside(out: Path) -> Path:
@@ -52,16 +54,6 @@ def temporary_path(name: str) -> Path:
     if folder.lstat().st_uid != os.getuid():
         raise SetupError(f"{folder}: belongs to another user; set TMPDIR to a folder of your own")
     return folder / (name + SUFFIX)
-
-
-def older_compatibility_level(path: Path) -> int | None:
-    """The level of a journal's answers, if it is not the current one. `Journal` reports damage."""
-    with suppress(OSError, msgspec.DecodeError, UnicodeDecodeError), path.open("rb") as file:
-        for record in _records(file):
-            if record.error is None:
-                level = record.compatibility_level
-                return level if level < COMPATIBILITY_LEVEL else None
-    return None
 
 
 def _records(lines: Iterable[bytes]) -> Iterator[Record]:
@@ -82,7 +74,13 @@ class Journal:
         self.first_answered: Record | None = None
         self.groups: dict[int, int] = {}
         self._job = job
-        self._header = Header(VERSION, job.sha256, digest or job.digest, secrets.token_hex(8))
+        self._header = Header(
+            VERSION, job.sha256, digest or job.digest, secrets.token_hex(8), RELEASE
+        )
+        # Scores and certificates need answers of one computation. The rows of a batch do not.
+        self._may_mix = digest is None
+        # What the remaining rows must be answered by, once that is known.
+        self._identity: ModelIdentity | None = None
 
     def __enter__(self) -> "Journal":
         with write_errors(self.path):
@@ -122,11 +120,20 @@ class Journal:
         self._write((start, count))
 
     def check_model(self, identity: ModelIdentity | None) -> None:
+        if identity is None or identity == self._identity:
+            return
         first = self.first_answered and self.first_answered.identity
-        if first and identity and not first.fingerprint:  # the first release had none for fields
-            identity = ModelIdentity(identity.model, None)
-        if first and identity and identity != first:
-            raise self._resume_error(f"was answered by {first}, and this is {identity}")
+        if first and not first.fingerprint:  # the first release had none for fields
+            first = ModelIdentity(first.model, identity.fingerprint)
+        if first and identity != first:
+            if self._identity or not self._may_mix:
+                raise self._resume_error(f"was answered by {first}, and this is {identity}")
+            log.warning(
+                "An earlier release answered the first %s rows with %s. They are kept, and the "
+                "rest are computed differently, by %s; delete %s to answer all alike",
+                *(f"{self.rows:,}", first, identity, self.path),
+            )
+        self._identity = identity
 
     def join(self, rows: Iterable[Row]) -> Iterator[tuple[Row, Record]]:
         """Pairs each row with its record, and checks that the record was made for that row."""
@@ -164,6 +171,7 @@ class Journal:
                     valid_bytes += len(line)
         if found and found.run:
             self._header.run = found.run
+        self._may_mix &= found is not None and found.release != RELEASE
         if found and self.first_answered:
             self._check_header(found)
             self._file.truncate(valid_bytes)

@@ -6,7 +6,6 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from systemone.config.settings import COMPATIBILITY_LEVEL
 from systemone.protocol.fields import Extraction
 from systemone.sdk.pdf.results import Pages, pages_of
 from systemone.sdk.rows.runner import ModelIdentity, RowResult
@@ -27,8 +26,6 @@ class Record(Struct, omit_defaults=True):
     row: str | None = None
     # For a PDF, the page of each answer.
     pages: Pages = {}
-    # The level that the model ran at, and that a resumed run selects.
-    compatibility_level: int = 1
 
     @classmethod
     def of(cls, result: RowResult) -> "Record":
@@ -41,7 +38,6 @@ class Record(Struct, omit_defaults=True):
         elif reply.diagnostics:
             details = reply.diagnostics.questions
             out_of_scope = [name for name, it in details.items() if it.in_scope is False]
-        level = reply.diagnostics and reply.diagnostics.compatibility_level
         return cls(
             answers=msgspec.to_builtins(reply.answers),
             accept={name: it.accept for name, it in details.items() if it.accept is not None},
@@ -51,5 +47,4 @@ class Record(Struct, omit_defaults=True):
             out_of_scope=out_of_scope,
             row=result.row.digest(),
             pages=pages_of(reply),
-            compatibility_level=level or COMPATIBILITY_LEVEL,
         )

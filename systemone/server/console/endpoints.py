@@ -26,7 +26,7 @@ from systemone.server.state import state_of
 from systemone.service.accounts import keys, usage
 from systemone.service.accounts.registry import list_accounts
 from systemone.service.accounts.service import AccountService
-from systemone.service.model import Model
+from systemone.service.models import Model
 from systemone.service.service import Service
 from systemone.version import VERSION
 
@@ -187,12 +187,12 @@ def query_number(request: Request, name: str, default: int, maximum: int) -> int
 def _describe(model: Model, card: ModelCard) -> dict[str, object]:
     described = {
         "card": card,
-        "tasks": model.tasks,
+        "tasks": model.abilities.tasks,
         "image_bytes": model.limits.image_bytes,
         "image_pixels": model.limits.image_pixels,
         "ready": model.supervisor.ready,
         "restarts": model.supervisor.restarts,
     }
-    if (info := model.info) is not None:
+    if info := model.identity and model.identity.info:
         described["engine"] = [info.backend, info.device, info.precision]
     return described

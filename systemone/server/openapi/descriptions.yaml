@@ -69,7 +69,8 @@ total_latency_ms: The time that the server took.
 latency_ms: The time that this question took.
 fingerprint: Changes whenever the same request could get another answer.
 base_fingerprint: The same, without the temperature, the calibrations and the classifiers.
-compatibility_level: Present where the model computes its answers as an earlier release did.
+QuestionDiagnostics.temperature: Present with `raw`. The model's own temperature for this question.
+temperatures: Present with `raw`. The model's own temperature for each choice and noul field.
 Diagnostics.questions: How each question was answered, under its id.
 Diagnostics.windows: &windows How many windows were read.
 RerankDiagnostics.windows: *windows

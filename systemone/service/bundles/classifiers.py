@@ -8,11 +8,11 @@ from msgspec import Struct
 
 from systemone.config.catalog import Catalog, Entry
 from systemone.heads.base import Content
-from systemone.heads.classifier.head import Classifier
+from systemone.heads.classifier.head import classifier_heads
 from systemone.protocol.errors import SetupError
 from systemone.service.bundles import manifest as layout
 from systemone.service.bundles.probes import Json
-from systemone.service.classifiers import encoder_entry
+from systemone.service.heads import encoder_entry
 
 PROBE_PREFIX = "classifier "
 PROBE_STATE = "The parcel came late, the app crashed, and the price seems off."
@@ -31,19 +31,19 @@ class BundledClassifiers(Struct):
 def collect_classifiers(paths: Sequence[str], catalog: Catalog) -> BundledClassifiers:
     found = BundledClassifiers()
     for path in dict.fromkeys(Path(path).expanduser().absolute() for path in paths):
-        classifier = Classifier.read(path)
+        head = classifier_heads(path)[0]
+        classifier = head.classifier
         # The file's name stands in replies, so it is kept as far as it can be.
-        name = re.sub(r"^\W|[^\w.+-]", "_", classifier.name, flags=re.ASCII)
+        name = re.sub(r"^\W|[^\w.+-]", "_", head.file, flags=re.ASCII)
         if found.files.setdefault(f"{layout.CLASSIFIER}/{name}.safetensors", path) != path:
             raise SetupError(f"{path}: has the name of another classifier; rename one of them")
         entry = encoder_entry(classifier.description.encoder, catalog)
         if found.encoders.setdefault(entry.name, entry) != entry:
             raise SetupError(f"{path}: needs another {entry.name} than an earlier classifier does")
         found.has_fallback |= classifier.description.fallback_model is not None
-        id, head = next(iter(classifier.heads.items()))
         found.probes[PROBE_PREFIX + name] = {
             "state": PROBE_STATE,
-            "questions": {id: _question(head.content)},
+            "questions": {head.id: _question(head.content)},
         }
     return found
 

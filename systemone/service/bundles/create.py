@@ -9,7 +9,7 @@ from msgspec import structs
 
 from systemone.config.atomic import write_file
 from systemone.config.catalog import Entry, Source, load_catalog
-from systemone.config.settings import COMPATIBILITY_LEVEL, Dtype, Settings
+from systemone.config.settings import Dtype, Settings
 from systemone.engines import checkpoint
 from systemone.engines.checkpoint_format import find_format
 from systemone.engines.identity import ANSWER_ARGUMENTS
@@ -90,10 +90,9 @@ def create(
             backend=PinnedSettings(
                 dtype,
                 settings.backend.orders,
-                recording.setup.compatibility_level,
-                settings.backend.allow_unsupported_checkpoint,
-                settings.backend.shortlist,
-                beside.shortlist_encoder,
+                allow_unsupported_checkpoint=settings.backend.allow_unsupported_checkpoint,
+                shortlist=settings.backend.shortlist,
+                shortlist_encoder=beside.shortlist_encoder,
             ),
             files=dict(sorted(files.items())),
             classifiers=list(classifiers.files),
@@ -137,7 +136,7 @@ def _record(
     copies = [str(folder / name) for name in classifiers.files]
     backend = structs.replace(settings.backend, shortlist_encoder=beside.shortlist_encoder)
     own_files = structs.replace(settings, calibration=[], classifier=copies, backend=backend)
-    defaults = PinnedSettings("auto", 1, COMPATIBILITY_LEVEL)
+    defaults = PinnedSettings("auto", 1)
     models = [entry.name, *filter(None, [beside.reranker])]
     serving = serving_settings(folder, models, defaults, own_files)
     return record_probes(serving, requests_for(entry) | classifiers.probes | beside.probes)

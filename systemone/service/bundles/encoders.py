@@ -11,7 +11,7 @@ from systemone.engines.encoder.checkpoint import is_cross_encoder
 from systemone.heads.calibration.stored import read_calibration
 from systemone.protocol.errors import SetupError
 from systemone.service.bundles.probes import Json, requests_for, shortlist_request
-from systemone.service.shortlist import encoder_for_shortlists
+from systemone.service.service import encoder_for_shortlists
 
 
 class BundledEncoders(Struct):

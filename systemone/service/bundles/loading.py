@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct, structs
 
 from systemone.config.catalog import Catalog, Source
-from systemone.config.settings import COMPATIBILITY_LEVEL, Settings
+from systemone.config.settings import Settings
 from systemone.config.yaml_files import convert, read_yaml
 from systemone.protocol.errors import SetupError
 from systemone.service.bundles.integrity import check_integrity
@@ -87,12 +87,10 @@ def serving_settings(
     folder: Path, models: list[str], pinned: PinnedSettings, settings: Settings
 ) -> Settings:
     """The bundle's pinned settings apply unless the user has set a non-default value."""
-    level = pinned.compatibility_level if pinned.compatibility_level < COMPATIBILITY_LEVEL else None
     backend = structs.replace(
         settings.backend,
         dtype=pinned.dtype if settings.backend.dtype == "auto" else settings.backend.dtype,
         orders=pinned.orders if settings.backend.orders == 1 else settings.backend.orders,
-        compatibility_level=settings.backend.compatibility_level or level,
         allow_unsupported_checkpoint=pinned.allow_unsupported_checkpoint
         or settings.backend.allow_unsupported_checkpoint,
         shortlist=settings.backend.shortlist or pinned.shortlist,

@@ -7,9 +7,9 @@ from typing import Annotated, Literal, TypeVar
 
 import msgspec
 import yaml
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
-from systemone.config.settings import MIB, CompatibilityLevel, Dtype
+from systemone.config.settings import MIB, Dtype
 from systemone.protocol.errors import SetupError, shorten
 from systemone.protocol.schema import ShortlistSize
 
@@ -56,13 +56,13 @@ class File(Struct, frozen=True):
     sha256: Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
 
 
-class PinnedSettings(Struct, frozen=True, forbid_unknown_fields=True):
+class PinnedSettings(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """Settings that affect the answers but are not part of a catalog entry."""
 
     dtype: Dtype
     orders: Annotated[int, Meta(ge=1, le=16)]
-    # New in version 2. Bundles of version 1 were all made at level 1.
-    compatibility_level: CompatibilityLevel = 1
+    # Only in bundles of 0.1.0: 1 if its answers were computed as for version 1.
+    compatibility_level: Literal[1, 2] | None = None
     allow_unsupported_checkpoint: bool = False
     shortlist: ShortlistSize | None = None
     shortlist_encoder: str | None = None
@@ -115,6 +115,10 @@ def read_manifest(folder: Path) -> Manifest:
     for name in (CATALOG, PROBES, f"{MODEL}/config.json", *manifest.classifiers):
         if name not in manifest.files:
             raise SetupError(f"{path}: does not list {name}; copy the bundle again")
+    if manifest.version == 1 or manifest.backend.compatibility_level == 1:
+        # No checkpoint was refused then.
+        backend = structs.replace(manifest.backend, allow_unsupported_checkpoint=True)
+        return structs.replace(manifest, backend=backend)
     return manifest
 
 

@@ -29,16 +29,15 @@ class Environment(Struct, frozen=True):
     device: str
     precision: str
     versions: dict[str, str]
-    compatibility_level: int = 1
 
     @classmethod
-    def of(cls, info: EngineInfo, compatibility_level: int) -> "Environment":
+    def of(cls, info: EngineInfo) -> "Environment":
         versions = {name: metadata.version(name) for name in ("torch", "transformers")}
         if info.backend == "vllm":
             (package, *_) = metadata.packages_distributions()["vllm"]
             versions["vllm"] = metadata.version(package)
         versions = {"systemone": VERSION, **versions}
-        return cls(info.backend, info.device, info.precision, versions, compatibility_level)
+        return cls(info.backend, info.device, info.precision, versions)
 
     def __str__(self) -> str:
         versions = ", ".join(f"{name} {version}" for name, version in self.versions.items())

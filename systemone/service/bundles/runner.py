@@ -9,7 +9,6 @@ from msgspec import structs
 from tqdm import tqdm
 
 from systemone.config.settings import (
-    COMPATIBILITY_LEVEL,
     MultimodalSettings,
     RequestSettings,
     Settings,
@@ -57,10 +56,9 @@ async def _run_probes(
                 replies[name] = await _answers(local, request)
             except SystemOneError as error:
                 replies[name] = error
-        runtime = service.models[0].runtime
-        assert runtime is not None
-        level = runtime.compatibility_level or COMPATIBILITY_LEVEL
-        return Environment.of(runtime.engine.info, level), replies
+        identity = service.models[0].identity
+        assert identity is not None
+        return Environment.of(identity.info), replies
     finally:
         await local.close()
 

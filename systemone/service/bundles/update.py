@@ -135,7 +135,6 @@ class _Update:
 
         The model's probes keep their first recording, which `verify` judges a machine by.
         """
-        manifest = self._bundle.manifest
         entries = [
             entry
             | {"source": {"folder": self._path(entry["source"]["folder"])}}
@@ -143,12 +142,7 @@ class _Update:
             for entry in self._catalog["models"]
         ]
         # The server will run with the bundle's own settings, whatever this machine's are.
-        backend = structs.replace(
-            self._settings.backend,
-            dtype="auto",
-            orders=1,
-            compatibility_level=manifest.backend.compatibility_level,
-        )
+        backend = structs.replace(self._settings.backend, dtype="auto", orders=1)
         serving = self._bundle.settings(structs.replace(self._settings, backend=backend))
         models, requests = serving.model, self._new.probes
         if self._has_new_calibrations or self._new.has_fallback:

@@ -2,8 +2,8 @@
 
 from systemone.protocol.drift import DriftReport
 from systemone.service.drift.window import AnswerWindow
-from systemone.service.fitted import Decision
 from systemone.service.service import Service
+from systemone.tasks.base import Decision
 
 
 class DriftMonitor:

@@ -4,8 +4,7 @@ from collections import deque
 
 from msgspec import structs
 
-from systemone.heads.base import Content
-from systemone.heads.fitted import FittedQuestion
+from systemone.heads.base import Content, Head
 from systemone.prompts.builder import option_texts
 from systemone.protocol.drift import QuestionDrift, Share, Signal
 from systemone.protocol.schema import Answer, Choice, ChoiceAnswer, Question
@@ -14,8 +13,8 @@ from systemone.tasks.decide.answers import probabilities_of
 
 
 class AnswerWindow:
-    def __init__(self, head: FittedQuestion, size: int) -> None:
-        self._head, self._size = head, size
+    def __init__(self, head: Head, size: int) -> None:
+        self._is_certified, self._size = head.threshold is not None, size
         self._positions = {text: index for index, text in enumerate(head.content.options)}
         self._latest: deque[tuple[int, bool, bool]] = deque()
         self._counts = [0] * len(head.content.options)
@@ -24,7 +23,7 @@ class AnswerWindow:
     def add(
         self, question: Question, answer: Answer, accept: bool | None, out_of_scope: bool
     ) -> None:
-        if self._head.threshold is not None and accept is None:
+        if self._is_certified and accept is None:
             return  # its request has a temperature, so it could not have been accepted
         entry = self._option(question, answer), bool(accept), out_of_scope
         self._latest.append(entry)
@@ -32,7 +31,7 @@ class AnswerWindow:
         if len(self._latest) > self._size:
             self._count(*self._latest.popleft(), step=-1)
 
-    def report(self, head: FittedQuestion) -> QuestionDrift:
+    def report(self, head: Head) -> QuestionDrift:
         """`head` is this window's, perhaps under another file's name."""
         total, baseline, threshold = len(self._latest), head.baseline, head.threshold
         signals: dict[str, Signal] = {}

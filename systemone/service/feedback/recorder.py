@@ -11,14 +11,14 @@ import msgspec
 from msgspec import Struct
 
 from systemone.config.settings import MIB
-from systemone.heads.fitted import FittedQuestion
+from systemone.heads.base import Head
 from systemone.protocol.schema import Answer, ChoiceAnswer, NoulAnswer, QuestionDiagnostics
 from systemone.service.accounts.ledger import ANONYMOUS
 from systemone.service.feedback.ids import new_id
 from systemone.service.feedback.questions import RecordedQuestion
 from systemone.service.feedback.records import FittedAnswer, QuestionSet, Record, RecordedHead
 from systemone.service.feedback.store import DecisionStore
-from systemone.service.fitted import Decision
+from systemone.tasks.base import Decision
 from systemone.tasks.decide.answers import probabilities_of
 
 log = logging.getLogger(__name__)
@@ -130,7 +130,7 @@ class Recorder:
         return asked, len(asked.questions.json)
 
 
-def _recorded_head(it: FittedQuestion) -> RecordedHead:
+def _recorded_head(it: Head) -> RecordedHead:
     max_error = it.threshold.max_error if it.threshold else None
     return RecordedHead(it.digest, it.id, it.file, it.content, max_error)
 

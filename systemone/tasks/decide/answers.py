@@ -1,10 +1,16 @@
-"""Converts between a question's probabilities and its typed answer."""
+"""Turns a question's logits into its typed answer, through its head where it has one."""
 
 import math
 from collections.abc import Sequence
+from typing import Any, Protocol
 
 import msgspec
+from msgspec import Struct
 
+from systemone.heads.base import Head, Prediction
+from systemone.heads.classifier.head import ClassifierHead
+from systemone.heads.logits import softmax
+from systemone.heads.matching import in_fitted_order
 from systemone.protocol.schema import (
     Answer,
     Choice,
@@ -12,9 +18,73 @@ from systemone.protocol.schema import (
     Noul,
     NoulAnswer,
     Question,
+    QuestionDiagnostics,
     ScoreAnswer,
     Text,
 )
+from systemone.tasks.scorers.base import QuestionScores, Tokens
+
+
+class Outcome(Struct):
+    answer: Answer
+    detail: QuestionDiagnostics
+    # Of the likeliest option.
+    probability: float
+
+    def set_scope(self, *, in_scope: bool) -> None:
+        self.detail.in_scope = in_scope
+        self.detail.accept = self.detail.accept and in_scope
+
+    def needs_fallback(self, head: ClassifierHead) -> bool:
+        """For a classifier's outcome."""
+        return head.needs_fallback(self.probability, in_scope=bool(self.detail.in_scope))
+
+    def or_fallback(self, other: "Outcome", head: ClassifierHead) -> "Outcome":
+        """A classifier's outcome, or the one that its cascade's language model gave."""
+        in_scope = bool(self.detail.in_scope)
+        if head.outranks(self.probability, other.probability, in_scope=in_scope):
+            self.detail.latency_ms = other.detail.latency_ms
+            return self
+        other.set_scope(in_scope=in_scope)
+        return other
+
+
+class Outcomes(Struct):
+    questions: dict[str, Outcome]
+    tokens: Tokens
+    fingerprint_parts: tuple[Any, ...] = ()
+
+
+class Asked(Protocol):
+    """A request for a decision or an extraction."""
+
+    temperature: float | None
+    raw: bool | None
+
+
+def apply_head(
+    question: Question, scores: QuestionScores, head: Head | None, request: Asked
+) -> Outcome:
+    """The logits are in the order that the head was fitted in, and the answer in the question's."""
+    if head is None:
+        prediction = Prediction(softmax(scores.logits, request.temperature or scores.temperature))
+    else:
+        prediction = head.predict(scores.logits, request.temperature)
+    given = answer(scored := in_fitted_order(question, head), prediction.probabilities)
+    if isinstance(given, ChoiceAnswer):
+        given.shortlist = scores.shortlist
+        if scored is not question and isinstance(question, Choice):
+            given.probabilities = {it: given.probabilities[it] for it in question.criteria}
+    detail = QuestionDiagnostics(
+        latency_ms=round(scores.seconds * 1000, 3),
+        truncated=False,
+        backend=scores.backend,
+        label_mass=scores.label_mass,
+        calibrated=prediction.calibrated,
+        accept=prediction.accept,
+        temperature=scores.temperature if request.raw else None,
+    )
+    return Outcome(given, detail, max(prediction.probabilities))
 
 
 def answer(question: Question, probabilities: Sequence[float]) -> Answer:
@@ -35,13 +105,6 @@ def answer(question: Question, probabilities: Sequence[float]) -> Answer:
         legend={str(level): _plain(text) for level, text in enumerate(question.criteria)},
         probabilities={str(level): p for level, p in enumerate(probabilities)},
     )
-
-
-def in_order_of(question: Question, given: Answer) -> Answer:
-    """Puts a choice's probabilities in the order of the question's options."""
-    if isinstance(question, Choice) and isinstance(given, ChoiceAnswer):
-        given.probabilities = {name: given.probabilities[name] for name in question.criteria}
-    return given
 
 
 def probabilities_of(question: Question, given: Answer) -> list[float]:

@@ -1,6 +1,7 @@
 """The same questions about many states. Each state is a decision of its own, and fails alone."""
 
 import json
+from collections.abc import Awaitable
 from typing import Any
 
 import msgspec
@@ -10,12 +11,12 @@ from systemone.prompts.builder import count_options
 from systemone.protocol import strict_json
 from systemone.protocol.batch import MAX_PROBABILITIES, BatchRequest, BatchResponse, BatchResult
 from systemone.protocol.context import RequestContext
-from systemone.protocol.decode import check_count, read_body, too_large
+from systemone.protocol.decode import check_count, check_size, read_body, too_large
 from systemone.protocol.decode_questions import TEXT
 from systemone.protocol.errors import SystemOneError, invalid
 from systemone.protocol.limits import Limits
 from systemone.protocol.schema import Request, Response, Usage
-from systemone.tasks.base import AnswerPart, Decoded, Part
+from systemone.tasks.base import Decoded, ModelHandle, Part, Snapshot, Task
 from systemone.tasks.decide.task import DECIDE
 
 KEYS = [key for key in BatchRequest.__struct_encode_fields__ if key not in ("images", "assets")]
@@ -44,7 +45,7 @@ def decode_many(body: bytes, limits: Limits, *, refuse_unknown_keys: bool = True
         states=[part.request.state if isinstance(part, Decoded) else "" for part in parts],
         **{key: getattr(template, key) for key in KEYS if key != "states"},
     )
-    return Decoded(DECIDE, request, len(body), len(shared), parts, _answer_states)
+    return Decoded(DECIDE_MANY, request, len(body), len(shared), parts)
 
 
 def _check_members(tree: dict[str, Any], limits: Limits, refuse_unknown_keys: bool) -> None:
@@ -70,9 +71,38 @@ def _part(template: Request, shared_bytes: int, state: Any, node: Any) -> Part:
     return Decoded(DECIDE, msgspec.structs.replace(template, state=state), size, size)
 
 
+class DecideManyTask(Task[Any, BatchResponse]):
+    name, key = DECIDE.name, DECIDE.key
+    check_limits, count = staticmethod(DECIDE.check_limits), staticmethod(DECIDE.count)
+
+    async def split(
+        self, decoded: Decoded[Any], model: ModelHandle, context: RequestContext
+    ) -> None:
+        for index, part in enumerate(parts := decoded.parts or []):
+            if isinstance(part, Decoded):
+                try:
+                    check_size(part.body_bytes, part.text_bytes, model.limits)
+                    await DECIDE.split(part, model, context)
+                except SystemOneError as error:
+                    if error.status >= 500:
+                        raise
+                    parts[index] = error
+
+    async def run(
+        self, decoded: Decoded[Any], snapshot: Snapshot, context: RequestContext
+    ) -> BatchResponse:
+        return await _answer_states(decoded, snapshot, context)
+
+
+DECIDE_MANY = DecideManyTask()
+
+
 async def _answer_states(
-    decoded: Decoded[Any], answer: AnswerPart, context: RequestContext
+    decoded: Decoded[Any], snapshot: Snapshot, context: RequestContext
 ) -> BatchResponse:
+    def answer(part: Decoded[Request], context: RequestContext) -> Awaitable[Response]:
+        return DECIDE.run(part, snapshot, context)
+
     parts = decoded.parts or []
     valid = [part for part in parts if isinstance(part, Decoded)]
     answered = iter(await FanOut(answer, valid, context).run())

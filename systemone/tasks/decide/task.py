@@ -1,44 +1,181 @@
 """The decide task: one probability distribution for each question about a state."""
 
-import itertools
 import time
+from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING
 
-from systemone.engines.base import ScoreResult
-from systemone.engines.scheduling.concurrency import next_stage
-from systemone.heads import logits
-from systemone.prompts.builder import Prompt
+from msgspec import structs
+
+from systemone.config.versioned import fingerprint
+from systemone.engines.scheduling.concurrency import together
+from systemone.heads.base import Head
+from systemone.heads.classifier.head import ClassifierHead
+from systemone.heads.matching import in_fitted_order
+from systemone.prompts.builder import render
 from systemone.protocol import assets
 from systemone.protocol.context import RequestContext
 from systemone.protocol.decode import Body, check_count
 from systemone.protocol.decode_questions import decode_questions
-from systemone.protocol.errors import invalid, shorten
+from systemone.protocol.errors import invalid
 from systemone.protocol.limits import Limits
-from systemone.protocol.schema import (
-    Answer,
-    Choice,
-    Diagnostics,
-    Question,
-    QuestionDiagnostics,
-    Request,
-    Response,
-    Score,
-    Usage,
-    Windows,
-)
-from systemone.tasks.base import Decoded, collect_images
-from systemone.tasks.decide import answers
-from systemone.tasks.decide.shortlist import shortlist_size
-
-if TYPE_CHECKING:
-    from systemone.service.model_runtime import ModelRuntime
-
-# Tokenising more than this would block the event loop for longer than a thread takes to wake.
-LONG_TEXT_BYTES = 8_000
+from systemone.protocol.schema import Choice, Diagnostics, Request, Response, Score, Usage
+from systemone.tasks.base import BodyTask, Decision, Decoded, ModelHandle, Snapshot
+from systemone.tasks.decide import shortlist, windows
+from systemone.tasks.decide.answers import Outcome, Outcomes, apply_head
+from systemone.tasks.scorers.base import QuestionScores, Scores, Tokens
 
 
-class DecideTask:
+async def decide(
+    decoded: Decoded[Request], snapshot: Snapshot, context: RequestContext
+) -> Response:
+    started, request = time.perf_counter(), decoded.request
+    heads, near_misses = _match(request, snapshot)
+    answer = partial(_answer, heads, snapshot)
+    outcomes = await (
+        windows.answer_each(answer, decoded, context) if decoded.parts else answer(decoded, context)
+    )
+    for id, difference in near_misses.items():
+        outcomes.questions[id].detail.near_miss = difference
+    response = _reply(decoded, outcomes, heads, snapshot, started)
+    if snapshot.observers:
+        # A state that was read in several windows is outside any calibration.
+        applied = {id: it for id, it in heads.items() if outcomes.questions[id].detail.calibrated}
+        decision = Decision(request, response, context, applied)
+        for observe in snapshot.observers:
+            observe(decision)
+    return response
+
+
+async def _answer(
+    heads: Mapping[str, Head],
+    snapshot: Snapshot,
+    decoded: Decoded[Request],
+    context: RequestContext,
+) -> Outcomes:
+    """Classifiers answer their questions first, and models answer those that are left."""
+    started, request = time.perf_counter(), decoded.request
+    trained = {id: it for id, it in heads.items() if isinstance(it, ClassifierHead)}
+    outcomes = Outcomes(await _classify(request, trained, snapshot, context), Tokens())
+
+    left: dict[ModelHandle, dict[str, Head | None]] = {}
+    for id in request.questions:
+        if (head := trained.get(id)) is None:
+            left.setdefault(snapshot.model, {})[id] = heads.get(id)
+        elif outcomes.questions[id].needs_fallback(head):
+            fallback = snapshot.classifier_models[head.classifier].fallback
+            assert fallback is not None
+            left.setdefault(fallback, {})[id] = head.fallback_head
+    if not left:
+        return outcomes
+    if trained:
+        seconds = context.timeout_seconds - (time.perf_counter() - started)
+        context = structs.replace(context, timeout_seconds=max(0.001, round(seconds, 3)))
+    scored = await together(_score(it, own, decoded, snapshot, context) for it, own in left.items())
+
+    names_model = bool(snapshot.heads(request).trained)
+    for (model, own), scores in zip(left.items(), scored, strict=True):
+        outcomes.tokens += scores.tokens
+        outcomes.fingerprint_parts += scores.fingerprint_parts
+        for id, applied in own.items():
+            outcome = apply_head(request.questions[id], scores.questions[id], applied, request)
+            outcome.detail.answered_by = model.entry.name if names_model else None
+            if id in trained:
+                outcome = outcomes.questions[id].or_fallback(outcome, trained[id])
+            outcomes.questions[id] = outcome
+    return outcomes
+
+
+def _match(request: Request, snapshot: Snapshot) -> tuple[dict[str, Head], dict[str, str]]:
+    """By id: the head of each question that has one, and how each near miss differs."""
+    heads, near_misses = {}, {}
+    if loaded := snapshot.heads(request):
+        for id, question in request.questions.items():
+            if head := loaded.find(question, has_images=bool(request.images)):
+                heads[id] = head
+            elif miss := loaded.near_miss(id, question):
+                snapshot.on_near_miss(id, miss)
+                near_misses[id] = str(miss)
+    return heads, near_misses
+
+
+async def _classify(
+    request: Request,
+    trained: Mapping[str, ClassifierHead],
+    snapshot: Snapshot,
+    context: RequestContext,
+) -> dict[str, Outcome]:
+    """Each encoder embeds the state once, whatever the number of questions and classifiers."""
+    started, embeddings, outputs, outcomes = time.perf_counter(), {}, {}, {}
+    for classifier in dict.fromkeys(head.classifier for head in trained.values()):
+        if (encoder := snapshot.classifier_models[classifier].encoder) not in embeddings:
+            async with encoder.use("decide", context) as scorer:
+                embeddings[encoder] = await scorer.embed(render(request.state), context)
+        outputs[classifier] = classifier.score(embeddings[encoder])
+    for id, head in trained.items():
+        output, seconds = outputs[head.classifier], time.perf_counter() - started
+        scores = QuestionScores(output.logits[head.columns], 1.0, "classifier", seconds)
+        outcomes[id] = outcome = apply_head(request.questions[id], scores, head, request)
+        outcome.detail.answered_by = head.file
+        outcome.set_scope(in_scope=output.in_scope)
+    return outcomes
+
+
+async def _score(
+    model: ModelHandle,
+    heads: Mapping[str, Head | None],
+    decoded: Decoded[Request],
+    snapshot: Snapshot,
+    context: RequestContext,
+) -> Scores:
+    """Asks the questions that `heads` names, each in the order that its head was fitted in."""
+    request = decoded.request
+    if any(heads.values()) or len(heads) < len(request.questions):
+        asked = {id: in_fitted_order(request.questions[id], it) for id, it in heads.items()}
+        request = structs.replace(request, questions=asked)
+    async with model.use("decide", context) as scorer:
+        with windows.suggested(scorer):
+            if scorer.reads_shortlists and (sizes := shortlist.sizes(request, model.limits)):
+                return await shortlist.score(
+                    request, sizes, scorer, snapshot.shortlist_encoder, decoded.text_bytes, context
+                )
+            return await scorer.score(request, decoded.text_bytes, context)
+
+
+def _reply(
+    decoded: Decoded[Request],
+    outcomes: Outcomes,
+    heads: Mapping[str, Head],
+    snapshot: Snapshot,
+    started: float,
+) -> Response:
+    request, tokens, model = decoded.request, outcomes.tokens, snapshot.model
+    # Where classifiers have every question, the model may not have loaded, and changes no answer.
+    trained = [head for head in heads.values() if isinstance(head, ClassifierHead)]
+    if len(trained) == len(request.questions):
+        model = snapshot.classifier_models[trained[0].classifier].encoder
+    assert model.identity is not None
+    base = model.identity.base_fingerprint
+    whole = snapshot.heads(request).fingerprint(base, model.entry.temperature)
+    if outcomes.fingerprint_parts:
+        whole = fingerprint(whole, *outcomes.fingerprint_parts)
+    return Response(
+        model=snapshot.model.entry.name,
+        answers={id: outcomes.questions[id].answer for id in request.questions},
+        usage=Usage(tokens.input, tokens.output),
+        diagnostics=Diagnostics(
+            backend=model.identity.info.backend,
+            model=snapshot.model.entry.name,
+            total_latency_ms=round((time.perf_counter() - started) * 1000, 3),
+            cached_tokens=tokens.cached,
+            fingerprint=whole,
+            base_fingerprint=base,
+            questions={id: outcomes.questions[id].detail for id in request.questions},
+            windows=len(decoded.parts) if decoded.parts else None,
+        ),
+    )
+
+
+class DecideTask(BodyTask[Request, Response]):
     name = "decide"
     key = "questions"
 
@@ -63,87 +200,27 @@ class DecideTask:
             elif isinstance(question, Score):
                 check_count(place, len(question.criteria), limits.score_levels, "levels")
         if request.windows is not None:
-            _check_windows(request, request.windows)
+            windows.check(request, request.windows)
 
     def count(self, request: Request) -> int:
         return len(request.questions)
 
-    async def run(
-        self, decoded: Decoded[Request], runtime: "ModelRuntime", context: RequestContext
-    ) -> Response:
-        started, request = time.perf_counter(), decoded.request
-        files = await collect_images(request, runtime, context)
-        build = partial(runtime.prompts.build, request)
-        if decoded.text_bytes > LONG_TEXT_BYTES or runtime.prompts.blocks:
-            prompts = await runtime.scheduler.workers.run(build, decoded.text_bytes, context)
-        else:
-            await next_stage()
-            prompts = build()
-            await next_stage()
-        results = await runtime.scheduler.score(prompts, files, context)
+    async def split(
+        self, decoded: Decoded[Request], model: ModelHandle, context: RequestContext
+    ) -> None:
+        if decoded.request.windows is not None and decoded.parts is None:
+            decoded.parts = await windows.split(decoded, model, context)
 
-        answered, details = {}, {}
-        scored = itertools.groupby(zip(prompts, results, strict=True), lambda pair: pair[0].place)
-        for (name, question), (_, orders) in zip(request.questions.items(), scored, strict=True):
-            answered[name], details[name] = _answer(
-                question, [*orders], runtime, request.temperature
-            )
-        return Response(
-            model=runtime.entry.name,
-            answers=answered,
-            usage=Usage(sum(result.prompt_tokens for result in results), len(results)),
-            diagnostics=Diagnostics(
-                backend=runtime.engine.info.backend,
-                model=runtime.entry.name,
-                total_latency_ms=round((time.perf_counter() - started) * 1000, 3),
-                cached_tokens=sum(result.cached_tokens for result in results),
-                fingerprint=runtime.fingerprint,
-                base_fingerprint=runtime.base_fingerprint,
-                questions=details,
-                compatibility_level=runtime.compatibility_level,
-            ),
-        )
+    run = staticmethod(decide)
 
 
 def _check_options(place: str, question: Choice, limits: Limits) -> None:
     count, limit = len(question.criteria), limits.choice_options
-    if size := shortlist_size(question, limits):
+    if size := shortlist.size_for(question, limits):
         check_count(f"{place}.shortlist", min(size, count), limit, "options")
     elif count > limit:
         problem = f"has {count} options; send at most {limit}, or give the question a `shortlist`"
         raise invalid(f"{place}.criteria", problem, limit=limit)
-
-
-def _check_windows(request: Request, windows: Windows) -> None:
-    if request.images:
-        raise invalid("windows", "cannot be used with images; leave one of them out")
-    if isinstance(rules := windows.combine, dict):
-        for id in request.questions.keys() - rules.keys():
-            raise invalid("windows.combine", f"has no rule for `{shorten(id)}`; give each id one")
-        for id in rules.keys() - request.questions.keys():
-            raise invalid(f"windows.combine.{id}", "is not the id of a question; leave it out")
-
-
-def _answer(
-    question: Question,
-    orders: list[tuple[Prompt, ScoreResult]],
-    runtime: "ModelRuntime",
-    temperature: float | None,
-) -> tuple[Answer, QuestionDiagnostics]:
-    labels = [
-        logits.label_logprobs(result.logprobs, prompt.label_tokens) for prompt, result in orders
-    ]
-    # A template's temperatures apply unless the catalog entry has its own.
-    default = orders[0][0].temperature if runtime.entry.temperature == 1 else None
-    prediction = runtime.heads.find(question, default).predict(logits.average(labels), temperature)
-    return answers.answer(question, prediction.probabilities), QuestionDiagnostics(
-        latency_ms=round(max(result.seconds for _, result in orders) * 1000, 3),
-        truncated=False,
-        backend=runtime.engine.info.backend,
-        label_mass=min(map(logits.label_mass, labels)),
-        calibrated=prediction.calibrated,
-        accept=prediction.accept,
-    )
 
 
 DECIDE = DecideTask()

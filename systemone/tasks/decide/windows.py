@@ -1,107 +1,99 @@
 """A long state, read in overlapping windows. Each window is a decision of its own."""
 
 import math
-import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
-from itertools import islice
-from typing import TYPE_CHECKING, Any, cast
+from typing import cast
 
 from msgspec import structs
 
 from systemone.engines.scheduling.fan_out import FanOut
 from systemone.prompts.builder import render
-from systemone.prompts.windows import EDGE_TOKENS, MIN_WINDOW_TOKENS, Span, split_windows
 from systemone.protocol.context import RequestContext
-from systemone.protocol.errors import SystemOneError, invalid
+from systemone.protocol.errors import SystemOneError, invalid, shorten
 from systemone.protocol.schema import (
-    MAX_WINDOWS,
     NONE_OPTION,
     Answer,
     Choice,
-    Diagnostics,
     Noul,
     Question,
     Request,
-    Response,
     Rule,
-    Usage,
+    Windows,
 )
-from systemone.tasks.base import AnswerPart, Decoded
+from systemone.tasks.base import Decoded, ModelHandle, Part
 from systemone.tasks.decide import answers
+from systemone.tasks.decide.answers import Outcomes
 from systemone.tasks.decide.shortlist import with_longest_options
-
-if TYPE_CHECKING:
-    from systemone.service.model_runtime import ModelRuntime
+from systemone.tasks.scorers.base import Scorer, Tokens
 
 HINT = 'To read it in parts, send "windows": {"combine": "any"} to /v1/systemone'
 
 
-def mention_windows(error: SystemOneError) -> None:
+def check(request: Request, windows: Windows) -> None:
+    if request.images:
+        raise invalid("windows", "cannot be used with images; leave one of them out")
+    if isinstance(rules := windows.combine, dict):
+        for id in request.questions.keys() - rules.keys():
+            raise invalid("windows.combine", f"has no rule for `{shorten(id)}`; give each id one")
+        for id in rules.keys() - request.questions.keys():
+            raise invalid(f"windows.combine.{id}", "is not the id of a question; leave it out")
+
+
+@contextmanager
+def suggested(scorer: Scorer) -> Iterator[None]:
     """Adds the remedy to the error for a state that is too long."""
-    detail = error.detail or {}
-    if detail.get("place") == "state" and "prompt_tokens" in detail:
-        error.message += f". {HINT}"
+    try:
+        yield
+    except SystemOneError as error:
+        detail = error.detail or {}
+        if scorer.reads_windows and detail.get("place") == "state" and "prompt_tokens" in detail:
+            error.message += f". {HINT}"
+        raise
 
 
-def split_state(decoded: Decoded[Request], runtime: "ModelRuntime") -> None:
-    """Sets the request's parts: one for each window."""
-    request, chat = decoded.request, runtime.engine.chat
-    assert request.windows is not None
-    questions = with_longest_options(request.questions, runtime.limits)
-    prompts = runtime.prompts.build(structs.replace(request, state=".", questions=questions))
-    longest = max(prompts, key=lambda prompt: len(prompt.prefix) + len(prompt.suffix))
-    used, limit = len(longest.prefix) + len(longest.suffix), runtime.engine.info.context_tokens
-    if (room := limit - used - EDGE_TOKENS) < MIN_WINDOW_TOKENS:
-        problem = f"takes {used} of the model's {limit} tokens, which leaves no room for a window"
-        raise invalid(longest.place, f"{problem}; shorten it", limit=limit)
-    if chat.template and (shown := chat.template.spec.state) and shown.max_tokens:
-        room = min(room, max(shown.max_tokens - EDGE_TOKENS, MIN_WINDOW_TOKENS))
+async def split(
+    decoded: Decoded[Request], model: ModelHandle, context: RequestContext
+) -> list[Part]:
+    async with model.use("decide", context) as scorer:
+        work = partial(_split, decoded, model, scorer)
+        return await scorer.scheduler.workers.run(work, decoded.text_bytes, context)
 
-    text, size = render(request.state), min(room, request.windows.max_tokens or room)
-    windows = split_windows(text, lambda piece: len(chat.encode([piece])[0]), size)
-    if len(spans := list(islice(windows, MAX_WINDOWS + 1))) > MAX_WINDOWS:
-        problem = f"needs over {MAX_WINDOWS} windows of {size} tokens; send it in several requests"
-        raise invalid("state", problem, limit=MAX_WINDOWS)
+
+def _split(decoded: Decoded[Request], model: ModelHandle, scorer: Scorer) -> list[Part]:
+    request, text = decoded.request, render(decoded.request.state)
+    questions = with_longest_options(request.questions, model.limits)
+    spans = scorer.windows(structs.replace(request, questions=questions))
     shared_bytes = max(0, decoded.body_bytes - len(text.encode()))
-    decoded.parts, decoded.answer_parts = [], partial(_answer_windows, spans)
+    parts: list[Part] = []
     for start, end in spans:
         state = text[start:end] if len(spans) > 1 else request.state
-        part_bytes = shared_bytes + len(text[start:end].encode())
+        size = shared_bytes + len(text[start:end].encode())
         part = structs.replace(request, state=state, windows=None)
-        decoded.parts.append(Decoded(decoded.task, part, part_bytes, part_bytes))
+        parts.append(Decoded(decoded.task, part, size, size, span=(start, end)))
+    return parts
 
 
-async def _answer_windows(
-    spans: list[Span], decoded: Decoded[Any], answer: AnswerPart, context: RequestContext
-) -> Response:
-    started, request = time.perf_counter(), decoded.request
-    parts = cast(list[Decoded[Any]], decoded.parts)
-    replies = cast(list[Response], await FanOut(answer, parts, context, stop_on_error=True).run())
-    diagnostics = [cast(Diagnostics, reply.diagnostics) for reply in replies]
-    answered, details, rules = {}, {}, request.windows.combine
+async def answer_each(
+    answer: Callable[[Decoded[Request], RequestContext], Awaitable[Outcomes]],
+    decoded: Decoded[Request],
+    context: RequestContext,
+) -> Outcomes:
+    request, parts = decoded.request, cast(list[Decoded[Request]], decoded.parts)
+    assert request.windows is not None
+    read = cast(list[Outcomes], await FanOut(answer, parts, context, stop_on_error=True).run())
+    whole = Outcomes({}, sum((it.tokens for it in read), Tokens()), read[0].fingerprint_parts)
+    rules = request.windows.combine
     for id, question in request.questions.items():
         rule = rules[id] if isinstance(rules, dict) else rules
-        answered[id], window = combine(question, [reply.answers[id] for reply in replies], rule)
-        answered[id].span, details[id] = spans[window], diagnostics[window].questions[id]
-        if len(spans) > 1:  # a calibration was fitted and certified on whole states
-            details[id].calibrated = None
-            details[id].accept = None if details[id].accept is None else False
-    return Response(
-        model=replies[0].model,
-        answers=answered,
-        usage=Usage(
-            sum(reply.usage.input_tokens for reply in replies),
-            sum(reply.usage.output_tokens for reply in replies),
-        ),
-        diagnostics=structs.replace(
-            diagnostics[0],
-            total_latency_ms=round((time.perf_counter() - started) * 1000, 3),
-            cached_tokens=sum(each.cached_tokens for each in diagnostics),
-            questions=details,
-            windows=len(spans),
-        ),
-    )
+        combined, window = combine(question, [it.questions[id].answer for it in read], rule)
+        whole.questions[id] = outcome = read[window].questions[id]
+        outcome.answer, combined.span = combined, parts[window].span
+        if len(parts) > 1:  # a calibration was fitted and certified on whole states
+            outcome.detail.calibrated = None
+            outcome.detail.accept = outcome.detail.accept and False
+    return whole
 
 
 def combine(question: Question, given: Sequence[Answer], rule: Rule) -> tuple[Answer, int]:

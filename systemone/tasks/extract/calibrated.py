@@ -4,9 +4,8 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from systemone.heads.calibration.field_features import Calibratable
-from systemone.heads.calibration.field_head import FieldHead, field_content
-from systemone.heads.table import HeadTable
+from systemone.heads.calibration.fields import Calibratable, FieldHead, field_content
+from systemone.heads.store import ModelHeads
 from systemone.protocol.fields import Field, NullableValue, Value
 
 MAX_NEIGHBOUR_CHARS = 40
@@ -23,14 +22,14 @@ def with_neighbours(value: Value, state: str) -> Value:
 
 
 def calibrate_values(
-    values: Mapping[str, Value], fields: Mapping[str, Field], locale: str | None, heads: HeadTable
+    values: Mapping[str, Value], fields: Mapping[str, Field], locale: str | None, heads: ModelHeads
 ) -> dict[str, Value]:
     """In the order of `fields`. A value loses its `neighbours`, calibrated or not."""
     calibrated = {}
     for name, field in fields.items():
         value = values[name]
         if isinstance(value, Calibratable):
-            head = heads.find_content(field_content(name, field, locale))
+            head = heads.calibrated.find(field_content(name, field, locale))
             if isinstance(head, FieldHead):
                 value = head.calibrate(field, value)
         if isinstance(value, NullableValue):

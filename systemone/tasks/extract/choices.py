@@ -1,9 +1,7 @@
 """`choice` and `noul` fields, which are answered as the questions of a decision."""
 
-from typing import TYPE_CHECKING
-
-from systemone.heads.base import Content
-from systemone.heads.matching import QuestionIndex, in_fitted_order
+from systemone.heads.matching import in_fitted_order
+from systemone.heads.store import ModelHeads
 from systemone.protocol import fields
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SystemOneError, invalid
@@ -13,56 +11,47 @@ from systemone.protocol.schema import (
     ChoiceAnswer,
     Noul,
     NoulAnswer,
-    Question,
+    QuestionDiagnostics,
     Request,
-    Usage,
 )
 from systemone.tasks.base import Decoded
-from systemone.tasks.decide.answers import in_order_of
-from systemone.tasks.decide.task import DECIDE
-
-if TYPE_CHECKING:
-    from systemone.service.model_runtime import ModelRuntime
+from systemone.tasks.decide.answers import apply_head
+from systemone.tasks.scorers.base import Scorer, Scores, Tokens
 
 
 async def decide_fields(
-    decoded: Decoded[fields.ExtractRequest], runtime: "ModelRuntime", context: RequestContext
-) -> tuple[dict[str, fields.Value], Usage]:
-    """Runs the decide task, so that a question's calibration applies to the field too."""
+    decoded: Decoded[fields.ExtractRequest],
+    scorer: Scorer,
+    loaded: ModelHeads,
+    context: RequestContext,
+) -> tuple[dict[str, fields.Value], Scores]:
+    """A question's calibration applies to the field too."""
     request = decoded.request
-    asked = {name: it for name, it in request.fields.items() if isinstance(it, Choice | Noul)}
-    if not asked:
-        return {}, Usage(0, 0)
-    calibrated = QuestionIndex(runtime.heads.questions)
-    decision = Request(
-        state=request.state or "",
-        questions={name: _as_calibrated(it, calibrated) for name, it in asked.items()},
-        images=request.images,
-        temperature=request.temperature,
-    )
+    given = {name: it for name, it in request.fields.items() if isinstance(it, Choice | Noul)}
+    if not given:
+        return {}, Scores({}, Tokens())
+    heads = {name: loaded.find(question) for name, question in given.items()}
+    asked = {name: in_fitted_order(question, heads[name]) for name, question in given.items()}
+    decision = Request(state=request.state or "", questions=asked, images=request.images)
     try:
-        response = await DECIDE.run(
-            Decoded(DECIDE, decision, decoded.body_bytes, decoded.text_bytes), runtime, context
-        )
+        scores = await scorer.score(decision, decoded.text_bytes, context)
     except SystemOneError as error:
         detail = dict(error.detail or {})
         if not (place := detail.pop("place", "")).startswith("questions."):
             raise
         problem = error.message.removeprefix(f"{place}: ")
         raise invalid(place.replace("questions", "fields", 1), problem, **detail) from error
-    assert response.diagnostics is not None
-    values: dict[str, fields.Value] = {
-        name: choice_value(
-            in_order_of(asked[name], response.answers[name]), it.calibrated, it.accept
-        )
-        for name, it in response.diagnostics.questions.items()
-    }
-    return values, response.usage
+    values: dict[str, fields.Value] = {}
+    for name, question in given.items():
+        outcome = apply_head(question, scores.questions[name], heads[name], request)
+        values[name] = choice_value(outcome.answer, outcome.detail)
+    return values, scores
 
 
 def choice_value(
-    answer: Answer, calibrated: bool | None = None, accept: bool | None = None
+    answer: Answer, detail: QuestionDiagnostics | None = None
 ) -> fields.ChoiceValue | fields.NoulValue:
+    calibrated, accept = (detail.calibrated, detail.accept) if detail else (None, None)
     if isinstance(answer, NoulAnswer):
         is_true = answer.noul >= 0.5
         return fields.NoulValue(
@@ -77,8 +66,3 @@ def choice_value(
         calibrated=calibrated,
         accept=accept,
     )
-
-
-def _as_calibrated(question: Question, calibrated: QuestionIndex) -> Question:
-    found = calibrated.find(Content.of(question))
-    return in_fitted_order(question, found.content) if found else question

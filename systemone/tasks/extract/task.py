@@ -3,10 +3,10 @@
 import datetime
 from collections.abc import Awaitable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 from systemone.engines.base import GenerateRequest, Prefix, ScoreRequest
 from systemone.engines.scheduling.scheduler import TOKENS_PER_IMAGE
+from systemone.heads.store import ModelHeads
 from systemone.inputs.images import ImageFile
 from systemone.prompts.builder import render
 from systemone.prompts.length import check_length
@@ -23,23 +23,21 @@ from systemone.protocol.fields import (
     record_fields,
 )
 from systemone.protocol.limits import Limits
-from systemone.protocol.schema import Choice, Noul
-from systemone.tasks.base import Decoded, collect_images
+from systemone.protocol.schema import Choice, Noul, Usage
+from systemone.tasks.base import BodyTask, Decoded, Snapshot
 from systemone.tasks.extract.calibrated import calibrate_values, with_neighbours
 from systemone.tasks.extract.choices import decide_fields
 from systemone.tasks.extract.jobs import EngineRequest, EngineResult, Job, build_job
 from systemone.tasks.extract.rounds import RoundRunner
 from systemone.tasks.extract.state import State
 from systemone.tasks.extract.translation.locales import load_locale
-
-if TYPE_CHECKING:
-    from systemone.service.model_runtime import ModelRuntime
+from systemone.tasks.scorers.language_model import LanguageModel
 
 # A record's rows are not known at admission, so slots are reserved for this many of them.
 ROWS_AT_ONCE = 8
 
 
-class ExtractTask:
+class ExtractTask(BodyTask[ExtractRequest, Extraction]):
     name = "extract"
     key = "fields"
 
@@ -69,38 +67,55 @@ class ExtractTask:
         return sum(len(record_fields(field)) or 1 for field in request.fields.values())
 
     async def run(
-        self, decoded: Decoded[ExtractRequest], runtime: "ModelRuntime", context: RequestContext
+        self, decoded: Decoded[ExtractRequest], snapshot: Snapshot, context: RequestContext
     ) -> Extraction:
-        request, scheduler = decoded.request, runtime.scheduler
+        heads = snapshot.heads(decoded.request).without_classifiers()
+        async with snapshot.model.use(self.name, context) as scorer:
+            assert isinstance(scorer, LanguageModel)  # no other kind has this task
+            return await self._extract(decoded, scorer, heads, context)
+
+    async def _extract(
+        self,
+        decoded: Decoded[ExtractRequest],
+        model: LanguageModel,
+        heads: ModelHeads,
+        context: RequestContext,
+    ) -> Extraction:
+        request, scheduler = decoded.request, model.scheduler
         in_thread = partial(scheduler.workers.run, cost=decoded.text_bytes, context=context)
-        files = await collect_images(request, runtime, context)
+        files = await model.collect_images(request, context)
 
         today = request.reference_date or datetime.date.today()
         options = request.options or ExtractOptions()
         state = State(render(request.state), today, options.locale, has_images=bool(files))
-        tokens = await in_thread(partial(_tokenise_state, state.text, len(files), runtime))
-        build = partial(build_job, runtime.prompts, tokens, len(files))
-        rounds = RoundRunner(request, state, build, runtime.entry.temperature)
+        tokens = await in_thread(partial(_tokenise_state, state.text, len(files), model))
+        build = partial(build_job, model.prompts, tokens, len(files))
+        rounds = RoundRunner(request, state, build, model.entry.temperature)
         jobs = await in_thread(rounds.begin)
-        _check_lengths(jobs, len(tokens), runtime)
+        _check_lengths(jobs, len(tokens), model)
 
-        values, decided = await decide_fields(decoded, runtime, context)
+        values, scores = await decide_fields(decoded, model, heads, context)
         prefix = Prefix(tokens)
         if jobs:
-            prefix = await _run_rounds(rounds, jobs, tokens, files, decoded, runtime, context)
+            prefix = await _run_rounds(rounds, jobs, tokens, files, decoded, model, context)
         values |= {name: result.value for name, result in rounds.results.items()}
         answers = {name: with_neighbours(values[name], state.text) for name in request.fields}
         if not request.raw:
-            answers = calibrate_values(answers, request.fields, options.locale, runtime.heads)
+            answers = calibrate_values(answers, request.fields, options.locale, heads)
+        decided = Usage(scores.tokens.input, scores.tokens.output)
         usage = rounds.usage(len(tokens), len(prefix.tokens) - len(tokens), decided)
+        base = model.identity.base_fingerprint
+        temperatures = {name: it.temperature for name, it in scores.questions.items()}
         return Extraction(
-            model=runtime.entry.name,
+            model=model.entry.name,
             answers=answers,
             truncated=any(result.truncated for result in rounds.results.values()),
             state_text=state.text if options.return_state_text else None,
             usage=usage,
             diagnostics=ExtractDiagnostics(
-                runtime.fingerprint, runtime.base_fingerprint, runtime.compatibility_level
+                heads.fingerprint(base, model.entry.temperature),
+                base,
+                temperatures if request.raw else None,
             ),
         )
 
@@ -111,11 +126,11 @@ async def _run_rounds(
     tokens: list[int],
     files: list[ImageFile],
     decoded: Decoded[ExtractRequest],
-    runtime: "ModelRuntime",
+    model: LanguageModel,
     context: RequestContext,
 ) -> Prefix:
     """Runs `jobs` and all that follow from them. Returns the prefix, with its images' tokens."""
-    scheduler = runtime.scheduler
+    scheduler = model.scheduler
     first = [part for job in jobs for part in job.parts]
     cost = len(tokens) + sum(len(part.suffix) for part in first) + TOKENS_PER_IMAGE * len(files)
     columns = sum(len(record_fields(field)) for field in decoded.request.fields.values())
@@ -125,11 +140,11 @@ async def _run_rounds(
         # The slots are kept through all rounds, and with them the state in the engine's cache.
         async with scheduler.reserve(slots, cost, context) as running:
             while jobs:
-                _check_lengths(jobs, len(prefix.tokens), runtime)
+                _check_lengths(jobs, len(prefix.tokens), model)
                 parts = [part for job in jobs for part in job.parts]
                 results: list[EngineResult] = []
                 for start in range(0, len(parts), slots):
-                    results += await _run(prefix, parts[start : start + slots], runtime, running)
+                    results += await _run(prefix, parts[start : start + slots], model, running)
                 advance = partial(rounds.advance, jobs, results)
                 jobs = await scheduler.workers.run(advance, decoded.text_bytes, context)
     return prefix
@@ -143,30 +158,30 @@ def _all_fields(request: ExtractRequest) -> Iterator[tuple[str, Field]]:
             yield f"fields.{name}.items.{inner_name}", inner
 
 
-def _tokenise_state(state: str, images: int, runtime: "ModelRuntime") -> list[int]:
-    tokens = runtime.prompts.state_prefix(state, images)
-    check_length(len(tokens), 0, runtime.engine.info.context_tokens, "state")
-    _ = runtime.engine.chat.vocabulary  # built on first use, which must not block the event loop
+def _tokenise_state(state: str, images: int, model: LanguageModel) -> list[int]:
+    tokens = model.prompts.state_prefix(state, images)
+    check_length(len(tokens), 0, model.engine.info.context_tokens, "state")
+    _ = model.engine.chat.vocabulary  # built on first use, which must not block the event loop
     return tokens
 
 
-def _check_lengths(jobs: Sequence[Job], prefix: int, runtime: "ModelRuntime") -> None:
+def _check_lengths(jobs: Sequence[Job], prefix: int, model: LanguageModel) -> None:
     """The generated value must fit in the context too."""
     for job in jobs:
         for part in job.parts:
             rest = len(part.suffix) + (part.max_tokens if isinstance(part, GenerateRequest) else 0)
-            check_length(prefix, rest, runtime.engine.info.context_tokens, f"fields.{job.name}")
+            check_length(prefix, rest, model.engine.info.context_tokens, f"fields.{job.name}")
 
 
 async def _run(
-    prefix: Prefix, parts: list[EngineRequest], runtime: "ModelRuntime", context: RequestContext
+    prefix: Prefix, parts: list[EngineRequest], model: LanguageModel, context: RequestContext
 ) -> list[EngineResult]:
     calls: dict[type, Awaitable[Sequence[EngineResult]]] = {}
     if to_score := [part for part in parts if isinstance(part, ScoreRequest)]:
-        calls[ScoreRequest] = runtime.engine.score(prefix, to_score, context)
+        calls[ScoreRequest] = model.engine.score(prefix, to_score, context)
     if to_generate := [part for part in parts if isinstance(part, GenerateRequest)]:
-        calls[GenerateRequest] = runtime.engine.generate(prefix, to_generate, context)
-    results = await runtime.scheduler.call_engine(calls.values(), "field")
+        calls[GenerateRequest] = model.engine.generate(prefix, to_generate, context)
+    results = await model.scheduler.call_engine(calls.values(), "field")
     by_kind = dict(zip(calls, map(iter, results), strict=True))
     return [next(by_kind[type(part)]) for part in parts]
 

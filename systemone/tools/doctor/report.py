@@ -9,7 +9,6 @@ from systemone.engines.checkpoint_format import find_format
 from systemone.engines.hardware import vllm_device
 from systemone.engines.loading import INSTALL_VLLM, choose_engine
 from systemone.protocol.errors import SetupError
-from systemone.service.compatibility import Compatibility
 from systemone.tools.doctor.driver import Gpu, find_driver
 from systemone.tools.doctor.findings import Finding
 from systemone.tools.doctor.fit import check_encoder_fit, check_fit
@@ -67,8 +66,7 @@ def _check_model(plan: Plan) -> Iterator[Finding]:
         return
     yield from check_fit(plan, shape)
     if shape.on_disk:  # raises for a checkpoint that would answer wrongly
-        backend = Compatibility(entry, plan.settings).settings.backend
-        find_format(entry, locate(entry.source), shape.config, backend)
+        find_format(entry, locate(entry.source), shape.config, plan.settings.backend)
 
 
 def _problem(topic: str, error: SetupError) -> Finding:

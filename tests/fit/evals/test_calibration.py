@@ -71,7 +71,7 @@ def test_a_file_applies_to_the_same_options_in_another_order(calibrated):
 def test_a_file_for_another_model_or_other_questions_is_refused(workspace):
     workspace.run("calibrate", "--out", "c.json")
     workspace.start({"backend.orders": 2})
-    assert "layout, orders or" in workspace.run("eval", "--calibration", "c.json", status=1)
+    assert "layout or orders" in workspace.run("eval", "--calibration", "c.json", status=1)
     workspace.set_questions({"team": QUESTIONS["team"] | {"instructions": "Who?"}})
     assert "has none of the questions" in workspace.run("eval", "--calibration", "c.json", status=1)
 

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from systemone.engines.base import GenerateResult
-from systemone.heads.calibration.field_features import FEATURES
 from systemone.heads.calibration.field_fitting import fit_field
+from systemone.heads.calibration.stored import FEATURES
 from tests.fakes import FakeEngine
 from tests.fit.evals.workspace import read_csv
 from tests.tasks.extract.contract import extract

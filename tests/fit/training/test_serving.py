@@ -1,5 +1,8 @@
 import asyncio
+import gc
 import shutil
+import threading
+import weakref
 from pathlib import Path
 
 import pytest
@@ -7,8 +10,10 @@ import pytest
 import systemone
 from systemone import SetupError
 from systemone.config.catalog import load_catalog
+from systemone.engines import checkpoint
 from systemone.protocol.context import RequestContext
 from tests.fake_encoder import fake_encoder
+from tests.fakes import FakeEngine
 from tests.fit.training.tickets import FILLER, QUESTIONS, TEAM, TYPICAL, UNRELATED, tickets
 from tests.pictures import drawing, inline
 from tests.servers import wait_until
@@ -101,10 +106,67 @@ def test_an_encoder_alone_answers_choices_and_refuses_the_rest(start_fake):
     assert server.engine is None
 
 
+def test_trained_questions_are_answered_alike_before_and_after_the_model_loads(start_fake, triage):
+    may_load = threading.Event()
+
+    def slow(chat):
+        may_load.wait(60)
+        return FakeEngine(chat)
+
+    server = start_fake({"classifier": [triage]}, make_engine=slow, wait=False)
+    wait_until(lambda: server.post({"state": TYPICAL, "questions": TEAM}).status_code == 200)
+    before = ask(server)
+    assert server.post({"state": TYPICAL, "questions": OTHER}).status_code == 503
+    may_load.set()
+    wait_until(server.ready)
+    after = ask(server)
+    assert before["answers"] == after["answers"]
+    assert before["diagnostics"]["fingerprint"] == after["diagnostics"]["fingerprint"]
+
+
+def test_the_default_model_is_downloaded_at_the_start_and_loaded_on_demand(
+    start_fake, triage, monkeypatch
+):
+    monkeypatch.setattr(checkpoint, "locate", (downloads := []).append)
+    server = start_fake({"model": [], "classifier": [triage]})
+    wait_until(lambda: downloads)
+    ask(server)
+    assert server.engine is None
+    assert ask(server, questions=OTHER)["usage"]["output_tokens"] == 1
+    assert downloads == [load_catalog().default(gpu=False).source]
+
+
+def test_a_failed_download_fails_only_the_untrained_questions(start_fake, triage, monkeypatch):
+    def fail(source):
+        raise SetupError("the network is unreachable")
+
+    monkeypatch.setattr(checkpoint, "locate", fail)
+    server = start_fake({"model": [], "classifier": [triage]})
+    reply = server.post({"state": TYPICAL, "questions": OTHER})
+    assert reply.status_code == 503
+    assert "the network is unreachable" in reply.json()["error"]["message"]
+    assert server.ready()
+    assert ask(server)["answers"]["team"]["choice"] == "shipping"
+    assert server.engine is None
+
+
+def test_a_reload_frees_the_earlier_classifier_with_no_garbage_collection(served):
+    ask(served)
+    (earlier,) = map(weakref.ref, served.service.heads.classifier_models)
+    gc.disable()
+    try:
+        reload = served.service.heads.reload(lambda: served.service.settings)
+        asyncio.run_coroutine_threadsafe(reload, served.loop).result(60)
+        ask(served)
+        wait_until(lambda: earlier() is None, 5)
+    finally:
+        gc.enable()
+
+
 def test_a_classifier_shares_a_served_encoder(start_fake, triage):
     server = start_fake({"model": ["minilm"], "classifier": [triage]})
     assert ask(server)["answers"]["team"]["choice"] == "shipping"
-    assert len(server.service.all_models) == 1
+    assert len([*server.service.pool]) == 1
 
 
 def test_another_encoder_s_files_are_refused(start_fake, triage):

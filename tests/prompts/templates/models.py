@@ -9,11 +9,10 @@ from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_toke
 
 from systemone.config.catalog import Entry, PromptFormat, Source
 from systemone.config.settings import BackendSettings
-from systemone.engines.checkpoint_format import find_format
-from systemone.engines.prompt_setup import create_chat
+from systemone.engines.checkpoint_format import create_chat, find_format
 from systemone.engines.synthetic import VISION_TOKENS
 from systemone.prompts.chat import LABELS
-from systemone.prompts.factory import create_builder
+from systemone.prompts.templates.builder import create_builder
 from systemone.protocol.schema import Request
 from tests.fakes import ByteTokenizer
 from tests.servers import TICKET

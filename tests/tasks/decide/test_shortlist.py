@@ -58,9 +58,9 @@ def test_many_options_need_a_shortlist_from_the_request_or_the_setting(start_fak
 
 
 def test_a_request_loads_an_encoder_that_is_on_disk_and_downloads_none(server, monkeypatch):
-    monkeypatch.setattr("systemone.service.shortlist.on_disk", lambda source: None)
+    monkeypatch.setattr("systemone.engines.checkpoint.on_disk", lambda source: None)
     assert "backend.shortlist_encoder" in refusal(ask(server, shortlist=3), 400)
-    monkeypatch.setattr("systemone.service.shortlist.on_disk", lambda source: "folder")
+    monkeypatch.setattr("systemone.engines.checkpoint.on_disk", lambda source: "folder")
     assert ask(server, shortlist=3).json()["answers"]["q"]["choice"] == "lost card"
 
 

@@ -69,7 +69,7 @@ def test_a_hang_up_stops_the_writing(server):
     with server.send_raw(json.dumps(REQUEST).encode()):
         wait_until(lambda: server.engine.running)
     wait_until(lambda: server.engine.aborted)
-    wait_until(lambda: server.service.models[0].runtime.scheduler.queue.running == 0)
+    wait_until(lambda: server.service.models[0].scorer.scheduler.queue.running == 0)
     assert len(server.engine.calls) == 1
 
 

@@ -113,8 +113,7 @@ def test_after_ctrl_c_only_the_remaining_rows_are_asked(workspace, after_row, co
     assert "20 rows are saved" in workspace.run(*command, "--concurrency", 1, status=1)
     workspace.server.engine.forget()
     assert run() == uninterrupted
-    # `calibrate` asks one row twice, to learn the model's temperature.
-    assert len(workspace.server.engine.prompts) == 10 + (command is CALIBRATE)
+    assert len(workspace.server.engine.prompts) == 10
     assert not list(Path().rglob("*.resume"))
 
 

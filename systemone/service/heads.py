@@ -1,0 +1,189 @@
+"""The loaded calibrations and classifiers, joined to their models. A reload replaces them."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from msgspec import structs
+
+from systemone.config.catalog import Catalog, EncoderOptions, Entry, load_catalog
+from systemone.config.settings import Settings
+from systemone.heads.base import Head
+from systemone.heads.classifier.head import Classifier, ClassifierHead
+from systemone.heads.classifier.stored import EncoderRecord
+from systemone.heads.matching import NearMiss
+from systemone.heads.store import HeadStore, ModelHeads, read_heads
+from systemone.protocol.errors import SetupError, invalid
+from systemone.protocol.schema import Question
+from systemone.service.models import Model, ModelPool
+from systemone.tasks.base import ClassifierModels
+from systemone.tasks.scorers.base import Identity
+
+log = logging.getLogger(__name__)
+
+
+class LoadedHeads:
+    def __init__(
+        self, heads: Sequence[Head], pool: ModelPool, catalog: Catalog, settings: Settings
+    ) -> None:
+        self._pool, self._settings = pool, settings
+        self.store = HeadStore.of(heads, [model.entry for model in pool.served])
+        self.classifier_models = self._join(self.store, catalog)
+        self._require_models()
+        self.reloads = {"loaded": 0, "failed": 0}
+        # By the file and the id of the fitted question.
+        self.near_misses: Counter[tuple[str, str]] = Counter()
+        self._lock = asyncio.Lock()
+
+    def check(self, model: Model, identity: Identity) -> None:
+        """Refuses a model that has loaded, but is not the one that a file was made with."""
+        self.store = _checked(self.store, self.classifier_models, model, identity, self._pool)
+
+    def count_near_miss(self, id: str, miss: NearMiss) -> None:
+        self.near_misses[miss.fitted.file, miss.fitted.id] += 1
+        if self._settings.request.near_miss == "refuse":
+            remedy = 'ask it as it was fitted, or send "raw": true'
+            raise invalid(f"questions.{id}", f"{miss}; {remedy}", near_miss=miss.fitted.id)
+
+    def log_loaded(self) -> None:
+        for head in self.store:
+            log.log(logging.WARNING if head.outdated else logging.INFO, "Loaded %s", head)
+
+    async def reload(self, read_settings: Callable[[], Settings]) -> HeadStore:
+        """Raises `SetupError` and changes nothing unless every file is good."""
+        async with self._lock:
+            try:
+                if any(not (model.identity or model.on_demand) for model in self._pool):
+                    raise SetupError("the server is still loading; reload once it is ready")
+                store, catalog = await asyncio.to_thread(self._read, read_settings)
+                joined = self._join(store, catalog)
+                for model in self._needed(store, joined):
+                    await self._pool.load(model)
+                for model in self._pool:
+                    if model.identity is not None:
+                        store = _checked(store, joined, model, model.identity, self._pool)
+            except Exception as error:
+                self.reloads["failed"] += 1
+                message = "The reload failed, so the earlier files still answer: %s"
+                log.error(message, error, exc_info=not isinstance(error, SetupError))
+                raise SetupError(str(error)) from error
+            # An encoder that is left unused stays loaded, for requests in flight and a rollback.
+            self.store, self.classifier_models = store, joined
+            self._require_models()
+            self.reloads["loaded"] += 1
+            log.info("Reloaded the calibrations and classifiers")
+            self.log_loaded()
+            return store
+
+    def _read(self, read_settings: Callable[[], Settings]) -> tuple[HeadStore, Catalog]:
+        settings = read_settings()
+        catalog = load_catalog(settings.catalog)
+        listed = {entry.name: entry.calibration for entry in catalog.models}
+        entries = [
+            structs.replace(it.entry, calibration=listed.get(it.entry.name, it.entry.calibration))
+            for it in self._pool.served
+        ]
+        return HeadStore.of(read_heads(settings), entries), catalog
+
+    def _join(self, store: HeadStore, catalog: Catalog) -> dict[Classifier, ClassifierModels]:
+        return {
+            head.classifier: ClassifierModels(
+                self._pool.encoder(encoder_entry(head.classifier.description.encoder, catalog)),
+                _find_fallback(head, self._pool.served),
+            )
+            for head in classifier_files(store)
+        }
+
+    def _needed(
+        self, store: HeadStore, joined: Mapping[Classifier, ClassifierModels]
+    ) -> list[Model]:
+        """The models that these files can only be checked against once they have loaded."""
+        used = {it for models in joined.values() for it in (models.encoder, models.fallback)}
+        used |= {it for it in self._pool.served if store[it.entry.name].calibrated}
+        return [it for it in (*self._pool.auxiliary, *self._pool.served) if it in used]
+
+    def _require_models(self) -> None:
+        for model in self._needed(self.store, self.classifier_models):
+            model.on_demand = False
+
+
+def classifier_files(heads: Iterable[Head]) -> list[ClassifierHead]:
+    """One head of each classifier."""
+    return list({it.classifier: it for it in heads if isinstance(it, ClassifierHead)}.values())
+
+
+def models_named_by(heads: Sequence[Head], catalog: Catalog) -> list[str]:
+    """The models that these files were made with, as `--model` takes them."""
+    fallbacks = (it.classifier.description.fallback_model for it in classifier_files(heads))
+    listed = {entry.name for entry in catalog.models}
+    named = {it.model: it.model for it in heads if it.base_fingerprint and it.model in listed}
+    return list((named | {model.name: model.given for model in fallbacks if model}).values())
+
+
+def answer_all(heads: Sequence[Head], questions: Mapping[str, Question]) -> bool:
+    """Whether no language model is needed. Refuses classifiers that answer no question."""
+    trained, files = (
+        ModelHeads(it for it in heads if it.kind == "classifier"),
+        classifier_files(heads),
+    )
+    left = [id for id, question in questions.items() if trained.find(question) is None]
+    names = ", ".join(head.file for head in files)
+    if len(left) == len(questions):
+        raise SetupError(
+            f"{names}: was trained for none of these questions; a question's type, instructions "
+            "and options must be as they were in training"
+        )
+    if left:
+        log.warning("No classifier for `%s` in %s, so a model answers", "`, `".join(left), names)
+    return not left and not any(it.classifier.description.fallback_model for it in files)
+
+
+def encoder_entry(record: EncoderRecord, catalog: Catalog) -> Entry:
+    """The catalog's folder of that name, such as a bundle's, or else the recorded revision."""
+    options = EncoderOptions(record.prefix)
+    listed = next((entry for entry in catalog.models if entry.name == record.name), None)
+    if listed is None or not (listed.encoder or listed.source.folder):
+        return Entry(record.name, record.source, inputs=["text"], tasks=["decide"], encoder=options)
+    source = listed.source if listed.source.folder else record.source
+    return structs.replace(listed, source=source, encoder=options)
+
+
+def _find_fallback(head: ClassifierHead, served: Sequence[Model]) -> Model | None:
+    if (wanted := head.classifier.description.fallback_model) is None:
+        return None
+    for model in served:
+        if model.entry.name == wanted.name:
+            return model
+    raise SetupError(
+        f"{head.file}: sends its uncertain rows to {wanted.name}, which is not loaded; "
+        f"add `--model {wanted.given}`, or train it again without --fallback"
+    )
+
+
+def _checked(
+    store: HeadStore,
+    joined: Mapping[Classifier, ClassifierModels],
+    model: Model,
+    identity: Identity,
+    pool: ModelPool,
+) -> HeadStore:
+    entry, base = model.entry, identity.base_fingerprint
+    for head in classifier_files(store):
+        description, models = head.classifier.description, joined[head.classifier]
+        if models.encoder is model and identity.info.digest != description.encoder.digest:
+            raise SetupError(
+                f"{head.file}: was trained on other files of {description.encoder.name} than those "
+                f"in {entry.source.hub or entry.source.folder}; train it again"
+            )
+        wanted = description.fallback_model
+        if models.fallback is model and wanted and wanted.base_fingerprint != base:
+            raise SetupError(
+                f"{head.file}: falls back on {wanted.name} with the base fingerprint "
+                f"{wanted.base_fingerprint}, not {base}; use the precision "
+                "and the settings that it was trained with, or train it again"
+            )
+    if model not in pool.served:
+        return store
+    checked = store[entry.name].checked(entry.name, base, has_changed=identity.has_changed)
+    return store.replaced(entry.name, checked)
