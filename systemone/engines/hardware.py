@@ -6,6 +6,13 @@ import importlib.metadata
 import importlib.util
 
 
+def usable_cores() -> int:
+    """Within a container's CPU quota, which `os.cpu_count` and the math libraries ignore."""
+    import joblib
+
+    return int(joblib.cpu_count())
+
+
 @functools.cache
 def has_cuda_gpu() -> bool:
     try:

@@ -10,7 +10,7 @@ from systemone.config.settings import Settings
 from systemone.engines.base import Encoder, Engine
 from systemone.engines.checkpoint import open_checkpoint
 from systemone.engines.encoder.checkpoint import is_encoder
-from systemone.engines.hardware import has_cuda_gpu, vllm_device
+from systemone.engines.hardware import has_cuda_gpu, usable_cores, vllm_device
 from systemone.engines.threads import in_daemon_thread
 from systemone.engines.vllm.arguments import prepare_environment
 from systemone.protocol.errors import SetupError
@@ -62,8 +62,11 @@ async def load_engine(entry: Entry, settings: Settings) -> Engine | Encoder:
 
 async def _load_transformers(entry: Entry, settings: Settings) -> Engine:
     def load() -> Engine:
+        import torch
+
         from systemone.engines.transformers.engine import TransformersEngine
 
+        torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
         return TransformersEngine(open_checkpoint(entry, settings.backend), entry, settings)
 
     return await in_daemon_thread(load)

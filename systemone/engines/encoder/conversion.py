@@ -10,7 +10,6 @@ from pathlib import Path
 
 from systemone.config.atomic import cache_folder
 from systemone.config.versioned import fingerprint
-from systemone.engines.encoder.checkpoint import is_cross_encoder
 from systemone.engines.encoder.session import Session
 from systemone.protocol.errors import SetupError
 
@@ -43,8 +42,7 @@ def open_session(name: str, source: Path, digest: str, prefix: str | None) -> Se
 
 
 def _export(name: str, source: Path, out: Path, prefix: str | None) -> None:
-    module = "export_pairs" if is_cross_encoder(source) else "export"
-    command = [sys.executable, "-m", f"systemone.engines.encoder.{module}", str(source), str(out)]
+    command = [sys.executable, "-m", "systemone.engines.encoder.export", str(source), str(out)]
     done = subprocess.run(
         command if prefix is None else [*command, prefix],
         env=os.environ | {"HF_HUB_OFFLINE": "1"},

@@ -12,6 +12,7 @@ from tokenizers import Tokenizer
 from systemone.engines.base import Vectors
 from systemone.engines.encoder.pairs import PairTemplate
 from systemone.engines.encoder.windows import WindowTokenizer
+from systemone.engines.hardware import usable_cores
 
 GRAPH = "model.onnx"
 TOKENIZER = "tokenizer.json"
@@ -40,7 +41,7 @@ class Session:
         )
         self._padding_token = inputs.padding_token
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = min(len(os.sched_getaffinity(0)), 16)
+        options.intra_op_num_threads = min(usable_cores(), 16)
         # A thread that spins while it waits would take its core from the event loop.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         providers = ["CPUExecutionProvider"]

@@ -30,7 +30,7 @@ class WindowTokenizer:
         """Windows of equal length that hold all of the text. Over `limit` tokens are refused."""
         refuse_if_far_too_long(self, text, limit, place)
         (encoding,) = self._tokenizer.encode_batch_fast([self._prefix + text.strip()])
-        tokens = encoding.ids
+        tokens = encoding.ids or self.encode([" "])[0]  # no model takes an empty input
         check_length(0, len(tokens), limit, place)
         if len(tokens) <= self._window_tokens:
             return [tokens]

@@ -2,12 +2,12 @@
 
 import asyncio
 import math
-import os
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar
 
+from systemone.engines.hardware import usable_cores
 from systemone.engines.scheduling.concurrency import detached, uninterrupted
 from systemone.engines.scheduling.fair_queue import FairQueue
 from systemone.protocol.context import RequestContext
@@ -22,7 +22,7 @@ class WorkerPool:
 
     def __init__(self, threads: int | None = None) -> None:
         # The other half of the cores is for the event loop and the engine.
-        threads = threads or min(max(1, (os.cpu_count() or 1) // 2), MAX_THREADS)
+        threads = threads or min(max(1, usable_cores() // 2), MAX_THREADS)
         self._queue = FairQueue(threads, math.inf)
         # Not the loop's default executor, whose queue is first come, first served.
         self._executor = ThreadPoolExecutor(MAX_THREADS, "worker")

@@ -1,4 +1,5 @@
 import asyncio
+import io
 import json
 
 import numpy as np
@@ -8,9 +9,12 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from systemone.config.catalog import Entry, Source, load_catalog
 from systemone.engines.encoder import checkpoint
 from systemone.engines.encoder.engine import load_encoder
+from systemone.engines.encoder.session import Session
 from systemone.engines.encoder.windows import WindowTokenizer
+from systemone.engines.hardware import usable_cores
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SetupError, SystemOneError
+from tests.engines.tiny import SHAPE, real_tokenizer
 
 PIECES = ["[UNK]", "[CLS]", "[SEP]", "query", ":", "[", "SEP", "]", *"abcdefg"]
 
@@ -73,3 +77,51 @@ def test_the_vectors_are_those_of_sentence_transformers_alone_and_in_a_batch():
     expected = SentenceTransformer(str(folder), device="cpu").encode(texts)
     for vectors in asyncio.run(embed()):
         assert vectors == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.real
+@pytest.mark.parametrize(
+    ("architecture", "pooling", "options"),
+    [("modernbert", "cls", {"local_attention": 16}), ("qwen3", "lasttoken", {})],
+)
+def test_an_encoder_with_a_byte_level_tokenizer_is_converted(
+    tmp_path, architecture, pooling, options
+):
+    """Such a tokenizer has a token for every space, which WordPiece drops."""
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer.modules import Pooling, Transformer
+    from transformers import AutoConfig, AutoModel
+
+    from systemone.engines.encoder.export import export_encoder
+
+    tokenizer = real_tokenizer(padding_side="left" if pooling == "lasttoken" else "right")
+    tokenizer.chat_template = None
+    special = dict.fromkeys(("pad_token_id", "bos_token_id", "eos_token_id"), 2)
+    config = AutoConfig.for_model(
+        architecture, vocab_size=len(tokenizer), **SHAPE | special | options | {"head_dim": 32}
+    )
+    for part in (tokenizer, AutoModel.from_config(config)):
+        part.save_pretrained(tmp_path / "base")
+    layers = [Transformer(str(tmp_path / "base")), Pooling(config.hidden_size, pooling)]
+    model = SentenceTransformer(modules=layers, device="cpu")
+    model.save(str(tmp_path / "model"), create_model_card=False)
+
+    export_encoder(str(tmp_path / "model"), tmp_path, "query: ")
+    session, texts = Session(tmp_path), ["Where is my card?", "Zoë paid 1.10 in 東京." * 20]
+    vectors = session.run([session.tokenizer.split(text, 1000, "state")[0] for text in texts])
+    expected = model.encode(texts, prompt="query: ", normalize_embeddings=True, batch_size=1)
+    assert vectors == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_threads_stay_within_a_containers_quota(monkeypatch):
+    opened = open
+
+    def with_quota(path, *args, **options):
+        is_quota = path == "/sys/fs/cgroup/cpu.max"
+        return io.StringIO("200000 100000") if is_quota else opened(path, *args, **options)
+
+    monkeypatch.setattr("builtins.open", with_quota)
+    monkeypatch.setattr("os.path.exists", lambda path: True)
+    monkeypatch.setattr("os.cpu_count", lambda: 64)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64))
+    assert usable_cores() == 2
