@@ -28,6 +28,8 @@ FileCount = Literal["one", "several", "optional"]
 # The run finished and its files are written, but a row failed or a metric gate was not met.
 EXIT_CHECK_FAILED = 3
 INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
+# Spark writes a Parquet table as a folder.
+TABLE = click.Path(exists=True, path_type=Path)
 OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
 
 
@@ -66,7 +68,7 @@ def table_options(
     """The values go to `TableOptions`."""
     options = [
         click.argument(
-            "file", type=INPUT, nargs=1 if files == "one" else -1, required=files != "optional"
+            "file", type=TABLE, nargs=1 if files == "one" else -1, required=files != "optional"
         ),
         click.option(
             "--questions",
@@ -153,6 +155,10 @@ class TableOptions:
         for output in filter(None, outputs):
             if same := next((other for other in taken if _same(output, other)), None):
                 raise SetupError(f"{output}: would overwrite {same}; choose another name")
+            if folder := next(
+                (it for it in taken if it.is_dir() and _same(output.parent, it)), None
+            ):
+                raise SetupError(f"{output}: would become part of {folder}; choose another folder")
             check_writable(output)
             taken.append(output)
 

@@ -4,11 +4,11 @@ from typing import Any
 import click
 
 from systemone.cli.options import engine_options, log_plainly
-from systemone.cli.rows import EXIT_CHECK_FAILED, INPUT, OUTPUT, label_option
+from systemone.cli.rows import EXIT_CHECK_FAILED, INPUT, OUTPUT, TABLE, label_option
 
 
 @click.command()
-@click.argument("file", type=INPUT, nargs=-1, required=True)
+@click.argument("file", type=TABLE, nargs=-1, required=True)
 @click.option(
     "--questions", type=INPUT, required=True, help="JSON or YAML: a request's `questions` object."
 )

@@ -6,11 +6,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
 from msgspec import inspect
 
 from systemone.config.settings import Settings
-from systemone.config.yaml_files import convert, normalize, read_yaml
+from systemone.config.yaml_files import convert, normalize, parse_yaml, read_yaml
 from systemone.protocol.errors import SetupError
 from systemone.protocol.messages import suggest
 
@@ -91,16 +90,11 @@ def _from_environment() -> dict[str, Any]:
         if spelling not in known:
             raise SetupError(f"{variable}: is not a setting; {suggest(spelling, known)}")
         name, kind = known[spelling]
-        values[name] = normalize(_parse(variable, text.strip()), kind, variable)
+        text = text.strip()
+        value = parse_yaml(text, variable) if text[0] in "[{" else text
+        values[name] = normalize(value, kind, variable)
         _build({name: values[name]}, source=variable)
     return values
-
-
-def _parse(variable: str, text: str) -> Any:
-    try:
-        return yaml.safe_load(text) if text[0] in "[{" else text
-    except yaml.YAMLError as error:
-        raise SetupError(f"{variable}: is not valid JSON or YAML: {error}") from error
 
 
 def _build(values: Mapping[str, Any], source: str) -> Settings:

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from systemone.protocol.errors import SystemOneError, invalid
-from systemone.protocol.messages import suggest
+from systemone.protocol.messages import suggest, syntax_hint
 from systemone.protocol.schema import MAX_DEPTH
 
 T = TypeVar("T")
@@ -43,7 +43,7 @@ def parse_object(body: bytes, unchecked: str | None = None) -> Pairs:
         raise invalid("body", f"byte {error.start} is not UTF-8; send JSON in UTF-8") from error
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}"
-        raise invalid("body", f"is not valid JSON: {error.msg} ({where})") from error
+        raise invalid("body", f"is not valid JSON: {_cause(error)} ({where})") from error
     except RecursionError as error:
         raise _too_deep("body") from error
     if not isinstance(tree, Pairs):
@@ -83,6 +83,13 @@ def refuse_unknown(within: str, keys: Collection[str], known: Collection[str]) -
     for key in keys:
         if key not in known:
             raise invalid(within + key, f"is an unknown key; {suggest(key, known)}")
+
+
+def _cause(error: json.JSONDecodeError) -> str:
+    found = error.doc[error.pos : error.pos + 3]
+    if found[:1] in ("]", "}") and error.doc[: error.pos].rstrip().endswith(","):
+        return "it has a comma after the last item; remove it"
+    return syntax_hint(found.replace("#", "//")) or error.msg
 
 
 def _check(node: list[Any], path: list[str | int], escapes: bool) -> None:

@@ -76,7 +76,11 @@ def test_a_missing_file_is_named(tmp_path):
     [
         ("SYSTEMONE_SERVER_PROT", "1", "did you mean `SYSTEMONE_SERVER_PORT`"),
         ("SYSTEMONE_SERVER_PORT", "x", "SYSTEMONE_SERVER_PORT: server.port: expected `int"),
-        ("SYSTEMONE_BACKEND_ENGINE_ARGS", "{a", "not valid JSON or YAML"),
+        (
+            "SYSTEMONE_BACKEND_ENGINE_ARGS",
+            "{a",
+            "SYSTEMONE_BACKEND_ENGINE_ARGS, line 1: is not valid YAML",
+        ),
     ],
 )
 def test_a_wrong_variable_is_named(monkeypatch, name, value, message):
@@ -110,3 +114,12 @@ def test_a_no_break_space_counts_as_a_space_except_inside_a_value(load):
     settings = load(text.replace("~", "\u00a0"))
     assert (settings.model, settings.server.port) == (["a"], 9)
     assert (settings.server.root_path, settings.server.host) == ("/a:\u00a0b", "c\u00a0d")
+
+
+@pytest.mark.parametrize("level", ["[{0}]", "{{<<: [{0}]}}"])
+def test_aliases_that_expand_to_gigabytes_are_refused(load, level):
+    lines = [f"a{n}: &a{n} " + level.format(f"*a{n - 1}, " * 9) for n in range(1, 12)]
+    with pytest.raises(SetupError, match="with its aliases, it is over 16 MiB"):
+        load("\n".join(["a0: &a0 {k: v}", *lines]))
+    with pytest.raises(SetupError, match="an alias contains itself"):
+        load("model: &a [*a]")

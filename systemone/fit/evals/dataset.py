@@ -9,7 +9,7 @@ from systemone.config.versioned import fingerprint
 from systemone.fit.evals.field_labels import field_label_parser
 from systemone.fit.evals.labels import UNLABELLED, LabelError, LabelParser, option_names
 from systemone.fit.evals.tags import TagParser
-from systemone.inputs.tables.cells import Row, closest_matches, encode, to_text
+from systemone.inputs.tables.cells import Row, closest_matches, encode, problem_with, to_text
 from systemone.inputs.tables.reading import Table
 from systemone.protocol.errors import SetupError, shorten
 from systemone.protocol.schema import Choice, Noul, Question
@@ -65,7 +65,10 @@ class LabelledDataset:
         labels = {}
         for name, index in () if row.error else self._columns[row.file].items():
             try:
-                label = self._parsers[row.file][name](cell := row.cells[index])
+                # `#N/A` is how a lookup says that it found no label.
+                if (problem := problem_with(cell := row.cells[index])) and cell != "#N/A":
+                    raise LabelError(problem)
+                label = self._parsers[row.file][name](cell)
             except LabelError as error:
                 column, text = self.job.tables[row.file].columns[index], shorten(to_text(cell))
                 raise LabelError(f"column `{column}`: the label `{text}` {error}") from error

@@ -103,7 +103,7 @@ def _check_options(options: TrainOptions, out: Path, inputs: list[Path]) -> None
     if options.get("teacher") and (options.get("labels") or options.get("tags")):
         raise SetupError("--teacher makes the labels itself; leave out --label and --tags")
     for path in inputs:
-        if not path.is_file():
+        if not path.is_file() and not path.is_dir():
             raise SetupError(f"{path}: is not a file")
         if out.exists() and out.samefile(path):
             raise SetupError(f"{out}: would overwrite {path}; choose another name")

@@ -3,11 +3,13 @@
 import datetime
 import difflib
 import hashlib
+import json
+import math
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import msgspec
 from msgspec import Struct
@@ -22,6 +24,16 @@ FORMATS = {
     ".ndjson": "jsonl",
     ".parquet": "parquet",
 }
+# Excel's own limits.
+SHEET_ROWS, SHEET_COLUMNS, SHEET_CELL, SHEET_DIGITS = 1_048_576, 16_384, 32_767, 15
+# What a spreadsheet shows, and exports, in place of a formula's value.
+FORMULA_ERRORS = frozenset(
+    ["#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#SPILL!", "#CALC!"]
+)
+
+RowWriter: TypeAlias = Callable[[Sequence[Any]], None]
+# For each name `float`, `int`, `bool`, `str` or a type of Arrow's. Only Parquet records them.
+Columns: TypeAlias = dict[str, Any]
 
 encode = msgspec.json.Encoder(enc_hook=str, decimal_format="number").encode
 
@@ -32,8 +44,8 @@ class Row(Struct):
     cells: list[Any]
     # Why it cannot be used.
     error: str | None = None
-    # For a CSV row, its text in the file.
-    source: str = ""
+    # As the file holds it: a CSV row's text, or a Parquet row's batch and its index there.
+    source: Any = None
     # Which of a job's input files it is from.
     file: int = 0
 
@@ -52,6 +64,21 @@ class FormattedNumber:
     is_identifier: bool
 
 
+@dataclass(frozen=True)
+class UnusableCell:
+    """It is copied to an output, but fails its row if it is a state or a label."""
+
+    value: Any
+    problem: str
+
+
+def problem_with(cell: Any) -> str | None:
+    """Why a cell cannot be a state or a label, as in "holds ..."."""
+    if isinstance(cell, str) and cell in FORMULA_ERRORS:
+        return f"holds the spreadsheet error {cell}; correct its formula"
+    return cell.problem if isinstance(cell, UnusableCell) else None
+
+
 def format_of(path: Path) -> str:
     if path.suffix.lower() not in FORMATS:
         raise SetupError(f"{path}: its extension gives its format; use {', '.join(FORMATS)}")
@@ -63,11 +90,22 @@ def to_text(value: Any) -> str:
         return value or ""
     if isinstance(value, FormattedNumber):
         return value.text
+    if isinstance(value, UnusableCell):
+        return to_text(value.value)
+    if isinstance(value, float) and not math.isfinite(value):  # `encode` would give null
+        return json.dumps(value)
     if isinstance(value, datetime.datetime) and value.time() == datetime.time.min:
         value = value if value.tzinfo else value.date()  # a spreadsheet's dates are midnights
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
     return str(value) if isinstance(value, datetime.timedelta) else encode(value).decode()
+
+
+def plain(cell: Any) -> Any:
+    """In a format without number formats, an identifier is text and an amount stays a number."""
+    if isinstance(cell, FormattedNumber):
+        return cell.text if cell.is_identifier else cell.value
+    return cell.value if isinstance(cell, UnusableCell) else cell
 
 
 def is_empty(value: Any) -> bool:

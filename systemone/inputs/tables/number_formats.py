@@ -5,7 +5,7 @@ openpyxl reads the codes but does not apply them. Unlike a spreadsheet, this nev
 
 import functools
 import re
-from decimal import Decimal
+from decimal import MAX_PREC, Context, Decimal
 from typing import NamedTuple
 
 from systemone.inputs.tables.cells import FormattedNumber, to_text
@@ -16,6 +16,7 @@ _UNSUPPORTED = re.compile(r"[A-Za-z@/]")
 # The built-in formats for postal codes and telephone numbers begin with such a condition.
 _AT_MOST = re.compile(r"\[<=(\d+)\]")
 _DIGITS = ("0", "#", "?")
+_EXACT = Context(prec=MAX_PREC)
 
 
 class _Section(NamedTuple):
@@ -39,8 +40,9 @@ def apply_format(value: int | float, code: str) -> int | float | FormattedNumber
     if section is None:
         return value
     # A spreadsheet keeps 15 significant digits.
-    number = abs(Decimal(f"{value:.15g}" if isinstance(value, float) else value))
-    whole, _, fraction = f"{number.scaleb(2 * section.percent):f}".partition(".")
+    stored = f"{abs(value):.15g}" if isinstance(value, float) else abs(value)
+    number = Decimal(stored).scaleb(2 * section.percent, _EXACT)
+    whole, _, fraction = f"{number:f}".partition(".")
     prefix, *inner, suffix = section.literals
     digits = f"{int(whole):,}" if section.grouped else whole.zfill(section.zeros)
     if any(inner):

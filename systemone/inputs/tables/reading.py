@@ -1,31 +1,23 @@
-"""Opens a table in any supported format, and streams its rows under its header."""
+"""Opens a table in any supported format, finds its header, and streams the rows under it."""
 
 import hashlib
 import logging
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
-from systemone.inputs.tables import parsers
-from systemone.inputs.tables.cells import (
-    Row,
-    closest_matches,
-    format_of,
-    is_empty,
-    normalize,
-    to_text,
-)
-from systemone.inputs.tables.header import find_header
-from systemone.inputs.tables.pandas_index import PandasIndex
+from systemone.inputs.tables.cells import Row, closest_matches, format_of, is_empty, normalize
+from systemone.inputs.tables.text import DelimitedReader, read_json_lines
 from systemone.protocol.errors import SetupError
 
 log = logging.getLogger(__name__)
 
-RowSource: TypeAlias = Callable[[], Iterator[Row]]
-
 DELIMITERS = ",;\t|"
+# The header is looked for among this many rows.
+HEAD_ROWS = 100
 
 
 class Table:
@@ -37,18 +29,22 @@ class Table:
     def __init__(self, path: Path, wanted: Collection[str], encoding: str = "utf-8") -> None:
         """`wanted` has the column names that distinguish the header from a title."""
         self.path = path
-        self.format = "csv" if path.suffix.lower() == ".txt" else format_of(path)
-        # The columns' types, where the format records them.
-        self.types: dict[str, Any] = {}
+        is_text = path.suffix.lower() == ".txt"
+        self.format = "parquet" if path.is_dir() else "csv" if is_text else format_of(path)
         self.header_row = 0
-        # What a Parquet output should carry over.
+        # What a Parquet file passes on to a Parquet output.
+        self.types: list[Any] = []
         self.metadata: dict[str, str] = {}
-        self._index: PandasIndex | None = None
-        self._delimiter, self._encoding = "", encoding
-        self._version = _file_version(path)
+        self._source: Callable[[], Iterator[Row]]
+        self._delimited: DelimitedReader | None = None
+        self._encoding, self._hidden_sheets = encoding, ""
+        self._parts = _parts(path)
+        self._versions = list(map(_file_version, self._parts))
         with self._read_errors():
             self.sha256 = self._hash()
-            self._scan(*self._open(wanted, encoding))
+            opens = {"parquet": self._open_parquet, "jsonl": self._open_json_lines}
+            opens["xlsx"] = partial(self._open_workbook, wanted)
+            opens.get(self.format, partial(self._open_delimited, wanted))()
         self._check_unchanged()
 
     def has(self, name: str) -> bool:
@@ -65,24 +61,116 @@ class Table:
             raise SetupError(
                 f"{where}: {len(found)} columns are named `{name}`; rename all but one"
             )
+        hidden = self._hidden_sheets and f". Hidden sheets are not read: {self._hidden_sheets}"
         if not self.columns:
-            raise SetupError(
-                f"{where}: {next((row.error for row in self._data_rows()), 'is empty')}"
-            )
+            problem = next((row.error for row in self._data_rows()), "is empty")
+            raise SetupError(f"{where}: {problem}{hidden}")
         known = f"the nearest: {closest_matches(name, self.columns)}"
-        raise SetupError(f"{where}: has no column `{name}`; {known}{hint}")
+        raise SetupError(f"{where}: has no column `{name}`; {known}{hint}{hidden}")
 
     def rows(self) -> Iterator[Row]:
         with self._read_errors():
             for row in self._data_rows():
-                self._check_unchanged()
+                if len(self._parts) == 1:
+                    self._check_unchanged()
+                if self._delimited and len(row.cells) > self._width:
+                    self._merge_extra_cells(row, self._delimited.delimiter)
                 cells = row.cells
                 row.cells = [cells[i] if i < len(cells) else None for i in self._kept_columns]
-                if self._index and self._index.column:
-                    row.cells.append(self._index.value(row.number))
                 yield row
             # A tool can rewrite a file and restore its size and time.
             self._check_unchanged(same_content=self._hash() == self.sha256)
+
+    def _open_delimited(self, wanted: Collection[str]) -> None:
+        order = sorted(DELIMITERS, key=lambda it: (it == "\t") != (self.format == "tsv"))
+        readers = [DelimitedReader(self.path, self._encoding, it) for it in order]
+        headers = {reader: _find_header(reader.rows(), wanted) for reader in readers}
+        self._delimited = reader = max(headers, key=lambda it: headers[it].rank)
+        header = headers[reader].row
+        self._scan(reader.rows, reader.set_header(header), header.number)
+
+    def _open_workbook(self, wanted: Collection[str]) -> None:
+        from systemone.inputs.tables.xlsx import Workbook
+
+        workbook = Workbook(self.path)
+        self._hidden_sheets = ", ".join(f"`{name}`" for name in workbook.hidden)
+        headers = {name: _find_header(it.rows(), wanted) for name, it in workbook.sheets.items()}
+        if not headers:
+            raise ValueError("it has no visible sheet")
+        most = max(header.names for header in headers.values())
+        name, *others = (name for name, header in headers.items() if header.names == most)
+        if most and others:
+            left_out = ", ".join(f"`{it}`" for it in others)
+            log.warning("%s: only the sheet `%s` is read, and not %s", self.path, name, left_out)
+        sheet, header = workbook.sheets[name], headers[name].row
+        self._scan(sheet.rows, sheet.set_header(header), header.number)
+
+    def _open_json_lines(self) -> None:
+        keys: dict[str, int] = {}
+        self._scan(partial(read_json_lines, self.path, self._encoding, keys), keys)
+
+    def _open_parquet(self) -> None:
+        from systemone.inputs.tables.parquet import ParquetReader
+
+        reader = ParquetReader(self.path, self._parts)
+        last_row = self._scan(reader.rows, reader.schema.names)
+        reader.add_index(has_gaps=last_row != self.count)
+        self.columns, self.types = reader.schema.names, reader.schema.types
+        self._kept_columns, self.metadata = list(range(len(self.columns))), reader.metadata
+
+    def _scan(
+        self, source: Callable[[], Iterator[Row]], names: Collection[str], header_row: int = 0
+    ) -> int:
+        """Counts the rows and finds the columns that have a name or a value. Gives the last row."""
+        self._source, self._width, self.header_row = source, len(names), header_row
+        if header_row > 1 and next(filter(_has_content, source())).number < header_row:
+            left_out = "%s: row %s is taken as the header, and the rows above it are left out"
+            log.warning(left_out, self.path, header_row)
+        self.count = last_row = 0
+        filled: set[int] = set()
+        lengths: set[int] = set()
+        warned: set[str] = set()
+        for row in self._data_rows():
+            self.count, last_row = self.count + 1, row.number
+            for index, cell in enumerate(row.cells):
+                if cell is not None and index not in filled and not is_empty(cell):
+                    filled.add(index)
+            if self._delimited and not row.error:
+                lengths.add(len(row.cells))
+                if (doubt := self._doubt(row, self._delimited)) and doubt not in warned:
+                    warned.add(doubt)
+                    log.warning("%s, row %s: %s", self.path, row.number, doubt)
+        # Some programs end every row but the header with a delimiter.
+        self._padded_width = min(lengths) if lengths and self.count > 2 else 0
+        if self._delimited:
+            filled = {min(index, self._width - 1) for index in filled}
+        named = {index: name for index, name in enumerate(names) if name}
+        self._kept_columns = sorted(filled | named.keys())
+        self.columns = [named.get(index, f"column_{index + 1}") for index in self._kept_columns]
+        return last_row
+
+    def _data_rows(self) -> Iterator[Row]:
+        return (row for row in self._source() if row.number > self.header_row and _has_content(row))
+
+    def _doubt(self, row: Row, reader: DelimitedReader) -> str | None:
+        """What is valid CSV, but is also how a broken file looks."""
+        if len(row.cells) < self._width:
+            return "has fewer cells than the header; put a cell that holds a line break in quotes"
+        is_list = self._width == 1 and self.path.suffix.lower() == ".csv"
+        if not is_list and reader.may_be_several_rows(row.source):
+            return "a quoted cell spans lines that look like rows; check it for a stray quote"
+        return None
+
+    def _merge_extra_cells(self, row: Row, delimiter: str) -> None:
+        """Fits a row with too many cells under the header, losing none of its text."""
+        cells, width = row.cells, self._width
+        if len(cells) == self._padded_width and all(map(is_empty, cells[width:])):
+            return
+        row.error = row.error or (
+            f"has {len(cells)} cells and the header has {width}; "
+            f"put a cell that holds {delimiter!r} in quotes"
+        )
+        cells[width - 1 :] = [delimiter.join(cells[width - 1 :])]
 
     @contextmanager
     def _read_errors(self) -> Iterator[None]:
@@ -101,92 +189,64 @@ class Table:
             raise SetupError(f"{self.path}: {problem}") from error
 
     def _check_unchanged(self, *, same_content: bool = True) -> None:
-        if not same_content or _file_version(self.path) != self._version:
+        if not same_content or list(map(_file_version, self._parts)) != self._versions:
             raise SetupError(
                 f"{self.path}: changed while it was being read; "
                 "restore it and run the same command again"
             )
 
     def _hash(self) -> str:
-        with self.path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        digest = hashlib.sha256()
+        for part in self._parts:
+            digest.update(b"".join(map(str.encode, part.relative_to(self.path).parts)))
+            with part.open("rb") as file:
+                hashlib.file_digest(file, lambda: digest)
+        return digest.hexdigest()
 
-    def _open(self, wanted: Collection[str], encoding: str) -> tuple[RowSource, Collection[str]]:
-        if self.format == "parquet":
-            self._schema = parsers.parquet_schema(self.path)
-            self.types = {field.name: field.type for field in self._schema}
-            return partial(parsers.parquet, self.path), self.types
-        if self.format == "jsonl":
-            keys: dict[str, int] = {}
-            return partial(parsers.json_lines, self.path, encoding, keys), keys
-        candidates: dict[str, RowSource]
-        if self.format == "xlsx":
-            sheets = parsers.sheet_names(self.path)
-            candidates = {name: partial(parsers.sheet, self.path, name) for name in sheets}
-        else:
-            read = partial(parsers.delimited, self.path, encoding)
-            order = sorted(DELIMITERS, key=lambda d: (d == "\t") != (self.format == "tsv"))
-            candidates = {delimiter: partial(read, delimiter) for delimiter in order}
-        headers = {key: find_header(source(), wanted) for key, source in candidates.items()}
-        by_sheet = self.format == "xlsx"  # of the sheets with these columns, the first
-        best = max(headers, key=lambda key: headers[key][0][: 1 if by_sheet else None])
-        header = headers[best][1]
-        self.header_row = header.number
-        if header.number > 1:  # a row of data that holds a column's name can pass for the header
-            log.warning(
-                "%s: row %s is taken as the header, and the rows above it are left out",
-                self.path,
-                header.number,
-            )
-        names = [to_text(cell) for cell in header.cells]
-        if by_sheet:
-            return candidates[best], [name.strip() for name in names]
-        self._delimiter = best
-        spaced = len(names) > 1 and all(name.startswith(" ") for name in names[1:])
-        return partial(read, best, spaced), [name.strip().strip('"') for name in names]
 
-    def _scan(self, source: RowSource, names: Collection[str]) -> None:
-        self._source, self._width = source, len(names)
-        self.count = self.longest_cell = last_row = 0
-        filled: set[int] = set()
-        for row in self._data_rows():
-            self.count, last_row = self.count + 1, row.number
-            for index, cell in enumerate(row.cells):
-                if index not in filled and not is_empty(cell):
-                    filled.add(index)
-                if isinstance(cell, str) and len(cell) > self.longest_cell:
-                    self.longest_cell = len(cell)
-        named = {index: name for index, name in enumerate(names) if name}
-        self._kept_columns = sorted(filled | named.keys())
-        self.columns = [named.get(index, f"column_{index + 1}") for index in self._kept_columns]
-        if self.format == "parquet":
-            self._index = PandasIndex(self._schema, has_gaps=last_row != self.count)
-            self.metadata = self._index.metadata()
-            if self._index.column:
-                self.columns.append(self._index.column)
-                self.types[self._index.column] = int
+class _Header(NamedTuple):
+    row: Row
+    # How many of the wanted names it has.
+    names: int
+    # It has several cells, and so do the rows under it, which a title or a sentence does not.
+    heads_table: bool
 
-    def _data_rows(self) -> Iterator[Row]:
-        for row in self._source():
-            if row.number > self.header_row and (row.error or not all(map(is_empty, row.cells))):
-                if self._delimiter and len(row.cells) > self._width:
-                    self._merge_extra_cells(row)
-                yield row
+    @property
+    def rank(self) -> tuple[int, bool, int, bool]:
+        return self.names, self.heads_table, -self.row.number, len(self.row.cells) > 1
 
-    def _merge_extra_cells(self, row: Row) -> None:
-        """Fit a row with too many cells under the header, losing none of its text."""
-        cells, width = row.cells, self._width
-        if width == 1 and not row.error:  # with one column, a delimiter can only be text
-            row.cells = [row.source]
-            return
-        while len(cells) > width and is_empty(cells[-1]):
-            cells.pop()
-        if len(cells) > width > 1:
-            row.error = row.error or (
-                f"has {len(cells)} cells and the header has {width}; "
-                f"put a cell that holds {self._delimiter!r} in quotes"
-            )
-        cells[width - 1 :] = [self._delimiter.join(cells[width - 1 :])]
+
+def _find_header(rows: Iterable[Row], wanted: Collection[str]) -> _Header:
+    """The first row with the most wanted names, unless it is a title that is also a name."""
+    names = set(map(normalize, wanted))
+    head = list(filter(_has_content, islice(rows, HEAD_ROWS)))
+    widths = [sum(not is_empty(it) for it in row.cells) * (len(row.cells) > 1) for row in head]
+
+    def as_header(position: int, row: Row) -> _Header:
+        cells = [cell for cell in row.cells if not is_empty(cell)]
+        found = names.intersection(normalize(cell).strip('"') for cell in cells)
+        is_sentence = any(isinstance(cell, str) and cell.startswith(" ") for cell in cells)
+        under = sum(0 < it <= len(row.cells) for it in widths[position + 1 :])
+        heads_table = len(cells) > 1 and not is_sentence and 2 * (under + 1) > len(head)
+        return _Header(row, len(found), heads_table)
+
+    headers = (as_header(position, row) for position, row in enumerate(head))
+    return max(headers, key=lambda it: it.rank, default=_Header(Row(0, []), 0, False))
+
+
+def _has_content(row: Row) -> bool:
+    return bool(row.error) or not all(map(is_empty, row.cells))
+
+
+def _parts(path: Path) -> list[Path]:
+    """A folder's files, less those such as `_SUCCESS` and `.part-0.crc`."""
+    if not path.is_dir():
+        return [path]
+    files = (it.relative_to(path) for it in sorted(path.rglob("*")) if it.is_file())
+    parts = [path / it for it in files if not any(name[0] in "._" for name in it.parts)]
+    if not parts:
+        raise SetupError(f"{path}: is a folder with no Parquet files")
+    return parts
 
 
 def _file_version(path: Path) -> tuple[int, int, int] | None:

@@ -3,7 +3,6 @@
 import base64
 import dataclasses
 import datetime
-import json
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,9 +10,17 @@ from typing import Any
 import msgspec
 
 from systemone.config.versioned import fingerprint
-from systemone.config.yaml_json import yaml_as_json
+from systemone.config.yaml_files import read_as_json
 from systemone.inputs.pdf import Pdf
-from systemone.inputs.tables.cells import FormattedNumber, Row, encode, is_empty, to_text
+from systemone.inputs.tables.cells import (
+    FormattedNumber,
+    Row,
+    UnusableCell,
+    encode,
+    is_empty,
+    problem_with,
+    to_text,
+)
 from systemone.protocol import strict_json
 from systemone.protocol.errors import SetupError, SystemOneError, invalid
 from systemone.protocol.fields import ExtractRequest, Field
@@ -41,7 +48,7 @@ class RequestTemplate:
     ) -> None:
         self.path, self.key, self.locale = path, key, locale
         try:
-            content = _read_as_json(path)
+            content = read_as_json(path)
             tree = dict(strict_json.parse_object(content))
             # The file may hold a whole request, unless `questions` is the id of a question.
             inner = tree.get(key)
@@ -138,6 +145,9 @@ class BatchJob:
         if row.error:
             raise SystemOneError("INVALID_REQUEST", row.error)
         file = self._files[row.file]
+        for name, index in (file.state | file.images).items():
+            if problem := problem_with(row.cells[index]):
+                raise invalid(name, problem)
         if all(is_empty(row.cells[i]) for i in (*file.state.values(), *file.images.values())):
             raise invalid(", ".join([*file.state, *file.images]), "is empty; fill it in")
 
@@ -177,23 +187,9 @@ class BatchJob:
             raise invalid(image, f"cannot be read: {error}") from error
 
 
-def _read_as_json(path: Path) -> bytes:
-    """A file is YAML unless it is named `.json`, or has another extension and begins with `{`."""
-    try:
-        content = path.read_bytes()
-        text = content.decode(json.detect_encoding(content))
-    except OSError as error:
-        raise SetupError(f"{path}: cannot be read: {error.strerror}") from error
-    except UnicodeError as error:
-        raise SetupError(f"{path}: is not text in UTF-8; save it as UTF-8") from error
-    suffix = path.suffix.lower()
-    if suffix == ".json" or (suffix not in (".yaml", ".yml") and text.lstrip().startswith("{")):
-        return text.encode()
-    return yaml_as_json(path, content)
-
-
 def _as_shown(cell: Any) -> Any:
-    return "" if is_empty(cell) else cell.text if isinstance(cell, FormattedNumber) else cell
+    is_shown_as_text = isinstance(cell, FormattedNumber | UnusableCell)
+    return "" if is_empty(cell) else to_text(cell) if is_shown_as_text else cell
 
 
 def _has_type(pairs: strict_json.Pairs) -> bool:

@@ -1,6 +1,6 @@
 """The columns that a batch adds to a table, and their values for a row."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -55,6 +55,15 @@ def added_columns(
         yield Column("fingerprint", str, lambda r: r.identity and r.identity.fingerprint)
         yield Column("latency_ms", float, lambda record: record.latency_ms)
     yield Column("error", str, lambda record: record.error)
+
+
+def widen_inexact(columns: list[Column], records: Iterable[Record]) -> None:
+    """A column of numbers becomes text if it has an integer that a double would round."""
+    for record in records:
+        for column in columns:
+            value = column.read(record) if column.kind is float else None
+            if isinstance(value, int) and abs(value) > 2**53:
+                column.kind = str
 
 
 def _follow(path: list[str], record: Record) -> Any:

@@ -5,14 +5,13 @@ input and the journal, and replaces any earlier output in one step.
 """
 
 from pathlib import Path
-from typing import Any
 
-from systemone.inputs.tables.cells import deduplicate_names, format_of
-from systemone.inputs.tables.writing import check_capacity, open_writer
+from systemone.inputs.tables.cells import format_of
+from systemone.inputs.tables.writing import check_capacity, open_copy
 from systemone.sdk.rows.journal import Journal, path_beside
 from systemone.sdk.rows.records import Record
 from systemone.sdk.rows.runner import BatchRunner
-from systemone.tools.batch.columns import Column, added_columns
+from systemone.tools.batch.columns import Column, added_columns, widen_inexact
 
 
 async def run_batch(
@@ -30,10 +29,9 @@ async def run_batch(
     with Journal(path_beside(out), job) as journal:
         await journal.complete(runner, table.rows(), table.count)
         added = columns_for(journal.first_answered)
-        names = deduplicate_names([*table.columns, *(column.name for column in added)])
-        kinds: list[Any] = [table.types.get(name, str) for name in table.columns]
-        kinds += [column.kind for column in added]
-        with open_writer(out, dict(zip(names, kinds, strict=True)), table.metadata) as write:
+        if format_of(out) == "parquet" and job.template.fields:
+            widen_inexact(added, (record for _, record in journal.join(table.rows())))
+        with open_copy(out, table, [(column.name, column.kind) for column in added]) as write:
             for row, record in journal.join(table.rows()):
-                write([*row.cells, *(column.read(record) for column in added)])
+                write(row, [column.read(record) for column in added])
     return journal.failed

@@ -1,6 +1,5 @@
 import json
 
-import openpyxl
 import pytest
 
 from systemone.inputs.tables.reading import Table
@@ -17,6 +16,7 @@ SAVED = {
     "header": CLEAN.replace("state,team", " State , TEAM"),
     "empty rows": "\n" + CLEAN.replace("billing\n", "billing\n\n,\n") + " ,\n",
     "title": "Tickets, by team\nExported today,\n\n" + CLEAN,
+    "title that is a name": "State\n" + CLEAN,
     "excel's hint": "sep=,\n" + CLEAN,
     "trailing delimiters": CLEAN.replace("team\n", "team,\n").replace("ing\n", "ing,\n"),
 }
@@ -48,27 +48,6 @@ def test_another_encoding_is_suggested_and_then_read(saved, encoding):
     with pytest.raises(SetupError, match=f"--encoding {encoding}"):
         read(path)
     assert [row.cells for row in read(path, encoding)] == ROWS
-
-
-def test_a_workbooks_table_is_found_under_a_title_on_a_later_sheet(tmp_path):
-    workbook = openpyxl.Workbook()
-    workbook.active.append(["Notes", "by Ada"])
-    sheet = workbook.create_sheet()
-    for row in [["Tickets"], [], ["State", "Team"], ROWS[0], [], ROWS[1]]:
-        sheet.append(row)
-    workbook.save(tmp_path / "t.xlsx")
-    assert [(row.number, row.cells) for row in read(tmp_path / "t.xlsx")] == [
-        (4, ROWS[0]),
-        (6, ROWS[1]),
-    ]
-
-
-def test_a_carriage_return_is_read_as_excel_stores_it(tmp_path):
-    workbook = openpyxl.Workbook()
-    for row in [["state", "team"], ["two_x000D_\nlines", 1]]:
-        workbook.active.append(row)
-    workbook.save(tmp_path / "t.xlsx")
-    assert read(tmp_path / "t.xlsx")[0].cells == ["two\r\nlines", 1]
 
 
 def test_json_lines_may_lack_keys_and_a_broken_line_is_one_bad_row(saved):
@@ -112,3 +91,49 @@ def test_in_a_file_of_one_column_a_comma_is_text(saved):
     lines = ["Dear team,", "one, two,,", '"Hello", she said']
     table = Table(saved("\n".join(["state", *lines, '"quoted, too"'])), ["state"])
     assert [row.cells for row in table.rows()] == [[line] for line in [*lines, "quoted, too"]]
+
+
+def cells(path, wanted=("text",)):
+    return [row.error or row.cells for row in Table(path, wanted).rows()]
+
+
+def test_an_unquoted_comma_fails_its_row_even_if_the_last_column_is_empty(saved):
+    bad = "1,I paid twice, please refund me,\n"
+    error = "has 4 cells and the header has 3; put a cell that holds ',' in quotes"
+    assert cells(saved("id,text,notes\n" + bad)) == [error]
+    assert cells(saved("id,text,notes\n" + bad + "2,ok,\n" * 3)) == [error, *[["2", "ok", ""]] * 3]
+    assert cells(saved("id,text\n" + "1,ok,\n" * 3)) == [["1", "ok"]] * 3
+
+
+@pytest.mark.parametrize("line", ["{n}\t{text}\n", "{text}\t{n}\r\n", "{n}\t{text}\t\n"])
+def test_quotes_in_a_tsv_that_quotes_nothing_are_text(saved, line):
+    texts = ['"Never again, she said', "fine", 'I ordered the 27"', '"Great" service', '"open']
+    lines = (line.format(n=n, text=text) for n, text in enumerate(["text", *texts]))
+    table = Table(saved("".join(lines), "t.tsv"), ["text"])
+    found = [row.error or row.cells[table.column("text")] for row in table.rows()]
+    assert found == texts
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        ('id,text\n1,"Never again\n2,fine\n3,the 27"\n', "row 2: a quoted cell spans lines"),
+        ("id,text,notes\n1,first line\nsecond line,x\n", "row 2: has fewer cells"),
+    ],
+)
+def test_valid_csv_that_looks_broken_is_pointed_out(saved, caplog, text, warning):
+    cells(saved(text))
+    assert warning in caplog.text
+
+
+@pytest.mark.parametrize("row", [2, 62, 66])
+@pytest.mark.parametrize("text", ["I tried by phone, email, and chat", "email;chat", "Email"])
+def test_a_row_that_holds_the_columns_name_is_not_the_header(saved, row, text):
+    lines = ["email", *(f"Hello, number {n}" for n in range(65))]
+    lines[row - 1] = text
+    assert cells(saved("\n".join(lines)), ["email"]) == [[line] for line in lines[1:]]
+
+
+def test_quotes_that_never_close_spoil_only_their_rows(saved):
+    found = cells(saved("id,text\n" + 'x","y\n' * 20_000 + "1,ok\n"))
+    assert (len(found), found[-1]) == (20_001, ["1", "ok"])

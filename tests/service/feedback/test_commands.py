@@ -56,7 +56,7 @@ def test_a_state_is_exported_as_the_model_read_it(owner, storing):
     assert '"state":{"b":1.50,"a":"é"}' in Path("labels.jsonl").read_text()
     owner.run("feedback", "export", "labels.csv")
     states = {row.cells[0] for row in Table(Path("labels.csv"), ["state"]).rows()}
-    assert states == {'{"b": 1.50, "a": "é"}', "'=1+1"}
+    assert states == {'{"b": 1.50, "a": "é"}', "=1+1"}
 
 
 def test_it_says_what_it_lacks(owner, server, start_fake):

@@ -177,6 +177,7 @@ def test_a_full_disk_leaves_the_earlier_output_whole(workspace, command, monkeyp
 
         monkeypatch.setattr(Journal, "complete", fill_disk_after_the_last_row)
         output = workspace.run(*command, status=1)
-    assert f"{out}: cannot be written" in output
+    # A sheet's rows go to the temporary folder first.
+    assert f"{'change it)' if out.suffix == '.xlsx' else out}: cannot be written" in output
     assert out.read_text() == "good"
     assert sorted(Path().glob("*.*")) == [*map(Path, ["in.csv", out, f"{out}.resume", "q.json"])]

@@ -5,12 +5,17 @@ import sys
 import tracemalloc
 from pathlib import Path
 
+import msgspec
 import openpyxl
 import pyarrow.parquet
 import pytest
+from click.testing import CliRunner
 
-from systemone.inputs.tables import header
+from systemone.cli import main
+from systemone.inputs.tables import reading
 from systemone.inputs.tables.reading import Table
+from systemone.protocol.errors import SetupError
+from systemone.protocol.fields import Extraction, ExtractUsage
 from systemone.protocol.schema import MAX_OPTIONS, NoulAnswer, Response, Usage
 from systemone.sdk.client import Client
 from systemone.sdk.rows.job import RequestTemplate
@@ -199,7 +204,7 @@ def test_memory_does_not_grow_with_the_rows(workspace, monkeypatch):
         return found
 
     monkeypatch.setattr(Client, "answer", answer)
-    monkeypatch.setattr(header, "HEAD_ROWS", 5)
+    monkeypatch.setattr(reading, "HEAD_ROWS", 5)
     workspace.set_questions("refund")
     workspace.run("batch", "--out", OUT)  # imports would count towards the first peak
     assert peak(10) + 300_000 > peak(150)  # the added rows hold 1.1 MB
@@ -260,3 +265,46 @@ def test_a_pandas_index_is_kept(workspace, start, step, states, index):
     assert written.to_pydict().get("__index_level_0__") == index
     expected = "__index_level_0__" if index else span
     assert written.schema.pandas_metadata["index_columns"] == [expected]
+
+
+@pytest.mark.parametrize("name", ["q.json", "q.yaml"])
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('{\n  // Urgent?\n  "q": {"type": "noul"}\n}', "has a comment"),
+        ('/* Urgent? */\n{"q": {"type": "noul"}}', "has a comment"),
+        ('```json\n{"q": {"type": "noul"}}\n```', "Markdown code fence"),
+    ],
+)
+def test_questions_with_pasted_extras_are_refused_by_their_cause(tmp_path, name, text, cause):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(SetupError, match=cause):
+        RequestTemplate(tmp_path / name, "questions")
+
+
+def test_a_cell_without_a_value_fails_its_row_only_as_a_state(workspace):
+    workbook = openpyxl.Workbook()
+    for row in [["state", "notes"], ["#N/A", "a"], ["=B2", "=B2"], ["fine", "#REF!"]]:
+        workbook.active.append(row)
+    workspace.file = Path("in.xlsx")
+    workbook.save(workspace.file)
+    workspace.run("batch", "--out", OUT, status=3)
+    error, formula, fine = read_csv(OUT)
+    assert error["error"].startswith("state: holds the spreadsheet error #N/A")
+    assert formula["error"].startswith("state: holds a formula with no saved value")
+    assert (fine["notes"], fine["error"]) == ("#REF!", "")
+
+
+def test_parquet_holds_an_extracted_number_that_a_double_would_round(workspace, monkeypatch):
+    async def answer(*_, **__):
+        value = {"type": "number", "value": number, "confidence": 1, "p_null": 0, "grounded": True}
+        usage = dict.fromkeys(ExtractUsage.__struct_fields__, 1)
+        reply = {"model": "m", "answers": {"n": value}, "usage": usage, "truncated": False}
+        return msgspec.convert(reply, Extraction)
+
+    number = 2**53 + 1
+    monkeypatch.setattr(Client, "answer", answer)
+    Path("f.json").write_text('{"n": {"type": "number", "integer": true}}')
+    flags = ["--fields", "f.json", "--url", workspace.server.url, "--out", "out.parquet"]
+    assert CliRunner().invoke(main, ["batch", "in.csv", *flags]).exit_code == 0
+    assert pyarrow.parquet.read_table("out.parquet")["n.value"][0].as_py() == str(number)
