@@ -23,9 +23,9 @@ from extraction_data import TODAY, TYPES, messages
 from price_parser import Price
 from text_to_num import alpha2digit
 
-from systemone.tasks.extract.mentions.context import DateContext
 from systemone.tasks.extract.mentions.finder import MentionFinder
-from systemone.tasks.extract.translation.locales import load_locale
+from systemone.tasks.extract.mentions.locales import load_locale
+from systemone.tasks.extract.mentions.relative_days import DateContext
 
 PHRASES = Path(__file__).parents[2] / "tests/tasks/extract/phrases.txt"
 CULTURES = {"en": "en-us", "fr": "fr-fr", "es": "es-es", "zh": "zh-cn"}

@@ -8,10 +8,9 @@ from typing import Any
 
 from systemone.protocol import fields
 from systemone.tasks.extract import grammars, wording
-from systemone.tasks.extract.generation import invalid_output
-from systemone.tasks.extract.mentions.durations import find_durations
-from systemone.tasks.extract.mentions.numbers import find_numbers
-from systemone.tasks.extract.mentions.units import SECONDS
+from systemone.tasks.extract.mentions.base import SECONDS
+from systemone.tasks.extract.mentions.numbers import find_durations, find_numbers
+from systemone.tasks.extract.steps import invalid_output
 
 _ISO: dict[str, tuple[Any, str]] = {
     "date": (datetime.date, grammars.DATE),

@@ -1,8 +1,16 @@
-"""Grammars for guided decoding, in llguidance's Lark. A value is the content of a JSON string."""
+"""What the model may write: grammars in llguidance's Lark, and the segments of a state.
 
+A value is the content of a JSON string. A span of the state begins and ends between segments.
+"""
+
+import bisect
+import itertools
 import json
 import re
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+
+from systemone.protocol.fields import Span
 
 # What follows a value: the end of the reply, the end of a list, or a list's next item.
 END, LAST, MORE = '"}', '"]}', '", "'
@@ -63,3 +71,73 @@ def grammar(
     # One lexeme, so that no choice among them is made before the ending is written.
     reply = f"REPLY: ({' | '.join(choices)}) ({' | '.join(map(json.dumps, endings))})"
     return "\n".join(["start: REPLY", reply, *rules])
+
+
+# llguidance gives up on a grammar with far more segments, or with very long ones.
+MAX_SEGMENTS = 60_000
+_RUN = "{1,64}"
+_BLANK, _NOT_BLANK = r"[\s\x00-\x1f]", r"[^\s\x00-\x1f]"
+# It also cannot look far through whitespace for a span's end, so no span crosses this.
+_LONG_WHITESPACE = re.compile(_BLANK + "{200,}")
+# Scripts without spaces (Thai to Myanmar, Khmer, Japanese, Chinese) split anywhere.
+_UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
+# So do scripts that attach particles or case endings to a name: Hebrew, Arabic, Bengali, Tamil
+# to Malayalam, and Korean.
+_AFFIXING = "\u05d0-\u05ea\u0620-\u06d3\u0980-\u09ff\u0b80-\u0d7f\uac00-\ud7a3"
+_ACCENTS = "".join(c for c in map(chr, range(0x10000)) if unicodedata.category(c)[0] == "M")
+# With skin tones and the tags of flags.
+_MARK = f"[{_ACCENTS}\U0001f3fb-\U0001f3ff\U000e0020-\U000e007f]"
+_SIGN = rf"(?:[\U0001f1e6-\U0001f1ff]{{2}}|{_NOT_BLANK}){_MARK}{{0,8}}"
+_FINE, _COARSE = (
+    re.compile(
+        rf"{_BLANK}{_RUN}|(?:[^\W\d_{split}]{_MARK}{{0,8}}){_RUN}|\d{_RUN}"
+        rf"|{_SIGN}(?:\u200d{_SIGN}){{0,8}}"
+    )
+    for split in (_UNSPACED + _AFFIXING, _UNSPACED)
+)
+
+
+class Segments:
+    """A state split into words, numbers, whitespace and single other characters."""
+
+    def __init__(self, state: str) -> None:
+        segments: list[str] = _FINE.findall(state)
+        if len(segments) > MAX_SEGMENTS:
+            segments = _COARSE.findall(state)
+        self.state = state
+        self.count = len(segments)
+        self._segments = segments
+        self._offsets = list(itertools.accumulate(map(len, segments), initial=0))
+        self._boundaries = set(self._offsets)
+
+    def runs(self, regions: Iterable[Span]) -> list[list[str]]:
+        """The regions' whole segments, escaped for a grammar. Blank regions are left out."""
+        runs = []
+        for start, end in regions:
+            gaps = _LONG_WHITESPACE.finditer(self.state, start, end)
+            ends = [start, *(offset for gap in gaps for offset in gap.span()), end]
+            for first, last in zip(ends[::2], ends[1::2], strict=True):
+                left = bisect.bisect_left(self._offsets, first)
+                run = self._segments[left : bisect.bisect_right(self._offsets, last) - 1]
+                if re.search(_NOT_BLANK, "".join(run)):
+                    runs.append([escape(segment) for segment in run])
+        return runs
+
+    def find(self, words: str, regions: Iterable[Span], *, cut: bool = False) -> Iterator[Span]:
+        """Each match on segment boundaries. If the words were `cut`, they may end anywhere."""
+        for first, last in regions:
+            start = first - 1
+            while (start := self.state.find(words, start + 1, last)) >= 0:
+                end = start + len(words)
+                if start in self._boundaries and (cut or end in self._boundaries):
+                    yield start, end
+
+
+def without(regions: Iterable[Span], span: Span) -> list[Span]:
+    """What is left of the regions when the span is taken out."""
+    parts = (
+        part
+        for start, end in regions
+        for part in ((start, min(end, span[0])), (max(start, span[1]), end))
+    )
+    return [(start, end) for start, end in parts if start < end]

@@ -1,17 +1,61 @@
-"""Runs a request's fields in rounds: each round batches the next step of every field."""
+"""Runs a request's fields in rounds: each round batches the next step of every field.
+
+A step becomes a job, which is its requests to the engine.
+"""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
-from systemone.engines.base import GenerateResult, ScoreResult
+from msgspec import Struct
+
+from systemone.engines.base import GenerateRequest, GenerateResult, ScoreRequest, ScoreResult
+from systemone.heads.logits import label_logprobs, softmax
+from systemone.prompts.builder import PromptBuilder
 from systemone.protocol import fields
 from systemone.protocol.schema import Usage
 from systemone.tasks.extract.estimates import estimate
-from systemone.tasks.extract.jobs import Job
 from systemone.tasks.extract.records import extract_records
-from systemone.tasks.extract.state import State
-from systemone.tasks.extract.steps import Step, StepResult, Steps
-from systemone.tasks.extract.values import FieldResult, extract_list, extract_value
+from systemone.tasks.extract.steps import GenerateStep, ScoreStep, Step, StepResult, Steps
+from systemone.tasks.extract.values import FieldResult, State, extract_list, extract_value
+
+EngineRequest: TypeAlias = ScoreRequest | GenerateRequest
+EngineResult: TypeAlias = ScoreResult | GenerateResult
+
+
+class Job(Struct, frozen=True):
+    """One step of one field: some prompts to score, or one to generate from."""
+
+    name: str
+    parts: list[EngineRequest]
+    # For each option, the tokens that spell its label.
+    spellings: Sequence[tuple[int, ...]] = ()
+
+    def result(self, outcomes: list[EngineResult], temperature: float) -> StepResult:
+        result = StepResult()
+        for outcome in outcomes:
+            if isinstance(outcome, GenerateResult):
+                result.generated = outcome
+            else:
+                labels = label_logprobs(outcome.logprobs, self.spellings)
+                result.probabilities.append(softmax(labels, temperature))
+        return result
+
+
+def build_job(
+    builder: PromptBuilder,
+    prefix: list[int],
+    images: int,
+    name: str,
+    step: ScoreStep | GenerateStep,
+) -> Job:
+    place = f"fields.{name}"
+    if isinstance(step, GenerateStep):
+        suffix = builder.open_suffix(place, step.question, step.closing, step.reply, images)
+        return Job(name, [GenerateRequest(suffix, step.grammar, step.max_tokens)])
+    prompts = [builder.choice(place, prefix, text, step.options, images) for text in step.questions]
+    parts: list[EngineRequest] = [ScoreRequest(it.suffix, it.targets) for it in prompts]
+    return Job(name, parts, prompts[0].label_tokens)
 
 
 class RoundRunner:

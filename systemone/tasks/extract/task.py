@@ -27,10 +27,9 @@ from systemone.protocol.schema import Choice, Noul, Usage
 from systemone.tasks.base import BodyTask, Decoded, Snapshot
 from systemone.tasks.extract.calibrated import calibrate_values, with_neighbours
 from systemone.tasks.extract.choices import decide_fields
-from systemone.tasks.extract.jobs import EngineRequest, EngineResult, Job, build_job
-from systemone.tasks.extract.rounds import RoundRunner
-from systemone.tasks.extract.state import State
-from systemone.tasks.extract.translation.locales import load_locale
+from systemone.tasks.extract.mentions.locales import load_locale
+from systemone.tasks.extract.rounds import EngineRequest, EngineResult, Job, RoundRunner, build_job
+from systemone.tasks.extract.values import State
 from systemone.tasks.scorers.language_model import LanguageModel
 
 # A record's rows are not known at admission, so slots are reserved for this many of them.

@@ -1,15 +1,28 @@
 """The fields whose values are generated: one value, or a list of them."""
 
+import datetime
+import functools
 from typing import Any
 
 from msgspec import Struct
 
 from systemone.protocol import fields
+from systemone.protocol.fields import Span
 from systemone.tasks.extract import grammars, wording
-from systemone.tasks.extract.generation import Query, Selection
-from systemone.tasks.extract.grammars import LAST, MORE
-from systemone.tasks.extract.state import State
-from systemone.tasks.extract.steps import Steps, score
+from systemone.tasks.extract.formats import value_format
+from systemone.tasks.extract.grammars import LAST, MORE, Segments
+from systemone.tasks.extract.mentions.base import Mention
+from systemone.tasks.extract.mentions.finder import MentionFinder
+from systemone.tasks.extract.mentions.locales import load_locale
+from systemone.tasks.extract.mentions.relative_days import DateContext
+from systemone.tasks.extract.selectors import (
+    FreeTextSelector,
+    MentionSelector,
+    Selection,
+    Selector,
+    SpanSelector,
+)
+from systemone.tasks.extract.steps import Query, Steps, score
 
 MAX_ITEMS = 32
 VALUES: dict[str, Any] = {
@@ -20,6 +33,65 @@ VALUES: dict[str, Any] = {
     "datetime": fields.DatetimeValue,
     "duration": fields.DurationValue,
 }
+
+
+class State:
+    """A request's state, which makes the selector of each field's values."""
+
+    def __init__(
+        self, text: str, today: datetime.date, locale: str | None, *, has_images: bool
+    ) -> None:
+        self.text = text
+        self.today = today
+        self.has_images = has_images
+        self._finder = MentionFinder(text, load_locale(locale))
+
+    @functools.cached_property
+    def segments(self) -> Segments:
+        return Segments(self.text)
+
+    def selector(
+        self,
+        name: str,
+        field: fields.Nullable | fields.ListField,
+        regions: list[Span] | None = None,
+        shape: str = grammars.TRIMMED,
+        *,
+        may_write: bool = False,
+    ) -> Selector:
+        """It selects within `regions`, by default the whole state. Text must match `shape`."""
+        regions = [(0, len(self.text))] if regions is None else regions
+        if fields.item_type(field) != "text":
+            return MentionSelector(
+                self.segments,
+                regions,
+                self.mentions(name, field, regions),
+                value_format(field, self.today),
+                has_images=self.has_images,
+                may_write=may_write,
+                other_types=functools.partial(self._other_types, fields.item_type(field)),
+            )
+        if self.has_images:
+            return FreeTextSelector(wording.format_instruction(field, self.today))
+        return SpanSelector(self.segments, regions, shape)
+
+    def mentions(
+        self,
+        name: str,
+        field: fields.Nullable | fields.ListField,
+        regions: list[Span] | None = None,
+    ) -> list[Mention[Any]]:
+        """The phrases of the field's type that lie in the regions, by default anywhere."""
+        context = DateContext.of(self.today, wording.field_question(name, field))
+        found = self._finder.find(fields.item_type(field), context, getattr(field, "unit", None))
+        if regions is None:
+            return found
+        return [it for it in found if any(a <= it.start and it.end <= b for a, b in regions)]
+
+    def _other_types(self, kind: str) -> list[Mention[Any]]:
+        """Small models often copy the time when asked for the day, and the reverse."""
+        other = {"date": "time", "time": "date"}.get(kind)
+        return self._finder.find(other, DateContext(self.today)) if other else []
 
 
 class FieldResult(Struct, frozen=True):

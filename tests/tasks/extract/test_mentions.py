@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from systemone.tasks.extract.mentions.context import DateContext
 from systemone.tasks.extract.mentions.finder import MentionFinder
-from systemone.tasks.extract.translation.locales import load_locale
+from systemone.tasks.extract.mentions.locales import load_locale
+from systemone.tasks.extract.mentions.relative_days import DateContext
 
 WEDNESDAY = date(2026, 3, 4)
 KINDS = ("number", "duration", "date", "time", "datetime")

@@ -5,7 +5,6 @@ import re
 
 import pytest
 
-from systemone.tasks.extract import record_keys
 from tests.fakes import favouring
 from tests.pictures import drawing, inline
 from tests.server.envelope import refusal
@@ -95,7 +94,7 @@ def test_repeated_keys_have_their_own_rows(server):
 
 
 def test_a_long_list_is_cut_and_says_so(server, monkeypatch):
-    monkeypatch.setattr(record_keys, "MAX_RECORDS", 1)
+    monkeypatch.setattr("systemone.tasks.extract.records.MAX_RECORDS", 1)
     body = records(server, "Green tea 2 7.00\nCake 3 13.50", ["Green tea", "Cake"])
     assert (values(body), body["truncated"]) == (ROWS[:1], True)
 

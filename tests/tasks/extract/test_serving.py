@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from systemone.prompts import chat
-from systemone.tasks.extract import mention_selector, text_selector
+from systemone.tasks.extract import selectors
 from tests.fakes import byte_chat
 from tests.pictures import drawing, inline
 from tests.server.envelope import refusal
@@ -104,11 +104,9 @@ def test_what_does_not_fit_the_context_is_refused_before_any_work(server, change
     assert not server.engine.calls
 
 
-@pytest.mark.parametrize(
-    ("module", "limit"), [(text_selector, "MAX_SEGMENTS"), (mention_selector, "MAX_MENTIONS")]
-)
-def test_a_state_too_large_for_a_grammar_is_refused(server, monkeypatch, module, limit):
-    monkeypatch.setattr(module, limit, 2)
+@pytest.mark.parametrize("limit", ["MAX_SEGMENTS", "MAX_MENTIONS"])
+def test_a_state_too_large_for_a_grammar_is_refused(server, monkeypatch, limit):
+    monkeypatch.setattr(selectors, limit, 2)
     assert refusal(server.post(REQUEST | {"state": "1 2 3"}), 400).startswith("state: has ")
 
 

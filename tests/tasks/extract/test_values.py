@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from systemone.tasks.extract.generation import MAX_TOKENS
+from systemone.tasks.extract.steps import MAX_TOKENS
 from systemone.tasks.extract.values import MAX_ITEMS
 from tests.fakes import favouring
 from tests.pictures import drawing, inline

@@ -9,7 +9,7 @@ from datetime import date, timedelta
 from dateutil.relativedelta import relativedelta
 from msgspec.structs import replace
 
-from systemone.tasks.extract.mentions import periods, relative_days
+from systemone.tasks.extract.mentions import relative_days
 from systemone.tasks.extract.mentions.base import (
     MONTHS,
     WEEKDAYS,
@@ -20,14 +20,15 @@ from systemone.tasks.extract.mentions.base import (
     pattern,
     position,
 )
-from systemone.tasks.extract.mentions.context import (
+from systemone.tasks.extract.mentions.relative_days import (
+    FULL_YEAR,
+    MONTH,
     SHIFT,
     DateContext,
     Rule,
     shift,
+    with_day_offset,
 )
-from systemone.tasks.extract.mentions.offsets import with_day_offset
-from systemone.tasks.extract.mentions.periods import FULL_YEAR, MONTH
 
 # A day with no year that is this near to today is that one, whatever the sentence's tense.
 NEAR = timedelta(30)
@@ -168,6 +169,5 @@ _SOURCES: dict[str, Rule] = {
     rf"(?:since|from) (?P<own>{MONTH}(?P<day>){_YEAR})": _with_month,
     rf"{MONTH}(?=,? \d{{4}})(?P<day>){_YEAR}": _with_month,
     **relative_days.RULES,
-    **periods.RULES,
 }
 _RULES = [(pattern(source), rule) for source, rule in _SOURCES.items()]

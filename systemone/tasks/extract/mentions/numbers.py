@@ -1,4 +1,4 @@
-"""Amounts, with their scale, currency and unit: `$1.5k`, `a quarter of a million`, `2-3 lakh`."""
+"""Amounts and lengths of time: `$1.5k`, `a quarter of a million`, `(12.50)`, `1h30m`."""
 
 import itertools
 import math
@@ -6,10 +6,25 @@ import re
 from dataclasses import dataclass
 from fractions import Fraction
 
-from systemone.tasks.extract.mentions.base import RANGE, Mention, normalize, one_of, pattern
-from systemone.tasks.extract.mentions.digits import DIGITS, count
-from systemone.tasks.extract.mentions.signs import with_sign
-from systemone.tasks.extract.mentions.units import CURRENCY, MONEY, UNIT, conversion
+from msgspec.structs import replace
+
+from systemone.tasks.extract.mentions.base import (
+    COUNT,
+    CURRENCY,
+    DIGITS,
+    MONEY,
+    RANGE,
+    SECONDS,
+    UNIT,
+    Mention,
+    conversion,
+    count,
+    drop_overlaps,
+    match_before,
+    normalize,
+    one_of,
+    pattern,
+)
 
 SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "grand": 10**3, "lakh": 10**5}
 SCALES |= {"lac": 10**5, "million": 10**6, "crore": 10**7, "billion": 10**9, "trillion": 10**12}
@@ -74,7 +89,7 @@ def find_numbers(
             groups[-1].append(amount)
         else:
             groups.append([amount])
-    return [with_sign(text, _mention(group, unit)) for group in groups]
+    return [_with_sign(text, _mention(group, unit)) for group in groups]
 
 
 def _amount(match: re.Match[str]) -> _Amount:
@@ -152,3 +167,110 @@ def _mention(parts: list[_Amount], unit: str | None) -> Mention[Fraction]:
     # After an amount of money, unknown letters are probably a scale.
     partial = bool(match["currency"] and match["letters"])
     return Mention(start, end, value, tuple(alias_spans), alternative or None, partial)
+
+
+# The marks that make a number negative, other than a minus sign in front.
+# Where a figure stands in a statement: after a label, in a column, or as a verb's complement.
+_SET_OFF = r"(?:[:=|\t\n]|\x20\x20|\A|\b(?:was|were|is|are|of|at|to))\x20?"
+_OPENING = pattern(
+    rf"(?P<set_off>{_SET_OFF})?(?P<own>(?P<currency>{CURRENCY}\x20?)?\(\x20?)\Z", whole_words=False
+)
+_CLOSING = re.compile(r"\x20?\)(?P<prose>\x20[^\W\d]|\x20?\d{3}[- ])?")
+_LOOSE_DASH = re.compile(r"(?::|\x20\x20|\t)\x20?(?P<own>[-\u2013]\x20)\Z")
+_TRAILING = pattern(
+    r"(?<=[.,]\d\d)-(?=\s|\Z)|(?: ?°[cf]?| degrees?)? below (?:0|freezing)\b(?![.,]\d)",
+    whole_words=False,
+)
+_CREDIT = re.compile(r"[.,]\d\d\x20?(?:CR|DR)\b")
+_MONEY = pattern(rf"\d[.,]\d|{CURRENCY}|%", whole_words=False)
+
+
+def _with_sign(text: str, mention: Mention[Fraction]) -> Mention[Fraction]:
+    """Where the marks could mean something else, the negative value is the other reading."""
+    start, end, value = mention.start, mention.end, mention.value
+    if value <= 0:
+        return mention
+    if trailing := _TRAILING.match(text, end):
+        return _negative(mention, start, trailing.end())
+    if (closing := _CLOSING.match(text, end)) and (opening := match_before(_OPENING, text, start)):
+        is_money = opening["currency"] or _MONEY.search(text, start, end)
+        end = closing.start("prose") if closing["prose"] else closing.end()
+        if opening["currency"] or (is_money and opening["set_off"] is not None):
+            return _negative(mention, opening.start("own"), end)
+        if not closing["prose"] and (is_money or opening["set_off"]):
+            return replace(mention, alternative=-value)
+    elif match_before(_LOOSE_DASH, text, start) or _CREDIT.search(text, start, end + 3):
+        return replace(mention, alternative=-value)
+    return mention
+
+
+def _negative(mention: Mention[Fraction], start: int, end: int) -> Mention[Fraction]:
+    aliases = ((mention.start, mention.end), *mention.alias_spans)
+    alternative = mention.alternative and -mention.alternative
+    return Mention(start, end, -mention.value, aliases, alternative, mention.partial)
+
+
+# Lengths of time.
+AMOUNTS = {
+    "a": Fraction(1),
+    "an": Fraction(1),
+    "a couple of": Fraction(2),
+    "half": Fraction(1, 2),
+    "half a": Fraction(1, 2),
+    "half an": Fraction(1, 2),
+    "a half": Fraction(1, 2),
+    "quarter of an": Fraction(1, 4),
+    "a quarter of an": Fraction(1, 4),
+    "3 quarters of an": Fraction(3, 4),
+}
+_SIZES = SECONDS | {"m": SECONDS["minute"]}
+_TERM = (
+    rf"(?:(?P<amount>{one_of(AMOUNTS)})(?:-| )(?=[a-z]{{3}})"
+    rf"|(?P<count>{COUNT})(?P<half> and a half)?(?:-| ?)(?:(?:business|working|full|more) )?)"
+    rf"(?P<unit>{one_of(_SIZES)})(?![a-z])"
+    rf"(?: and a (?P<more>half|quarter)(?!(?:-| )(?:of|{one_of(SECONDS)})\b))?"
+)
+_UNNAMED = re.sub(r"\?P<\w+>", "?:", _TERM)
+DURATION = rf"{_UNNAMED}(?:,? ?(?:and )?{_UNNAMED}){{0,5}}"
+_DURATION = pattern(DURATION)
+_START_OF_RANGE = pattern(rf"(?<![\d.,])(?P<count>{COUNT}){RANGE}\Z", whole_words=False)
+_ONE_PART = pattern(_TERM, whole_words=False)
+_NO_DURATION = pattern(r"a second [a-z]+|(?:19|20)\d0s")
+_PLACES = (SECONDS["day"], SECONDS["hour"], SECONDS["minute"], SECONDS["second"])
+# Each has groups for days, hours, minutes and seconds.
+_CLOCKS = [
+    pattern(r"()(\d{1,3}):([0-5]\d):([0-5]\d)"),
+    pattern(r"()(\d{1,3})h([0-5]\d)()"),
+    pattern(r"P(?=T?\d)(?:(\d{1,9})D)?(?:T(?:(\d{1,9})H)?(?:(\d{1,9})M)?(?:(\d{1,9})S)?)?"),
+]
+
+
+def find_durations(text: str) -> list[Mention[Fraction]]:
+    """In seconds. Parts add up while their units shrink: `2 days and 3 days` is two mentions."""
+    found: list[Mention[Fraction]] = []
+    for match in _DURATION.finditer(text):
+        if _NO_DURATION.match(text, match.start()):
+            continue
+        larger = Fraction(0)
+        for part in _ONE_PART.finditer(text, *match.span()):
+            size, start = _SIZES[part["unit"].lower()], part.start()
+            seconds = _count_of(part) * size
+            if size < larger:
+                earlier = found.pop()
+                start, seconds = earlier.start, earlier.value + seconds
+            elif (low := match_before(_START_OF_RANGE, text, start)) and part["count"]:
+                found.append(Mention(*low.span("count"), count(low["count"]) * size))
+            found.append(Mention(start, part.end(), seconds))
+            larger = size
+    for match in (match for clock in _CLOCKS for match in clock.finditer(text)):
+        parts = (
+            int(digits or 0) * size for digits, size in zip(match.groups(), _PLACES, strict=True)
+        )
+        found.append(Mention(*match.span(), sum(parts, Fraction(0))))
+    return drop_overlaps(found)
+
+
+def _count_of(part: re.Match[str]) -> Fraction:
+    amount = count(part["count"]) if part["count"] else AMOUNTS[normalize(part["amount"])]
+    more = "half" if part["half"] else normalize(part["more"])
+    return amount + {"half": Fraction(1, 2), "quarter": Fraction(1, 4)}.get(more, 0)

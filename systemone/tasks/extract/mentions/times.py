@@ -5,6 +5,7 @@ import re
 from datetime import date, datetime, time
 
 from systemone.tasks.extract.mentions.base import (
+    UNIT,
     Mention,
     drop_overlaps,
     mention_span,
@@ -13,10 +14,8 @@ from systemone.tasks.extract.mentions.base import (
     pattern,
     word_list,
 )
-from systemone.tasks.extract.mentions.context import DateContext
 from systemone.tasks.extract.mentions.dates import find_dates
-from systemone.tasks.extract.mentions.offsets import with_time_offset
-from systemone.tasks.extract.mentions.units import UNIT
+from systemone.tasks.extract.mentions.relative_days import DateContext, with_time_offset
 
 NAMED_HOURS = {"noon": 12, "midday": 12, "midnight": 0}
 NAMED_MINUTES = {"quarter": 15, "half": 30}

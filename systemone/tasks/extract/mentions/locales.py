@@ -2,6 +2,8 @@
 
 import functools
 import re
+from collections.abc import Callable
+from typing import TypeAlias
 
 import babel
 from babel.numbers import format_compact_decimal, get_decimal_symbol, get_group_symbol
@@ -10,9 +12,13 @@ from msgspec import Struct
 
 from systemone.protocol.errors import invalid, shorten
 from systemone.tasks.extract.mentions.base import MONTHS, WEEKDAYS, one_of
-from systemone.tasks.extract.translation.number_words import SCALE_NAMES
-from systemone.tasks.extract.translation.text import Rewrite, rewrites
 
+# A template as for `re.sub`, or a function of the match.
+Replacement: TypeAlias = str | Callable[[re.Match[str]], str]
+Rewrite: TypeAlias = tuple[re.Pattern[str], Replacement]
+
+SCALE_NAMES = {10**12: "trillion", 10**9: "billion", 10**6: "million", 10**5: "hundred thousand"}
+SCALE_NAMES |= {10**3: "thousand", 10**2: "hundred"}
 # These write their months as numbers, and put no spaces around a word.
 UNSPACED_LANGUAGES = ("zh", "yue", "ja", "ko")
 UNITS = {
@@ -35,6 +41,15 @@ class Locale(Struct, frozen=True):
     names: list[Rewrite] = []
     quantities: list[Rewrite] = []
     weekdays: list[Rewrite] = []
+
+
+def rewrites(table: dict[str, Replacement], *, whole_words: bool = True) -> list[Rewrite]:
+    """Compiles a table of patterns, which match in any case. A space stands for any one blank."""
+    around = r"(?<!\w)(?:{})(?!\w)" if whole_words else "{}"
+    return [
+        (re.compile(around.format(source.replace(" ", r"[^\S\n]")), re.IGNORECASE), new)
+        for source, new in table.items()
+    ]
 
 
 @functools.lru_cache(64)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from systemone.heads.logits import softmax
 from systemone.protocol.fields import EstimateField
-from systemone.tasks.extract.ranges import Range
+from systemone.tasks.extract.estimates import Range
 
 
 def estimate(weights, **field):

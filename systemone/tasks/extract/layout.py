@@ -1,13 +1,13 @@
-"""Finds the row of text around each record's key, from the layout of the state."""
+"""The layout of a state: the row of text around each record's key, and its table's headings."""
 
 import bisect
 import itertools
 import re
 from collections.abc import Iterable, Sequence
+from fractions import Fraction
 
 from systemone.protocol.fields import Span
-from systemone.tasks.extract.mentions.base import word_list
-from systemone.tasks.extract.mentions.units import CURRENCY_SIGN
+from systemone.tasks.extract.mentions.base import CURRENCY_SIGN, Mention, word_list
 
 # A record that has a line for each field takes at most this many more than it has fields.
 SPARE_LINES = 2
@@ -20,6 +20,12 @@ SUMMARY_WORDS = set(
     )
 )
 
+# How far above a row its column headings are looked for.
+MAX_TABLE_LINES = 200
+MAX_QUOTED_CHARACTERS = 400
+MAX_FACTORS = 8
+CENT = Fraction(1, 100)
+
 # What separates two records on one line, the strongest first.
 _SEPARATORS = [
     re.compile(r"</(?:tr|li|p)>|\}\s*,|\]\s*,"),
@@ -30,6 +36,7 @@ _END_OF_SENTENCE = re.compile(r"[.!?]\s|。|\}\s*\]|</tr>")
 _PRICE = re.compile(rf"{CURRENCY_SIGN}|\d[.,]\d\d(?![.,]?\d)")
 _LEADING_COUNT = re.compile(r"\d{1,4} ?[x\u00d7]? +(?=[^\W\d_])", re.IGNORECASE)
 _TRAILING_COUNT = re.compile(r" +(?:[x\u00d7] ?)?\d{1,4}\Z", re.IGNORECASE)
+_CELL_BREAKS = [re.compile(source) for source in (r"\|", r"\t", r"\s{2,}", ";", ",")]
 
 
 class Layout:
@@ -131,3 +138,38 @@ def _within(spans: list[Span], span: Span) -> int:
 
 def _indent(line: str) -> int:
     return len(line) - len(line.lstrip())
+
+
+def headed_cells(text: str, row: Span) -> list[tuple[str, str]]:
+    """Each cell of a table's row with its column's heading. Empty for any other row."""
+    words = text[slice(*row)]
+    above = text[: row[0]].rsplit("\n", MAX_TABLE_LINES)[-MAX_TABLE_LINES:-1]
+    for cell_break in _CELL_BREAKS if "\n" not in words else ():
+        if len(cells := _cells(words, cell_break)) < 2:
+            continue
+        for line in reversed(above):
+            headings = _cells(line, cell_break)
+            if len(headings) == len(cells) and _is_heading(line):
+                return list(zip(headings, cells, strict=True))
+    return []
+
+
+def quote_row(text: str, row: Span, numbers: Sequence[Mention[Fraction]]) -> str:
+    """The row with what a reader takes from its table: the headings, and the arithmetic."""
+    cells = ", ".join(f"{heading}: {cell or '-'}" for heading, cell in headed_cells(text, row))
+    quoted = (cells or " ".join(text[slice(*row)].split()))[:MAX_QUOTED_CHARACTERS]
+    # Without this, a small model takes a unit price for the line's amount.
+    for triple in itertools.combinations(numbers[-MAX_FACTORS:], 3):
+        first, second, product = (it.value for it in triple)
+        if 1 not in (first, second) and product and abs(first * second - product) < CENT:
+            a, b, total = (text[it.start : it.end] for it in triple)
+            return f'"{quoted}", where {a} times {b} is a total amount of {total}'
+    return f'"{quoted}"'
+
+
+def _cells(line: str, cell_break: re.Pattern[str]) -> list[str]:
+    return [cell.strip() for cell in cell_break.split(line.strip().strip("|"))]
+
+
+def _is_heading(line: str) -> bool:
+    return not re.search(r"\d", line) and any(map(str.isalpha, line))
