@@ -1,33 +1,32 @@
-"""Reads a PDF's pages with PDFium: as text where a page has text, and otherwise as an image."""
+"""A PDF's pages: as text where a page has text, and otherwise as an image."""
 
-import io
+import atexit
 import os
 import re
+import subprocess
+import sys
 import threading
-import unicodedata
+import time
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, suppress
 from dataclasses import KW_ONLY, dataclass, field
 from itertools import islice
+from multiprocessing.connection import Pipe
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, get_args
 
+import psutil
+
 from systemone.config.extras import require
-from systemone.protocol.errors import invalid
+from systemone.protocol.errors import SystemOneError, invalid
 
 MAX_FILE_BYTES = 256 << 20
 MAX_PAGES = 500
-# About 140 dots an inch on A4, at which ordinary print is legible.
-IMAGE_SIDE_PIXELS = 1600
-# A scanner may stamp a line of real text on a page; a text layer from OCR is longer.
-MAX_STAMP_CHARACTERS = 200
-LIGATURES = {code: unicodedata.normalize("NFKC", chr(code)) for code in range(0xFB00, 0xFB07)}
+# For reading one page. A page of text takes milliseconds, and a large scan about a second.
+MAX_PAGE_SECONDS, MAX_PAGE_MEMORY = 20.0, 768 << 20
 
 Combine: TypeAlias = Literal["any", "all", "mean"]
 Render: TypeAlias = Literal["auto", "always", "never"]
-
-# PDFium is not thread-safe, even for different documents.
-_pdfium_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -74,12 +73,13 @@ class Pdf:
 class PdfReader:
     """An open document. Any thread may call it."""
 
-    def __init__(self, pdf: Pdf) -> None:
-        self._pdfium, self._pdf = require("pypdfium2", "pdf"), pdf
-        with self._reading(pdf.name):
-            self._document = self._pdfium.PdfDocument(_checked_source(pdf), pdf.password)
-            self._document.init_forms()
-            count = len(self._document)
+    def __init__(self, pdf: Pdf, timeout: float | None = None) -> None:
+        """`timeout` shortens the time that a page may take."""
+        require("pypdfium2", "pdf")
+        self._pdf, self._source = pdf, _checked_source(pdf)
+        self._seconds = min(timeout or MAX_PAGE_SECONDS, MAX_PAGE_SECONDS)
+        with _Worker.lock:
+            count = self._open()
         self.numbers: list[int] = [*map(int, pdf.pages or range(1, count + 1))]
         if len(self.numbers) > MAX_PAGES or self.numbers[-1] > count:
             self.close()
@@ -87,59 +87,119 @@ class PdfReader:
                 raise invalid(pdf.name, f"has no page {self.numbers[-1]}; its last is {count}")
             problem = f"has {count:,} pages and the limit is {MAX_PAGES}; choose some with `pages`"
             raise invalid(pdf.name, problem, limit=MAX_PAGES)
+        self._failure: SystemOneError | None = None
 
     def page(self, number: int) -> Page | None:
         """None for a blank page."""
-        with self._reading(f"{self._pdf.name}, page {number}"):
-            if self._document.formenv:  # what was typed into a form is not yet the page's text
-                with closing(self._document[number - 1]) as page:
-                    page.flatten()
-            with closing(self._document[number - 1]) as page:
-                text = _clean(page.get_textpage().get_text_bounded())
-                render = self._pdf.render
-                scanned = render == "auto" and self._is_scanned(page, text)
-                image = _render(page) if scanned or render == "always" else None
-        return Page(number, text, image) if text or image else None
+        place, render = f"{self._pdf.name}, page {number}", self._pdf.render
+        with _Worker.lock:
+            if self._failure:  # the document has failed, and the pages that wait may be as slow
+                raise self._failure
+            try:
+                if not self._worker.is_running:  # another document's page ended it
+                    self._open()
+                call = "page", id(self), number, render
+                text, image = self._worker.call(place, self._seconds, *call)
+            except SystemOneError as error:
+                self._failure = error
+                raise
+        if render == "never" and image and not text:
+            remedy = "let it go as an image, or leave it out with `pages`"
+            raise invalid(place, f"is scanned and has no text; {remedy}", page=number)
+        return Page(number, text, None if render == "never" else image) if text or image else None
 
     def close(self) -> None:
-        with _pdfium_lock:
-            self._document.close()
+        with _Worker.lock:
+            if self._worker.is_running:
+                self._worker.call(self._pdf.name, MAX_PAGE_SECONDS, "close", id(self))
 
-    def _is_scanned(self, page: Any, text: str) -> bool:
-        if not text or len(text) > MAX_STAMP_CHARACTERS:
-            return not text
-        covered = 0.0
-        for image in page.get_objects([self._pdfium.raw.FPDF_PAGEOBJ_IMAGE]):
-            while image.container:  # a nested image's bounds are not in the page's units
-                image = image.container
-            left, bottom, right, top = image.get_bounds()
-            covered += (right - left) * (top - bottom)
-        return bool(covered > page.get_width() * page.get_height() / 4)
+    def _open(self) -> int:
+        self._worker = _Worker.current()
+        call = "open", id(self), self._source, self._pdf.password
+        return int(self._worker.call(self._pdf.name, MAX_PAGE_SECONDS, *call))
 
-    @contextmanager
-    def _reading(self, place: str) -> Iterator[None]:
+
+class _Worker:
+    """The process that runs PDFium for all documents.
+
+    PDFium has no limits of its own, and a call to it can be ended only with its process.
+    """
+
+    lock = threading.Lock()
+    _current: "_Worker | None" = None
+
+    def __init__(self) -> None:
+        self._connection, theirs = Pipe()
+        command = [sys.executable, "-P", "-m", "systemone.inputs.pdf_pages", str(theirs.fileno())]
+        with theirs:
+            self._process = psutil.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            )
+        self._parent = os.getpid()
+        atexit.register(self._stop)
+
+    @classmethod
+    def current(cls) -> "_Worker":
+        if cls._current is None or not cls._current.is_running:
+            cls._current = cls()
+        return cls._current
+
+    @property
+    def is_running(self) -> bool:
+        return self._parent == os.getpid() and self._process.poll() is None
+
+    def call(self, place: str, seconds: float, *call: Any) -> Any:
         try:
-            with _pdfium_lock:
-                yield
-        except OSError as error:
-            raise invalid(place, f"cannot be read: {error.strerror or error}") from error
-        except self._pdfium.PdfiumError as error:
-            if error.err_code == self._pdfium.raw.FPDF_ERR_PASSWORD:
-                raise invalid(
-                    place, "is encrypted, and its password is missing or wrong"
-                ) from error
-            raise invalid(place, f"is not a PDF, or is damaged: {error}") from error
+            self._connection.send((seconds, *call))
+            self._wait(place, seconds)
+            result, problem = self._connection.recv()
+        except (EOFError, OSError) as error:
+            self._stop()
+            raise invalid(place, "is damaged in a way that crashes the PDF reader") from error
+        except BaseException:
+            self._stop()
+            raise
+        if problem:
+            raise invalid(place, problem)
+        return result
+
+    def _wait(self, place: str, seconds: float) -> None:
+        deadline, before = time.monotonic() + seconds, self._memory()
+        remedy = "leave it out with `pages`, or print it to a PDF as an image"
+        while not self._connection.poll(0.05):
+            if time.monotonic() > deadline:
+                raise invalid(place, f"takes over {seconds:g} seconds to read; {remedy}")
+            if self._memory() - before > MAX_PAGE_MEMORY:
+                raise invalid(place, f"takes over {MAX_PAGE_MEMORY >> 20} MiB to read; {remedy}")
+
+    def _memory(self) -> int:
+        with suppress(psutil.Error):  # it has just crashed
+            return self._process.memory_info().rss
+        return 0
+
+    def _stop(self) -> None:
+        atexit.unregister(self._stop)
+        if self.is_running:
+            self._process.kill()
+            self._process.wait()
+        self._connection.close()
 
 
 def _checked_source(pdf: Pdf) -> bytes | Path:
     source = pdf.source if isinstance(pdf.source, bytes) else Path(pdf.source).expanduser()
-    size = len(source) if isinstance(source, bytes) else source.stat().st_size
+    try:
+        size = len(source) if isinstance(source, bytes) else source.stat().st_size
+    except OSError as error:
+        raise invalid(pdf.name, f"cannot be read: {error.strerror}") from error
     if isinstance(source, Path) and not source.is_file():
         raise invalid(pdf.name, "is not a regular file")
     if size > MAX_FILE_BYTES:
         problem = f"has {size:,} bytes and the limit is {MAX_FILE_BYTES:,}; split it"
         raise invalid(pdf.name, problem, limit=MAX_FILE_BYTES)
-    return source
+    return source if isinstance(source, bytes) else source.absolute()
 
 
 def _page_numbers(pages: Iterable[int] | str) -> tuple[int, ...]:
@@ -158,22 +218,3 @@ def _parse_ranges(text: str) -> Iterator[int]:
         if not match or not (numbers := range(int(match[1]), int(match[2] or match[1]) + 1)):
             raise invalid("pages", "give page numbers and ranges, as in 1-3,7")
         yield from numbers
-
-
-def _clean(text: str) -> str:
-    """Empty for the nonsense that comes of a font with no mapping to Unicode."""
-    # PDFium puts U+0002 for the hyphen of a word that is broken at the end of a line.
-    text = text.replace("\r\n", "\n").replace("\x02", "").translate(LIGATURES).strip()
-    unreadable = sum(not (it.isprintable() or it.isspace()) or it == "\ufffd" for it in text)
-    return "" if unreadable > len(text) / 4 else text
-
-
-def _render(page: Any) -> bytes | None:
-    """None for a page of one colour."""
-    with closing(page.render(scale=IMAGE_SIDE_PIXELS / max(page.get_size()))) as bitmap:
-        image = bitmap.to_pil().convert("RGB")
-    if all(low == high for low, high in image.getextrema()):
-        return None
-    file = io.BytesIO()
-    image.save(file, "JPEG", quality=90)
-    return file.getvalue()

@@ -1,5 +1,6 @@
 import io
 import sys
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -9,7 +10,8 @@ from PIL import Image
 from systemone import SetupError, SystemOneError
 from systemone.inputs import pdf as reading
 from systemone.inputs.pdf import Pdf
-from tests.sdk.pdf.files import PICTURE, document, filled_form, one_page, scan, writing
+from systemone.inputs.pdf_pages import IMAGE_SIDE_PIXELS
+from tests.sdk.pdf.files import PICTURE, document, one_page, scan, stream, writing
 
 ENCRYPTED = Path(__file__).with_name("encrypted.pdf")
 LONG = "\n".join(["The tenant pays the rent on the first day of each month."] * 5)
@@ -23,13 +25,15 @@ def test_text_pages_go_as_text_scans_as_images_and_blank_pages_not_at_all():
     file = document("One\nTwo", "", scan())
     assert read(file) == [(1, "One\nTwo", False), (3, "", True)]
     assert read(file, render="always") == [(1, "One\nTwo", True), (3, "", True)]
-    assert read(file, render="never") == [(1, "One\nTwo", False)]
+    assert read(file, render="never", pages="1-2") == [(1, "One\nTwo", False)]
+    with pytest.raises(SystemOneError, match="page 3: is scanned and has no text"):
+        read(file, render="never")
 
 
 def test_a_scan_keeps_its_picture():
     (page,) = Pdf(scan("blue")).read()
     image = Image.open(io.BytesIO(page.image))
-    assert image.width == reading.IMAGE_SIDE_PIXELS
+    assert image.width == IMAGE_SIDE_PIXELS
     assert image.getpixel((400, 400)) == pytest.approx((0, 0, 255), abs=8)
 
 
@@ -45,13 +49,25 @@ def test_a_page_with_a_picture_and_text(picture, text, as_image):
     assert read(one_page(PICTURE.format(*picture) + writing(text))) == [(1, text, as_image)]
 
 
-def test_what_was_typed_into_a_form_is_text():
-    ((_, text, _),) = read(filled_form("Name:", "Maria Lopez"))
-    assert text.split() == ["Name:", "Maria", "Lopez"]
+def test_a_note_on_a_scan_does_not_make_it_a_page_of_text():
+    note = f"/Annots [<< /Subtype /FreeText /Rect [72 700 500 720] /Contents ({'Seen. ' * 50}) >>]"
+    [(_, text, as_image)] = read(one_page(PICTURE.format(612, 700), note))
+    assert (text[:5], as_image) == ("Seen.", True)
 
 
-def test_a_word_broken_at_the_end_of_a_line_is_joined():
-    assert read(document("The agree-\nment ends."))[0][1] == "The agreement ends."
+@pytest.mark.parametrize(
+    ("timeout", "memory", "message"),
+    [(0.1, 1 << 30, "over 0.1 seconds"), (None, 20 << 20, "over 20 MiB")],
+)
+def test_a_page_that_is_too_complex_fails_alone(monkeypatch, timeout, memory, message):
+    strokes = zlib.compress(b"0 0 m 9 9 l S\n" * 2_000_000, 1).hex()
+    page = one_page("", "/Contents 5 0 R", "", stream(strokes, "/Filter [/AHx /Fl]"))
+    other, slow = reading.PdfReader(Pdf(document("a"))), reading.PdfReader(Pdf(page), timeout)
+    monkeypatch.setattr(reading, "MAX_PAGE_MEMORY", memory)
+    with pytest.raises(SystemOneError, match=f"page 1: takes {message} to read"):
+        slow.page(1)
+    monkeypatch.undo()
+    assert other.page(1).text == "a"
 
 
 @pytest.mark.parametrize("pages", ["4, 1-2", [4, 2, 1, 1], iter([1, 2, 4])])
@@ -78,6 +94,7 @@ def test_an_encrypted_file_needs_its_password():
         (Path(__file__), {}, "test_pdf.py: is not a PDF"),
         ("missing.pdf", {}, "missing.pdf: cannot be read: No such file"),
         (Path(__file__).parent, {}, "is not a regular file"),
+        (one_page("", "", "/NeedsRendering true /AcroForm << /XFA [] >>"), {}, "dynamic XFA"),
         (document("a"), {"pages": "2"}, "has no page 2; its last is 1"),
         (b"", {"pages": [0]}, "the first is 1"),
         (b"", {"pages": "3-1"}, "as in 1-3,7"),

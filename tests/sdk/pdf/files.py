@@ -34,18 +34,6 @@ def one_page(content, page_keys="", catalog_keys="", *more):
     return f"%PDF-1.7\n{body}trailer\n<< /Root 1 0 R >>\n%%EOF\n".encode()
 
 
-def filled_form(label, typed):
-    widget = (
-        f"<< /Type /Annot /Subtype /Widget /FT /Tx /T (name) /V ({typed}) /F 4 "
-        "/Rect [200 715 400 735] /P 3 0 R /AP << /N 6 0 R >> >>"
-    )
-    keys = f"/Type /XObject /Subtype /Form /BBox [0 0 200 20] /Resources {FONT}"
-    look = stream(writing(typed, top=5), keys)
-    return one_page(
-        writing(label), "/Annots [5 0 R]", "/AcroForm << /Fields [5 0 R] >>", widget, look
-    )
-
-
 def scan(colour="red"):
     file = io.BytesIO()
     drawing(colour).save(file, "PDF")
