@@ -1,4 +1,4 @@
-# The built-in catalog. docs/models.md explains each key, and says which entries have been run.
+# The built-in catalog. docs/reference/models.md explains each key, and says what has been run.
 defaults:
   gpu: Qwen3-4B-Instruct
   cpu: SmolVLM-500M-Instruct

@@ -1,5 +1,5 @@
 # Example alerting rules for Prometheus: list this file under `rule_files`.
-# docs/drift.md says what to do about each.
+# docs/guides/feedback.md says what to do about each.
 groups:
   - name: systemone-guarantees
     rules:

@@ -1,4 +1,4 @@
-# /etc/systemone/config.yaml, which systemone.service reads. docs/configuration.md has the rest.
+# /etc/systemone/config.yaml, which systemone.service reads. See docs/reference/configuration.md.
 bundle: /srv/systemone/bundle
 data_dir: /var/lib/systemone
 server:

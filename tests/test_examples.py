@@ -13,6 +13,7 @@ from systemone.engines import loading
 from systemone.fit.evals import metrics
 from tests.fakes import favouring
 from tests.fit.training.conftest import Engines
+from tests.manual import page
 from tests.servers import ROOT
 
 
@@ -35,10 +36,9 @@ def commands(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
 
-    def run(guide, folder=""):
+    def run(text, folder=""):
         monkeypatch.chdir(tmp_path / folder)
-        page = (ROOT / "docs/guides" / guide).read_text()
-        for line in re.findall(r"^systemone (?!serve)(.*)", page, re.MULTILINE):
+        for line in re.findall(r"^systemone (?!serve)(.*)", text, re.MULTILINE):
             result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
             assert result.exit_code == 0, result.output
             yield result.output
@@ -68,12 +68,14 @@ def test_long_state(example, server):
 
 
 def test_rerank(example, commands, start_fake):
-    (summary,) = commands("rerank.md")
+    (summary,) = commands(page("guides/rerank.md"))
     assert "16 of 16 relevant" in summary
     server = start_fake({"model": ["ms-marco"], "calibration": ["cut-off.json"]})
     assert "A refund" in example("rerank/rerank.py", server)[0]
 
 
 def test_tags(commands):
-    for output in commands("tag-with-many-questions.md", "examples/tags"):
+    outputs = list(commands(page("guides/training.md", "Tags"), "examples/tags"))
+    assert len(outputs) == 2
+    for output in outputs:
         assert re.findall(r"^(card|pin|new|lost):", output, re.M) == ["card", "pin", "new", "lost"]

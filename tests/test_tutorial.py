@@ -1,6 +1,5 @@
 """Runs the tutorial's commands as they are written, on the real encoder."""
 
-import re
 import shlex
 import shutil
 import subprocess
@@ -8,15 +7,12 @@ import sys
 
 import pytest
 
+from tests.manual import blocks, page
 from tests.servers import ROOT, ProcessServer
 
 pytestmark = pytest.mark.real
 
-PAGE = (ROOT / "docs/tutorial.md").read_text()
-
-
-def blocks(language):
-    return re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)
+PAGE = page("tutorial.md")
 
 
 def python(*arguments):
@@ -28,15 +24,17 @@ def python(*arguments):
 def test_the_tutorial_does_what_it_says(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples/tickets", tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
-    train, evaluate, serve = (shlex.split(it) for it in blocks("sh") if it.startswith("systemone"))
-    summary, printed = blocks("text")
+    train, evaluate, serve = (
+        shlex.split(it) for it in blocks(PAGE, "sh") if it.startswith("systemone")
+    )
+    summary, printed = blocks(PAGE, "text")
     assert summary in python("-m", *train)
     assert "accepted_error" in python("-m", *evaluate)
 
     flags = [tmp_path / it if it == "triage" else it for it in serve[2:]]
     server = ProcessServer(tmp_path, *flags)
     try:
-        (script,) = blocks("python")
+        (script,) = blocks(PAGE, "python")
         assert python("-c", script.replace("http://127.0.0.1:8000", server.url)) == printed
     finally:
         server.close()

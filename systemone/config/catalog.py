@@ -28,7 +28,7 @@ class Source(Struct, frozen=True, omit_defaults=True):
 
 
 class PromptFormat(Struct, frozen=True, omit_defaults=True):
-    """A whole prompt under `template`, or the shorthand keys. docs/prompts.md explains both."""
+    """A whole prompt under `template`, or the shorthand keys. See docs/reference/prompts.md."""
 
     system: str | None = None
     image: str = "Image {number}: "

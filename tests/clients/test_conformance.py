@@ -36,7 +36,7 @@ def test_jevcompat_passes_every_must_and_the_page_explains_the_rest(live):
     assert report.verdict == "conformant"
     assert len(results(report, "MUST", "pass")) == 32
     assert results(report, "SHOULD", "fail").keys() == BY_DESIGN
-    page = (ROOT / "docs/clients.md").read_text()
+    page = (ROOT / "docs/guides/clients.md").read_text()
     explained = set(re.findall(r"`([\w.-]+)`", page.partition("## Conformance")[2]))
     assert BY_DESIGN | results(report, "SHOULD", "skip").keys() <= explained
 

@@ -1,4 +1,4 @@
-"""Runs the snippets of docs/clients.md."""
+"""Runs the snippets of the manual that connect a client."""
 
 import json
 import re
@@ -12,15 +12,14 @@ import yaml
 
 from systemone.config.loading import load_settings
 from tests.clients.conftest import HERE, square
-from tests.servers import ROOT
+from tests.manual import blocks, page
 
-PAGE = (ROOT / "docs/clients.md").read_text()
+PAGE = page("guides/clients.md")
 URL = "http://127.0.0.1:8000"
-BLOCKS = re.findall(r"```(\w+)\n(.*?)```", PAGE, re.DOTALL)
 
 
-def snippets(language, begins=""):
-    found = [code for kind, code in BLOCKS if kind == language and code.startswith(begins)]
+def snippets(language, text=PAGE):
+    found = blocks(text, language)
     assert found
     return found
 
@@ -48,7 +47,9 @@ def run(folder, *command):
 
 @pytest.mark.real
 @pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
-@pytest.mark.parametrize("code", snippets("sh", "curl"), ids=["json", "multipart"])
+@pytest.mark.parametrize(
+    "code", snippets("sh", page("reference/api.md")), ids=["json", "multipart"]
+)
 def test_curl(code, live, folder):
     [answer] = json.loads(run(folder, "sh", "-c", aimed(code, live)))["answers"].values()
     assert answer["choice"] == right_answer(code)
@@ -68,8 +69,8 @@ def test_javascript(code, node, live):
     assert node(aimed(code, live)).strip() == right_answer(code)
 
 
-@pytest.mark.parametrize("code", snippets("yaml"), ids=["cors", "proxy"])
-def test_settings(code, tmp_path):
+def test_settings(tmp_path):
+    (code,) = snippets("yaml", page("operations/deploy.md", "Proxies and web pages"))
     (tmp_path / "config.yaml").write_text(code)
     loaded = load_settings(tmp_path / "config.yaml", {}).server
     for name, value in yaml.safe_load(code)["server"].items():

@@ -1,14 +1,12 @@
 """Cohere's client and Haystack, unchanged, against the rerank routes."""
 
-import re
-
 import cohere
 import pytest
 
 from tests.clients.test_docs import aimed
-from tests.servers import ROOT
+from tests.manual import blocks, page
 
-GUIDE = (ROOT / "docs/guides/rerank.md").read_text()
+GUIDE = page("guides/rerank.md")
 DOCUMENTS = ["red", "red green blue", "red green"]
 
 
@@ -17,9 +15,7 @@ def server(start_fake):
     return start_fake({"model": ["fake/fake", "ms-marco"]})
 
 
-@pytest.mark.parametrize(
-    "code", re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL), ids=["cohere", "haystack"]
-)
+@pytest.mark.parametrize("code", blocks(GUIDE, "python"), ids=["cohere", "haystack"])
 def test_the_guides_snippets(code, server, monkeypatch, capsys):
     monkeypatch.setenv("HAYSTACK_TELEMETRY_ENABLED", "False")
     monkeypatch.setenv("HAYSTACK_LOGGING_IGNORE_STRUCTLOG", "true")

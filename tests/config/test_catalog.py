@@ -60,7 +60,7 @@ def test_a_wrong_entry_is_named_with_its_remedy(own, entry, message):
 
 
 def test_every_entry_has_a_licence_a_size_and_a_place_in_the_docs():
-    page = (ROOT / "docs/models.md").read_text()
+    page = (ROOT / "docs/reference/models.md").read_text()
     for entry in load_catalog().models:
         assert entry.licence
         assert entry.weights_gb

@@ -105,7 +105,7 @@ def test_what_kubernetes_sets_for_a_service_is_no_setting(monkeypatch):
 
 
 def test_every_setting_is_in_the_manual():
-    manual = (ROOT / "docs/configuration.md").read_text()
+    manual = (ROOT / "docs/reference/configuration.md").read_text()
     assert [name for name, _ in leaves() if f"`{name}`" not in manual] == []
 
 

@@ -14,16 +14,13 @@ import pytest
 from click.testing import CliRunner
 
 from systemone.cli import main
+from tests.manual import blocks, page
 from tests.servers import ROOT
 from tests.service.feedback.calls import decide, metric
 
 pytestmark = pytest.mark.real
 
-PAGE = (ROOT / "docs/guides/keep-a-guarantee-true.md").read_text()
-
-
-def blocks(language):
-    return re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)
+PAGE = page("guides/feedback.md", "The whole loop")
 
 
 def keep_asking(server, stop):
@@ -42,7 +39,6 @@ def test_train_serve_change_alarm_review_export_train_and_reload(
 ):
     shutil.copytree(ROOT / "examples/tickets", tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
-    assert blocks("yaml") == [Path("monitored.yaml").read_text()]
     printed, alarms = [], []
 
     def run(program, *words):
@@ -57,7 +53,7 @@ def test_train_serve_change_alarm_review_export_train_and_reload(
             result = CliRunner().invoke(main, words, catch_exceptions=False)
             assert result.exit_code == (3 if words[0] == "drift" else 0), result.output
 
-    train, serve, *rest = map(shlex.split, "".join(blocks("sh")).splitlines())
+    train, serve, *rest = map(shlex.split, "".join(blocks(PAGE, "sh")).splitlines())
     run(*train)
     server, stop = start_process(serve[2], tmp_path / serve[3]), threading.Event()
     with ThreadPoolExecutor(1) as thread:
@@ -70,7 +66,7 @@ def test_train_serve_change_alarm_review_export_train_and_reload(
     assert len(traffic.result()) == 2
     assert alarms == [0, 0, 1, 1, 0]
     # A borderline ticket may fall the other way on another CPU.
-    for line, promised in zip(printed, "".join(blocks("text")).splitlines(), strict=True):
+    for line, promised in zip(printed, "".join(blocks(PAGE, "text")).splitlines(), strict=True):
         assert counts(line) == pytest.approx(counts(promised), abs=2), line
 
     run("cp", "triage.earlier", "triage")

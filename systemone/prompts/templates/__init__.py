@@ -1,1 +1,1 @@
-"""Prompt formats that state a whole prompt as Jinja templates. docs/prompts.md is the reference."""
+"""Prompt formats that state a whole prompt as Jinja templates. See docs/reference/prompts.md."""

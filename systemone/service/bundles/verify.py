@@ -10,7 +10,7 @@ from systemone.service.bundles.probes import Environment, Json, Recording
 from systemone.service.bundles.runner import run_probes
 
 # By the recording's dtype: the largest difference measured between engines, plus a margin.
-# docs/bundles.md has the measurements.
+# docs/reference/quality.md has the measurements.
 TOLERANCES = {"float32": 0.001, "float16": 0.03, "bfloat16": 0.15}
 
 

@@ -1,1 +1,1 @@
-"""Extracts typed values from a state. Start at `task.py`; docs/extraction.md has the rules."""
+"""Extracts typed values from a state. Start at `task.py`, or docs/guides/extraction.md."""

@@ -170,7 +170,7 @@ class LanguageModel(Scorer):
         if first.label_mass < MIN_LABEL_MASS:
             log.warning(
                 "%s puts only %.0f%% of its probability on the labels (label_mass), so the prompt "
-                "does not suit it; set `prompt` in its catalog entry, as docs/prompts.md shows",
+                "does not suit it; set `prompt` in its catalog entry: docs/reference/prompts.md",
                 *(self.entry.name, first.label_mass * 100),
             )
 

@@ -1,4 +1,4 @@
-"""Whether a model fits, by the arithmetic of docs/deploy.md."""
+"""Whether a model fits, by the arithmetic of docs/operations/deploy.md."""
 
 from collections.abc import Iterator
 from pathlib import Path

@@ -13,8 +13,9 @@ from systemone.prompts.templates.tokenizer import MarkedTokenizer
 from systemone.prompts.templates.turns import check_chat_template
 from systemone.protocol.errors import SetupError, SystemOneError
 from tests.fakes import CONTROL_TOKENS, TEMPLATE, ByteTokenizer, byte_chat
+from tests.manual import blocks, page
 from tests.prompts.templates.models import build, chat_for, entry_with, texts, tokenizer_like
-from tests.servers import ROOT, TICKET
+from tests.servers import TICKET
 
 OPTIONS = "{% for o in options %}\n{{ o.label }}. {{ o.key }}{{ o.description or '' }}{% endfor %}"
 BODY = "{{ state | describe }}{{ question.instructions or '' }}" + OPTIONS
@@ -129,7 +130,7 @@ def test_the_shorthand_keys_can_be_written_as_a_template():
 
 
 def test_the_example_in_the_docs(tmp_path):
-    example = (ROOT / "docs/prompts.md").read_text().split("```yaml")[1].partition("```")[0]
+    example = blocks(page("reference/prompts.md"), "yaml")[0]
     (tmp_path / "catalog.yaml").write_text(example)
     chat = chat_for(load_catalog(str(tmp_path / "catalog.yaml")).find("triage"))
     *_, team = texts(chat, one("Late.", TICKET["questions"]["team"]))
