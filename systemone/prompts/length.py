@@ -8,6 +8,7 @@ from systemone.protocol.errors import SystemOneError, invalid
 PIECE_CHARACTERS = 4_096
 # Cutting a text changes only the tokens next to the cut, and adds far fewer than this.
 TOKENS_PER_CUT = 16
+SAMPLES, SAMPLE_CHARACTERS = 8, 512
 
 
 class Tokenizer(Protocol):
@@ -28,9 +29,17 @@ def refuse_if_far_too_long(tokenizer: Tokenizer, text: str, limit: int, place: s
     counted = 0
     for start in range(0, len(text) - limit, PIECE_CHARACTERS):
         if counted > limit:
-            raise _too_long(place, counted, limit, "at least ")
+            raise _too_long(place, max(counted, _estimate(tokenizer, text)), limit, "about ")
         (tokens,) = tokenizer.encode([text[start : start + PIECE_CHARACTERS]])
         counted += max(0, len(tokens) - TOKENS_PER_CUT)
+
+
+def _estimate(tokenizer: Tokenizer, text: str) -> int:
+    """From pieces that are spread over the text."""
+    starts = range(0, len(text), max(SAMPLE_CHARACTERS, len(text) // SAMPLES))
+    pieces = [text[start : start + SAMPLE_CHARACTERS] for start in starts]
+    tokens = sum(map(len, tokenizer.encode(pieces)))
+    return round(tokens * len(text) / sum(map(len, pieces)))
 
 
 def _too_long(place: str, length: int, limit: int, bound: str = "") -> SystemOneError:

@@ -95,7 +95,7 @@ def test_text_far_too_long_is_refused_before_most_of_it_is_tokenised(server, poo
     monkeypatch.setattr(server.engine.chat, "encode", counting)
     digits = sized(0, state="1234567890" * 100_000)
     for reply in pool.map(server.post, [digits] * 16):
-        assert "state: the prompt has at least" in refusal(reply, 400)
+        assert "state: the prompt has about" in refusal(reply, 400)
     assert sum(characters) < 16 * 2 * server.engine.info.context_tokens
 
 

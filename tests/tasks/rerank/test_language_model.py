@@ -83,7 +83,7 @@ def test_each_document_costs_one_question(start_fake, tmp_path):
     [
         ({"query": " "}, "query: is empty"),
         ({"query": "word " * 90}, "query: leaves no room"),
-        ({"query": "word " * 9_000}, "query: the prompt has at least"),
+        ({"query": "word " * 9_000}, "query: the prompt has about"),
         ({"documents": "a"}, "documents: expected `array`"),
         ({"documents": ["a", None]}, "documents[1]"),
         ({"documents": ["a"] * 1001}, "send at most 1000"),
