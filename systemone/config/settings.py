@@ -84,7 +84,7 @@ class FeedbackSettings(Struct, frozen=True):
     retention_days: Annotated[float, Meta(gt=0, le=36_500)] = 30
     max_bytes: Annotated[int, Meta(ge=MIB)] = 1024 * MIB
     audit_rate: Annotated[float, Meta(ge=0, le=1)] = 0.01
-    suspend_on_alarm: bool = False
+    suspend_on_alarm: bool = True
     reviewers_see_all: bool = False
 
 

@@ -35,11 +35,14 @@ class SavedLabel(Struct):
     audited: bool
 
 
-class Feedback(Struct):
+class Feedback(Struct, omit_defaults=True):
     """All the labels that a decision now has."""
 
     decision_id: str
     labels: dict[str, SavedLabel]
+    overruled: Annotated[
+        list[str], Meta(description="The questions for which a reviewer's other label stands.")
+    ] = []
 
 
 class RecordedDecision(Struct):
@@ -52,12 +55,11 @@ class RecordedDecision(Struct):
     labels: dict[str, SavedLabel]
 
 
-class ReviewItem(Struct):
-    """An answer that waits for a label. `state` is null unless it is stored."""
+class RecordedAnswer(Struct):
+    """What it takes to label an answer."""
 
     decision_id: str
     question: str
-    reason: Reason
     time: datetime
     state: Any
     type: QuestionType
@@ -68,6 +70,12 @@ class ReviewItem(Struct):
     answer: Label
     # The likeliest few options, the likeliest first.
     likeliest: list[tuple[Label, Probability]]
+
+
+class ReviewItem(RecordedAnswer):
+    """An answer that waits for a label. `state` is null unless it is stored."""
+
+    reason: Reason
 
 
 class ReviewQueue(Struct):

@@ -40,14 +40,18 @@ class App(Starlette):
         feedback = FeedbackService(service, self.decisions)
         self.drift = DriftMonitor(service)
         metrics.register(DriftCollector(self.drift))
-        auth, rate_limits = Authenticator(accounts.key_cache), RateLimits()
+        self.auth = auth = Authenticator(accounts.key_cache, service.settings)
+        rate_limits = RateLimits()
         bodies, meter = BodyReader(service), Meter(service, accounts)
         inference = InferenceHandler(service, bodies, rate_limits, meter, metrics)
         sessions = SessionAuthenticator(accounts, auth)
+        feedback_routes = FeedbackRoutes(
+            service, feedback, self.drift, bodies, auth, rate_limits, meter
+        )
         super().__init__(
             routes=[
                 *inference_routes(inference, auth),
-                *FeedbackRoutes(service, feedback, self.drift, bodies, auth, rate_limits).routes(),
+                *feedback_routes.routes(),
                 *status_routes(service, accounts, rate_limits, metrics),
                 *Console(service, bodies, accounts, auth).routes(inference),
                 *ReviewEndpoints(service, self.decisions, self.drift, bodies, sessions).routes(),

@@ -1,15 +1,24 @@
-"""Authenticates a request by the API key in its Authorization header."""
+"""Authenticates a request by the API key or the server's token in its Authorization header."""
+
+import re
+import secrets
 
 from starlette.requests import Request
 
+from systemone.config.settings import ServerSettings, Settings
 from systemone.protocol.errors import SystemOneError
+from systemone.server.middleware.origins import is_loopback
 from systemone.server.state import state_of
 from systemone.service.accounts.key_cache import Caller, KeyCache
+from systemone.service.feedback.access import GUEST, Access
 
 
 class Authenticator:
-    def __init__(self, key_cache: KeyCache) -> None:
+    def __init__(self, key_cache: KeyCache, settings: Settings) -> None:
         self._key_cache = key_cache
+        self._feedback = settings.feedback
+        # While keys are off, it tells the operator from others. None: there are no others.
+        self.token = secrets.token_hex(24) if _reached_from_elsewhere(settings.server) else None
 
     def keys_on(self) -> bool:
         """Raises while the keys cannot be read, so that a broken database opens nothing."""
@@ -21,16 +30,13 @@ class Authenticator:
         """None while keys are off."""
         if not self.keys_on():
             return None
-        state = state_of(request.scope)
-        header = state.request_headers.get(b"authorization", b"").decode("latin-1")
-        scheme, _, key = header.partition(" ")
-        if scheme.lower() != "bearer":
+        if (key := bearer_of(request)) is None:
             problem = "is missing or is not a Bearer; send `Authorization: Bearer KEY`"
         elif caller := await self.find(key):
             return caller
         else:
             problem = "the key is wrong or revoked; ask the server's owner for one"
-        state.response_headers["WWW-Authenticate"] = "Bearer"
+        state_of(request.scope).response_headers["WWW-Authenticate"] = "Bearer"
         raise SystemOneError("UNAUTHORIZED", f"Authorization: {problem}")
 
     async def find(self, key: str) -> Caller | None:
@@ -38,3 +44,25 @@ class Authenticator:
             return caller
         await self._key_cache.refresh()  # a script may use a key right after creating it
         return self._key_cache.find(key)
+
+    def is_token(self, text: str | None) -> bool:
+        if self.token is None or text is None:
+            return False
+        return secrets.compare_digest(text.strip().encode(), self.token.encode())
+
+    def access(self, caller: Caller | None, *, has_token: bool) -> Access:
+        is_guest = caller is None and self.token is not None and not has_token
+        return GUEST if is_guest else Access.of(caller, self._feedback)
+
+
+def bearer_of(request: Request) -> str | None:
+    header = state_of(request.scope).request_headers.get(b"authorization", b"").decode("latin-1")
+    scheme, _, credentials = header.partition(" ")
+    return credentials if scheme.lower() == "bearer" else None
+
+
+def _reached_from_elsewhere(server: ServerSettings) -> bool:
+    """A server on loopback that allows a public host or origin is behind a proxy."""
+    origins = [origin.rpartition("//")[2] for origin in server.allowed_origins]
+    names = [re.sub(r"(:\d+)?/?$", "", it) for it in (*server.allowed_hosts, *origins)]
+    return not all(map(is_loopback, [server.host, *names]))

@@ -1,20 +1,28 @@
 """The routes that label a decision, show it, delete it, list the audits, and report drift."""
 
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeAlias
+
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
 from systemone.protocol.context import RequestContext
 from systemone.protocol.decode_feedback import check_audit_limit, decode_feedback
+from systemone.protocol.errors import SystemOneError
 from systemone.protocol.feedback import DEFAULT_AUDITS
-from systemone.server.auth import Authenticator
+from systemone.server.auth import Authenticator, bearer_of
 from systemone.server.bodies import BodyReader
+from systemone.server.metering import Meter
 from systemone.server.rate_limits import RateLimits
 from systemone.server.responses import json_response
 from systemone.service.drift.monitor import DriftMonitor
 from systemone.service.feedback.access import Access
 from systemone.service.feedback.service import FeedbackService
 from systemone.service.service import Service
+
+Handler: TypeAlias = Callable[[Request, Access, RequestContext], Awaitable[Response]]
 
 
 class FeedbackRoutes:
@@ -28,6 +36,7 @@ class FeedbackRoutes:
         bodies: BodyReader,
         auth: Authenticator,
         rate_limits: RateLimits,
+        meter: Meter,
     ) -> None:
         self._service = service
         self._feedback = feedback
@@ -35,17 +44,33 @@ class FeedbackRoutes:
         self._bodies = bodies
         self._auth = auth
         self._rate_limits = rate_limits
+        self._meter = meter
 
     def routes(self) -> list[Route]:
         return [
-            Route("/v1/feedback", self._label, methods=["POST"]),
-            Route("/v1/audits", self._audits),
-            Route("/v1/drift", self._drift_report),
-            Route("/v1/decisions/{decision_id}", self._decision, methods=["GET", "DELETE"]),
+            self._route("/v1/feedback", self._label, "POST"),
+            self._route("/v1/audits", self._audits, "GET"),
+            self._route("/v1/drift", self._drift_report, "GET"),
+            self._route("/v1/decisions/{decision_id}", self._decision, "GET", "DELETE"),
         ]
 
-    async def _label(self, request: Request) -> Response:
-        access, context = await self._authenticate(request)
+    def _route(self, path: str, handle: Handler, *methods: str) -> Route:
+        async def endpoint(request: Request) -> Response:
+            caller, started = await self._auth.authenticate(request), time.perf_counter()
+            access = self._auth.access(caller, has_token=self._auth.is_token(bearer_of(request)))
+            if caller is None:
+                return await handle(request, access, RequestContext())
+            try:
+                self._rate_limits.count_account(request, caller)
+                return await handle(request, access, RequestContext(account=caller.account))
+            except SystemOneError as error:
+                ms = (time.perf_counter() - started) * 1000
+                await self._meter.record_refusal(request, caller, error.code, ms)
+                raise
+
+        return Route(path, endpoint, methods=list(methods))
+
+    async def _label(self, request: Request, access: Access, context: RequestContext) -> Response:
         service = self._service
         refuse = service.settings.request.unknown_keys == "refuse"
         with self._bodies.memory(context) as memory:
@@ -55,26 +80,17 @@ class FeedbackRoutes:
             )
             return json_response(await self._feedback.label(feedback, access))
 
-    async def _audits(self, request: Request) -> Response:
-        access, _ = await self._authenticate(request)
+    async def _audits(self, request: Request, access: Access, _: RequestContext) -> Response:
         limit = check_audit_limit(request.query_params.get("limit", DEFAULT_AUDITS))
         return json_response(await self._feedback.audits(access, limit))
 
-    async def _drift_report(self, request: Request) -> Response:
-        access, _ = await self._authenticate(request)
+    async def _drift_report(self, request: Request, access: Access, _: RequestContext) -> Response:
         access.require_reviewer("drift reports")  # they cover every account's traffic
         return json_response(self._drift.report())
 
-    async def _decision(self, request: Request) -> Response:
-        access, _ = await self._authenticate(request)
+    async def _decision(self, request: Request, access: Access, _: RequestContext) -> Response:
         decision_id = request.path_params["decision_id"]
         if request.method != "DELETE":
             return json_response(await self._feedback.show(decision_id, access))
         await self._feedback.delete(decision_id, access)
         return Response(status_code=204)
-
-    async def _authenticate(self, request: Request) -> tuple[Access, RequestContext]:
-        if caller := await self._auth.authenticate(request):
-            self._rate_limits.count_account(request, caller)
-        access = Access.of(caller, self._service.settings.feedback)
-        return access, RequestContext(account=caller.account if caller else None)

@@ -74,6 +74,11 @@ async def serve(
             "make one with `systemone keys create --account NAME`",
             *(http_server.url, accounts.database.path.parent),
         )
+    if app.auth.token and not accounts.key_cache.keys_on:
+        log.warning(
+            "Until there is a key, reviewing needs this server's token: %s#review?token=%s",
+            *(_playground(http_server.url, service), app.auth.token),
+        )
     commands = control.listening(
         accounts.database.path.parent, http_server.url, {"reload": reload, "drift": drift}
     )

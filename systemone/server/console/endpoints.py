@@ -35,7 +35,7 @@ T = TypeVar("T")
 PREFIX = "/api/system-one"
 MAX_FORM_BYTES = 4096
 MAX_KEYS = 100
-MAX_DAYS = 366
+CHART_DAYS = 30
 REQUESTS_A_PAGE = 50
 
 
@@ -77,6 +77,8 @@ class Console:
             [account] = await self._accounts.query(lambda it: list_accounts(it, caller.account))
             described = {"id": caller.account, **structs.asdict(account)}
             session |= {"account": described, "key": caller.key}
+        elif self._auth.token and not self._auth.keys_on():
+            session["token"] = "given" if self._sessions.has_token(request) else "needed"
         return json_response(session)
 
     async def _sign_in(self, request: Request) -> Response:
@@ -110,9 +112,9 @@ class Console:
         return Response(status_code=204)
 
     async def _usage(self, request: Request) -> Response:
-        account, since = await self._account(request), usage.first_day(_days(request))
+        account, since = await self._account(request), usage.first_day(CHART_DAYS)
         days = await self._query(account, usage.by_day, since=since)
-        return json_response({"since": since, "days": days})
+        return json_response({"since": since, "period": CHART_DAYS, "days": days})
 
     async def _requests(self, request: Request) -> Response:
         account, prefix = await self._account(request), request.query_params.get("id", "").strip()
@@ -134,15 +136,13 @@ class Console:
         return json_response(page)
 
     async def _export(self, request: Request) -> Response:
-        account, since = await self._account(request), usage.first_day(_days(request))
+        account = await self._account(request)
 
         async def pages() -> AsyncIterator[str]:
             """No connection is held between them, however slowly the client reads."""
             before: int | None = usage.LAST_ROW
             while before is not None:
-                text, before = await self._query(
-                    account, usage.export_page, since=since, before=before
-                )
+                text, before = await self._query(account, usage.export_page, before=before)
                 yield text
 
         return StreamingResponse(pages(), media_type="text/csv")
@@ -171,10 +171,6 @@ def console_route(path: str, **methods: Endpoint) -> Route:
         return await methods["GET" if request.method == "HEAD" else request.method](request)
 
     return Route(PREFIX + path, guarded, methods=list(methods), include_in_schema=False)
-
-
-def _days(request: Request) -> int:
-    return query_number(request, "days", 30, MAX_DAYS)
 
 
 def query_number(request: Request, name: str, default: int, maximum: int) -> int:

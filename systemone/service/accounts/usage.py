@@ -61,18 +61,19 @@ def latest_requests(
     """The newest first, each under its row's number, which is what `before` takes."""
     rows = connection.execute(
         f"""SELECT id, {", ".join(RequestRecord.__struct_fields__)} FROM requests
-        WHERE account = ? AND id < ? AND instr(request_id, ?) = 1 ORDER BY id DESC LIMIT ?""",
+        WHERE account = ? AND id < ? AND instr(lower(request_id), lower(?)) = 1
+        ORDER BY id DESC LIMIT ?""",
         [account, before, id_prefix, count],
     )
     return {row: RequestRecord(to_datetime(seconds), *rest) for row, seconds, *rest in rows}
 
 
 def export_page(
-    connection: Connection, account: int, since: date, before: int = LAST_ROW
+    connection: Connection, account: int, before: int = LAST_ROW
 ) -> tuple[str, int | None]:
     """A piece of the CSV export, and the `before` of the next piece if there is one."""
     records = latest_requests(connection, account, EXPORT_ROWS, before=before)
-    rows = [structs.astuple(record) for record in records.values() if record.time.date() >= since]
+    rows = [structs.astuple(record) for record in records.values()]
     header = [RequestRecord.__struct_fields__] if before == LAST_ROW else []
     return _as_csv(header + rows), min(records) if len(rows) == EXPORT_ROWS else None
 

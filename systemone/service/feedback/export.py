@@ -9,7 +9,6 @@ from pathlib import Path
 from sqlite3 import Connection
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
 from systemone.inputs.tables.cells import deduplicate_names, format_of
@@ -19,6 +18,7 @@ from systemone.protocol.errors import SetupError
 from systemone.protocol.schema import Question
 from systemone.service.feedback.columns import LabelColumns
 from systemone.service.feedback.ids import first_id_at, time_of
+from systemone.service.feedback.labels import stored_state
 from systemone.service.feedback.questions import RecordedQuestion, decode_questions
 
 log = logging.getLogger(__name__)
@@ -30,9 +30,6 @@ LABELS = """SELECT decision, question_set, question, option, by_reviewer, time,
     WHERE decision >= :first AND by_reviewer >= :reviewed
         AND (:account IS NULL OR decisions.account = :account)
     ORDER BY decision DESC"""
-
-# A number in a state stays as it was written, as in the prompt.
-_states = msgspec.json.Decoder(float_hook=msgspec.Raw)
 
 
 class Selection(Struct, frozen=True, kw_only=True):
@@ -96,11 +93,13 @@ def _read_rows(connection: Connection, columns: LabelColumns, selection: Selecti
             if selection.sources and source not in selection.sources:
                 continue
             question, column = questions_of(question_set)[place]
-            if column is not None:
+            if column is None:
+                columns.leave_out(question)
+            else:
                 cell = columns.cell(column, question, option)
                 labels[column] = _Label(cell, source, (by_reviewer, time))
         if labels:
-            rows.append(_Row(id, _text_key(_state(connection, id)), labels))
+            rows.append(_Row(id, _text_key(stored_state(connection, id, as_written=True)), labels))
     return rows
 
 
@@ -142,7 +141,7 @@ def _write(connection: Connection, path: Path, rows: list[_Row], columns: list[s
         path, dict.fromkeys(deduplicate_names(["state", *columns, *notes]), str)
     ) as add:
         for row in rows:
-            state, labels = _state(connection, row.id), row.labels
+            state, labels = stored_state(connection, row.id, as_written=True), row.labels
             if state is not None and kind != "jsonl":
                 state = render(state)
                 if kind == "xlsx" and len(state) > SHEET_CELL:
@@ -155,11 +154,6 @@ def _write(connection: Connection, path: Path, rows: list[_Row], columns: list[s
             sources = ", ".join(sorted({it.source for it in labels.values()}))
             unfit = ", ".join(column for column, it in labels.items() if it.cell is None)
             add([state, *cells, row.id, time, sources, unfit or None])
-
-
-def _state(connection: Connection, id: str) -> Any:
-    row = connection.execute("SELECT state FROM states WHERE decision = ?", [id]).fetchone()
-    return row and _states.decode(row[0])
 
 
 def _text_key(state: Any) -> bytes | None:

@@ -58,11 +58,13 @@ def show_decision(connection: Connection, decision_id: str, access: Access) -> R
     )
 
 
-def stored_state(connection: Connection, decision_id: str) -> Any:
+def stored_state(connection: Connection, decision_id: str, *, as_written: bool = False) -> Any:
+    """`as_written` keeps each decimal's digits, as the prompt did, in a `msgspec.Raw`."""
     row = connection.execute(
         "SELECT state FROM states WHERE decision = ?", [decision_id]
     ).fetchone()
-    return row and msgspec.json.decode(row[0])
+    decoder = msgspec.json.Decoder(float_hook=msgspec.Raw if as_written else None)
+    return row and decoder.decode(row[0])
 
 
 def save_labels(
@@ -74,13 +76,17 @@ def save_labels(
         decision = find_decision(connection, request.decision_id, access)
         if request.audit:
             access.require_reviewer()
+        overruled = []
         for id, label in request.labels.items():
             place = decision.place_of(id)
             option = decision.questions[place].option_of(label)
             if _save_label(connection, (decision.id, place), option, access, now):
                 wrong = option != decision.answers[place]
                 _close_review(connection, (decision.id, place), wrong, request.audit, now)
-        return Feedback(decision.id, _saved_labels(connection, decision))
+            else:
+                overruled.append((id, decision.questions[place].label_of(option)))
+        saved = _saved_labels(connection, decision)
+    return Feedback(decision.id, saved, [id for id, it in overruled if it != saved[id].label])
 
 
 def _save_label(
@@ -115,7 +121,10 @@ def _close_review(
             outcome = add_outcome(connection, head, wrong, now)
         else:
             return
-    connection.execute(f"UPDATE reviews SET waiting = 0, outcome = ? {where}", [outcome, *key])
+    connection.execute(
+        f"UPDATE reviews SET waiting = 0, outcome = ?, labelled = coalesce(labelled, ?) {where}",
+        [outcome, now, *key],
+    )
 
 
 def _saved_labels(connection: Connection, decision: StoredDecision) -> dict[str, SavedLabel]:

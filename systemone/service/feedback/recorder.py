@@ -11,7 +11,6 @@ import msgspec
 from msgspec import Struct
 
 from systemone.config.settings import MIB
-from systemone.heads.base import Head
 from systemone.protocol.schema import Answer, ChoiceAnswer, NoulAnswer, QuestionDiagnostics
 from systemone.service.accounts.ledger import ANONYMOUS
 from systemone.service.feedback.ids import new_id
@@ -85,9 +84,9 @@ class Recorder:
             detail = response.diagnostics.questions[id]
             if detail.accept is None and head.max_error is not None:
                 continue  # its request has a temperature, which the guarantee does not cover
-            drawn = detail.accept and self._random() < self._settings.audit_rate
             if detail.accept is not None and self._settings.suspend_on_alarm:
                 self._suspend_if_alarmed(head, detail)
+            drawn = detail.accept and self._random() < self._settings.audit_rate
             fitted.append(answer := FittedAnswer(place, head, bool(detail.accept)))
             if drawn or detail.accept is False:
                 answer.reason = "audit" if drawn else "abstained"
@@ -124,15 +123,10 @@ class Recorder:
             recorded.append(own)
             indices[id] = {option: index for index, option in enumerate(own.options)}
             if head:
-                heads.append((place, id, _recorded_head(head)))
+                heads.append((place, id, RecordedHead.of(head)))
         asked = self._cache[key] = _Asked(QuestionSet.of(recorded), indices, heads)
         self._cached_bytes += len(encoded) + len(asked.questions.json)
         return asked, len(asked.questions.json)
-
-
-def _recorded_head(it: Head) -> RecordedHead:
-    max_error = it.threshold.max_error if it.threshold else None
-    return RecordedHead(it.digest, it.id, it.file, it.content, max_error)
 
 
 def _likeliest(answer: Answer, indices: dict[str, int]) -> int:

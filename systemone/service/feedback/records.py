@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from systemone.config.versioned import fingerprint
-from systemone.heads.base import Content
+from systemone.heads.base import Content, Head
 from systemone.protocol.feedback import Reason
 from systemone.service.feedback.questions import RecordedQuestion, question_digest
 
@@ -31,6 +31,11 @@ class RecordedHead(Struct, frozen=True):
     file: str
     content: Content
     max_error: float | None
+
+    @classmethod
+    def of(cls, it: Head) -> "RecordedHead":
+        max_error = it.threshold.max_error if it.threshold else None
+        return cls(it.digest, it.id, it.file, it.content, max_error)
 
     @property
     def question(self) -> str:

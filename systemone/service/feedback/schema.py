@@ -81,6 +81,15 @@ MIGRATIONS = [
         # The settings of the server that last opened the file. It has at most one row.
         "CREATE TABLE limits (id INTEGER PRIMARY KEY, retention_days REAL, max_bytes INTEGER)",
     ],
+    [
+        # When it left its queue, so that the latest labels can be listed.
+        "ALTER TABLE reviews ADD COLUMN labelled REAL",
+        """UPDATE reviews SET labelled = (
+            SELECT time FROM labels
+            WHERE labels.decision = reviews.decision AND labels.question = reviews.question
+        ) WHERE NOT waiting""",
+        "CREATE INDEX latest_labels ON reviews (labelled) WHERE labelled IS NOT NULL",
+    ],
 ]
 
 

@@ -7,7 +7,7 @@ from systemone.server.console import endpoints
 from systemone.service.accounts import usage
 from tests.server.envelope import refusal
 from tests.servers import TICKET, wait_until
-from tests.service.accounts.owner import bearer
+from tests.service.accounts.owner import Owner, bearer
 
 OWN = {"x-system-one-console": "1"}
 PRIVATE = [
@@ -51,7 +51,8 @@ def test_the_console_cannot_make_the_first_key(owner, server):
 
 
 def test_a_cookie_is_for_the_console_and_a_bearer_for_the_api(key, signed_in):
-    cookie = {"cookie": f"systemone_session={signed_in.http.cookies['systemone_session']}"}
+    [(name, token)] = signed_in.http.cookies.items()
+    cookie = {"cookie": f"{name}={token}"}
     signed_in.http.cookies.clear()
     refusal(signed_in.post(**cookie), 401)
     for method, path in PRIVATE + OPEN_WITHOUT_KEYS:
@@ -74,6 +75,22 @@ def test_a_sign_in_holds_at_another_server_until_it_expires(owner, signed_in, st
     assert call(other, "GET", "session").json()["account"]["name"] == "acme"
     owner.sql("UPDATE sessions SET expires = expires - 7 * 86400")
     assert call(other, "GET", "session").json() == {"keys_on": True, "account": None}
+
+
+def test_two_servers_on_one_host_keep_their_sign_ins_apart(key, signed_in, start_fake, tmp_path):
+    other_key = Owner(tmp_path / "other").key("other")
+    other = start_fake({"data_dir": str(tmp_path / "other")})
+    other.http.cookies = signed_in.http.cookies.jar  # one browser, which ignores the port
+
+    def accounts():
+        sessions = (call(it, "GET", "session").json() for it in (signed_in, other))
+        return [it["account"] and it["account"]["name"] for it in sessions]
+
+    for _ in range(2):
+        call(other, "POST", "session", json={"key": other_key})
+    assert (accounts(), len(other.http.cookies)) == (["acme", "other"], 2)
+    call(other, "DELETE", "session")
+    assert (accounts(), len(other.http.cookies)) == (["acme", None], 1)
 
 
 def test_other_sites_are_refused_even_where_the_api_allows_them(owner, signed_in):
@@ -121,12 +138,15 @@ def test_the_playground_shares_the_account_s_credits_and_rate(owner, key, signed
     refusal(call(signed_in, "POST", "playground", json=TICKET), 429)
 
 
-def test_the_export_has_every_request_and_no_formula(key, signed_in, monkeypatch):
+def test_the_export_has_every_request_and_no_formula(owner, key, signed_in, monkeypatch):
     monkeypatch.setattr(usage, "EXPORT_ROWS", 2)
     ids = ["plain", "=1+1", "@SUM(A1)", 'a";=1,"b']
     for request_id in ids:
         signed_in.post(**bearer(key), x_request_id=request_id)
     signed_in.post({**TICKET, "state": "a" * 20_000}, **bearer(key), x_request_id="long")
+    owner.sql("UPDATE requests SET time = time - 80 * 86400")
+    found = call(signed_in, "GET", "requests?id=@sum(a").json()["requests"]
+    assert [it["request_id"] for it in found] == ["@SUM(A1)"]
     rows = list(csv.DictReader(io.StringIO(call(signed_in, "GET", "requests.csv").text)))[::-1]
     assert [row["request_id"] for row in rows] == ["plain", "'=1+1", "'@SUM(A1)", ids[3], "long"]
     outcomes = [(row["code"], row["credits"]) for row in rows]
@@ -144,9 +164,8 @@ def test_bad_input_is_named(signed_in, monkeypatch):
     ]:
         assert cause in refusal(call(signed_in, "POST", "keys", content=body), 400)
     refusal(call(signed_in, "POST", "session", content=b" " * 5000), 413)
-    for days in ("0", "x", "9" * 5000):
-        assert "days" in refusal(call(signed_in, "GET", f"usage?days={days}"), 400)
-        assert "before" in refusal(call(signed_in, "GET", f"requests?before={days}"), 400)
+    for row in ("0", "x", "9" * 5000):
+        assert "before" in refusal(call(signed_in, "GET", f"requests?before={row}"), 400)
 
 
 def test_a_key_revoked_at_the_command_line_ends_its_sign_in(owner, key, signed_in):

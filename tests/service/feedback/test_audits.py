@@ -2,15 +2,16 @@ import pytest
 from msgspec import structs
 
 from systemone.protocol.errors import SystemOneError
-from systemone.service.feedback.access import Access
+from systemone.service.feedback.access import GUEST, Access
 from systemone.service.feedback.audits import audit_statuses
-from systemone.service.feedback.history import Bucket, question_histories
-from systemone.service.feedback.queue import review_queue
+from systemone.service.feedback.history import Bucket, TimeAxis, question_histories
+from systemone.service.feedback.queue import Page, labels_of, latest_labels, review_queue
 from systemone.service.feedback.retention import delete_matching
 from tests.service.feedback.records import HEAD, MEMBER, REVIEWER, add, label
 
 HOUR = 3600
-SECOND_HEAD = structs.replace(HEAD, digest="second", max_error=0.1)
+SECOND_HEAD = structs.replace(HEAD, digest="second", file="second", max_error=0.1)
+REWORDED = structs.replace(HEAD.content, instructions="Whose is it?")
 
 
 def status(connection):
@@ -31,20 +32,20 @@ def test_the_queue_has_the_newest_first_with_state_and_answer(connection):
     unsure = add(connection, "abstained", state=None)
     add(connection, None)
     add(connection, account=2)
-    audits = review_queue(connection, "audit", REVIEWER)
+    audits = review_queue(connection, "audit", REVIEWER, Page())
     assert [(it.decision_id, it.state) for it in audits.items] == [
         (new, {"a": [1]}),
         (old, "My invoice"),
     ]
-    [item] = review_queue(connection, "abstained", MEMBER).items
+    [item] = review_queue(connection, "abstained", MEMBER, Page()).items
     assert (item.decision_id, item.state, item.answer) == (unsure, None, "billing")
     assert (item.instructions, item.descriptions) == ("Which team?", ["billing: money", "shipping"])
     assert item.likeliest == [("billing", 0.9), ("shipping", 0.1)]
-    page = review_queue(connection, "audit", Access(None, True), limit=1, offset=2)
+    page = review_queue(connection, "audit", Access(None, True), Page(limit=1, offset=2))
     assert ([it.decision_id for it in page.items], page.waiting) == ([old], 3)
-    assert review_queue(connection, "audit", REVIEWER, heads=["second"]).waiting == 0
+    assert review_queue(connection, "audit", REVIEWER, Page(heads=["second"])).waiting == 0
     label(connection, unsure, "billing", MEMBER, audit=False)
-    assert review_queue(connection, "abstained", MEMBER).waiting == 0
+    assert review_queue(connection, "abstained", MEMBER, Page()).waiting == 0
 
 
 def test_corrections_raise_no_alarm_and_leave_the_sample_whole(connection):
@@ -52,7 +53,7 @@ def test_corrections_raise_no_alarm_and_leave_the_sample_whole(connection):
         assert not label(connection, add(connection), "shipping", audit=False).audited
         assert not label(connection, add(connection, None), "shipping").audited
     assert (status(connection).drawn, status(connection).audited) == (20, 0)
-    assert review_queue(connection, "audit", REVIEWER).waiting == 20
+    assert review_queue(connection, "audit", REVIEWER, Page()).waiting == 20
 
 
 def test_only_a_reviewer_audits_and_nobody_else_replaces_its_label(connection):
@@ -60,7 +61,7 @@ def test_only_a_reviewer_audits_and_nobody_else_replaces_its_label(connection):
     with pytest.raises(SystemOneError, match="--reviewer"):
         label(connection, id, "shipping", MEMBER)
     with pytest.raises(SystemOneError, match="--reviewer"):
-        review_queue(connection, "audit", MEMBER)
+        review_queue(connection, "audit", MEMBER, Page())
     audited = label(connection, id, "billing")
     assert label(connection, id, "shipping", MEMBER, audit=False) == audited
     assert (status(connection).audited, status(connection).wrong) == (1, 0)
@@ -91,16 +92,68 @@ def test_correcting_a_mistaken_label_takes_its_alarm_back(connection):
     assert status(connection) == raised
 
 
-def test_a_question_s_history_runs_through_its_files(connection):
+def test_the_latest_labels_are_listed_and_a_correction_keeps_its_place(connection):
+    right, wrong, waiting = (add(connection) for _ in range(3))
+    unsure, plain, foreign = (
+        add(connection, "abstained"),
+        add(connection, None),
+        add(connection, account=2),
+    )
+    label(connection, foreign, "billing", Access(2, reviewer=True), now=1)
+    for now, id in enumerate([unsure, wrong, right, plain], 2):
+        label(connection, id, "billing", now=now)
+    label(connection, wrong, "shipping", now=9)
+    label(connection, waiting, "shipping", audit=False)
+
+    def listed(access, **options):
+        found = latest_labels(connection, access, Page(), **options)
+        return [(it.decision_id, it.label, it.audited) for it in found]
+
+    audits = [(right, "billing", True), (wrong, "shipping", True)]
+    assert listed(REVIEWER) == [*audits, (unsure, "billing", False)]
+    assert listed(REVIEWER, only_wrong=True) == audits[1:]
+    assert listed(MEMBER) == [(unsure, "billing", False)]
+    with pytest.raises(SystemOneError, match="token"):
+        listed(GUEST)
+    # Nothing tells the answer that waits for its audit from the one that was not drawn.
+    for id in (plain, waiting):
+        [found] = labels_of(connection, id, MEMBER, Page())
+        assert (found.options, found.likeliest) == (["billing", "shipping"], [])
+    with pytest.raises(SystemOneError, match="no decision"):
+        labels_of(connection, foreign, REVIEWER, Page())
+
+
+@pytest.mark.parametrize("change", [{}, {"content": REWORDED}, {"name": "desk"}])
+def test_a_question_s_history_runs_through_its_files_and_marks_each(connection, change):
+    second = structs.replace(SECOND_HEAD, **change)
     label(connection, add(connection, now=HOUR), "billing", now=HOUR)
     add(connection, "abstained", now=HOUR + 100)
     count = len(raise_alarm(connection, now=2 * HOUR))
-    add(connection, now=4 * HOUR, head=SECOND_HEAD)
-    [history] = question_histories(connection, 0, HOUR)
-    assert (history.name, history.heads, history.max_error) == ("team", ["first", "second"], 0.1)
-    assert history.buckets == [
-        Bucket(HOUR, 2, 1, 1, 0, alarm=False),
-        Bucket(2 * HOUR, count, count, count, count, alarm=True),
-        Bucket(4 * HOUR, 1, 1, 0, 0, alarm=False),
+    add(connection, now=4 * HOUR, head=second)
+    assert question_histories(connection, [second], TimeAxis(0, 6, HOUR)) == [
+        [
+            Bucket(HOUR, 2, 1, 1, 0),
+            Bucket(2 * HOUR, count, count, count, count, alarm=True),
+            Bucket(4 * HOUR, 1, 1, files=["second"]),
+        ]
     ]
-    assert len(question_histories(connection, 3 * HOUR, 60)[0].buckets) == 1
+
+    def marks(since):
+        axis = TimeAxis(since * HOUR, 7 - since, HOUR)
+        [buckets] = question_histories(connection, [HEAD], axis)
+        return {it.start // HOUR: it.files for it in buckets if it.files}
+
+    # A roll-back is marked at once, and from then on where the file first answered again.
+    assert marks(3) == {4: ["second"], 6: [HEAD.file]}
+    add(connection, now=5 * HOUR, head=second)
+    add(connection, now=5 * HOUR)
+    add(connection, now=6 * HOUR)
+    assert marks(5) == {5: [HEAD.file]}
+
+
+def test_two_loaded_questions_of_one_name_keep_their_histories_apart(connection):
+    namesake = structs.replace(HEAD, digest="namesake", content=REWORDED)
+    for head in (HEAD, HEAD, SECOND_HEAD, namesake):
+        add(connection, now=HOUR, head=head)
+    histories = question_histories(connection, [SECOND_HEAD, namesake], TimeAxis(0, 2, HOUR))
+    assert [bucket.answers for [bucket] in histories] == [3, 1]

@@ -100,9 +100,21 @@ def test_a_choice_keeps_its_column_with_a_new_option_and_not_with_new_words(owne
     assert cells == [(None, "billing"), ("billing", None), ("legal", None)]
     assert "--questions" in said
     Path("q.json").write_text(json.dumps({"team": TEAM["team"], "urgent": QUESTIONS["urgent"]}))
-    rows, _ = export(owner, "--questions", "q.json")
+    rows, said = export(owner, "--questions", "q.json")
     cells = [(row["state"], row["team"], row["urgent"]) for row in rows]
-    assert cells == [("2", "billing", None), ("3", None, None)]
+    assert cells == [("2", "billing", None), ("3", "legal", None)]
+    assert "1 labels of `team` are left out" in said
+
+
+def test_the_labels_of_a_renamed_option_are_exported_as_they_were_given(owner, storing):
+    for state, team in [("1", "billing"), ("2", "shipping"), ("3", None)]:
+        label(storing, state, {"team": team})
+    Path("q.json").write_text(json.dumps(TEAM).replace("billing", "payments"))
+    rows, said = export(owner, "--questions", "q.json")
+    cells = [(row["team"], row["no_option_fits"]) for row in rows]
+    assert cells == [("billing", None), ("shipping", None), (None, "team")]
+    assert "1 labels of `team` are `billing`, which is no longer an option" in said
+    assert "1 labels say that no option fits" in said
 
 
 def test_decisions_are_deleted_while_serving(owner, storing):

@@ -41,8 +41,9 @@ def test_the_sample_is_a_share_of_the_accepted_answers_and_is_not_revealed(
 
 
 @pytest.mark.parametrize("suspend", [False, True])
-def test_an_alarm_is_about_one_question_and_suspends_by_a_setting(start_fake, triage, suspend):
-    settings = {"classifier": [triage], "feedback.suspend_on_alarm": suspend, **AUDIT_ALL}
+def test_an_alarm_is_about_one_question_and_suspends_by_default(start_fake, triage, suspend):
+    settings = {"classifier": [triage], **AUDIT_ALL}
+    settings |= {} if suspend else {"feedback.suspend_on_alarm": False}
     server = start_fake(settings)
     for _ in range(4):
         assert details(server)["team"]["accept"]
@@ -61,7 +62,7 @@ def test_an_alarm_is_about_one_question_and_suspends_by_a_setting(start_fake, tr
 
 def test_a_calibration_is_audited_in_the_caller_s_order_of_options(start_fake, server):
     settings = {"calibration": [write_calibration("c.json", server)], **AUDIT_ALL}
-    served = start_fake({**settings, "feedback.suspend_on_alarm": True})
+    served = start_fake(settings)
     turned = TEAM | {"criteria": dict(reversed(TEAM["criteria"].items()))}
     for _ in range(4):
         answer, detail = ask(served, 15, turned, id="team")
@@ -88,7 +89,7 @@ def test_an_account_that_is_no_reviewer_cannot_raise_the_alarm(owner, start_fake
 
 
 def test_a_second_server_on_the_data_folder_is_suspended_too(start_fake, triage):
-    settings = {"classifier": [triage], "feedback.suspend_on_alarm": True, **AUDIT_ALL}
+    settings = {"classifier": [triage], **AUDIT_ALL}
     first, second = start_fake(settings), start_fake(settings)
     for _ in range(4):
         details(first)

@@ -1,10 +1,14 @@
 import json
+import re
 
 import pytest
 
+from systemone.config.settings import ServerSettings, Settings
+from systemone.server.auth import Authenticator
 from tests.pictures import drawing, inline
-from tests.servers import TICKET, FakeServer
-from tests.service.feedback.calls import decide, headers, recorded, send
+from tests.server.envelope import refusal
+from tests.servers import TICKET, FakeServer, wait_until
+from tests.service.feedback.calls import audits, decide, headers, recorded, send
 
 STORING = {"feedback.store_states": True}
 
@@ -138,9 +142,46 @@ def test_a_setting_lets_reviewers_and_nobody_else_see_every_account(owner, start
     assert recorded(server, decide(server, key=reviewer)["decision_id"], own).status_code == 404
 
 
-def test_feedback_counts_against_the_rate_limit(owner, start_fake):
-    key, server = owner.key(rate=1), start_fake()
-    send(server, decide(server, key=key)["decision_id"], {"refund": True}, key, status=429)
+def test_feedback_counts_against_the_rate_limit_and_its_refusals_are_listed(owner, start_fake):
+    key, server = owner.key(rate=2), start_fake()
+    id = decide(server, key=key)["decision_id"]
+    send(server, id, {"refund": "maybe"}, key, status=400)
+    send(server, id, {"refund": True}, key, status=429)
+    refusals = owner.sql("SELECT route, code, credits FROM requests WHERE code != 'OK'")
+    assert refusals == [("/v1/feedback", it, 0) for it in ("INVALID_REQUEST", "RATE_LIMITED")]
+
+
+def test_beyond_loopback_with_no_keys_only_the_printed_token_reviews(owner, start_fake, caplog):
+    server = start_fake({"server.allowed_hosts": ["tools.test"], **STORING})
+    [token] = re.findall(r"/#review\?token=(\w+)", caplog.text)
+    id = decide(server)["decision_id"]
+    for given in (None, "a drop-in client's key", token[:-1]):
+        for path in ("/v1/audits", "/v1/drift"):
+            assert "token" in refusal(server.http.get(path, headers=headers(given)), 403)
+        assert "token" in send(server, id, {"refund": True}, given, 403, audit=True)
+        assert send(server, id, {"refund": True}, given)["refund"]["label"] is True
+    assert audits(server, token).status_code == 200
+    send(server, id, {"refund": False}, token, audit=True)
+    body = {"decision_id": id, "labels": {"refund": True, "team": "billing"}}
+    reply = server.http.post("/v1/feedback", json=body).json()
+    assert (reply["overruled"], reply["labels"]["refund"]["label"]) == (["refund"], False)
+    owner.key()
+    wait_until(lambda: audits(server, token).status_code == 401)
+
+
+@pytest.mark.parametrize(
+    ("server", "needed"),
+    [
+        ({}, False),
+        ({"host": "::1", "allowed_origins": ["http://localhost:3000/", "http://[::1]:1"]}, False),
+        ({"host": "0.0.0.0"}, True),
+        ({"allowed_hosts": ["*"]}, True),
+        ({"allowed_origins": ["https://tools.test"]}, True),
+    ],
+)
+def test_a_server_has_a_token_if_it_can_be_reached_from_elsewhere(server, needed):
+    auth = Authenticator(None, Settings(server=ServerSettings(**server)))
+    assert auth.access(None, has_token=False).reviewer is not needed
 
 
 def test_with_recording_off_there_is_no_id_and_no_file(start_fake, tmp_path):

@@ -9,8 +9,10 @@ import pytest
 from systemone.config.settings import Settings
 from systemone.service.accounts.ledger import ANONYMOUS
 from systemone.service.feedback import recorder, store
+from systemone.service.feedback.access import Access
+from systemone.service.feedback.queue import Page, latest_labels
 from systemone.service.feedback.retention import DAY
-from systemone.service.feedback.schema import MIGRATIONS
+from systemone.service.feedback.schema import MIGRATIONS, decisions_database
 from tests.servers import wait_until
 from tests.service.feedback.calls import decide, metric, recorded, send
 from tests.service.feedback.records import record
@@ -86,3 +88,6 @@ def test_a_database_of_each_version_is_read(owner, version):
     assert status["alarm"]
     owner.run("feedback", "export", "labels.csv")
     assert Path("labels.csv").read_text().splitlines()[1].startswith("My invoice,shipping,dec_")
+    with decisions_database(owner.data_dir).opened() as connection:
+        labels = latest_labels(connection, Access(None, reviewer=True), Page())
+    assert [(it.label, it.audited) for it in labels] == [("shipping", True)] * 3
