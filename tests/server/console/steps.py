@@ -2,8 +2,11 @@
 
 from playwright.sync_api import expect
 
+from tests.servers import wait_until
+
 MARKUP = "<img src=x onerror=alert(1)><b>\"'&amp;"
 DESKTOP, PHONE = {"width": 1280, "height": 720}, {"width": 390, "height": 740}
+SMALL_PHONE = {"width": 320, "height": 568}
 CUT_OFF = "all => all.filter(it => it.scrollWidth > it.clientWidth + 1).map(it => it.outerHTML)"
 
 
@@ -53,6 +56,19 @@ def run(page):
         page.keyboard.press("Control+Enter")
     expect(page.locator(".output")).to_have_attribute("aria-busy", "false")
     return reply.value
+
+
+def hold(page, pattern):
+    """Keeps the next such request from the server. The returned function waits for its route."""
+    routes = []
+    page.route(pattern, lambda route: routes.append(route), times=1)
+
+    def held():
+        # Playwright runs a handler only within another call, and after it announces the request.
+        wait_until(lambda: page.wait_for_timeout(1) or routes)
+        return routes[0]
+
+    return held
 
 
 def copied(page, name):

@@ -1,12 +1,9 @@
 """Signing in, keys and usage, in Chromium."""
 
-import shutil
-
-import pytest
 from playwright.sync_api import expect
 
 from systemone.server.console import endpoints
-from tests.server.console.proxy import PUBLIC_HOST, https_proxy
+from tests.server.console.proxy import PUBLIC_HOST, https_proxy, needs_nginx
 from tests.server.console.steps import (
     MARKUP,
     PHONE,
@@ -27,8 +24,8 @@ from tests.servers import TICKET, wait_until
 from tests.service.accounts.owner import bearer
 
 
-@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl is not installed")
-def test_a_key_is_replaced_behind_an_https_proxy(owner, start_fake, visit, tmp_path):
+@needs_nginx
+def test_a_key_is_replaced_over_https_behind_nginx(owner, start_fake, visit, tmp_path):
     first = owner.key()
     server = start_fake({"server.root_path": "/a/b", "server.allowed_hosts": [PUBLIC_HOST]})
     with https_proxy(server, "/a/b", tmp_path) as proxy:
@@ -61,6 +58,7 @@ def test_a_key_is_replaced_behind_an_https_proxy(owner, start_fake, visit, tmp_p
         press(page, f"Revoke {first[:15]}")
         press(page, "Revoke key")
         expect(page.get_by_label("API key")).to_be_focused()
+        expect(page.get_by_role("main")).to_contain_text("or its key was revoked")
         made = copied(page, "Copy")
         assert [server.post(**bearer(key)).status_code for key in (first, made)] == [401, 200]
         sign_in(page, made)
@@ -87,12 +85,6 @@ def test_a_tab_never_acts_for_an_account_that_it_does_not_show(owner, start_fake
     assert (owner.balance(), owner.balance("other")) == (9, 9)
 
     second = page.context.new_page()
-    second.goto(server.url)
-    press(second, "Sign out")
-    expect(page.get_by_label("API key")).to_be_visible()
-    sign_in(second, ours)
-    expect(state_box(page)).to_have_value("ours alone")
-
     # To a browser another port is the same site, so SameSite does not keep the cookie from it.
     second.goto(f"{other_port.url}/healthz")
     options = {"method": "POST", "body": "{}", "mode": "no-cors", "credentials": "include"}
@@ -100,13 +92,69 @@ def test_a_tab_never_acts_for_an_account_that_it_does_not_show(owner, start_fake
     second.evaluate(post, [f"{server.url}/api/system-one/keys", options])
     wait_until(lambda: 'code="FORBIDDEN"' in server.http.get("/metrics").text)
     assert len(owner.listing("keys", "list")) == 2
+
+
+def make_key(page):
+    go_to(page, "Keys")
+    press(page, "Create key")
+    return page.locator(".secret").text_content()
+
+
+def test_nothing_of_an_account_outlasts_its_sign_out_in_any_tab(owner, start_fake, visit):
+    key, other_key, server = owner.key(), owner.key("other"), start_fake()
+    page = visit(server)
+    sign_in(page, key)
+    second = page.context.new_page()
+    expect(state_box(page)).to_be_visible()
+    second.goto(server.url)
+    for tab in (page, second):
+        state_box(tab).fill("ours alone")
+    secrets = [make_key(page), make_key(second)]
+
+    page.route(
+        "**/session",
+        lambda route: route.abort() if route.request.method == "DELETE" else route.fallback(),
+    )
+    press(page, "Sign out")
+    expect(page.locator("#pinned")).to_contain_text("You are still signed in. The server cannot")
+    expect(page.get_by_role("banner").locator(".identity")).to_have_text("acmeSign out")
+    page.unroute_all()
+    press(page, "Sign out")
+    for tab, secret in zip((page, second), secrets, strict=True):
+        expect(tab.get_by_label("API key")).to_be_visible()
+        assert secret not in tab.content()
+        assert "has ended" not in tab.content()
+        assert tab.evaluate("sessionStorage.length") == 0
     second.close()
 
-    press(page, "Sign out")
-    expect(page.get_by_label("API key")).to_be_visible()
-    assert page.evaluate("sessionStorage.length") == 0
-    sign_in(page, ours)
+    # A sign-in that expires keeps the draft for its account, and the secret from any other.
+    sign_in(page, key)
+    secret = make_key(page)
+    go_to(page, "Playground")
     expect(state_box(page)).not_to_have_value("ours alone")
+    state_box(page).fill("still typing")
+    for next_key in (key, other_key):
+        expect(state_box(page)).to_have_value("still typing")
+        owner.sql("UPDATE sessions SET expires = 0")
+        page.keyboard.press("Control+Enter")
+        expect(page.get_by_role("main")).to_contain_text("Your sign-in has ended: it is 7 days old")
+        sign_in(page, next_key)
+    expect(page.get_by_role("banner")).to_contain_text("other")
+    expect(state_box(page)).not_to_have_value("still typing")
+    assert secret not in page.content()
+
+
+def test_a_key_whose_reply_was_lost_is_named(owner, start_fake, visit):
+    key = owner.key()
+    page = visit(start_fake(), "/#keys")
+    sign_in(page, key)
+    expect(button(page, "Create key")).to_be_visible()
+    page.route("**/keys", lambda route: (route.fetch(), route.abort()), times=1)
+    press(page, "Create key")
+    expect(page.get_by_role("alert")).to_contain_text("was made, but the reply with its secret")
+    made = owner.listing("keys", "list")[-1]["id"]
+    expect(page.get_by_role("alert")).to_contain_text(made)
+    expect(button(page, f"Revoke {made}")).to_be_visible()
 
 
 def test_each_run_is_charged_once_and_listed(owner, start_fake, visit, monkeypatch):
@@ -137,6 +185,9 @@ def test_each_run_is_charged_once_and_listed(owner, start_fake, visit, monkeypat
     refused = run(page).headers["x-request-id"]
     expect(page.get_by_role("alert")).to_contain_text("costs 3 and the account has 1")
     expect(page.get_by_role("alert")).to_contain_text(refused)
+    expect(page.locator(".answer").first).to_be_hidden()
+    page.get_by_text("The answers of an earlier run").click()
+    expect(page.locator(".answer").first).to_be_visible()
     expect(page.get_by_role("banner")).to_contain_text(f"{MARKUP}1 credit")
 
     owner.sql("INSERT INTO days VALUES (1, date('now', '-5 days'), 4, 12, 99, 12)")
@@ -148,12 +199,15 @@ def test_each_run_is_charged_once_and_listed(owner, start_fake, visit, monkeypat
     outcomes = ["INSUFFICIENT_CREDITS", "OK", "OK", "INVALID_REQUEST", "OK"]
     expect(page.locator("tbody .badge")).to_have_text(outcomes)
     expect(page.locator(".footer")).to_contain_text("5 requests in all")
+    owner.run("accounts", "set", MARKUP, "--credits", 1234)
+    page.evaluate("dispatchEvent(new Event('focus'))")
+    expect(fact(page, "Balance")).to_have_text("1,234")
     expect(page.locator("td[data-name=Key]").first).to_have_text("k" * 64 + key[:15])
     for width in (390, 830, 1280):
         page.set_viewport_size({**PHONE, "width": width})
         assert_nothing_cut_off(page)
     assert_no_markup(page)
-    page.get_by_label("Find a request by id").fill(refused)
+    page.get_by_label("Find a request by id").fill(refused.upper())
     expect(page.locator("tbody .badge")).to_have_text(["INSUFFICIENT_CREDITS"])
     with page.expect_download() as download:
         press(page, "Export CSV")

@@ -1,18 +1,23 @@
 """The playground's form in Chromium: nothing typed is lost, and errors stand by their fields."""
 
+import base64
 import io
 import json
 import random
 import re
 
+import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
 from tests.pictures import drawing, saved
 from tests.server.console.steps import (
+    SMALL_PHONE,
+    assert_nothing_cut_off,
     button,
     choose,
     controls,
+    copied,
     double_click,
     expect_error,
     press,
@@ -38,6 +43,17 @@ PARSE_EACH = """async texts => {
   const {parse, write} = await import("./console/json.js");
   return texts.map(text => { try { return write(parse(text)) } catch (e) { return e.message } });
 }"""
+WATCH_STRINGIFY = """() => {
+  const {stringify} = JSON;
+  window.longest = 0;
+  JSON.stringify = (...given) => {
+    const text = stringify(...given);
+    longest = Math.max(longest, text.length);
+    return text;
+  };
+}"""
+CLEARANCE = """() => document.activeElement.getBoundingClientRect().top
+  - document.querySelector(".toolbar").getBoundingClientRect().bottom"""
 JSON_CASES = {
     ' {"a": [1.0, -2e3, {}, []], "": "\\u00e9\\"", "b": null} ': (
         '{"a":[1.0,-2e3,{},[]],"":"é\\"","b":null}'
@@ -49,7 +65,7 @@ JSON_CASES = {
     '{"a" 1}': "Line 1, column 6: add a colon",
     '{"a": 1, "a": 2}': "Line 1, column 10: `a` is there twice",
     "[True]": "Line 1, column 2: put text in straight double quotes, or write",
-    "[01]": "Line 1, column 2: put text",
+    "[.8]": "Line 1, column 2: write this number as `0.8`",
     "[1,,2]": "Line 1, column 4: add a value",
     '["a\nb"]': "Line 1, column 2: close this text",
     '["C:\\dir"]': "Line 1, column 2: in this text, write a backslash",
@@ -66,12 +82,17 @@ def values(controls):
 def test_nothing_typed_is_lost(server, visit):
     page = visit(server)
     names, options = controls(page, "Name"), controls(page, "Option")
-    state_box(page).fill("my own text")
     double_click(button(page, "Remove option").first)
     assert values(options) == ["shipping", "technical"]
     double_click(button(page, "Remove").first)
     assert values(names) == ["refund", "urgency"]
-    press(page, "Undo")
+    state_box(page).fill("my own text")
+    controls(page, "Instructions").first.fill("typed later")
+    choose(page, "Edit the questions as", "JSON")
+    for step in ("Undo", "Redo", "Undo"):
+        button(page, step).press("Enter")
+    assert values(names) == ["team", "refund", "urgency"]
+    assert values(controls(page, "Instructions"))[1] == "typed later"
     press(page, "Incident")
     press(page, "Review")
     page.reload()
@@ -94,6 +115,9 @@ def test_nothing_typed_is_lost(server, visit):
     button(page, "Remove option").first.scroll_into_view_if_needed()
     button(page, "Remove option").first.evaluate(DOUBLE_TAP)
     assert values(options) == ["technical"]
+    for _ in range(2):
+        button(page, "Undo").press("Enter")
+    assert values(options) == ["billing", "shipping", "technical"]
 
 
 def test_an_error_stands_by_its_field_and_says_what_to_do(server, visit):
@@ -104,11 +128,12 @@ def test_an_error_stands_by_its_field_and_says_what_to_do(server, visit):
     too_long = re.compile(r"^The prompt has .* and the model takes 16000; shorten it")
     for control, typed, message in [
         (name, "team", "team is taken; choose another name."),
-        (option, "billing", "billing is there twice; rename or remove one."),
+        (option, "billing ", "billing is there twice; rename or remove one."),
         (option, "", "Give this option a name."),
         (page.get_by_label("Level 1"), " ", "Say what level 1 means, or remove it."),
         (instructions, "a" * 17_000, too_long),
-        (state_box(page), "a" * 17_000, too_long),
+        (controls(page, "Description").nth(1), "a" * 17_000, too_long),
+        (state_box(page), "a" * 60_000, re.compile("^The prompt has about 600.. .*A long state")),
     ]:
         before = control.input_value()
         control.fill(typed)
@@ -126,6 +151,11 @@ def test_an_error_stands_by_its_field_and_says_what_to_do(server, visit):
     text = page.get_by_label("The questions as JSON")
     selection = "box => box.value.slice(box.selectionStart, box.selectionEnd)"
     for typed, message, selected in [
+        (
+            '{"a": {"type": "choice", "criteria": {"b": "", "b ": ""}}}',
+            "a.criteria.b ?: b is there twice",
+            '"b "',
+        ),
         ('{"a": {"type": "noul",}}', "Line 1, column 22: remove this comma, since nothing", ","),
         ('{"a": {"type": "choice", "criteria": 1}}', "a.criteria: Give an object of", '"criteria"'),
     ]:
@@ -133,6 +163,11 @@ def test_an_error_stands_by_its_field_and_says_what_to_do(server, visit):
         page.keyboard.press("Control+Enter")
         expect_error(text, re.compile(f"^{message}"))
         assert text.evaluate(selection) == selected
+    text.fill("[" + "1,\n" * 100 + "oops,\n" + "1,\n" * 100 + "1]")
+    page.keyboard.press("Control+Enter")
+    expect_error(text, re.compile("^Line 101"))
+    middle = text.evaluate("box => (box.scrollTop + box.clientHeight / 2) / box.scrollHeight")
+    assert middle == pytest.approx(0.5, abs=0.02)
     text.fill('{"a": {"type": "noul", "instructions": {"b": 1}}}')
     choose(page, "Edit the questions as", "Form")
     expect_error(text, re.compile("^a.instructions: The form has no control for this"))
@@ -141,9 +176,13 @@ def test_an_error_stands_by_its_field_and_says_what_to_do(server, visit):
     results = page.evaluate(PARSE_EACH, list(JSON_CASES))
     for result, expected in zip(results, JSON_CASES.values(), strict=True):
         assert result.startswith(expected)
-    page.route("**/playground", lambda route: route.abort(), times=1)
-    press(page, "Run")
-    expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
+    for interfere, cause in [
+        (lambda route: route.abort(), "cannot be reached"),
+        (lambda route: route.fulfill(body="<p>Log in", content_type="text/html"), "A proxy"),
+    ]:
+        page.route("**/playground", interfere, times=1)
+        button(page, "Run").press("Enter")
+        expect(page.get_by_role("alert")).to_contain_text(cause)
 
 
 def test_images_are_added_shrunk_and_kept(start_fake, visit):
@@ -193,3 +232,32 @@ def test_images_are_added_shrunk_and_kept(start_fake, visit):
     page.reload()
     expect(page.locator(".notes")).to_contain_text("Add them again")
     expect(state_box(page)).to_have_value("still here")
+
+
+def test_a_large_photo_is_copied_whole_and_is_not_rewritten_as_one_types(server, visit):
+    page, photo = visit(server), saved(drawing()).ljust(5_000_000, b"\0")
+    page.locator("[type=file]").set_input_files(
+        {"name": "photo.png", "mimeType": "image/png", "buffer": photo}
+    )
+    expect(page.locator(".thumb")).to_have_count(1)
+    for language in ("curl", "Python", "TypeScript"):
+        choose(page, "Show", language)
+        assert base64.b64encode(photo).decode() in copied(page, f"Copy as {language}")
+    page.evaluate(WATCH_STRINGIFY)
+    state_box(page).fill("typed beside a photo")
+    expect(page.locator("pre")).to_contain_text("typed beside a photo")
+    page.evaluate("dispatchEvent(new Event('pagehide'))")
+    assert 0 < page.evaluate("longest") < 10_000
+
+
+def test_on_a_small_phone_the_toolbar_fits_and_hides_no_focused_field(server, visit):
+    page = visit(server)
+    page.set_viewport_size(SMALL_PHONE)
+    for step in ("Remove option", "Remove level", "Undo"):
+        button(page, step).first.press("Enter")
+    assert_nothing_cut_off(page)
+    assert page.get_by_label("Model").bounding_box()["width"] > 150
+    button(page, "Add question").focus()
+    while not state_box(page).evaluate("box => box === document.activeElement"):
+        page.keyboard.press("Shift+Tab")
+        assert page.evaluate(CLEARANCE) >= 0

@@ -22,6 +22,7 @@ from tests.server.console.steps import (
     state_box,
 )
 
+LONG = 9400111899223197428491
 FOCUS_ORDER = """() => {
   window.focused = [];
   addEventListener("focusin", ({target}) => focused.push(target.ariaLabel ?? target.textContent));
@@ -93,6 +94,16 @@ def test_the_request_reaches_the_model_as_it_was_typed(server, visit):
     assert run(page).request.post_data == sent
 
 
+def test_a_state_past_the_context_is_read_in_windows(server, visit):
+    page = visit(server)
+    state_box(page).fill("word " * 4000)
+    page.get_by_label("A long state").select_option("mean")
+    response = run(page).json()
+    expect(fact(page, "Windows")).to_have_text("2")
+    start, end = response["answers"]["team"]["span"]
+    assert len(answer(page, "team").locator(".marked").text_content()) == end - start
+
+
 def test_extracted_values_keep_their_digits_and_their_spans(server, visit, monkeypatch):
     state = f"😀𠮷 {MARKUP} from Zoë 🎉 Ltd"
 
@@ -103,7 +114,8 @@ def test_extracted_values_keep_their_digits_and_their_spans(server, visit, monke
         sure = {"confidence": 0.9, "p_null": 0.1}
         answers = {
             "supplier": fields.TextValue(value="Zoë 🎉 Ltd", span=span("Zoë 🎉 Ltd"), **sure),
-            "total": fields.NumberValue(value=None, guess=98765432109876543210, **sure),
+            "total": fields.NumberValue(value=None, guess=10**21, **sure),
+            "field_4": fields.NumberValue(value=LONG, **sure),
             "issued": fields.ListValue(value=[MARKUP], confidence=0.5, spans=[span(MARKUP)]),
         }
         usage = fields.ExtractUsage(1, 1, 1, 0, 0, 1)
@@ -113,14 +125,17 @@ def test_extracted_values_keep_their_digits_and_their_spans(server, visit, monke
     page = visit(server)
     press(page, "Invoice")
     state_box(page).fill(state)
-    decimals = page.get_by_label("decimals")
-    decimals.fill("7")
-    run(page)
-    expect_error(decimals, "Give a whole number from 0 to 6.")
-    decimals.fill("2")
-    asked = run(page).request.post_data_json["fields"]["total"]
-    assert asked.items() >= {"type": "number", "unit": "EUR", "decimals": 2}.items()
+    page.get_by_label("decimals").fill("+02")
+    page.get_by_label("null_threshold").nth(1).fill(".8")
+    press(page, "Add field")
+    controls(page, "Type").last.select_option("estimate")
+    for bound, number in [("min", 0), ("max", LONG)]:
+        controls(page, bound).fill(str(number))
+    asked = run(page).request.post_data_json["fields"]
+    assert asked["total"].items() >= {"unit": "EUR", "decimals": 2, "null_threshold": 0.8}.items()
+    assert asked["field_4"]["max"] == LONG
+    expect(answer(page, "field_4").locator(".verdict")).to_have_text(str(LONG))
     expect(page.locator("mark")).to_have_text([MARKUP, "Zoë 🎉 Ltd"])
     expect(page.locator(".marked")).to_have_text(state)
-    expect(answer(page, "total")).to_contain_text("best guess: 98765432109876543210Not found")
+    expect(answer(page, "total")).to_contain_text(f"best guess: {10**21}Not found")
     assert_no_markup(page)

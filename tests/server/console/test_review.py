@@ -1,4 +1,5 @@
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from playwright.sync_api import expect
@@ -6,7 +7,8 @@ from playwright.sync_api import expect
 import systemone
 from systemone.engines import loading
 from systemone.server.console import review
-from tests.fit.training.conftest import Engines
+from systemone.service.feedback.schema import decisions_database
+from tests.fit.training.conftest import Engines, engines  # noqa: F401
 from tests.fit.training.tickets import QUESTIONS, TYPICAL, UNRELATED, tickets
 from tests.server.console.steps import (
     MARKUP,
@@ -14,12 +16,14 @@ from tests.server.console.steps import (
     assert_no_markup,
     assert_nothing_cut_off,
     choose,
+    hold,
     press,
     sign_in,
 )
 from tests.server.console.test_endpoints import call
 from tests.server.envelope import refusal
-from tests.service.feedback.calls import decide, recorded
+from tests.service.feedback.calls import decide, recorded, send
+from tests.service.feedback.records import label
 
 TEAM = {"team": QUESTIONS["team"]}
 DESKS = {f"desk_{number}": f"about area{number} {MARKUP}" for number in range(12)}
@@ -41,8 +45,12 @@ def classifier(tmp_path_factory):
 
 @pytest.fixture
 def start(start_fake, classifier):
-    usual = {"classifier": [classifier], "feedback.store_states": True, "feedback.audit_rate": 1}
-    return lambda **changes: start_fake(usual | {f"feedback.{k}": v for k, v in changes.items()})
+    def start(settings=None, **feedback):
+        feedback = {"store_states": True, "audit_rate": 1} | feedback
+        named = {f"feedback.{name}": value for name, value in feedback.items()}
+        return start_fake({"classifier": [classifier], **named, **(settings or {})})
+
+    return start
 
 
 def ask(server, states, questions=TEAM, **options):
@@ -79,7 +87,7 @@ def test_audits_are_labelled_skipped_and_corrected_by_keyboard(visit, start, mon
     expect(page.get_by_role("button", name="shipping answer")).to_contain_text("%")
 
     type_keys(page, "s", "s", "Enter", "1", "b")
-    expect(page.get_by_text("Your label: billing")).to_be_visible()
+    expect(page.get_by_text("Label: billing")).to_be_visible()
     type_keys(page, "3", "0")
     assert labels(server, ids) == [
         None,
@@ -101,11 +109,10 @@ def test_audits_are_labelled_skipped_and_corrected_by_keyboard(visit, start, mon
 
 def test_a_second_key_press_does_not_label_an_answer_that_was_never_shown(visit, start):
     ids = ask(server := start(), [f"{TYPICAL} topic1", f"{TYPICAL} topic2"])
-    page, held = open_review(visit, server), []
-    page.route("**/review/labels", lambda route: held.append(route), times=1)
-    with page.expect_request("**/review/labels"):
-        page.keyboard.type("11")
-    held[0].abort()
+    page = open_review(visit, server)
+    held = hold(page, "**/review/labels")
+    page.keyboard.type("11")
+    held().abort()
     expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
     expect(state(page)).to_have_text(f"{TYPICAL} topic2")
     type_keys(page, "2")
@@ -122,32 +129,108 @@ def test_abstentions_of_every_type_are_labelled_on_a_phone(visit, start):
         ("urgent", ["2"]),
         ("mood", ["3"]),
         ("desk", ["/", *"desk 11", "Enter"]),
+        ("team", ["Enter"]),
     ]:
         page.get_by_label("Question", exact=True).select_option(question)
         expect(page.get_by_role("article", name=question, exact=True)).to_be_visible()
         expect(state(page)).to_contain_text(str(2**60 + 1))
         assert_no_markup(page)
         assert_nothing_cut_off(page)
+        page.get_by_label("Question", exact=True).focus()
         type_keys(page, *keys)
-    saved = recorded(server, id).json()["labels"]
+    answers, saved = (recorded(server, id).json()[key] for key in ("answers", "labels"))
     assert {it: saved[it]["label"] for it in saved} == {
         "urgent": False,
         "mood": 2,
         "desk": "desk_11",
+        "team": answers["team"],
     }
 
 
-def test_the_label_that_raises_the_alarm_shows_it_at_once(visit, start):
-    server = start(suspend_on_alarm=True)
-    ask(server, [f"{TYPICAL} topic1"] * 12)
+def test_enter_does_not_save_an_answer_that_the_search_hides(visit, start):
+    ids = ask(server := start(), ["area3 area3 area3 case3"], DESK)
+    page = open_review(visit, server)
+    page.get_by_label("Find an option").fill("desk 11")
+    state(page).click()
+    type_keys(page, "Enter")
+    expect(page.get_by_role("button", name="desk_3 answer")).to_be_visible()
+    assert labels(server, ids, "desk") == [None]
+    press(page, "Show all")
+    type_keys(page, "Enter")
+    assert labels(server, ids, "desk") == [("desk_3", True)]
+
+
+def test_a_slip_that_raised_the_alarm_is_corrected_after_a_reload(visit, start):
+    server = start()
+    ask(server, [f"{TYPICAL} topic{number}" for number in range(4)])
+    (unqueued,) = ask(server, [TYPICAL], temperature=2)
+    send(server, unqueued, {"team": "billing"})
     page = open_review(visit, server)
     history = page.get_by_role("article", name="team over time")
     expect(history).to_contain_text("Not audited")
-    type_keys(page, *"1" * 12)
+    type_keys(page, "Enter", *"111")
     expect(history.get_by_role("alert")).to_contain_text("above 5%. Nothing is accepted")
     choose(page, "Period", "Month")
     expect(history.locator(".slot")).to_have_count(120)
-    expect(history.get_by_role("img", name="12 of 12 wrong; alarm")).to_be_visible()
+    expect(history.get_by_role("img", name=re.compile("wrong; alarm"))).to_be_visible()
+
+    page.reload()
+    choose(page, "Queue", "Labelled")
+    rows = page.locator(".latest .clip")
+    expect(rows).to_have_text([f"{TYPICAL} topic{number}" for number in range(4)])
+    page.get_by_label("Only wrong audits").check()
+    expect(rows).to_have_count(3)
+    rows.first.click()
+    expect(page.get_by_text("Label: billing")).to_be_visible()
+    type_keys(page, "Enter")
+    expect(history).to_contain_text("No alarm")
+    expect(page.locator(".latest .badge")).to_have_text(["audit: right", *["audit: wrong"] * 2])
+
+    page.get_by_label("Find a decision's labels").fill(unqueued.upper())
+    expect(rows).to_have_text([TYPICAL])
+    rows.click()
+    expect(state(page)).to_be_visible()
+    type_keys(page, "3")
+    assert labels(server, [unqueued]) == [("technical", False)]
+
+
+def test_a_reworded_file_keeps_the_question_s_abstentions_and_charts(visit, start):
+    first = start()
+    ask(first, [UNRELATED])
+    first.close()
+    reworded = {"team": TEAM["team"] | {"instructions": "Whose is it?"}}
+    with ThreadPoolExecutor() as pool:  # Playwright occupies this thread's event loop
+        pool.submit(systemone.train, tickets(), reworded, "second", max_error=0.05).result()
+    page = open_review(visit, start({"classifier": ["second"]}))
+    history = page.get_by_role("article", name="team over time")
+    expect(history).to_contain_text("0.0% of 1")
+    expect(history.get_by_role("img", name="second was loaded")).to_have_count(2)
+    choose(page, "Queue", "Abstained")
+    expect(state(page)).to_have_text(UNRELATED)
+
+
+def test_an_account_that_stops_being_a_reviewer_is_told_what_it_cannot_do(visit, start, owner):
+    key, server = owner.key(), start()
+    owner.run("accounts", "set", "acme", "--reviewer")
+    (id,) = ask(server, [UNRELATED], key=key)
+    ask(server, [f"{TYPICAL} topic1"], key=key)
+    sign_in(page := visit(server, "/#review"), key)
+    expect(state(page)).to_have_text(f"{TYPICAL} topic1")
+    held = hold(page, "**/review/labels")
+    page.keyboard.press("1")
+    route = held()
+    owner.run("accounts", "set", "acme", "--no-reviewer")
+    route.continue_()
+    expect(page.locator("#pinned")).to_contain_text("no longer a reviewer")
+    expect(state(page)).to_have_text(UNRELATED)
+    expect(page.get_by_role("main")).to_contain_text("are for reviewers")
+
+    with decisions_database(owner.data_dir).opened() as connection:
+        label(connection, id, "technical", audit=False)
+    type_keys(page, "1")
+    expect(
+        page.get_by_text("a reviewer has labelled it technical, and that label stands")
+    ).to_be_visible()
 
 
 def test_the_page_says_what_the_server_or_the_account_lacks(visit, start, start_fake, owner):
@@ -161,7 +244,7 @@ def test_the_page_says_what_the_server_or_the_account_lacks(visit, start, start_
     sign_in(page := visit(server, "/#review"), key)
     for text in ("feedback.store_states", id, "are for reviewers"):
         expect(page.get_by_role("main")).to_contain_text(text)
-    expect(page.get_by_role("radio")).to_have_count(1)
+    expect(page.get_by_role("radio")).to_have_count(2)
 
 
 def test_an_account_reviews_only_its_own_and_audits_only_as_a_reviewer(start, owner):
@@ -175,9 +258,36 @@ def test_an_account_reviews_only_its_own_and_audits_only_as_a_reviewer(start, ow
     page = call(server, "GET", "review/queue?reason=abstained").json()
     assert [it["decision_id"] for it in page["items"]] == [abstained]
     assert page["waiting"] == {"abstained": 1}
-    label = {"labels": {"team": "billing"}, "audit": True}
-    refusal(call(server, "POST", "review/labels", json={"decision_id": foreign, **label}), 404)
-    refusal(call(server, "POST", "review/labels", json={"decision_id": accepted, **label}), 403)
+    audit = {"labels": {"team": "billing"}, "audit": True}
+    refusal(call(server, "POST", "review/labels", json={"decision_id": foreign, **audit}), 404)
+    refusal(call(server, "POST", "review/labels", json={"decision_id": accepted, **audit}), 403)
     refusal(call(server, "GET", "review/queue?reason=audit"), 403)
     refusal(call(server, "GET", "review/history?period=day"), 403)
     assert "give one of" in refusal(call(server, "GET", "review/queue?reason=all"), 400)
+
+
+def test_the_answers_of_a_suspended_question_or_an_earlier_file_are_under_abstained(start):
+    server = start()
+    for id in ask(server, [f"{TYPICAL} topic1"] * 4):
+        send(server, id, {"team": "billing"}, audit=True)
+    suspended = ask(server, [f"{TYPICAL} topic1"] * 2)
+    server.close()
+    later = start({"classifier": []})
+    assert call(later, "GET", "review").json()["questions"] == ["team"]
+    page = call(later, "GET", "review/queue?reason=abstained&question=team").json()
+    assert [it["decision_id"] for it in page["items"]] == suspended
+
+
+def test_a_server_that_others_reach_shows_its_queues_only_for_its_token(visit, start):
+    server = start({"server.allowed_hosts": ["tools.test"]})
+    ask(server, [UNRELATED, f"{TYPICAL} topic1"])
+    for path in ("queue?reason=abstained", "queue?reason=audit", "labels", "history?period=day"):
+        assert "token" in refusal(call(server, "GET", f"review/{path}"), 403)
+    page = visit(server, "/#review?token=guess")
+    expect(page.locator("#pinned")).to_contain_text("not the token that the server printed")
+    expect(page.get_by_label("Token")).to_be_focused()
+    visit(server, f"/#review?token={server.app.auth.token}")
+    expect(state(page)).to_have_text(f"{TYPICAL} topic1")
+    assert page.url.endswith("/#review")
+    press(page, "Sign out")
+    expect(page.get_by_label("Token")).to_be_visible()

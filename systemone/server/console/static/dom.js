@@ -15,8 +15,8 @@ const ICONS = {
   bars: "M4 6h16M4 12h10M4 18h5",
 };
 
-let ids = 0;
-export const newId = () => `id-${++ids}`;
+/** Random, because some are stored with a draft and outlast a reload. */
+export const newId = () => `id-${Math.random().toString(36).slice(2)}`;
 
 /** h("p.note", {title: "…", onclick}, "text", child). The properties may be left out. */
 export function h(selector, ...children) {
@@ -100,9 +100,9 @@ export function copyButton(text, label = "Copy") {
   return button;
 }
 
-/** A block of code with a button that copies all of it. */
-export const codeBlock = (text, label, shown = text) =>
-  h("div.snippet", copyButton(() => text, label), h("pre", { tabIndex: 0 }, shown));
+/** A block of code with a button that copies it. If it is `shown` abridged, `whole` makes the text to copy. */
+export const codeBlock = (shown, label, whole = () => shown) =>
+  h("div.snippet", copyButton(whole, label), h("pre", { tabIndex: 0 }, shown));
 
 /** A message in which `this` is set as code. */
 export function prose(text) {
@@ -110,7 +110,27 @@ export function prose(text) {
 }
 
 /** Shows an element above whichever page is open, until it is removed. */
-export const pin = (element) => document.querySelector("#pinned").append(element);
+export function pin(element) {
+  document.querySelector("#pinned").append(element);
+  element.scrollIntoView({ block: "nearest" });
+}
+
+/** Calls `action` at intervals, and when the window is returned to, until `page` has left the screen. */
+export function poll(page, ms, action) {
+  const tick = () => {
+    if (page.isConnected) return document.hidden || action();
+    clearInterval(timer);
+    removeEventListener("focus", tick);
+  };
+  const timer = setInterval(tick, ms);
+  addEventListener("focus", tick);
+}
+
+/** Wraps `draw` so that it skips what it drew last. Drawing that again would drop the focus, a selection or a click. */
+export function whenChanged(draw) {
+  let drawn = null;
+  return (data) => drawn !== (drawn = JSON.stringify(data)) && draw(data);
+}
 
 /** A heading that ends in # is a column of numbers. */
 export function table(label, headings, rows) {

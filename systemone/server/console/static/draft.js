@@ -1,23 +1,29 @@
 // The playground's request as it was typed, with its undo history. Both outlast a reload.
 
-import { withoutFiles } from "./images.js";
+import { tabStorage } from "./session.js";
 
 const MAX_UNDO_STEPS = 20;
 const SAVE_DELAY_MS = 300;
+const STORAGE_CHARACTERS = 5 * 2 ** 20;
 
-// Session storage belongs to one tab, so two tabs keep two drafts, and closing a tab deletes its own.
-const PREFIX = `systemone-draft:${location.pathname}:`;
-const keyOf = (account) => PREFIX + (account ?? "none");
+const keyOf = (account) => `draft:${account ?? "none"}`;
 
+/**
+ * A step reverses its own `action` and nothing else. It has either a `removal`, the place of one
+ * entry in a list, or a `snapshot` of the sections that an example replaced.
+ */
 export class Draft {
   #past = [];
   #future = [];
-  #key = null;
+  #key;
   #timer;
+  // Each section as an example left it. Replacing that loses nothing.
+  #untouched = {};
+  // Which images were last written, so that a keystroke does not write megabytes.
+  #imageIds = null;
 
-  /** `form.save()` gives a snapshot that JSON can hold, and `form.restore(snapshot)` shows one. */
-  constructor(form) {
-    this.form = form;
+  constructor(form, account) {
+    [this.form, this.#key] = [form, keyOf(account)];
     addEventListener("pagehide", () => this.#store());
   }
 
@@ -26,28 +32,19 @@ export class Draft {
     return [this.#past.at(-1)?.action, this.#future.at(-1)?.action];
   }
 
-  /** Shows an account's draft, or the one from before keys were on. False if there is neither. */
-  open(account) {
-    this.#store();
-    [this.#key, this.#past, this.#future] = [keyOf(account), [], []];
+  /** Shows the account's draft, or the one from before keys were on. False if there is neither. */
+  open() {
     try {
-      const { current, past, future } = JSON.parse(sessionStorage.getItem(this.#key) ?? sessionStorage.getItem(keyOf(null)));
-      if (account) sessionStorage.removeItem(keyOf(null));
+      const images = JSON.parse(tabStorage.get("images")) ?? {};
+      const withImage = (key, value) => (key === "url" ? images[value] : value);
+      const { current, past, future } = JSON.parse(tabStorage.get(this.#key) ?? tabStorage.get(keyOf()), withImage);
+      tabStorage.remove(keyOf());
       this.form.restore(current);
       [this.#past, this.#future] = [past, future];
       return true;
     } catch {
-      return false; // nothing is stored, storage is blocked, or another version stored it
+      return false; // nothing is stored, or another version stored it
     }
-  }
-
-  /** Nothing is stored until the next `open`. */
-  close() {
-    [this.#key, this.#past, this.#future] = [null, [], []];
-  }
-
-  static deleteAll() {
-    for (const key of Object.keys(sessionStorage)) if (key.startsWith(PREFIX)) sessionStorage.removeItem(key);
   }
 
   changed() {
@@ -55,47 +52,78 @@ export class Draft {
     this.#timer = setTimeout(() => this.#store(), SAVE_DELAY_MS);
   }
 
-  /** Call it before an action that discards something. */
-  checkpoint(action) {
-    this.#past = [...this.#past, { action, snapshot: this.form.save() }].slice(-MAX_UNDO_STEPS);
-    this.#future = [];
+  /** After an edit, a removal that was undone may no longer be in its place. */
+  edited() {
+    this.#future = this.#future.filter((step) => !step.removal);
+  }
+
+  removed(action, removal) {
+    this.#add({ action, removal });
+  }
+
+  /** `load` replaces the sections with these `keys`. With no `action`, that cannot be undone. */
+  replace(action, keys, load) {
+    const textOf = (key) => withoutImages(this.form.sections[key].save()).text;
+    if (action && keys.some((key) => textOf(key) !== this.#untouched[key])) this.#add({ action, snapshot: this.form.save(keys) });
+    this.edited();
+    load();
+    for (const key of keys) this.#untouched[key] = textOf(key);
   }
 
   undo() {
-    this.#step(this.#past, this.#future);
+    this.#step(this.#past, this.#future, (entries, { index, entry }) => entries.splice(index, 0, structuredClone(entry)));
   }
 
   redo() {
-    this.#step(this.#future, this.#past);
+    this.#step(this.#future, this.#past, (entries, { index }) => entries.splice(index, 1));
   }
 
-  #step(from, to) {
-    const { action, snapshot } = from.pop();
-    to.push({ action, snapshot: this.form.save() });
-    this.form.restore(snapshot);
+  #add(step) {
+    this.#past = [...this.#past, step].slice(-MAX_UNDO_STEPS);
+    this.#future = this.#future.slice(-MAX_UNDO_STEPS);
+    this.edited();
   }
 
-  /** The storage holds about 5 MB. What does not fit is left out: old images, all images, then the history. */
+  #step(from, to, change) {
+    const { action, removal, snapshot } = from.at(-1);
+    if (snapshot) {
+      to.push({ action, snapshot: this.form.save(Object.keys(snapshot.sections)) });
+      this.form.restore(snapshot);
+    } else {
+      const apply = (entries) => {
+        const placed = { ...removal, index: Math.min(removal.index, entries.length) };
+        change(entries, placed);
+        to.push({ action, removal: placed });
+      };
+      if (!this.form.changeList(removal, apply)) return;
+    }
+    from.pop();
+  }
+
+  /** What does not fit the storage is left out: the history's images, all images, then the history. */
   #store() {
-    if (!this.#key) return;
     const current = this.form.save();
-    const noImages = (snapshot) => ({ ...snapshot, images: withoutFiles(snapshot.images) });
-    const [past, future] = [this.#past, this.#future].map((steps) => steps.map((step) => ({ ...step, snapshot: noImages(step.snapshot) })));
-    const versions = [
-      { current, past: this.#past, future: this.#future },
-      { current, past, future },
-      { current: noImages(current), past, future },
-      { current: noImages(current), past: [], future: [] },
-    ];
-    versions.some((version) => tryToStore(this.#key, version));
+    const [whole, least] = [{ current, past: this.#past, future: this.#future }, { current, past: [], future: [] }].map(withoutImages);
+    if (!tabStorage.set(this.#key, whole.text)) {
+      tabStorage.remove("images");
+      this.#imageIds = null;
+      if (!tabStorage.set(this.#key, whole.text)) tabStorage.set(this.#key, least.text);
+    }
+    const ids = JSON.stringify([whole, least].map(({ images }) => Object.keys(images)));
+    if (ids === this.#imageIds) return;
+    this.#imageIds = ids;
+    const mayFit = (images) => Object.values(images).reduce((sum, url) => sum + url.length, 0) < STORAGE_CHARACTERS;
+    [whole.images, least.images, {}].some((images) => mayFit(images) && tabStorage.set("images", JSON.stringify(images)));
   }
 }
 
-function tryToStore(key, value) {
-  try {
-    sessionStorage.setItem(key, JSON.stringify(value));
-    return true;
-  } catch {
-    return false;
-  }
+/** JSON in which each image's `url` is its id, and the URLs by id. */
+function withoutImages(value) {
+  const images = {};
+  const text = JSON.stringify(value, function (key, member) {
+    if (key !== "url") return member;
+    if (member) images[this.id] = member;
+    return this.id;
+  });
+  return { text, images };
 }

@@ -8,7 +8,7 @@ const VALIDATOR_WORDS = /^(expected `|invalid (enum|RFC)|object (missing|contain
 export class Refusal extends Error {
   /**
    * `place` is the part of the request at fault, such as questions.team.criteria, and `range` the
-   * text at fault in a JSON editor. `code`, `status` and `id` come from the server.
+   * text at fault in a JSON editor. `code`, `status`, `id` and `isTooLong` come from the server.
    */
   constructor(message, details = {}) {
     super(message);

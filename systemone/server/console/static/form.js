@@ -13,7 +13,7 @@ export const itemForm = (kind) => ({
   toJson: (items) => toJson(kind, items),
   fromJson: (tree, earlier) => fromJson(kind, tree, earlier),
   check: (tree) => checkComplete(kind, tree),
-  draw: (items, checkpoint) => new ItemList(kind, items, checkpoint),
+  draw: (items, onremove) => new ItemList(kind, items, onremove),
 });
 
 class ItemList {
@@ -22,9 +22,9 @@ class ItemList {
   #nested = new Map();
   element = h("div.items");
 
-  /** `kind` is a key of `KINDS`. The list edits `items` in place, and calls `checkpoint` before it removes anything. */
-  constructor(kind, items, checkpoint) {
-    Object.assign(this, { kind, items, checkpoint, noun: KINDS[kind].noun });
+  /** `kind` is a key of `KINDS`. The list edits `items` in place. `owner` is the id of the item that holds them, if one does. */
+  constructor(kind, items, onremove, owner = null) {
+    Object.assign(this, { kind, items, onremove, owner, noun: KINDS[kind].noun });
     this.addButton = h("button.add", { type: "button", onclick: () => this.#add() }, icon("plus"), `Add ${this.noun}`);
     this.#draw();
   }
@@ -36,9 +36,7 @@ class ItemList {
     if (parent && holdsRecords(parent)) return this.#nested.get(parent).blame(refusal, part.slice("items".length));
     const card = this.#cards.get(item);
     if (!card) return showError(this.element, advice(refusal, this.kind === "items" ? "This record" : "This request"), this.addButton);
-    const wanted = part || likelyPart(refusal);
-    const controls = [...card.querySelectorAll("[data-part]")];
-    const control = controls.find(({ dataset }) => dataset.part === wanted) ?? controls.find(({ dataset }) => wanted.startsWith(dataset.part));
+    const control = part ? controlOf(card, item, part) : likelyControl(card, refusal);
     showError(control?.closest(".field") ?? card, advice(refusal), control);
   }
 
@@ -56,7 +54,7 @@ class ItemList {
 
   #card(item) {
     const details = h("div.details");
-    const draw = () => fill(details, optionsOf(item) ? [options(item, changeItems), this.#recordFields(item)] : criteria(item, this.checkpoint));
+    const draw = () => fill(details, optionsOf(item) ? [options(item, changeItems), this.#recordFields(item)] : criteria(item, this.onremove));
     const changeItems = () => {
       if (holdsRecords(item) && !item.fields.length) addItem("items", item.fields);
       draw().querySelector("select").focus();
@@ -78,7 +76,7 @@ class ItemList {
 
   #recordFields(item) {
     if (!holdsRecords(item)) return null;
-    this.#nested.set(item, new ItemList("items", item.fields, this.checkpoint));
+    this.#nested.set(item, new ItemList("items", item.fields, this.onremove, item.id));
     return this.#nested.get(item).element;
   }
 
@@ -91,17 +89,28 @@ class ItemList {
   }
 
   #remove(item) {
-    this.checkpoint(`removing the ${this.noun} ${item.name}`);
-    this.items.splice(this.items.indexOf(item), 1);
+    const index = this.items.indexOf(item);
+    this.items.splice(index, 1);
+    this.onremove(`removing the ${this.noun} ${item.name}`, { owner: this.owner, index, entry: item });
     this.#draw();
     this.addButton.focus({ preventScroll: true });
   }
 }
 
-/** The server refuses an item as a whole for its type, its name or its length. */
-function likelyPart(refusal) {
-  if (refusal.code === "BACKEND_CAPABILITY_UNSUPPORTED") return "type";
-  return /\bname\b/.test(advice(refusal)) ? "name" : "instructions";
+/** The server gives an option by its name, and the form by its row. */
+function controlOf(card, item, part) {
+  const row = item.criteria.choice.findIndex(({ name }) => part === `criteria.${name.trim()}`);
+  const wanted = row >= 0 ? `criteria[${row}]` : part;
+  const controls = [...card.querySelectorAll("[data-part]")];
+  return controls.find(({ dataset }) => dataset.part === wanted) ?? controls.find(({ dataset }) => wanted.startsWith(dataset.part));
+}
+
+/** The server refuses an item as a whole for its type, its length or its name. */
+function likelyControl(card, refusal) {
+  const named = (part) => card.querySelector(`[data-part=${part}]`);
+  if (refusal.code === "BACKEND_CAPABILITY_UNSUPPORTED") return named("type");
+  if (refusal.isTooLong) return [...card.querySelectorAll("textarea, input")].reduce((a, b) => (b.value.length > a.value.length ? b : a));
+  return named(/\bname\b/.test(advice(refusal)) ? "name" : "instructions");
 }
 
 function part(name, control) {
@@ -115,7 +124,7 @@ function menu(label, values, chosen, choose) {
   return h("select", { "aria-label": label, value, onchange: (event) => choose(event.target.value) }, entries);
 }
 
-function criteria(item, checkpoint) {
+function criteria(item, onremove) {
   const entries = item.criteria[item.type];
   if (item.type === "noul") {
     const side = (name, usual) => h("div.row", h("span.index", name), bound("textarea.line", `What counts as ${name}`, usual, entries, name));
@@ -129,8 +138,8 @@ function criteria(item, checkpoint) {
     draw().children[entries.length - 1].querySelector("[data-part]").focus();
   };
   const remove = (index) => () => {
-    checkpoint(`removing the ${noun} ${entries[index].name || index}`);
-    entries.splice(index, 1);
+    const [entry] = entries.splice(index, 1);
+    onremove(`removing the ${noun} ${entry.name || index}`, { owner: item.id, list: item.type, index, entry });
     draw();
     addButton.focus({ preventScroll: true });
   };

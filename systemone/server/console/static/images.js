@@ -1,10 +1,14 @@
 // The images of a request: chosen, dropped or pasted, and held as data URLs.
 
-import { fill, h, icon, iconButton } from "./dom.js";
+import { bytes, count, fill, h, icon, iconButton, newId } from "./dom.js";
 import { advice, clearErrors, showError } from "./errors.js";
-import { fit } from "./shrink.js";
 
 const PROMPT = "Drop, paste or choose images";
+const SERVER_READS = /^image\/(png|jpeg|webp|gif|bmp|tiff|avif)$/;
+// Models scale an image to less than this, and a larger one costs more credits.
+const MAX_SIDE = 2560;
+const MIN_SIDE = 16;
+const QUALITY = 0.9;
 
 const asDataUrl = (file) =>
   new Promise((resolve, reject) => {
@@ -13,9 +17,6 @@ const asDataUrl = (file) =>
     reader.onerror = () => reject(new Error(`${file.name} cannot be read. Is it a folder?`));
     reader.readAsDataURL(file);
   });
-
-/** Takes and gives what `Images.save` gives. */
-export const withoutFiles = ({ images, lost }) => ({ images: [], lost: lost || images.length > 0 });
 
 export class Images {
   ready = Promise.resolve();
@@ -27,8 +28,8 @@ export class Images {
   #picker = h("input", { type: "file", accept: "image/*", multiple: true, hidden: true });
 
   /** `model` gives the status of the model that is chosen. */
-  constructor(model, checkpoint, onchange) {
-    Object.assign(this, { model, checkpoint, onchange });
+  constructor(model, onremove, onchange) {
+    Object.assign(this, { model, onremove, onchange });
     this.#picker.onchange = () => this.add([...this.#picker.files]).then(() => (this.#picker.value = ""));
     this.button = h("button.drop", { type: "button", onclick: () => this.#picker.click() }, icon("image"), PROMPT);
     this.element = h("div.images", this.#list, this.#notes, this.button, this.#picker);
@@ -76,7 +77,7 @@ export class Images {
         if (file.type && !file.type.startsWith("image/")) throw new Error(`${file.name} is not an image. Choose a JPEG or a PNG.`);
         const { blob, note } = await fit(file, { maxBytes: image_bytes, maxPixels: image_pixels });
         const url = await asDataUrl(blob);
-        this.#set([...this.#images, { url, note }]);
+        this.#set([...this.#images, { id: newId(), url, note }]);
       } catch (error) {
         showError(this.element, error.message, this.button);
       }
@@ -89,14 +90,17 @@ export class Images {
 
   /** An example's images are functions that draw them. */
   load(drawings = []) {
-    this.restore({ images: drawings.map((draw) => ({ url: draw() })), lost: false });
+    this.restore({ images: drawings.map((draw) => ({ id: newId(), url: draw() })), lost: false });
   }
 
   save() {
     return { images: this.#images, lost: this.#lost };
   }
 
-  restore({ images, lost }) {
+  /** An image that was too large to store comes back with no `url`. */
+  restore(saved) {
+    const images = saved.images.filter(({ url }) => url);
+    const lost = saved.lost || images.length < saved.images.length;
     [this.#images, this.#lost] = [images, lost];
     const thumb = ({ url }, index) =>
       h("div.thumb", h("img", { src: url, alt: `Image ${index + 1}` }), iconButton("close", `Remove image ${index + 1}`, () => this.#remove(index)));
@@ -106,6 +110,13 @@ export class Images {
       images.map(({ note }) => note && h("p.note", note)),
       lost && h("p.notice", "The images were too large to keep through a reload. Add them again."),
     );
+  }
+
+  changeList(removal, change) {
+    const images = [...this.#images];
+    change(images);
+    this.#set(images);
+    return true;
   }
 
   blame(refusal) {
@@ -120,9 +131,40 @@ export class Images {
   }
 
   #remove(index) {
-    this.checkpoint(`removing image ${index + 1}`);
+    this.onremove(`removing image ${index + 1}`, { index, entry: this.#images[index] });
     clearErrors(this.element);
     this.#set(this.#images.toSpliced(index, 1));
     this.button.focus();
   }
+}
+
+/** Gives the file itself if it fits. Otherwise gives a JPEG, and a `note` that says what was done. */
+async function fit(file, { maxBytes, maxPixels }) {
+  const readable = !file.type || SERVER_READS.test(file.type);
+  // This also applies a photo's EXIF orientation, which the JPEG will not carry.
+  const bitmap = await createImageBitmap(file).catch(() => null);
+  const pixels = bitmap ? bitmap.width * bitmap.height : 0;
+  try {
+    if (readable && file.size <= maxBytes && pixels <= maxPixels) return { blob: file };
+    if (!bitmap && !readable) throw new Error(`${file.name} is in a format that this browser cannot read. Save it as JPEG or PNG.`);
+    const longest = bitmap ? Math.max(bitmap.width, bitmap.height) : 0;
+    let scale = Math.min(1, MAX_SIDE / longest, Math.sqrt(maxPixels / pixels));
+    for (; scale * longest >= Math.min(MIN_SIDE, longest || Infinity); scale *= 0.7) {
+      const [width, height] = [bitmap.width, bitmap.height].map((side) => Math.max(1, Math.floor(side * scale)));
+      const blob = await toJpeg(bitmap, width, height);
+      const note = `${file.name} (${bytes(file.size)}) is sent as a JPEG of ${count(width)} × ${count(height)} pixels (${bytes(blob.size)}).`;
+      if (blob.size <= maxBytes) return { blob, note };
+    }
+    throw new Error(`${file.name} is over the limit of ${bytes(maxBytes)}, and this browser cannot shrink it. Save it as a smaller JPEG or PNG.`);
+  } finally {
+    bitmap?.close();
+  }
+}
+
+function toJpeg(bitmap, width, height) {
+  const canvas = new OffscreenCanvas(width, height);
+  const context = Object.assign(canvas.getContext("2d"), { fillStyle: "#fff", imageSmoothingQuality: "high" });
+  context.fillRect(0, 0, width, height); // a JPEG would turn transparent pixels black
+  context.drawImage(bitmap, 0, 0, width, height);
+  return canvas.convertToBlob({ type: "image/jpeg", quality: QUALITY });
 }

@@ -1,5 +1,6 @@
 // Questions and fields as the form holds them, and their conversion to and from JSON.
 
+import { newId } from "./dom.js";
 import { Refusal, unfitForForm } from "./errors.js";
 import { Numeral } from "./json.js";
 
@@ -39,12 +40,13 @@ export const holdsRecords = ({ type, options }) => type === "list" && options.it
 export const optionsOf = (item) => (holdsRecords(item) ? { items: FIELD_OPTIONS.get("list").items } : FIELD_OPTIONS.get(item.type));
 
 export const blankRow = () => ({ name: "", text: "" });
+const twice = (name) => `\`${name.trim()}\` is there twice; rename or remove one.`;
 const isBlank = (row) => !row.name.trim() && !row.text.trim();
 
 /** Each type of question has criteria of its own, so that changing the type loses nothing. */
 export function blankItem(name, type) {
   const criteria = { noul: { true: "", false: "" }, choice: [blankRow(), blankRow()], score: [blankRow(), blankRow()] };
-  return { name, type, instructions: "", criteria, options: {}, fields: [] };
+  return { id: newId(), name, type, instructions: "", criteria, options: {}, fields: [] };
 }
 
 /** Adds a blank item under a name that is free, and gives `items`. */
@@ -99,9 +101,10 @@ function addCriteria(member, { type, criteria }, refusal) {
     const options = new Map();
     for (const [index, row] of criteria.choice.entries()) {
       if (isBlank(row)) continue;
-      if (!row.name.trim()) throw refusal(`criteria[${index}]`, "Give this option a name.");
-      if (options.has(row.name)) throw refusal(`criteria[${index}]`, `\`${row.name}\` is there twice; rename or remove one.`);
-      options.set(row.name, row.text || null);
+      const name = row.name.trim();
+      if (!name) throw refusal(`criteria[${index}]`, "Give this option a name.");
+      if (options.has(name)) throw refusal(`criteria[${index}]`, twice(name));
+      options.set(name, row.text || null);
     }
     member.set("criteria", options);
   }
@@ -112,8 +115,7 @@ function addOptions(member, item) {
     const given = item.options[name];
     const value = Array.isArray(kind) && !kind.includes(given) ? kind[0] : given;
     // A bound may be a date and a step a word; the server judges what is no number.
-    const numeric = kind === NUMBER && Numeral.matches(value?.trim());
-    if (value) member.set(name, numeric ? new Numeral(value.trim()) : value);
+    if (value) member.set(name, (kind === NUMBER && Numeral.typed(value)) || value);
   }
 }
 
@@ -127,11 +129,19 @@ export function checkComplete(place, members) {
     const [type, criteria] = [member.get("type"), member.get("criteria")];
     checkComplete(`${place}.${name}.items`, member.get("items"));
     if (type === "choice" && criteria?.size === 0) throw refusal(`.${name}.criteria[0]`, "Name at least one option.");
+    const repeat = type === "choice" && criteria instanceof Map && firstLookalike([...criteria.keys()]);
+    if (repeat) throw refusal(`.${name}.criteria.${repeat}`, twice(repeat));
     if (type !== "score" || !Array.isArray(criteria)) continue;
     const blank = criteria.findIndex((level) => level?.trim?.() === "");
     if (blank >= 0) throw refusal(`.${name}.criteria[${blank}]`, `Say what level ${blank} means, or remove it.`);
     if (criteria.length < 2) throw refusal(`.${name}.criteria`, "Add a level: a score needs at least two.");
   }
+}
+
+/** A name that differs from an earlier one only in what cannot be seen: spaces, or how an accent is encoded. */
+function firstLookalike(names) {
+  const seen = new Set();
+  return names.find((name) => seen.size === seen.add(name.normalize().replace(/\s+/g, " ").trim()).size);
 }
 
 /** Refuses what the form would lose. JSON holds only an item's present type, so the rest comes from `earlier` items. */
@@ -156,11 +166,11 @@ export function fromJson(kind, members, earlier = [], place = kind) {
   });
 }
 
-function inherit(item, { criteria, options, fields, converted }) {
+function inherit(item, { id, criteria, options, fields, converted }) {
   const own = FIELD_OPTIONS.get(item.type) ?? {};
   for (const type of KINDS.questions.types) if (type !== item.type) item.criteria[type] = criteria[type];
   item.options = Object.fromEntries(Object.entries(options).filter(([name]) => !(name in own)));
-  Object.assign(item, { fields, converted });
+  Object.assign(item, { id, fields, converted });
 }
 
 // A text area turns a carriage return into a line feed, and an input drops both.
@@ -186,5 +196,5 @@ function take(item, key, value) {
   }
   const named = item.type === "choice";
   item.criteria[item.type] = [...value.entries()].map(([name, text]) => ({ name: named ? name : "", text: text ?? "" }));
-  return !named || [...value.keys()].every((name) => name.trim() && isLine(name));
+  return !named || [...value.keys()].every((name) => name && name === name.trim() && isLine(name));
 }

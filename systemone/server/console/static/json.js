@@ -16,6 +16,12 @@ export class Numeral {
     return /^-?(0|[1-9]\d*)(\.\d+)?(e[+-]?\d+)?$/i.test(text);
   }
 
+  /** A number as a person types it, such as .8, +5, 5. or 007. Null for anything else. */
+  static typed(text) {
+    const [, sign, whole, fraction, exponent = ""] = text.trim().match(/^([+\-−]?)(?=\.?\d)0*(\d*)\.?(\d*)(e[+-]?\d+)?$/i) ?? [];
+    return sign === undefined ? null : new Numeral((/[-−]/.test(sign) ? "-" : "") + (whole || "0") + (fraction && `.${fraction}`) + exponent);
+  }
+
   toString() {
     return this.text;
   }
@@ -87,6 +93,7 @@ export function parse(text, ranges = new Map()) {
     }
     if (LITERALS.has(next[0])) return LITERALS.get(take()[0]);
     if (Numeral.matches(next[0])) return new Numeral(take()[0]);
+    if (Numeral.typed(next[0])) fail(`write this number as \`${Numeral.typed(next[0])}\`, or put it in double quotes`);
     if (/^[\]},:]?$/.test(next[0])) fail("add a value here");
     return string("put text in straight double quotes, or write a number, `true`, `false` or `null`");
   };
@@ -113,12 +120,14 @@ export function write(value, { indent = "", python = false, margin = "" } = {}) 
 export const pretty = (value) => write(value, { indent: "  " });
 export const toTree = (object) => parse(JSON.stringify(object));
 
-/** As objects and numbers, except that an integer too long for a double stays a Numeral. */
+/** As objects and numbers, except that a number with too many digits for a double stays a Numeral. */
 export function fromTree(value) {
   if (value instanceof Map) return Object.fromEntries([...value].map(([key, member]) => [key, fromTree(member)]));
   if (Array.isArray(value)) return value.map(fromTree);
   if (!(value instanceof Numeral)) return value;
-  return /^-?\d+$/.test(value.text) && !Number.isSafeInteger(Number(value.text)) ? value : Number(value.text);
+  const number = Number(value.text);
+  const isRounded = /^-?[1-9][\d.]*$/.test(value.text) && String(number) !== value.text.replace(/\.0*$|(\.\d*[1-9])0+$/, "$1");
+  return isRounded ? value : number;
 }
 
 /** Whether `write` would give the same text, found without copying megabytes of images. */

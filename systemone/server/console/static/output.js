@@ -5,7 +5,7 @@ import { BASE_URL } from "./api.js";
 import { codeBlock, fill, h, icon, prose, segmented } from "./dom.js";
 import { advice } from "./errors.js";
 import { fromTree, parse, pretty, same } from "./json.js";
-import { SNIPPETS, abridged } from "./snippets.js";
+import { SNIPPETS } from "./snippets.js";
 
 export class Output {
   #body = h("div.outcome");
@@ -14,6 +14,8 @@ export class Output {
   #busy;
   #result = null;
   #problem = null;
+  // Whether a later run has ended with no answers.
+  #isEarlier = false;
 
   /** `request` gives the request as it stands, with what a snippet needs, or throws. */
   constructor(request, cancel) {
@@ -22,6 +24,7 @@ export class Output {
     this.#busy = h("div.bar.waiting", { role: "status" }, "Waiting for the answers…", h("button", { onclick: cancel }, "Cancel"));
     const parts = [h("div.bar", this.view), this.#busy, this.#stale, this.#body, this.#announcer];
     this.element = h("section.card.output", { "aria-label": "Result" }, parts);
+    this.clear();
   }
 
   clear() {
@@ -30,15 +33,16 @@ export class Output {
   }
 
   show(result) {
-    [this.#result, this.#problem] = [{ ...result, tree: parse(result.text) }, null];
+    [this.#result, this.#problem, this.#isEarlier] = [{ ...result, tree: parse(result.text) }, null, false];
     if (this.view.chosen in SNIPPETS) this.view.select("Answers");
     this.#announcer.textContent = `Answered in ${Math.round(result.ms)} milliseconds`;
     this.#draw(this.view.chosen);
   }
 
-  /** Earlier answers stay below it, since they were paid for. With null, an earlier problem is removed. */
-  showProblem(refusal) {
-    this.#problem = refusal;
+  /** Earlier answers are folded away and kept, since they were paid for. With null, the cause is shown elsewhere. */
+  showFailure(refusal) {
+    [this.#problem, this.#isEarlier] = [refusal, true];
+    this.#announcer.textContent = "";
     if (refusal) this.view.select("Answers");
     this.#draw(this.view.chosen);
     this.#body.scrollTop = 0;
@@ -56,7 +60,7 @@ export class Output {
   }
 
   #markStale(view) {
-    const stale = Boolean(this.#result) && !(view in SNIPPETS) && !this.#answersFit();
+    const stale = Boolean(this.#result) && !this.#isEarlier && !(view in SNIPPETS) && !this.#answersFit();
     this.#stale.hidden = !stale || !this.#busy.hidden;
     this.#body.classList.toggle("stale", stale);
   }
@@ -77,20 +81,26 @@ export class Output {
   #answers(view) {
     if (!this.#result) return !this.#problem && empty("Run the request to see its answers", "Every option gets a probability.");
     const { tree, id } = this.#result;
-    if (view === "Response") return codeBlock(pretty(tree), "Copy the response");
-    return [drawAnswers({ ...this.#result, response: fromTree(tree) }), h("p.note.trace", "Request ", h("code", id))];
+    const shown =
+      view === "Response"
+        ? codeBlock(pretty(tree), "Copy the response")
+        : [drawAnswers({ ...this.#result, response: fromTree(tree) }), h("p.note.trace", "Request ", h("code", id))];
+    return this.#isEarlier ? h("details.earlier", h("summary", "The answers of an earlier run"), shown) : shown;
   }
 
   #snippet(language) {
     try {
       const request = this.request();
-      const code = SNIPPETS[language]({ ...request, url: BASE_URL + request.path });
-      return codeBlock(code, `Copy as ${language}`, abridged(code));
+      const code = (body) => SNIPPETS[language]({ ...request, body, url: BASE_URL + request.path });
+      return codeBlock(code(abridged(request.body)), `Copy as ${language}`, () => code(request.body));
     } catch (refusal) {
       return empty("The request is not ready", prose(`${advice(refusal)} Press Run to go to the field.`));
     }
   }
 }
+
+/** For the screen only: what is copied has its images whole. */
+const abridged = (body) => (body.has("images") ? new Map(body).set("images", body.get("images").map((url) => `${url.slice(0, 40)}…`)) : body);
 
 const empty = (title, text) => h("div.empty", icon("bars"), h("strong", title), h("p.muted", text));
 

@@ -8,49 +8,47 @@ import { EXAMPLES } from "./examples.js";
 import { write } from "./json.js";
 import { Output } from "./output.js";
 import { RequestForm } from "./request.js";
-import { refreshSession, sessionEvents } from "./session.js";
+import { refreshSession } from "./session.js";
 import { TASKS, supports, taskOf } from "./tasks.js";
 
 const POLL_MS = 2000;
 const SHORTCUT = /Mac|iP/.test(navigator.platform) ? "⌘ ↵" : "Ctrl ↵";
 
 let playground;
-sessionEvents.addEventListener("signed-out", () => {
-  Draft.deleteAll();
-  playground?.close();
-});
 
-export async function playgroundPage(session) {
+export async function playgroundPage({ account }) {
   const status = await get("status");
-  playground ??= new Playground(status.models);
+  playground ??= new Playground(status, account?.id);
   playground.update(status);
-  playground.open(session.account?.id ?? null);
   return playground.element;
 }
 
 class Playground {
-  // The id of the account whose draft is shown: null with keys off, and undefined before the first.
+  // Its id, or undefined with keys off.
   #account;
   #running = null;
   #poll = null;
-  // The form as the last example left it. Replacing that loses nothing.
-  #example = null;
-  #undo = h("button.quiet.undo", { type: "button", onclick: () => this.draft.undo() }, icon("undo"), "Undo");
+  #undo = h("button.quiet.undo", { type: "button", onclick: () => this.draft.undo() }, icon("undo"), h("span", "Undo"));
   #redo = iconButton("redo", "Redo", () => this.draft.redo());
   #runButton = h("button.primary.run");
   #examples = h("div.examples", { role: "group", "aria-label": "Examples" });
   #notice = h("p.notice", { role: "status", hidden: true }, "The model is loading. You can write a request meanwhile.");
 
-  constructor(models) {
+  constructor({ models }, account) {
+    this.#account = account;
     this.form = new RequestForm(models, {
       buttons: [this.#undo, this.#redo, this.#runButton],
-      checkpoint: (action) => this.draft.checkpoint(action),
+      onremove: (action, removal) => this.draft.removed(action, removal),
       onchange: () => this.#changed(),
       onsubmit: (event) => this.#run(event),
     });
-    this.draft = new Draft(this.form);
+    this.draft = new Draft(this.form, account);
+    this.form.element.addEventListener("input", () => this.draft.edited(), { capture: true });
     const request = () => ({ ...TASKS[this.form.task.chosen], body: this.form.value(), keysOn: Boolean(this.#account) });
-    this.output = new Output(request, () => this.#cancel());
+    this.output = new Output(request, () => {
+      this.#cancel();
+      this.output.showFailure(null);
+    });
     this.element = h(
       "div.playground",
       heading("Playground", "A state and typed questions in, probabilities out.", this.#examples),
@@ -61,13 +59,19 @@ class Playground {
     document.addEventListener("keydown", (event) => {
       if (event.key === "Enter" && (event.ctrlKey || event.metaKey) && this.element.isConnected) this.#run(event);
     });
+    if (!this.draft.open()) {
+      this.draft.replace(null, Object.keys(this.form.sections), () => this.form.clear());
+      for (const example of this.#usableExamples().slice(0, 1)) this.#load(example, null);
+    }
+    this.#setRunning(null);
+    this.#changed();
   }
 
   /** A model's card is complete only once it has loaded, so this asks again until then. */
   update(status) {
     this.form.models = status.models;
     this.#notice.hidden = status.ready;
-    const chip = (example) => h("button.chip", { type: "button", onclick: () => this.#replaceWith(example) }, example.title);
+    const chip = (example) => h("button.chip", { onclick: () => this.#load(example, `loading the example ${example.title}`) }, example.title);
     fill(this.#examples, h("span.muted", "Examples"), this.#usableExamples().map(chip));
     clearTimeout(this.#poll);
     if (status.ready) return;
@@ -75,40 +79,12 @@ class Playground {
     this.#poll = setTimeout(again, POLL_MS);
   }
 
-  /** Each account has its own draft, and never sees another's answers. */
-  open(account) {
-    if (account === this.#account) return;
-    this.#account = account;
-    if (!this.draft.open(account)) {
-      this.form.clear();
-      this.#load(this.#usableExamples()[0]);
-    }
-    this.#reset();
-  }
-
-  close() {
-    this.draft.close();
-    this.#account = undefined;
-    this.form.clear();
-    this.#reset();
-  }
-
   #usableExamples() {
     return EXAMPLES.filter((example) => this.form.models.some((model) => supports(model, taskOf(example), example.images)));
   }
 
-  #replaceWith(example) {
-    if (JSON.stringify(this.form.save()) !== this.#example) this.draft.checkpoint(`loading the example ${example.title}`);
-    this.#load(example);
-    this.#reset();
-  }
-
-  #load(example) {
-    if (example) this.form.load(example);
-    this.#example = JSON.stringify(this.form.save());
-  }
-
-  #reset() {
+  #load(example, action) {
+    this.draft.replace(action, TASKS[taskOf(example)].keys, () => this.form.load(example));
     this.#cancel();
     this.output.clear();
     this.#changed();
@@ -143,14 +119,14 @@ class Playground {
 
   async #send(signal) {
     const [body, started] = [this.form.value(), performance.now()];
-    const reply = await send("POST", TASKS[this.form.task.chosen].endpoint, write(body), signal);
-    const [id, credits] = ["X-Request-Id", "X-System-One-Credits"].map((name) => reply.headers.get(name));
-    return { body, id, credits, text: await reply.text(), ms: performance.now() - started };
+    const { text, headers } = await send("POST", TASKS[this.form.task.chosen].endpoint, write(body), signal);
+    const [id, credits] = ["X-Request-Id", "X-System-One-Credits"].map((name) => headers.get(name));
+    return { body, id, credits, text, ms: performance.now() - started };
   }
 
   #showRefusal(refusal) {
     const atField = this.form.blame(refusal);
-    this.output.showProblem(atField ? null : refusal);
+    this.output.showFailure(atField ? null : refusal);
     if (!atField) this.#reveal();
   }
 

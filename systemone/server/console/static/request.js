@@ -1,32 +1,38 @@
 // The playground's left half: the form that holds a request.
 
-import { documentForm } from "./documents.js";
 import { h, segmented } from "./dom.js";
-import { Editor } from "./editor.js";
-import { advice, clearErrors, showError } from "./errors.js";
+import { Editor, blameJson, documentForm, readJson } from "./editor.js";
+import { Refusal, advice, clearErrors, showError } from "./errors.js";
 import { itemForm } from "./form.js";
 import { Images } from "./images.js";
-import { toTree } from "./json.js";
-import { StateBox } from "./state.js";
+import { pretty, toTree } from "./json.js";
 import { TASKS, answerable, isReranker, supports, taskOf } from "./tasks.js";
-import { TextBox } from "./text-box.js";
+
+const WINDOW_RULES = {
+  "": "Read it whole",
+  any: "In windows: true if any is",
+  all: "In windows: true if all are",
+  mean: "In windows: their mean",
+};
 
 export class RequestForm {
-  /** `checkpoint` is called before anything is removed, and `onchange` after every edit. */
-  constructor(models, { buttons, checkpoint, onchange, onsubmit }) {
+  /** `onremove` is told of each entry that is removed from a list, and `onchange` of every edit. */
+  constructor(models, { buttons, onremove, onchange, onsubmit }) {
+    const removing = (section) => (action, place) => onremove(action, { section, ...place });
     this.models = models;
     this.model = h("select", { "aria-label": "Model" }, models.map(({ card }) => h("option", { value: card.name }, card.name)));
     const offered = Object.keys(TASKS).filter((task) => models.some((model) => supports(model, task)));
     this.task = segmented("Task", offered.length ? offered : Object.keys(TASKS), (task) => this.#switchTo(task));
-    // Each has `element`, `value`, `load`, `save`, `restore` and `blame`.
+    // Each has `element`, `value`, `load`, `save`, `restore` and `blame`. One with lists has `changeList`.
     this.sections = {
       state: new StateBox(),
-      images: new Images(() => this.#chosenModel(), checkpoint, onchange),
-      questions: new Editor("questions", itemForm("questions"), checkpoint),
-      fields: new Editor("fields", itemForm("fields"), checkpoint),
+      windows: new WindowsMenu(),
+      images: new Images(() => this.#chosenModel(), removing("images"), onchange),
+      questions: new Editor("questions", itemForm("questions"), removing("questions")),
+      fields: new Editor("fields", itemForm("fields"), removing("fields")),
       query: new TextBox("query", { title: "Query", placeholder: "What is being searched for?", missing: "Write what to search for." }),
       instructions: new TextBox("instructions", { title: "Relevance", placeholder: "A yes/no question, for a language model (optional)" }),
-      documents: new Editor("documents", documentForm, checkpoint),
+      documents: new Editor("documents", documentForm, removing("documents")),
     };
     this.modelError = h("div.model-error");
     this.element = h(
@@ -36,6 +42,8 @@ export class RequestForm {
       this.modelError,
       Object.values(this.sections).map((section) => section.element),
     );
+    // By itself a browser shows only the caret, which may leave the box under the toolbar.
+    this.element.addEventListener("focusin", ({ target }) => target.matches("textarea, .name") && target.scrollIntoView({ block: "nearest" }));
   }
 
   /** The request's body. Throws a `Refusal` if it is not complete. */
@@ -60,22 +68,27 @@ export class RequestForm {
 
   load(example) {
     const task = taskOf(example);
-    this.task.select(task);
     this.#switchTo(task, example.images);
     const request = answerable(example, this.#chosenModel());
     for (const key of TASKS[task].keys) this.sections[key].load(request[key]);
   }
 
-  save() {
-    const sections = Object.entries(this.sections).map(([key, section]) => [key, section.save()]);
-    return { task: this.task.chosen, model: this.model.value, ...Object.fromEntries(sections) };
+  save(keys = Object.keys(this.sections)) {
+    const sections = Object.fromEntries(keys.map((key) => [key, this.sections[key].save()]));
+    return { task: this.task.chosen, model: this.model.value, sections };
   }
 
-  restore(snapshot) {
-    this.task.select(snapshot.task);
-    this.#switchTo(this.task.chosen);
-    if (this.models.some(({ card }) => card.name === snapshot.model)) this.model.value = snapshot.model;
-    for (const [key, section] of Object.entries(this.sections)) section.restore(snapshot[key]);
+  restore({ task, model, sections }) {
+    this.#switchTo(task);
+    if (this.models.some(({ card }) => card.name === model)) this.model.value = model;
+    for (const [key, saved] of Object.entries(sections)) this.sections[key].restore(saved);
+  }
+
+  /** Shows the section that a removal was from, and has `change` edit that list. False if it cannot. */
+  changeList(removal, change) {
+    const holdsIt = (task) => TASKS[task].keys.includes(removal.section);
+    if (!holdsIt(this.task.chosen)) this.#switchTo(Object.keys(TASKS).find(holdsIt));
+    return this.sections[removal.section].changeList(removal, change);
   }
 
   /** Shows a refusal beside the control that it is about. False if it is about none. */
@@ -83,6 +96,7 @@ export class RequestForm {
     const { keys } = TASKS[this.task.chosen];
     const unsupported = refusal.code === "BACKEND_CAPABILITY_UNSUPPORTED";
     if (unsupported) refusal.place ??= refusal.message.split(": ")[0];
+    refusal.message = refusal.message.replace(/send "windows".*/, 'choose a rule beside "A long state"');
     const [key] = refusal.place?.split(/[.[]/) ?? [];
     if (unsupported && ["images", keys.at(-1)].includes(refusal.place)) {
       const problem = key === "images" ? "does not see images. Remove them, or choose" : "cannot do this task. Choose";
@@ -98,11 +112,113 @@ export class RequestForm {
   }
 
   /** Shows the task's sections, and picks a model that can do it: a reranker for reranking, or else the chosen one. */
-  #switchTo(task, needsImages) {
+  #switchTo(wanted, needsImages) {
+    this.task.select(wanted);
+    const task = this.task.chosen;
     clearErrors(this.element);
     const candidates = [...this.models.filter(isReranker), this.#chosenModel(), ...this.models];
     const able = candidates.find((model) => supports(model, task, needsImages));
     if (able) this.model.value = able.card.name;
     for (const [key, section] of Object.entries(this.sections)) section.element.hidden = !TASKS[task].keys.includes(key);
+  }
+}
+
+class StateBox {
+  #box = h("textarea", { "aria-label": "State", rows: 3, placeholder: "The text or data to judge" });
+  #format = segmented("Send the state as", ["Text", "JSON"], (format) => this.#showFormat(format));
+  element = h("section.block", h("div.bar", h("h2", "State"), this.#format), h("div", this.#box));
+
+  get isJson() {
+    return this.#format.chosen === "JSON";
+  }
+
+  value() {
+    if (!this.isJson) return this.#box.value;
+    const remark = " To send it as it is, choose Text.";
+    const state = readJson(this.#box, "state", remark);
+    if (state instanceof Map || Array.isArray(state) || typeof state === "string") return state;
+    throw new Refusal(`Write an object or an array.${remark}`, { place: "state" });
+  }
+
+  load(state = "") {
+    this.restore(typeof state === "string" ? { format: "Text", text: state } : { format: "JSON", text: pretty(toTree(state)) });
+  }
+
+  save() {
+    return { format: this.#format.chosen, text: this.#box.value };
+  }
+
+  restore({ format, text }) {
+    this.#box.value = text;
+    this.#format.select(format);
+    this.#showFormat(format);
+  }
+
+  blame(refusal) {
+    if (this.isJson) blameJson(this.#box, refusal, refusal.place.slice("state".length));
+    else showError(this.#box.parentElement, advice(refusal, "The state"), this.#box);
+  }
+
+  #showFormat(format) {
+    clearErrors(this.element);
+    this.#box.classList.toggle("code", format === "JSON");
+    this.#box.spellcheck = format === "Text";
+  }
+}
+
+/** How a state that is longer than the model's context is read. */
+class WindowsMenu {
+  #menu = h("select", Object.entries(WINDOW_RULES).map(([value, text]) => h("option", { value }, text)));
+  element = h("div.windows", h("label.row", h("span.muted", "A long state"), this.#menu));
+
+  value() {
+    return this.#menu.value ? toTree({ combine: this.#menu.value }) : undefined;
+  }
+
+  load() {
+    this.restore("");
+  }
+
+  save() {
+    return this.#menu.value;
+  }
+
+  restore(rule) {
+    this.#menu.value = rule;
+  }
+
+  blame(refusal) {
+    showError(this.element, advice(refusal, "Reading in windows"), this.#menu);
+  }
+}
+
+/** A member of the request that is plain text. */
+class TextBox {
+  /** With no `missing`, the advice for an empty box, an empty one is left out of the request. */
+  constructor(place, { title, placeholder, missing }) {
+    Object.assign(this, { place, missing });
+    this.box = h("textarea.line", { "aria-label": title, placeholder, rows: 1 });
+    this.element = h("section.block", h("h2", title), h("div", this.box));
+  }
+
+  value() {
+    if (this.box.value.trim()) return this.box.value;
+    if (this.missing) throw new Refusal(this.missing, { place: this.place });
+  }
+
+  load(text = "") {
+    this.restore(text);
+  }
+
+  save() {
+    return this.box.value;
+  }
+
+  restore(text) {
+    this.box.value = text;
+  }
+
+  blame(refusal) {
+    showError(this.box.parentElement, advice(refusal), this.box);
   }
 }

@@ -65,12 +65,11 @@ export const SNIPPETS = {
       "  });",
       "  const text = await response.text();",
       "  if (!response.ok) throw new Error(text);",
-      `  console.dir(JSON.parse(text).${result}, { depth: null });`,
+      body.has("fields")
+        ? "  // As text, because JSON.parse would round a long number.\n  console.log(text);"
+        : `  console.dir(JSON.parse(text).${result}, { depth: null });`,
       "}\n",
       "main();",
     );
   },
 };
-
-/** For the screen only: what is copied has its images whole. */
-export const abridged = (code) => code.replace(/(;base64,[\w+/]{16})[\w+/=]{32,}/g, "$1…");

@@ -4,6 +4,7 @@ import { badge, count, fill, h, percent, when } from "./dom.js";
 
 // With more options than this, the likeliest are shown and the rest are searched.
 const DIGIT_KEYS = 9;
+const EXCERPT_LENGTH = 200;
 
 export function keyButton(key, text, onclick) {
   return h("button", { "aria-keyshortcuts": key, onclick }, text, h("kbd", { "aria-hidden": "true" }, key.toUpperCase()));
@@ -14,28 +15,57 @@ export function nameOf(item, label) {
   return item.type === "score" ? item.descriptions[label] : String(label);
 }
 
-export function itemView(item, save) {
+/** `item.label` is undefined until it has one. */
+export function answerView(item, save) {
   const probabilities = new Map(item.likeliest);
   const hasMany = item.options.length > DIGIT_KEYS;
-  const usual = hasMany ? [...probabilities.keys()] : item.options;
+  const known = [...probabilities.keys(), item.answer, item.label].filter((label) => item.options.includes(label));
+  const usual = hasMany ? [...new Set(known)] : item.options;
   const list = h("div.labels", { role: "group", "aria-label": "Labels" });
-  const show = (labels) =>
+  const confirm = h("button.primary", { "aria-keyshortcuts": "Enter" });
+  const leaveSearch = (labels) => {
+    search.value = "";
+    show(labels);
+    list.closest("section").focus({ preventScroll: true });
+  };
+  const show = (labels) => {
     fill(list, labels.length ? labels.map((label, index) => option(item, label, index + 1, probabilities.get(label), save)) : h("p.muted", "No option has these words."));
+    // Enter never saves an option that the search has hidden.
+    const isShown = labels.includes(item.answer);
+    const caption = isShown ? `The answer is right: ${nameOf(item, item.answer)}` : "Show the answer again";
+    fill(confirm, h("span.clip", caption), h("kbd", { "aria-hidden": "true" }, "Enter"));
+    confirm.onclick = () => (isShown ? save(item.answer) : leaveSearch(usual));
+  };
+  const search = searchBox(item, list, (found) => show(found ?? usual), () => leaveSearch(usual));
   show(usual);
   return h(
     "article.review-item",
     { "aria-label": item.question },
-    h("div.bar", h("h2", item.question), item.saved && badge(`Your label: ${nameOf(item, item.saved.label)}`, "good"), h("span.note", when(item.time))),
+    h("div.bar", h("h2", item.question), item.label !== undefined && badge(`Label: ${nameOf(item, item.label)}`, "good"), h("span.note", when(item.time))),
     item.state === null
       ? h("p.state.muted", "Its state is not stored. Look it up in your own records, by the id ", h("code", item.decision_id), ".")
       : h("p.state", { tabIndex: 0, dir: "auto", role: "region", "aria-label": "State" }, String(item.state)),
-    h("p.question", item.instructions),
-    hasMany && h("div.row", searchBox(item, list, (found) => show(found ?? usual)), h("button", { onclick: () => show(item.options) }, "Show all")),
+    item.instructions && h("p.question", item.instructions),
+    hasMany && h("div.row", search, h("button", { onclick: () => leaveSearch([...new Set([...usual, ...item.options])]) }, "Show all")),
     list,
+    h("div.row.verdicts", confirm, keyButton("0", "No option fits", () => save(null))),
+  );
+}
+
+/** An answer that has a label, in a line that `open`s it. */
+export function labelledRow(item, open) {
+  const agrees = item.label === item.answer;
+  return h(
+    "button.labelled",
+    { onclick: open },
+    h("span.clip", { dir: "auto" }, String(item.state ?? item.decision_id).slice(0, EXCERPT_LENGTH)),
     h(
-      "div.row.verdicts",
-      h("button.primary", { "aria-keyshortcuts": "Enter", onclick: () => save(item.answer) }, "The answer is right", h("kbd", { "aria-hidden": "true" }, "Enter")),
-      keyButton("0", "No option fits", () => save(null)),
+      "span.row.wraps.note",
+      `${item.question}:`,
+      h("strong", nameOf(item, item.label)),
+      !agrees && h("span", `(the answer was ${nameOf(item, item.answer)})`),
+      item.audited && badge(agrees ? "audit: right" : "audit: wrong", agrees ? "good" : "bad"),
+      h("span.time", when(item.labelled)),
     ),
   );
 }
@@ -54,7 +84,7 @@ function option(item, label, number, probability, save) {
 }
 
 /** `onsearch` gets the matches, the best first, or null once the box is empty. */
-function searchBox(item, list, onsearch) {
+function searchBox(item, list, onsearch, onleave) {
   const fold = (text) => text.toLowerCase().replaceAll("_", " ");
   const box = h("input", {
     type: "search",
@@ -75,7 +105,7 @@ function searchBox(item, list, onsearch) {
     const action = {
       Enter: () => box.value.trim() && first?.click(),
       ArrowDown: () => first?.focus(),
-      Escape: () => box.closest("section").focus({ preventScroll: true }),
+      Escape: onleave,
     }[event.key];
     if (!action || event.isComposing) return;
     event.preventDefault();
