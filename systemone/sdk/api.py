@@ -12,9 +12,17 @@ from systemone.protocol.fields import Extraction
 from systemone.protocol.rerank import Ranking
 from systemone.protocol.schema import ModelCard, Response, Rule, Windows
 from systemone.sdk.backends import Backend, connect
-from systemone.sdk.calls import Call, Document, Documents, Fields, Questions, State
+from systemone.sdk.calls import (
+    Call,
+    Decision,
+    Document,
+    Documents,
+    Fields,
+    Questions,
+    State,
+    feedback_body,
+)
 from systemone.sdk.encoding import Picture, encode
-from systemone.sdk.feedback import Decision, feedback_body
 from systemone.sdk.frames import Frame
 from systemone.sdk.many import answer_many
 from systemone.sdk.pdf.results import PdfExtraction, PdfResponse

@@ -1,5 +1,6 @@
 """Where a program's questions go: to a model in this process, or to a server."""
 
+import asyncio
 import os
 from collections.abc import Mapping, Sequence
 from typing import Protocol
@@ -8,14 +9,18 @@ from msgspec import structs
 
 from systemone.config.loading import load_settings
 from systemone.protocol.batch import BatchResponse
+from systemone.protocol.decode_feedback import check_audit_limit, decode_feedback
 from systemone.protocol.errors import SetupError
 from systemone.protocol.feedback import Feedback, ReviewQueue
 from systemone.protocol.fields import Extraction
 from systemone.protocol.rerank import Ranking
 from systemone.protocol.schema import ModelCard, Question, Response
 from systemone.sdk.client import Client
-from systemone.sdk.recording import RecordingLocal
 from systemone.service.bundles.loading import model_or_bundle, with_bundle
+from systemone.service.feedback.access import Access
+from systemone.service.feedback.service import FeedbackService
+from systemone.service.feedback.store import DecisionStore
+from systemone.service.local import Local
 from systemone.service.service import Service
 
 
@@ -26,7 +31,7 @@ class Backend(Protocol):
         """A server with API keys charges once for calls with the same body and `call_id`."""
 
     async def answer_many(self, body: bytes, *, call_id: str | None = None) -> BatchResponse:
-        """The body has `states`. A server without that route raises `NOT_FOUND`."""
+        """The body has `states`."""
 
     async def rerank(self, body: bytes, *, call_id: str | None = None) -> Ranking: ...
 
@@ -86,3 +91,29 @@ def _paths(files: Sequence[str | os.PathLike[str]]) -> list[str]:
     if isinstance(files, str | os.PathLike):
         return [os.fspath(files)]
     return [os.fspath(file) for file in files]
+
+
+class RecordingLocal(Local):
+    """Records its decisions in the data folder, as a server does. Feedback loads no model."""
+
+    def __init__(self, service: Service) -> None:
+        super().__init__(service)
+        self._store = DecisionStore(service.settings)
+        self._feedback = FeedbackService(service, self._store)
+        self._access = Access.of(None, service.settings.feedback)
+
+    async def open(self) -> None:
+        if self._store.settings.record:
+            self._store.open()
+        await super().open()
+
+    async def feedback(self, body: bytes) -> Feedback:
+        return await self._feedback.label(decode_feedback(body), self._access)
+
+    async def audits(self, limit: int) -> ReviewQueue:
+        await self.open()  # which calibrations apply is known once their model has loaded
+        return await self._feedback.audits(self._access, check_audit_limit(limit))
+
+    async def close(self) -> None:
+        await super().close()
+        await asyncio.to_thread(self._store.close)

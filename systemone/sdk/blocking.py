@@ -21,8 +21,7 @@ from systemone.sdk.api import (
     RerankOptions,
     Where,
 )
-from systemone.sdk.calls import Document, Documents, Fields, Questions, State
-from systemone.sdk.feedback import Decision
+from systemone.sdk.calls import Decision, Document, Documents, Fields, Questions, State
 from systemone.sdk.frames import Frame
 from systemone.sdk.pdf.results import PdfExtraction, PdfResponse
 from systemone.sdk.typed.fields import TypedExtraction

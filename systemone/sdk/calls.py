@@ -1,5 +1,6 @@
-"""A call's questions or fields with its options: all that it sends but the state."""
+"""What a call of the Python API sends: its questions or fields with their options, or labels."""
 
+import enum
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Literal, Protocol, TypeAlias
@@ -9,13 +10,13 @@ import msgspec
 from systemone.inputs.pdf import Pdf
 from systemone.protocol.errors import invalid
 from systemone.protocol.fields import Extraction, ExtractOptions, Field
-from systemone.protocol.schema import Choice, Question, Response, Text
+from systemone.protocol.schema import Choice, ChoiceAnswer, Question, Response, ScoreAnswer, Text
 from systemone.sdk.backends import Backend
-from systemone.sdk.encoding import encode
+from systemone.sdk.encoding import Template, encode
 from systemone.sdk.pdf.asking import answer_pdf
-from systemone.sdk.templates import Template
+from systemone.sdk.typed.classes import option_name
 from systemone.sdk.typed.fields import TypedFields
-from systemone.sdk.typed.questions import TypedQuestions
+from systemone.sdk.typed.questions import TypedQuestions, TypedResponse
 
 
 class Dataclass(Protocol):
@@ -32,6 +33,8 @@ State: TypeAlias = Text | Document | Dataclass | PydanticModel
 Documents: TypeAlias = Iterable[str | dict[str, Any] | Dataclass | PydanticModel]
 Questions: TypeAlias = Mapping[str, Question | Mapping[str, Any]]
 Fields: TypeAlias = Mapping[str, Field | Mapping[str, Any]]
+# A response, or its `decision_id`.
+Decision: TypeAlias = str | Response | TypedResponse[Any]
 
 
 class Call:
@@ -86,3 +89,30 @@ def _with_shortlist(question: Any, size: int) -> Any:
 
 def is_document(state: object) -> bool:
     return isinstance(state, Pdf | os.PathLike)
+
+
+async def feedback_body(decision: Decision, labels: Mapping[str, Any], audit: bool) -> bytes:
+    if not isinstance(labels, Mapping):
+        raise invalid("labels", "give a dict of the right label by question id")
+    plain = {id: _plain_label(decision, id, label) for id, label in labels.items()}
+    response = decision.response if isinstance(decision, TypedResponse) else decision
+    decision_id = response.decision_id if isinstance(response, Response) else response
+    if decision_id is None:
+        problem = "is missing, as it is while `feedback.record` is off; a PDF has one in `by_page`"
+        raise invalid("decision_id", problem)
+    return await encode({"decision_id": decision_id, "labels": plain, "audit": audit})
+
+
+def _plain_label(decision: Decision, id: str, label: Any) -> Any:
+    """A typed response is labelled with its class's values, which are in the options' order."""
+    if isinstance(decision, TypedResponse) and label in (
+        values := [*decision.probabilities.get(id, ())]
+    ):
+        answer = decision.response.answers.get(id)
+        if isinstance(answer, ScoreAnswer):
+            return values.index(label)
+        if isinstance(answer, ChoiceAnswer):
+            return list(answer.probabilities)[values.index(label)]
+    if isinstance(label, enum.Enum):
+        return option_name(label)
+    return label.item() if hasattr(label, "item") else label  # a DataFrame's cell

@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 import hashlib
+import ipaddress
 import logging
 import random
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import AsyncGenerator, Iterator
+from itertools import repeat
 
 import httpx2
 import msgspec
@@ -21,7 +23,6 @@ from systemone.protocol.fields import Extraction
 from systemone.protocol.rerank import Ranking
 from systemone.protocol.schema import ModelCard, Response
 from systemone.sdk import replies
-from systemone.sdk.session import Session, is_local
 from systemone.version import VERSION
 
 log = logging.getLogger(__name__)
@@ -32,8 +33,51 @@ DEFAULT_TIMEOUT_SECONDS = 600
 MAX_IN_FLIGHT = 64
 # The delays before the retries of a failure that came with no Retry-After.
 BACKOFF_SECONDS = (0.1, 0.75)
+# A server that is down is tried this often: until the timeout if it has answered before, as it is
+# then probably restarting, and otherwise only briefly, as the URL is then probably wrong.
+RECONNECT_SECONDS = 0.5
+FIRST_CONTACT_SECONDS = 4
 JITTER_SECONDS = (0.05, 0.3)
 RETRIED_STATUSES = {408, 429, 502, 503, 529}
+CONNECT_SECONDS = 10
+
+
+class Connections:
+    """A client's HTTP connections on one event loop."""
+
+    def __init__(self, base: httpx2.URL, headers: dict[str, str], max_in_flight: int) -> None:
+        limits = httpx2.Limits(max_connections=None, keepalive_expiry=30)
+        self.http = httpx2.AsyncClient(
+            base_url=base,
+            headers=headers,
+            timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
+            limits=limits,
+            # With a transport of its own, it ignores HTTP_PROXY: a proxy cannot reach our loopback.
+            transport=httpx2.AsyncHTTPTransport(limits=limits) if _is_local(base.host) else None,
+        )
+        self.in_flight = asyncio.Semaphore(max_in_flight)
+        self._lifetime = self._close_when_finalised()
+
+    async def open(self) -> None:
+        await anext(self._lifetime)
+
+    async def close(self) -> None:
+        await self._lifetime.aclose()
+
+    async def _close_when_finalised(self) -> AsyncGenerator[None, None]:
+        """`asyncio.run` finalises async generators while its loop can still close their sockets."""
+        try:
+            yield
+        finally:
+            await self.http.aclose()
+
+
+def _is_local(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host.rstrip(".").rpartition(".")[2] == "localhost"
+    return address.is_loopback or address.is_unspecified
 
 
 class Client:
@@ -54,10 +98,11 @@ class Client:
         self._model = model
         self._timeout = timeout
         self._has_key = bool(api_key)
+        self._has_answered = False
         self._logged_codes: set[str] = set()
         self._base = base
         self._headers = {"User-Agent": f"systemone/{VERSION}", **_authorization(api_key)}
-        self._sessions: dict[asyncio.AbstractEventLoop, Session] = {}
+        self._by_loop: dict[asyncio.AbstractEventLoop, Connections] = {}
 
     async def open(self) -> None:
         """There is nothing to load."""
@@ -109,47 +154,69 @@ class Client:
         return replies.models(await self._call("GET", "v1/models", None, {}), self._name)
 
     async def close(self) -> None:
-        if session := self._sessions.pop(asyncio.get_running_loop(), None):
-            await session.close()
+        if connections := self._by_loop.pop(asyncio.get_running_loop(), None):
+            await connections.close()
 
-    async def _session(self) -> Session:
+    async def _connections(self) -> Connections:
         """Connections belong to one event loop, and a script may call `asyncio.run` many times."""
         loop = asyncio.get_running_loop()
-        if loop not in self._sessions:
-            for closed in filter(lambda it: it.is_closed(), list(self._sessions)):
-                self._sessions.pop(closed, None)
-            self._sessions[loop] = Session(self._base, self._headers, MAX_IN_FLIGHT)
-            await self._sessions[loop].open()
-        return self._sessions[loop]
+        if loop not in self._by_loop:
+            for closed in filter(lambda it: it.is_closed(), list(self._by_loop)):
+                self._by_loop.pop(closed, None)
+            self._by_loop[loop] = Connections(self._base, self._headers, MAX_IN_FLIGHT)
+            await self._by_loop[loop].open()
+        return self._by_loop[loop]
 
     async def _call(
         self, method: str, path: str, body: bytes | None, headers: dict[str, str]
     ) -> httpx2.Response:
         now, backoff = asyncio.get_running_loop().time, iter(BACKOFF_SECONDS)
-        session = await self._session()
-        async with session.in_flight:
-            deadline = now() + (self._timeout or DEFAULT_TIMEOUT_SECONDS)
+        connections = await self._connections()
+        async with connections.in_flight:
+            started = now()
+            deadline = started + (self._timeout or DEFAULT_TIMEOUT_SECONDS)
             while True:
-                request = session.http.build_request(method, path, content=body, headers=headers)
-                try:
-                    return await self._attempt(session, request, deadline - now())
-                except SystemOneError as error:
-                    delay = _retry_delay(error, backoff)
-                    if delay is None or now() + delay >= deadline:
-                        raise
-                    if error.retry_after is not None and error.code not in self._logged_codes:
-                        self._logged_codes.add(error.code)
-                        log.warning("Waiting for %s, which says: %s", self._name, error)
+                request = connections.http.build_request(
+                    method, path, content=body, headers=headers
+                )
+                reply = await self._attempt(connections, request, deadline - now())
+                if isinstance(reply, SystemOneError):
+                    error, is_down = reply, True
+                elif reply.is_success:
+                    self._has_answered = True
+                    return reply
+                else:
+                    error, is_down = replies.error(reply, self._name), _is_from_proxy(reply)
+                    self._has_answered |= error.code == "BACKEND_NOT_READY" and not is_down
+                delay = _retry_delay(error, repeat(RECONNECT_SECONDS) if is_down else backoff)
+                end = self._reconnect_until(started, deadline) if is_down else deadline
+                if delay is None or now() + delay >= end:
+                    self._has_answered &= not is_down  # the calls in the queue wait no longer
+                    raise error
+                if is_down or error.retry_after is not None:
+                    self._log_wait(error)
                 await asyncio.sleep(delay)
 
+    def _reconnect_until(self, started: float, deadline: float) -> float:
+        # The last attempt must not be cut short, which would look like a slow answer.
+        end = deadline - min(CONNECT_SECONDS, (deadline - started) / 2)
+        return end if self._has_answered else min(end, started + FIRST_CONTACT_SECONDS)
+
+    def _log_wait(self, error: SystemOneError) -> None:
+        if error.code not in self._logged_codes:
+            self._logged_codes.add(error.code)
+            cause = error.message.removeprefix(f"{self._name} ")
+            log.warning("Waiting for %s: %s", self._name, cause)
+
     async def _attempt(
-        self, session: Session, request: httpx2.Request, seconds: float
-    ) -> httpx2.Response:
+        self, connections: Connections, request: httpx2.Request, seconds: float
+    ) -> httpx2.Response | SystemOneError:
+        """Gives an error if the server could not be reached, and raises one if time ran out."""
         if self._timeout:
             request.headers["X-Timeout-Ms"] = f"{max(seconds * 1000, 1):.0f}"
         try:
             async with asyncio.timeout(seconds):
-                reply = await session.http.send(request)
+                return await connections.http.send(request)
         except TimeoutError as error:
             limit = self._timeout or DEFAULT_TIMEOUT_SECONDS
             message = f"{self._name} did not answer within {limit:g} seconds; raise the timeout"
@@ -157,13 +224,15 @@ class Client:
         except httpx2.HTTPError as error:
             cause = str(error).rstrip(".") or type(error).__name__
             remedy = "check the URL and that the server runs"
-            if not is_local(self._base.host):
+            if not _is_local(self._base.host):
                 remedy += ", and any HTTP_PROXY, HTTPS_PROXY or NO_PROXY"
             message = f"{self._name} did not answer: {cause}; {remedy}"
-            raise SystemOneError("BACKEND_UNAVAILABLE", message) from error
-        if not reply.is_success:
-            raise replies.error(reply, self._name)
-        return reply
+            return SystemOneError("BACKEND_UNAVAILABLE", message)
+
+
+def _is_from_proxy(reply: httpx2.Response) -> bool:
+    """A proxy's own page for a server that it cannot reach. A server's errors are JSON."""
+    return reply.status_code in (502, 503) and not reply.content.lstrip().startswith(b"{")
 
 
 def _retry_delay(error: SystemOneError, backoff: Iterator[float]) -> float | None:

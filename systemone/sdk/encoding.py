@@ -11,9 +11,21 @@ from typing import Any, TypeAlias
 import msgspec
 from PIL import Image, ImageOps
 
+from systemone.config.catalog import LimitOverrides
+from systemone.config.limits import limits_for
+from systemone.config.settings import BackendSettings, Settings
+from systemone.protocol import strict_json
 from systemone.protocol.errors import invalid
+from systemone.protocol.fields import ExtractRequest
+from systemone.protocol.schema import MAX_OPTIONS
+from systemone.tasks.registry import decode
 
 BINARY = (bytes, bytearray, memoryview)
+# Only the form of the request is checked here; the model has its own limits.
+SCHEMA_LIMITS = limits_for(
+    LimitOverrides(text_bytes=32 << 20), Settings(backend=BackendSettings(shortlist=MAX_OPTIONS))
+)
+
 
 # A string is base64, a data URL or a URL; a file is given as a Path.
 Picture: TypeAlias = str | bytes | os.PathLike[str] | Image.Image
@@ -57,3 +69,18 @@ def _inline(picture: Picture) -> Any:
     elif isinstance(picture, os.PathLike):
         picture = Path(picture).read_bytes()
     return base64.b64encode(picture).decode() if isinstance(picture, BINARY) else picture
+
+
+class Template:
+    """A request without its state, for calls that send it with many states or pages.
+
+    It is decoded once, so that a mistake in it is one error and not one for each state.
+    """
+
+    def __init__(self, body: bytes) -> None:
+        body = body.removeprefix(strict_json.BOM)
+        strict_json.parse_object(body)
+        self.members: dict[str, Any] = {"state": "", **strict_json.members(body)}
+        self.request = decode(msgspec.json.encode(self.members), SCHEMA_LIMITS).request
+        extracts = isinstance(self.request, ExtractRequest)
+        self.specs: dict[str, Any] = self.request.fields if extracts else self.request.questions

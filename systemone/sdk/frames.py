@@ -1,12 +1,34 @@
-"""Takes states from a pandas DataFrame or Series."""
+"""pandas: the states of a DataFrame or a Series, and the DataFrame of their results.
+
+Its columns are a class's attributes, or else those of `batch`.
+"""
 
 import datetime
-from typing import Any, Protocol
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
+import msgspec
 import numpy as np
 
 from systemone.config.extras import require
-from systemone.protocol.errors import invalid
+from systemone.protocol.errors import SystemOneError, invalid
+from systemone.protocol.fields import ForecastField, ListField
+from systemone.protocol.schema import MAX_OPTIONS, Choice, Request
+from systemone.sdk.calls import Call
+from systemone.sdk.columns import follow, of_field, of_question
+from systemone.sdk.encoding import Template
+from systemone.sdk.typed.classes import Attribute
+from systemone.sdk.typed.questions import TypedResponse, probability_of_value
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+# They allow missing values, so that a failed row does not change a column's type.
+DTYPES = {bool: "boolean", int: "Int64", float: "float64", str: "string"}
+
+# Its name, its dtype, and what takes its value from a result.
+Column: TypeAlias = tuple[str, str, Callable[[Any], Any]]
 
 
 class Frame(Protocol):
@@ -56,3 +78,93 @@ def _plain(pd: Any, cell: Any) -> Any:
     if isinstance(cell, datetime.timedelta | pd.Period | pd.Interval):
         return str(cell)
     return cell.item() if isinstance(cell, np.generic) else cell
+
+
+def result_frame(
+    index: Any, call: Call, template: Template, results: Sequence[Any], has_pdfs: bool
+) -> "DataFrame":
+    pd = require("pandas", "pandas")
+    columns = [*(_typed(call.typed.schema.attributes) if call.typed else _untyped(template))]
+    answered = [None if isinstance(it, SystemOneError) else it for it in results]
+    for name, spec in template.specs.items():
+        if any(it and _accept(name, it) is not None for it in answered):
+            columns.append((f"{name}.accept", "boolean", functools.partial(_accept, name)))
+        if call.members.get("windows"):
+            columns.append((f"{name}.span", "object", functools.partial(_span, name)))
+        if has_pdfs:
+            dtype = "object" if isinstance(spec, ListField) else "Int64"
+            columns.append((f"{name}.page", dtype, functools.partial(_page, name)))
+    if "questions" in call.members and "decision_id" not in template.specs:
+        columns.append(("decision_id", "string", _decision_id))
+    series = {
+        name: _series(pd, [it and read(it) for it in answered], dtype)
+        for name, dtype, read in columns
+    }
+    errors = [it.message if isinstance(it, SystemOneError) else None for it in results]
+    series["error_2" if "error" in series else "error"] = pd.Series(errors, dtype="string")
+    frame: DataFrame = pd.DataFrame(series).set_axis(index)
+    return frame
+
+
+def _series(pd: Any, values: list[Any], dtype: str) -> Any:
+    try:
+        return pd.Series(values, dtype=dtype)
+    except (OverflowError, TypeError, ValueError):  # such as an integer beyond 64 bits
+        return pd.Series(values, dtype="object")
+
+
+def _untyped(template: Template) -> Iterator[Column]:
+    for name, spec in template.specs.items():
+        if isinstance(spec, Choice) and len(spec.criteria) > MAX_OPTIONS:  # not a column for each
+            parts = [*of_question(spec, probabilities=False), (["shortlist"], list)]
+        elif isinstance(template.request, Request):
+            parts = [*of_question(spec, probabilities=True)]
+        else:
+            parts = [([key], kind) for key, kind in of_field(spec).items()]
+        for path, kind in parts:
+            is_list = kind is str and isinstance(spec, ListField | ForecastField)
+            dtype = "object" if is_list else DTYPES.get(kind, "object")
+            yield ".".join([name, *path]), dtype, functools.partial(_part, name, path)
+
+
+def _typed(attributes: list[Attribute]) -> Iterator[Column]:
+    for it in attributes:
+        dtype = "object" if it.collection else DTYPES.get(it.kind, "object")
+        yield it.path, dtype, functools.partial(_value, it)
+        yield f"{it.path}.probability", "float64", functools.partial(_probability, it)
+
+
+def _part(name: str, path: list[str], reply: Any) -> Any:
+    first, *rest = path
+    return msgspec.to_builtins(follow(getattr(reply.answers[name], first, None), rest))
+
+
+def _value(attribute: Attribute, result: Any) -> Any:
+    value = result.value
+    for name in attribute.path.split("."):
+        value = getattr(value, name, None)
+    return value
+
+
+def _probability(attribute: Attribute, result: Any) -> Any:
+    if isinstance(result, TypedResponse):
+        return probability_of_value(attribute, result.probabilities[attribute.path])
+    return result.probabilities.get(attribute.path)
+
+
+def _accept(name: str, result: Any) -> bool | None:
+    diagnostics = getattr(getattr(result, "response", result), "diagnostics", None)
+    details = getattr(diagnostics, "questions", {}).get(name)
+    return details.accept if details else None
+
+
+def _decision_id(result: Any) -> str | None:
+    return getattr(result, "decision_id", None)
+
+
+def _span(name: str, result: Any) -> Any:
+    return getattr(result, "response", result).answers[name].span
+
+
+def _page(name: str, result: Any) -> Any:
+    return getattr(result, "pages", {}).get(name)

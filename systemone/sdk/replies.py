@@ -22,15 +22,6 @@ CODE_OF_STATUS = {status: code for code, status in reversed(STATUS_OF_CODE.items
     502: "BACKEND_UNAVAILABLE",
     529: "OVERLOADED",
 }
-# One row can cause these errors. Any other error would affect every row, so it stops the run.
-ROW_ERROR_CODES = {
-    "INVALID_REQUEST",
-    "PAYLOAD_TOO_LARGE",
-    "INTERNAL_ERROR",
-    "BACKEND_PROTOCOL_ERROR",
-    "BACKEND_TIMEOUT",
-    "REQUEST_TIMEOUT",
-}
 WRONG_URL = "check that the URL is that of a System One server, with its path prefix if it has one"
 
 _responses = msgspec.json.Decoder(Response)

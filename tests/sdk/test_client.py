@@ -4,6 +4,7 @@ import json
 import socket
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import msgspec
@@ -29,6 +30,8 @@ BARE = {"model": "theirs", "answers": {"refund": {"type": "noul", "noul": 1}}}
 def _short_pauses(monkeypatch):
     monkeypatch.setattr(client, "BACKOFF_SECONDS", (0, 0))
     monkeypatch.setattr(client, "JITTER_SECONDS", (0, 0))
+    monkeypatch.setattr(client, "RECONNECT_SECONDS", 0.01)
+    monkeypatch.setattr(client, "FIRST_CONTACT_SECONDS", 0.2)
 
 
 @pytest.fixture
@@ -194,7 +197,7 @@ def test_a_wait_past_the_timeout_is_left_to_the_caller(other, as_date):
 
 @pytest.mark.parametrize(
     ("reply", "attempts"),
-    [(None, 3), ((502, {}), 3), ((503, {}, {"Retry-After": "nan"}), 3)]
+    [((502, {}), 3), ((503, {}, {"Retry-After": "nan"}), 3)]
     + [((status, {}), 1) for status in (400, 401, 402, 409, 500, 504)],
 )
 def test_only_what_may_pass_is_retried(other, reply, attempts):
@@ -203,8 +206,39 @@ def test_only_what_may_pass_is_retried(other, reply, attempts):
     assert len(other.requests) == attempts
 
 
+@pytest.mark.parametrize("down", [None, (502, b"<html>"), (503, b"no healthy upstream")])
+def test_a_server_that_is_down_is_waited_for_only_if_it_has_answered(other, monkeypatch, down):
+    monkeypatch.setattr(client, "FIRST_CONTACT_SECONDS", 0)
+    other.replies = [down, (200, BARE), *[down] * 8, (200, BARE), down]
+    with SystemOne(url=other.url) as one:
+        with pytest.raises(SystemOneError):
+            one.decide(**TICKET)
+        assert [one.decide(**TICKET).model for _ in range(2)] == ["theirs"] * 2
+        monkeypatch.setattr(client, "DEFAULT_TIMEOUT_SECONDS", 1)
+        with pytest.raises(SystemOneError, match=other.url):
+            one.decide(**TICKET)
+        asked = len(other.requests)
+        with pytest.raises(SystemOneError):
+            one.decide(**TICKET)
+        assert len(other.requests) == asked + 1
+
+
+def test_many_states_are_answered_through_a_restart_of_the_server(start_fake, caplog, monkeypatch):
+    monkeypatch.setattr("systemone.sdk.replies._retry_after", lambda headers: 0.01)
+    first, states = start_fake(), [f"Ticket {number}" for number in range(100)]
+    first.engine.seconds = 0.02
+    with SystemOne(url=first.url) as one, ThreadPoolExecutor() as pool:
+        results = pool.submit(one.decide_many, states, TICKET["questions"], progress=False)
+        wait_until(lambda: len(first.engine.calls) > 1)
+        first.close()
+        wait_until(lambda: "did not answer" in caplog.text)
+        time.sleep(2 * client.FIRST_CONTACT_SECONDS)
+        start_fake({"server.port": first.address[1]})
+        assert [type(result) for result in results.result()] == [Response] * 100
+
+
 def test_a_call_that_may_be_charged_keeps_one_idempotency_key(other):
-    other.replies = [None, (200, BARE)]
+    other.replies = [(502, {}), (200, BARE)]
     for api_key in ("secret", "secret", None):
         ask(other.url, api_key=api_key)
     first, retry, second, keyless = (r.headers["Idempotency-Key"] for r in other.requests)

@@ -20,7 +20,7 @@ from systemone import (
     SystemOne,
     SystemOneError,
 )
-from systemone.sdk import many
+from systemone.sdk import many, runner
 from systemone.sdk.client import Client
 from tests.sdk.pdf.files import document
 from tests.sdk.typed.test_fields import present
@@ -114,14 +114,14 @@ def test_fields_and_pdfs_in_a_frame(one, engine, tmp_path):
 
 @pytest.mark.parametrize(
     ("refusal", "most", "grouped"),
-    [(None, 64, 250), ("PAYLOAD_TOO_LARGE", 10, 100), ("NOT_FOUND", 0, 0)],
+    [(None, 128, 250), ("PAYLOAD_TOO_LARGE", 10, 100), ("NOT_FOUND", 0, 0)],
 )
 def test_states_go_in_groups_as_far_as_the_server_takes_them(
     one, engine, monkeypatch, refusal, most, grouped
 ):
     answer_many, sizes, refused = Client.answer_many, [], []
 
-    async def limited(self, body):
+    async def limited(self, body, call_id):
         if (size := len(json.loads(body)["states"])) > most:
             refused.append(size)
             raise SystemOneError(refusal, "refused")
@@ -129,7 +129,7 @@ def test_states_go_in_groups_as_far_as_the_server_takes_them(
         return await answer_many(self, body)
 
     monkeypatch.setattr(Client, "answer_many", limited)
-    monkeypatch.setattr(many, "TARGET_LATENCY_SECONDS", math.inf)
+    monkeypatch.setattr(runner, "TARGET_SECONDS", math.inf)
     teams = ["billing" if n % 7 else "shipping" for n in range(300)]
     results = one.decide_many([f"{team.upper()} {n}" for n, team in enumerate(teams)], TEAM)
     assert [result.answers["team"].choice for result in results] == teams

@@ -11,6 +11,7 @@ from systemone.inputs.pdf import Page, Pdf, PdfReader
 from systemone.protocol.errors import SystemOneError, invalid
 from systemone.protocol.fields import EstimateField, ExtractRequest
 from systemone.sdk.backends import Backend
+from systemone.sdk.encoding import Template
 from systemone.sdk.pdf.results import (
     PdfExtraction,
     PdfResponse,
@@ -18,7 +19,6 @@ from systemone.sdk.pdf.results import (
     combine_responses,
 )
 from systemone.sdk.replies import check_answers
-from systemone.sdk.templates import Template
 
 # Also bounds the rendered pages that are in memory.
 PAGES_IN_FLIGHT = 8

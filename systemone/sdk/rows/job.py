@@ -1,13 +1,19 @@
-"""Builds each row's request from the questions or fields, and the state and image columns."""
+"""A job's input files, and the request for each of their rows.
+
+Each file has its own format, and its own order of columns.
+"""
 
 import base64
 import dataclasses
 import datetime
+import logging
 from collections.abc import Collection, Iterator, Sequence
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from systemone.config.versioned import fingerprint
 from systemone.config.yaml_files import read_as_json
@@ -21,15 +27,58 @@ from systemone.inputs.tables.cells import (
     problem_with,
     to_text,
 )
+from systemone.inputs.tables.reading import Table
 from systemone.protocol import strict_json
 from systemone.protocol.errors import SetupError, SystemOneError, invalid
 from systemone.protocol.fields import ExtractRequest, Field
 from systemone.protocol.schema import Question
-from systemone.sdk.rows.inputs import STATE_COLUMN, open_inputs
-from systemone.sdk.templates import SCHEMA_LIMITS
+from systemone.sdk.encoding import SCHEMA_LIMITS
 from systemone.tasks.registry import check_limits, decode
 
+log = logging.getLogger(__name__)
+
+# The default, and where `feedback export` writes the state.
+STATE_COLUMN = "state"
 MAX_IMAGE_FILE_BYTES = 32 << 20
+
+
+class InputFile(Struct):
+    table: Table
+    # The columns' positions, by the names that were given.
+    state: dict[str, int]
+    images: dict[str, int]
+
+
+def _open_inputs(
+    paths: Sequence[Path],
+    state: Sequence[str],
+    images: Sequence[str],
+    other_columns: Collection[str],
+    encoding: str,
+    state_flag: str,
+) -> list[InputFile]:
+    """A file without the `state` columns that another file has may use the default column."""
+    defaults = [STATE_COLUMN] * (len(paths) > 1)
+    wanted = [*state, *images, *other_columns, *defaults]
+    tables = [Table(path, wanted, encoding) for path in paths]
+    for one, other in combinations(tables, 2):
+        if one.sha256 == other.sha256:  # its rows would count twice as evidence
+            raise SetupError(f"{other.path}: has the same content as {one.path}; give it once")
+    is_named_anywhere = any(all(map(table.has, state)) for table in tables)
+    files = []
+    for table in tables:
+        own = state
+        if is_named_anywhere and not all(map(table.has, state)) and table.has(STATE_COLUMN):
+            log.info("%s: the states are taken from its column `%s`", table.path, STATE_COLUMN)
+            own = [STATE_COLUMN]
+        files.append(
+            InputFile(
+                table,
+                {name: table.column(name, f"; name it with {state_flag}") for name in own},
+                {name: table.column(name, "; name it with --image") for name in images},
+            )
+        )
+    return files
 
 
 class RequestTemplate:
@@ -92,7 +141,7 @@ class BatchJob:
         state = [pdfs.name] if pdfs else state if state or images else [STATE_COLUMN]
         self.template = template
         flag = "--pdf" if pdfs else template.state_flag
-        self._files = open_inputs(files, state, images, other_columns, encoding, flag)
+        self._files = _open_inputs(files, state, images, other_columns, encoding, flag)
         self.tables = [file.table for file in self._files]
         # For messages, and for the resume journal.
         self.name = ", ".join(map(str, files))

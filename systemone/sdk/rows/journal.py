@@ -18,8 +18,7 @@ from systemone.config.atomic import write_errors
 from systemone.inputs.tables.cells import Row
 from systemone.protocol.errors import SetupError
 from systemone.sdk.rows.job import BatchJob
-from systemone.sdk.rows.records import Record
-from systemone.sdk.rows.runner import BatchRunner, ModelIdentity
+from systemone.sdk.rows.runner import BatchRunner, ModelIdentity, Record
 from systemone.version import VERSION as RELEASE
 
 log = logging.getLogger(__name__)
@@ -109,9 +108,9 @@ class Journal:
             log.info("Resuming after %s of %s rows", f"{self.rows:,}", f"{total:,}")
         runner.run_id = self._header.run
         if self.rows < total:
-            async with aclosing(runner.run(rows, total, self.rows, self)) as results:
+            async with aclosing(runner.results(rows, total, self.rows, self)) as results:
                 async for result in results:
-                    record = Record.of(result)
+                    record = runner.record(result)
                     self.check_model(record.identity)
                     self._write(record)
                     self._count(record)

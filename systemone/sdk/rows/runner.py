@@ -1,31 +1,21 @@
-"""Sends many rows' requests concurrently, and yields the results in the rows' order."""
+"""Answers the rows of a job, each as the record that the resume journal stores."""
 
-import asyncio
-import secrets
-import sys
-import time
-from collections import deque
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import Mapping
 from typing import Any
 
+import msgspec
 from msgspec import Struct
-from tqdm import tqdm
 
 from systemone.inputs.tables.cells import Row, encode
 from systemone.protocol.errors import SetupError, SystemOneError
 from systemone.protocol.fields import Extraction
 from systemone.protocol.schema import Response
 from systemone.sdk.backends import Backend
-from systemone.sdk.client import Client
+from systemone.sdk.encoding import Template
 from systemone.sdk.pdf.asking import answer_pdf
-from systemone.sdk.replies import ROW_ERROR_CODES, check_answers
-from systemone.sdk.rows.groups import GroupLog, RowGroups, row_id
+from systemone.sdk.pdf.results import Pages, pages_of
 from systemone.sdk.rows.job import BatchJob
-from systemone.sdk.templates import Template
-
-MAX_IN_FLIGHT = 256
-# Concurrency grows while latency is below this, so that requests to a slow model do not time out.
-TARGET_LATENCY_SECONDS = 2.0
+from systemone.sdk.runner import ITEM_ERROR_CODES, ItemResult, Runner
 
 
 class ModelIdentity(Struct, frozen=True):
@@ -42,98 +32,62 @@ class ModelIdentity(Struct, frozen=True):
         return self.model + (f" (fingerprint {self.fingerprint})" if self.fingerprint else "")
 
 
-class RowResult(Struct):
-    row: Row
-    reply: Response | Extraction | None = None
+class Record(Struct, omit_defaults=True):
+    answers: dict[str, dict[str, Any]] | None = None
+    # For the questions that have a threshold.
+    accept: dict[str, bool] = {}
     error: str | None = None
-    seconds: float = 0.0
+    identity: ModelIdentity | None = None
+    latency_ms: float | None = None
+    # The ids of the questions that a calibration applied to.
+    calibrated: list[str] = []
+    # The ids of the questions whose classifier found the state unlike its training rows.
+    out_of_scope: list[str] = []
+    # The row's `digest`. Journals of the first release have only the hash of the whole file.
+    row: str | None = None
+    # For a PDF, the page of each answer.
+    pages: Pages = {}
+
+    @classmethod
+    def of(cls, row: Row, reply: Response | Extraction, seconds: float) -> "Record":
+        details: Mapping[str, Any] = {}
+        out_of_scope = []
+        if isinstance(reply, Extraction):  # a field's answer has `accept` and `calibrated` itself
+            details = {name: it for name, it in reply.answers.items() if hasattr(it, "accept")}
+        elif reply.diagnostics:
+            details = reply.diagnostics.questions
+            out_of_scope = [name for name, it in details.items() if it.in_scope is False]
+        return cls(
+            answers=msgspec.to_builtins(reply.answers),
+            accept={name: it.accept for name, it in details.items() if it.accept is not None},
+            identity=ModelIdentity.of(reply),
+            latency_ms=round(seconds * 1000, 3),
+            calibrated=[name for name, it in details.items() if it.calibrated],
+            out_of_scope=out_of_scope,
+            row=row.digest(),
+            pages=pages_of(reply),
+        )
 
 
-class BatchRunner:
+class BatchRunner(Runner[Row]):
+    unit = "rows"
     # Members that the runner adds to its requests.
     extra: dict[str, Any] = {}
 
     def __init__(self, backend: Backend, job: BatchJob, concurrency: int | None = None) -> None:
-        self.backend = backend
+        super().__init__(backend, job.template.questions or job.template.fields, concurrency)
         self.job = job
         self.identity: ModelIdentity | None = None
-        # The same in a resumed run, so that a server replays the rows that were in flight.
-        self.run_id = secrets.token_hex(8)
-        self._concurrency = concurrency
-        self._groups: RowGroups | None = None
 
-    async def run(
-        self, rows: Iterable[Row], total: int, done: int, log: GroupLog
-    ) -> AsyncGenerator[RowResult]:
-        """Sends the rows after the first `done`: one at a time, until one succeeds.
-
-        Closing the generator cancels the rest.
-        """
-        await self.backend.open()
-        groups = self._groups = RowGroups(self.backend, self.job, self.run_id, self.extra)
-        waiting, window = groups.send(rows, done, log), 1
-        in_flight: deque[asyncio.Task[RowResult]] = deque()
-        pause = 0.2 if sys.stderr.isatty() else 10  # a log keeps every line
-        with tqdm(total=total, initial=done, unit=" rows", mininterval=pause) as progress:
-            try:
-                while True:
-                    room = window - groups.next_size
-                    while len(in_flight) <= room and (row := next(waiting, None)):
-                        in_flight.append(asyncio.create_task(self._answer_row(row)))
-                    if not in_flight:
-                        return
-                    result = await in_flight.popleft()
-                    if result.reply is not None:
-                        self._check_identity(result.reply)
-                        step = 1 if result.seconds < TARGET_LATENCY_SECONDS else -1
-                        window = self._concurrency or min(max(window + step, 2), MAX_IN_FLIGHT)
-                        # With two groups in flight, the engine has work while one is read.
-                        groups.size = window // 2 if self.can_group() else 0
-                    progress.update()
-                    yield result
-            finally:
-                for task in in_flight:
-                    task.cancel()
-                await asyncio.gather(*in_flight, return_exceptions=True)
-                await groups.cancel()
-
-    async def answer(self, row: Row) -> Response | Extraction:
-        return await self._send(row, **self.extra)
-
-    def call_id(self, row: Row) -> str:
-        return f"{self.run_id}:{row_id(row)}"
-
-    def can_group(self) -> bool:
-        """Other makers' servers report no fingerprint, and are not sent a route of ours."""
-        job, is_ours = self.job, self.identity is not None and bool(self.identity.fingerprint)
-        is_text = bool(job.template.questions) and not (job.has_images or job.has_pdfs)
-        return isinstance(self.backend, Client) and is_ours and is_text
-
-    async def _send(self, row: Row, **extra: Any) -> Response | Extraction:
-        if self._groups and extra == self.extra and (reply := await self._groups.reply_to(row)):
-            return reply
-        call_id = self.call_id(row)
-        if self.job.has_pdfs:
-            template = Template(encode(self.job.template.members | extra))
-            return await answer_pdf(self.backend, self.job.pdf(row), template, call_id)
-        body = self.job.body(row, **extra)
-        return await self.backend.answer(body, call_id=call_id)
-
-    async def _answer_row(self, row: Row) -> RowResult:
-        started = time.perf_counter()
-        try:
-            reply = await self.answer(row)
-            check_answers(self.job.template.questions or self.job.template.fields, reply)
-        except SystemOneError as error:
-            if error.code not in ROW_ERROR_CODES:
-                raise
+    def record(self, result: ItemResult[Row]) -> Record:
+        """Raises an error that is not the row's own."""
+        if isinstance(reply := result.reply, SystemOneError):
+            if reply.code not in ITEM_ERROR_CODES:
+                raise reply
             # A model's limit on options is known only now, and would refuse every row.
-            if str((error.detail or {}).get("place")).endswith((".criteria", ".shortlist")):
-                raise SetupError(f"{self.job.template.path}: {error.message}") from error
-            return RowResult(row, error=error.message)
-        return RowResult(row, reply, seconds=time.perf_counter() - started)
-
-    def _check_identity(self, reply: Response | Extraction) -> None:
+            if str((reply.detail or {}).get("place")).endswith((".criteria", ".shortlist")):
+                raise SetupError(f"{self.job.template.path}: {reply.message}") from reply
+            return Record(error=reply.message, row=result.item.digest())
         identity = ModelIdentity.of(reply)
         self.identity = self.identity or identity
         if identity != self.identity:
@@ -141,3 +95,24 @@ class BatchRunner:
                 f"the model changed from {self.identity} to {identity} during the run; "
                 "ask one model throughout"
             )
+        return Record.of(result.item, reply, result.seconds)
+
+    def call_id(self, row: Row) -> str:
+        return f"{self.run_id}:{row.number}" + (f"@{row.file}" if row.file else "")
+
+    async def send(self, row: Row) -> Response | Extraction:
+        call_id = self.call_id(row)
+        if self.job.has_pdfs:
+            template = Template(encode(self.shared_members()))
+            return await answer_pdf(self.backend, self.job.pdf(row), template, call_id)
+        return await self.backend.answer(self.job.body(row, **self.extra), call_id=call_id)
+
+    def can_group(self) -> bool:
+        return not (self.job.has_images or self.job.has_pdfs)
+
+    def shared_members(self) -> dict[str, Any]:
+        return self.job.template.members | self.extra
+
+    def state(self, row: Row) -> Any:
+        self.job.check(row)
+        return self.job.state(row)

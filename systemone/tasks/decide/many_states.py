@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from systemone.engines.scheduling.fan_out import FanOut
+from systemone.engines.scheduling.bulk import FanOut
 from systemone.prompts.builder import count_options
 from systemone.protocol import strict_json
 from systemone.protocol.batch import MAX_PROBABILITIES, BatchRequest, BatchResponse, BatchResult

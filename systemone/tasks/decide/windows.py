@@ -8,7 +8,7 @@ from typing import cast
 
 from msgspec import structs
 
-from systemone.engines.scheduling.fan_out import FanOut
+from systemone.engines.scheduling.bulk import FanOut
 from systemone.prompts.builder import render
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SystemOneError, invalid, shorten

@@ -9,7 +9,7 @@ from msgspec import Struct
 from systemone.protocol.fields import ListField
 from systemone.sdk.columns import follow, of_field, of_question
 from systemone.sdk.rows.job import RequestTemplate
-from systemone.sdk.rows.records import Record
+from systemone.sdk.rows.runner import Record
 
 
 class Column(Struct):

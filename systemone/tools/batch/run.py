@@ -9,8 +9,7 @@ from pathlib import Path
 from systemone.inputs.tables.cells import format_of
 from systemone.inputs.tables.writing import check_capacity, open_copy
 from systemone.sdk.rows.journal import Journal, path_beside
-from systemone.sdk.rows.records import Record
-from systemone.sdk.rows.runner import BatchRunner
+from systemone.sdk.rows.runner import BatchRunner, Record
 from systemone.tools.batch.columns import Column, added_columns, widen_inexact
 
 

@@ -5,8 +5,8 @@ import pytest
 
 from systemone.protocol.batch import BatchResult
 from systemone.protocol.errors import SystemOneError
+from systemone.sdk import runner
 from systemone.sdk.client import Client
-from systemone.sdk.rows import groups
 from tests.fit.evals.workspace import tickets
 
 
@@ -38,14 +38,15 @@ def test_rows_go_in_groups_and_get_the_answers_and_errors_of_single_requests(wor
     assert grouped == run(workspace, concurrency=1, status=3)
 
 
-def test_a_server_without_the_route_gets_single_requests(workspace, sent, monkeypatch):
+def test_a_gateway_without_the_route_gets_single_requests(workspace, sent, monkeypatch):
     expected = run(workspace)
     sent.clear()
     monkeypatch.setattr(
         Client, "answer_many", lambda client, body, call_id: client._post("v0", body, call_id)
     )
     assert run(workspace) == expected
-    assert (sent.count(None), len(sent)) == (30, 32)  # the two groups that were in flight
+    assert sent.count(None) == 30
+    assert len(sent) < 40  # each refused group halves the next
 
 
 def test_groups_shrink_to_what_the_server_takes(workspace, sent):
@@ -57,7 +58,7 @@ def test_groups_shrink_to_what_the_server_takes(workspace, sent):
 
 
 def test_a_large_group_is_not_sent(workspace, sent, monkeypatch):
-    monkeypatch.setattr(groups, "MAX_GROUP_BYTES", 260)
+    monkeypatch.setattr(runner, "MAX_GROUP_BYTES", 260)
     run(workspace)
     assert max(filter(None, sent)) < 8
 
