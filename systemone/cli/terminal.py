@@ -92,8 +92,9 @@ def _value_block(name: str, answer: Value) -> Iterator[str]:
         yield _bar("confidence", 10, answer.confidence)
     else:
         verdict = _literal(answer.value)
-        if answer.value is not None and (unit := getattr(answer, "unit", None)):
-            verdict += f" {unit}"
+        for key in ("unit", "time_zone") if answer.value is not None else ():
+            if suffix := getattr(answer, key, None):
+                verdict += f" {printable(suffix)}"
         if answer.value is None and answer.guess is not None:
             verdict += f" (guess {_literal(answer.guess)})"
         elif span := answer.span:

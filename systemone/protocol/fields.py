@@ -175,12 +175,16 @@ class DateValue(_ParsedValue, tag="date", kw_only=True):
     guess: str | None = None
 
 
-class TimeValue(DateValue, tag="time"):
+class TimeValue(DateValue, tag="time", kw_only=True):
     """The answer to a `time` field, as HH:MM:SS."""
 
+    time_zone: str | None = None
 
-class DatetimeValue(DateValue, tag="datetime"):
+
+class DatetimeValue(DateValue, tag="datetime", kw_only=True):
     """The answer to a `datetime` field, as YYYY-MM-DDTHH:MM:SS."""
+
+    time_zone: str | None = None
 
 
 class DurationValue(NumberValue, tag="duration", kw_only=True):

@@ -113,6 +113,7 @@ p_null: The probability that the state holds no value.
 span: Where the guess stands in the state, as [start, end) in Unicode code points.
 text: The phrase that the guess was read from.
 grounded: Whether code computed the value from a whole phrase of the state. If false, the model wrote it.
+time_zone: The zone that the state gives for the time, as an offset such as +09:00, or else by its name.
 neighbours: With `raw`, the words before and after the span, which a calibration reads.
 ChoiceValue.value: The same as `choice`.
 NoulValue.value: Whether `noul` is at least 0.5.

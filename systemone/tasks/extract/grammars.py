@@ -11,6 +11,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 
 from systemone.protocol.fields import Span
+from systemone.tasks.extract.mentions.base import GROUPS, MAX_DIGITS
 
 # What follows a value: the end of the reply, the end of a list, or a list's next item.
 END, LAST, MORE = '"}', '"]}', '", "'
@@ -22,9 +23,9 @@ DATE = (
 )
 TIME = "(?:[01][0-9]|2[0-3]):[0-5][0-9](?::[0-5][0-9])?"
 DATETIME = f"{DATE}T{TIME}"
-_DECIMALS = r"(?:\.[0-9]{1,6})?"
-AMOUNT = "(?:0|[1-9][0-9]{0,14})" + _DECIMALS
-NUMBER = rf"-?[$£€]?(?:{AMOUNT}|[1-9][0-9]{{0,2}}(?:,[0-9]{{3}}){{1,4}}{_DECIMALS})"
+_DECIMALS = r"(?:\.[0-9]{1,18})?"
+AMOUNT = f"(?:0|[1-9][0-9]{{0,{MAX_DIGITS - 1}}}){_DECIMALS}"
+NUMBER = f"-?[$£€]?(?:{AMOUNT}|[1-9][0-9]{{0,2}}(?:,[0-9]{{3}}){GROUPS}{_DECIMALS})"
 DURATION = f"{AMOUNT} (?:second|minute|hour|day|week|month|year)s?"
 # No escapes, so that whatever matches is its own value.
 ANY_TEXT = r'[^\s"\\\x00-\x1f](?:[^"\\\x00-\x1f]*[^\s"\\\x00-\x1f])?'

@@ -51,6 +51,7 @@ class Selection(Struct, frozen=True):
     grounded: bool | None = None
     # Multiplies the odds that the state has no value.
     null_odds: float = 1
+    time_zone: str | None = None
 
 
 class Selector(Protocol):
@@ -109,14 +110,17 @@ class PhraseResolver:
     def resolve(self, mention: Mention[Any], got: Generated) -> Steps[Selection]:
         """For a mention that the model copied exactly, or by one of its aliases."""
         span = mention.start, mention.end
+        words = self._text(*span)
         if mention.partial:
-            return (yield from self.write(got, span))
-        value, probability = self._form.present(mention.value), got.probability
+            self._form.check_length(words)
+            return (yield from self.write(got, span, mention.time_zone))
+        value, probability = self._form.present(mention.value, words), got.probability
         if mention.alternative is not None:
-            values = [value, self._form.present(mention.alternative)]
+            values = [value, self._form.present(mention.alternative, words)]
             readings = yield from self._score_readings(span, values)
             value, probability = values[readings.index(max(readings))], probability * max(readings)
-        return Selection(got.words, value, probability, got.ending, span, grounded=True)
+        zone = mention.time_zone
+        return Selection(got.words, value, probability, got.ending, span, True, time_zone=zone)
 
     def resolve_overlap(
         self, mention: Mention[Any], got: Generated, span: Span
@@ -139,7 +143,7 @@ class PhraseResolver:
             return parsed
 
         # The other words may change the value. The model says whether they do.
-        written = yield from self.write(got, whole)
+        written = yield from self.write(got, whole, mention.time_zone)
         if written.value == parsed.value:
             return parsed
         p_parsed, p_written = yield from self._score_readings(whole, [parsed.value, written.value])
@@ -149,7 +153,7 @@ class PhraseResolver:
             parsed, probability=parsed.probability * min(p_parsed, MAX_PARTIAL_CONFIDENCE)
         )
 
-    def write(self, got: Generated, span: Span) -> Steps[Selection]:
+    def write(self, got: Generated, span: Span, zone: str | None = None) -> Steps[Selection]:
         """The model's own value. However sure it is, it often repeats a part of the phrase."""
         phrase = self._text(*span)
         asked = Query(wording.phrase_question(self._query.question, phrase), '{"value": "')
@@ -157,7 +161,7 @@ class PhraseResolver:
         written = yield from generate(asked, self._form.instruction, grammar)
         probability = min(got.probability * written.probability, MAX_PARTIAL_CONFIDENCE)
         value = self._form.value_of(written.words)
-        return Selection(phrase, value, probability, got.ending, span, grounded=False)
+        return Selection(phrase, value, probability, got.ending, span, False, time_zone=zone)
 
     def _score_readings(self, span: Span, values: Sequence[object]) -> Steps[list[float]]:
         kind = self._form.kind
@@ -219,8 +223,8 @@ class MentionSelector:
         value, odds = self._form.value_of(got.words), 1 if self._has_images else UNSEEN_NULL_ODDS
         for mention in self._unused:
             if not mention.partial and self._form.present(mention.value) == value:
-                span = mention.start, mention.end
-                return Selection(got.words, value, got.probability, got.ending, span, True)
+                certain = replace(mention, alternative=None)
+                return (yield from self._resolver(query).resolve(certain, got))
         return Selection(got.words, value, got.probability, got.ending, None, False, odds)
 
     def _copy(self, query: Query) -> Steps[Selection | None]:
@@ -263,9 +267,14 @@ class MentionSelector:
             # The same words may have another value elsewhere: `2` alone, and in `2-3 million`.
             if first.value != mention.value and first.alternative is None:
                 by_words[words] = replace(first, alternative=mention.value)
+        aliases: dict[str, list[Mention[Any]]] = {}
         for mention in self._unused:
             for start, end in mention.alias_spans:
-                by_words.setdefault(state[start:end], mention)
+                aliases.setdefault(state[start:end], []).append(mention)
+        for words, (first, *others) in aliases.items():
+            # `09:00` does not choose between `09:00 +0900` and `09:00 -0500`.
+            if all(it.time_zone == first.time_zone or it.value != first.value for it in others):
+                by_words.setdefault(words, first)
         return by_words
 
     def _locate(self, got: Generated) -> tuple[Span | None, list[Mention[Any]]]:
@@ -274,7 +283,7 @@ class MentionSelector:
         spans = list(itertools.islice(found, MAX_OCCURRENCES))
         overlaps = [(span, it) for span in spans for it in self._unused if _overlaps(it, span)]
         # A repeated phrase is one candidate, at its first place.
-        by_value = {it.value: it for _, it in reversed(overlaps)}
+        by_value = {(it.value, it.time_zone): it for _, it in reversed(overlaps)}
         return overlaps[0][0] if overlaps else next(iter(spans), None), list(by_value.values())
 
     def _resolver(self, query: Query) -> PhraseResolver:

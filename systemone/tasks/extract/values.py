@@ -66,7 +66,7 @@ class State:
                 self.segments,
                 regions,
                 self.mentions(name, field, regions),
-                value_format(field, self.today),
+                value_format(name, field, self.today),
                 has_images=self.has_images,
                 may_write=may_write,
                 other_types=functools.partial(self._other_types, fields.item_type(field)),
@@ -158,5 +158,7 @@ def nullable_value(
             keys["value"] = selection.value
         if not isinstance(field, fields.TextField):
             keys |= {"text": span and state.text[slice(*span)], "grounded": selection.grounded}
+        if selection.time_zone:
+            keys["time_zone"] = selection.time_zone
     value: fields.NullableValue = VALUES[fields.item_type(field)](**keys)
     return value

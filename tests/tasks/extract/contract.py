@@ -120,9 +120,7 @@ def _check_type(kind, field, value):
         assert re.fullmatch(SHAPES[kind], value)
         getattr(datetime, kind).fromisoformat(value)
     else:
-        assert type(value) in (
-            (int,) if field.get("integer") and abs(value) < 2**63 else (int, float)
-        )
+        assert type(value) in ((int,) if field.get("integer") else (int, float))
         assert math.isfinite(value)
         assert "decimals" not in field or round(value, field["decimals"]) == value
 

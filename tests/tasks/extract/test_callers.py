@@ -38,6 +38,14 @@ def test_the_api_takes_typed_or_plain_fields_and_gives_typed_values(server):
     assert (day.value, len(age.quantiles)) == ("2024-02-29", 99)
 
 
+def test_a_large_integer_reaches_python_and_the_terminal_whole(server):
+    server.engine.logits = replying(id=f'"{(number := 9400111899223197428491)}"')
+    with systemone.SystemOne(url=server.url) as client:
+        got = client.extract(f"No. {number}", {"id": systemone.NumberField(null_threshold=1)})
+    assert got.answers["id"].value == number
+    assert str(number) in format_response(got)
+
+
 def test_ask_prints_what_the_server_answers(server):
     request = {"state": STATE, "fields": EVERY_TYPE, "reference_date": "2026-03-04"}
     result = CliRunner().invoke(main, ["ask", "-", "--url", server.url], input=json.dumps(request))

@@ -174,6 +174,31 @@ def is_value(mention, written):
     )
 
 
+@pytest.mark.parametrize(
+    ("text", "zones"),
+    cases("""
+    09:00 +0900; 09:00 -0500; 09:00+05:30; 09:00 -03:00; 9:00Z => +09:00 -05:00 +05:30 -03:00 +00:00
+    3pm EST; noon (CET); 9:30 UTC; 9 am GMT+2; 9:00 utc-3:30 => -05:00 +01:00 +00:00 +02:00 -03:30
+    9am CST; 9am ET; 9:00 Europe/Berlin; 9:00 Eastern => CST ET Europe/Berlin Eastern
+    2026-03-05T10:15-05:00; 2026-03-05T10:15:00.25+0100; 20260305T101500Z => -05:00 +01:00 +00:00
+    2026-03-05 10:15:00+02; 10:15:00.5-10:00; [13/Aug/2019:09:41:07 +0200] => +02:00 -10:00 +02:00
+    Tue Aug  6 09:41:07 PDT 2019; Tue Aug 13 09:41:07 2019 -0000 => -07:00 +00:00
+    9-5pm PST; an hour before noon JST => -08:00 -08:00 +09:00
+    09:00-10:00; 9:00 -10:00; 08:00:00-09:00:00 => None None None None None None
+    06:10 +1; 9:00 est; 9:00 ESTIMATED; 9:00 +1 555 0100 => None None None None
+    Start Time: 9:00 End Time: 10:00; 9:00 Lunch time => None None None
+    """),
+)
+@pytest.mark.parametrize("kind", ["time", "datetime"])
+def test_time_zones(kind, text, zones):
+    assert [str(mention.time_zone) for mention in find(kind, text)] == zones
+
+
+@pytest.mark.parametrize("zone", ["New York time", "Central European Summer Time", "Pacific Time"])
+def test_a_zone_may_be_in_words_and_follow_the_day(zone):
+    assert find("datetime", f"at 3pm on 5 March, {zone}")[0].time_zone == zone
+
+
 def test_whole_phrases_are_understood():
     missed = [
         text

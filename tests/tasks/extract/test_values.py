@@ -8,6 +8,7 @@ from systemone.tasks.extract.steps import MAX_TOKENS
 from systemone.tasks.extract.values import MAX_ITEMS
 from tests.fakes import favouring
 from tests.pictures import drawing, inline
+from tests.server.envelope import refusal
 from tests.tasks.extract.contract import extract
 from tests.tasks.extract.fakes import noise, replying
 
@@ -147,6 +148,58 @@ def test_a_model_that_doubts_the_rules_without_overruling_them_lowers_the_confid
 def test_the_day_that_a_date_counts_from_can_be_asked_for_too(server, option, value):
     state = "Payment is due 30 days after 10 March 2026."
     assert answer_in_words(server, state, "date", "10 March 2026", "", option)["value"] == value
+
+
+THIRTY = 123456789012345678901234567890
+
+
+@pytest.mark.parametrize(
+    ("words", "field", "value"),
+    [
+        ("9400111899223197428491", {"integer": True}, 9400111899223197428491),
+        (str(THIRTY), {}, THIRTY),
+        (f"-{THIRTY:,}", {}, -THIRTY),
+        (f"{THIRTY:,}".replace(",", "."), {}, THIRTY),
+        ("9" * 64, {}, 10**64 - 1),
+        ("9007199254740993.5", {"integer": True}, 9007199254740994),
+        ("0.000000000000000000000125", {}, 1.25e-22),
+        ("0.30000000000000004", {}, 0.30000000000000004),
+        ("3.14159265358979323846", {"decimals": 2}, 3.14),
+        ("10 minutes", {"unit": "hours"}, 1 / 6),
+    ],
+)
+def test_a_long_number_is_exact(server, words, field, value):
+    got = answer(server, f"Box 7 has {words} on it", {"type": "number", **field}, f'"{words}"')
+    assert (got["value"], type(got["value"]), got["grounded"]) == (value, type(value), True)
+
+
+@pytest.mark.parametrize(
+    ("words", "problem"),
+    [
+        ("1.234567890123456789", "more digits than a float holds"),
+        ("$12,345,678,901,234,567.89", "more digits than a float holds"),
+        ("1" * 65, "over 64 digits"),
+        ("0." + "3" * 5000, "over 64 digits"),
+        (f"{10**200:,}", "over 64 digits"),
+    ],
+    ids=lambda it: it[:24],
+)
+def test_a_number_that_cannot_be_exact_is_refused_if_it_is_the_answer(server, words, problem):
+    state = f"Box 7 has {words} on it"
+    assert answer(server, state, {"type": "number"}, '"7"')["value"] == 7
+    server.engine.logits = replying(x=f'"{words}"')
+    message = refusal(server.post({"state": state, "fields": {"x": {"type": "number"}}}), 400)
+    assert message.startswith("fields.x: ")
+    assert problem in message
+
+
+def test_a_time_keeps_its_zone(server):
+    state = "Tokyo opens at 09:00 +0900, Lima at 09:00 -0500 and the shop at 10:00."
+    got = answer(server, state, {"type": "time"}, '"09:00 -0500"')
+    assert (got["value"], got["time_zone"]) == ("09:00:00", "-05:00")
+    assert "time_zone" not in answer(server, state, {"type": "datetime"}, '"10:00"')
+    got = answer(server, "Opens at 09:00 +0900", {"type": "time"}, '"09:00"')
+    assert (got["text"], got["time_zone"]) == ("09:00 +0900", "+09:00")
 
 
 def test_a_korean_name_can_be_chosen_without_its_particle(server):

@@ -37,6 +37,8 @@ class Mention(Struct, Generic[T], frozen=True):
     partial: bool = False
     # The mention that this one counts from: `10 March` in `30 days after 10 March`.
     anchor: "Mention[T] | None" = None
+    # For a time: its zone's offset from UTC, or the zone's name where that gives no one offset.
+    time_zone: str | None = None
 
     def contains(self, start: int, end: int) -> bool:
         return self.start <= start and end <= self.end
@@ -165,6 +167,10 @@ def conversion(given: str | None, wanted: str | None, default: int = 1) -> Fract
     return Fraction(default)
 
 
+# Of a whole number, and of decimals. The patterns are bounded, so that they take linear time.
+MAX_DIGITS = 64
+_DIGIT_RUN = rf"\d{{1,{MAX_DIGITS}}}"
+GROUPS = f"{{1,{MAX_DIGITS // 3}}}"
 # Numbers in digits, with any of the usual separators: `1,250.50`, `1.250,50`, `1½`.
 FRACTION_SIGNS = "½¼¾⅓⅔⅛⅜⅝⅞"
 _SMALL_SCALES = {"dozen": 12, "hundred": 100, "thousand": 1000}
@@ -172,16 +178,21 @@ _FORMS = (
     # `4/5` is more often a rating or a day, so only halves to quarters and inches are fractions.
     r"(?:\d{1,9} )?(?<!/)(?:1/[234]|2/3|3/4|\d\d?/(?:8|16|32)(?=(?:-| ?)(?:in|\x22)))(?![/\d])",
     rf"(?:\d{{1,9}} ?)?[{FRACTION_SIGNS}]",
-    r"[1-9]\d{0,2}(?:,\d\d){0,4}(?:,\d{3}){1,6}(?:\.\d{1,18})?",
-    r"\d{1,3}(?:\.\d{3}){1,6},\d{1,2}|\d{1,3}(?:\.\d{3}){2,6}",
-    r"\d{1,3}(?:['\u2019\u00a0\u2009\u202f]\d{3}){1,6}(?:[.,]\d{1,2})?",
+    rf"[1-9]\d{{0,2}}(?:,\d\d){{0,9}}(?:,\d{{3}}){GROUPS}(?:\.{_DIGIT_RUN})?",
+    rf"\d{{1,3}}(?:\.\d{{3}}){GROUPS},\d{{1,2}}|\d{{1,3}}\.\d{{3}}(?:\.\d{{3}}){GROUPS}",
+    rf"\d{{1,3}}(?:['\u2019\u00a0\u2009\u202f]\d{{3}}){GROUPS}(?:\.{_DIGIT_RUN}|,\d{{1,2}})?",
     # `120 135` is two numbers, so a plain space groups only with a further sign.
-    rf"\d{{1,3}}(?:\x20\d{{3}}){{1,6}}(?:,\d\d|(?<=\x200\d\d)|(?= ?{CURRENCY_SIGN}(?!\d)))",
+    rf"\d{{1,3}}(?:\x20\d{{3}}){GROUPS}(?:,\d\d|(?<=\x200\d\d)|(?= ?{CURRENCY_SIGN}(?!\d)))",
     # In a row of CSV, the commas around `2,35` are not decimal.
-    r"(?<![\da-z],)(?:0,\d{1,18}|\d{1,18},\d{1,2})(?![.,]\d)",
-    r"\d{1,24}(?:\.\d{1,18})?(?:e[-+]?\d{1,2})?|\.\d{1,18}",
+    rf"(?<![\da-z],)(?:0,{_DIGIT_RUN}|{_DIGIT_RUN},\d{{1,2}})(?![.,]\d)",
+    rf"{_DIGIT_RUN}(?:\.{_DIGIT_RUN})?(?:e[-+]?\d{{1,2}})?|\.{_DIGIT_RUN}",
 )
 DIGITS = rf"(?:(?:{'|'.join(_FORMS)})(?!\d))"
+# A number with more digits than `DIGITS` takes.
+TOO_LONG = re.compile(
+    rf"(?<!\d)(?:(?:\d+(?:,\d{{3}}){GROUPS}\.|\d+[.,])?\d{{{MAX_DIGITS + 1},}}"
+    rf"|\d{{1,3}}(?:[.,'\u2019\u00a0\u2009\u202f]\d{{3}}){{{MAX_DIGITS // 3 + 1},}})(?:[.,]\d+)?"
+)
 # How many days or hours.
 COUNT = rf"(?:(?:{DIGITS}|a) (?:{'|'.join(_SMALL_SCALES)})|{DIGITS})"
 

@@ -11,7 +11,7 @@ from babel.units import format_unit
 from msgspec import Struct
 
 from systemone.protocol.errors import invalid, shorten
-from systemone.tasks.extract.mentions.base import MONTHS, WEEKDAYS, one_of
+from systemone.tasks.extract.mentions.base import GROUPS, MONTHS, WEEKDAYS, one_of
 
 # A template as for `re.sub`, or a function of the match.
 Replacement: TypeAlias = str | Callable[[re.Match[str]], str]
@@ -79,7 +79,7 @@ def _digits(cldr: babel.Locale) -> list[Rewrite]:
     if get_decimal_symbol(cldr) != ",":
         return []
     group = r"[.\x20]" if get_group_symbol(cldr).isspace() else r"\."
-    number = rf"[1-9]\d{{0,2}}(?:(?:{group}|[\u00a0\u202f])\d{{3}}){{1,6}}(?:,\d+)?|\d+,\d+"
+    number = rf"[1-9]\d{{0,2}}(?:(?:{group}|[\u00a0\u202f])\d{{3}}){GROUPS}(?:,\d+)?|\d+,\d+"
     regex = re.compile(rf"(?<!\d)(?<!\d[.,])(?:{number})(?![.,]?\d)")
     return [(regex, lambda match: re.sub(r"[.\s]", "", match[0]).replace(",", "."))]
 

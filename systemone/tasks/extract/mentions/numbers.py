@@ -15,6 +15,7 @@ from systemone.tasks.extract.mentions.base import (
     MONEY,
     RANGE,
     SECONDS,
+    TOO_LONG,
     UNIT,
     Mention,
     conversion,
@@ -35,6 +36,8 @@ SCALES |= {"천": 10**3, "만": 10**4, "억": 10**8, "조": 10**12}
 SUFFIXES = {"k": 10**3, "l": 10**5, "m": 10**6, "mm": 10**6, "mil": 10**6, "cr": 10**7}
 SUFFIXES |= {"b": 10**9, "t": 10**12}
 DENOMINATORS = {"half": 2, "third": 3, "quarter": 4, "fifth": 5, "eighth": 8, "tenth": 10}
+# In characters. The model can copy this much of a number, and `TOO_LONG` matches it.
+LONGEST_MENTION = 100
 
 _SCALE = rf"(?:{one_of(SCALES)}s?(?![a-z]))"
 _PART = rf"{one_of(DENOMINATORS)}s?(?![a-z])"
@@ -76,6 +79,12 @@ def find_numbers(
     text: str, unit: str | None = None, *, has_locale: bool = False
 ) -> list[Mention[Fraction]]:
     """A number that has a unit of the same kind as `unit` is converted to it."""
+    # No piece of too long a number may pass for a value. Its start stands for it, and is refused.
+    too_long = [
+        Mention(it.start(), min(it.end(), it.start() + LONGEST_MENTION), Fraction(0), partial=True)
+        for it in TOO_LONG.finditer(text)
+    ]
+    text = TOO_LONG.sub(lambda it: "#" * len(it[0]), text)
     amounts = [_amount(match) for match in _NUMBER.finditer(text)]
     if not has_locale:
         _doubt_lone_points(text, amounts)
@@ -89,7 +98,8 @@ def find_numbers(
             groups[-1].append(amount)
         else:
             groups.append([amount])
-    return [_with_sign(text, _mention(group, unit)) for group in groups]
+    mentions = [_with_sign(text, _mention(group, unit)) for group in groups]
+    return sorted(mentions + too_long, key=lambda it: it.start)
 
 
 def _amount(match: re.Match[str]) -> _Amount:

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from dateutil.relativedelta import relativedelta
 from msgspec import Struct
+from msgspec.structs import replace
 
 from systemone.tasks.extract.mentions.base import (
     COUNT,
@@ -304,11 +305,11 @@ def _shifted(
     start, end = anchor.start, max(anchor.end, match.end())
     if match.start() < start:
         start = match.start("own")
+    whole = replace(anchor, start=start, end=end, alias_spans=(), anchor=anchor.anchor or anchor)
     with contextlib.suppress(ValueError, OverflowError):
         other = anchor.alternative and shift(anchor.alternative, match)
-        value = shift(anchor.value, match)
-        return Mention(start, end, value, (), other, anchor.partial, anchor.anchor or anchor)
-    return Mention(start, end, anchor.value, partial=True, anchor=anchor.anchor or anchor)
+        return replace(whole, value=shift(anchor.value, match), alternative=other)
+    return replace(whole, alternative=None, partial=True)
 
 
 def _shift_day(day: Day, match: re.Match[str]) -> Day:

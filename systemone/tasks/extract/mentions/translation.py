@@ -9,6 +9,7 @@ import functools
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
 
 import text_to_num
 
@@ -65,23 +66,24 @@ _OFFSET = r"(?: ?[-+]\d\d:?\d\d)?"
 def _iso_timestamp(match: re.Match[str]) -> str:
     month = match["month"] if match["month"].isdigit() else position(match["month"], MONTHS) + 1
     clock = re.sub(r"(\d\d):?(\d\d):?", r"\1:\2:", match["clock"], count=1)
-    return f"{match['year']}-{month:0>2}-{match['day']:0>2}T{clock}"
+    zone = match.groupdict().get("inner_zone") or match["zone"] or ""
+    return f"{match['year']}-{month:0>2}-{match['day']:0>2}T{clock}{zone}"
 
 
 _TIMESTAMPS = rewrites(
     dict.fromkeys(
         [
             # C's asctime, as git and date(1) print it.
-            rf"{_WEEKDAY}{_MONTH} +(?P<day>\d\d?) {_CLOCK}(?: [a-z]{{3,5}})?{_OFFSET}"
-            rf" (?P<year>\d{{4}}){_OFFSET}",
+            rf"{_WEEKDAY}{_MONTH} +(?P<day>\d\d?) {_CLOCK}"
+            rf"(?P<inner_zone>(?: [a-z]{{3,5}})?{_OFFSET}) (?P<year>\d{{4}})(?P<zone>{_OFFSET})",
             # Web servers' logs and the headers of mail.
             rf"{_WEEKDAY}(?P<day>\d\d?)(?:[-/]| ){_MONTH}(?:[-/]| )(?P<year>\d{{4}})(?::| ){_CLOCK}"
-            rf"(?! ?[ap]\.?m){_OFFSET}",
+            rf"(?! ?[ap]\.?m)(?P<zone>{_OFFSET})",
             # iCalendar and the names of files.
-            r"(?P<year>[12]\d{3})(?P<month>[01]\d)(?P<day>[0-3]\d)[-T_](?P<clock>\d{6})Z?",
+            r"(?P<year>[12]\d{3})(?P<month>[01]\d)(?P<day>[0-3]\d)[-T_](?P<clock>\d{6})(?P<zone>Z)?",
             # SQL and Exif.
             rf"(?P<year>\d{{4}})[-:](?P<month>\d\d)[-:](?P<day>\d\d)(?:_| ){_CLOCK}"
-            rf"(?! ?[ap]\.?m)(?:Z|[-+]\d\d:?\d\d(?!:))?",
+            rf"(?! ?[ap]\.?m)(?P<zone>Z|[-+]\d\d:?\d\d(?!:))?",
         ],
         _iso_timestamp,
     )
@@ -198,7 +200,7 @@ def _chinese_numbers(text: str) -> Iterator[tuple[int, int, str]]:
         scale = words[-1] if re.fullmatch("[^万亿]+[万亿]", words) else ""
         with contextlib.suppress(ValueError, LookupError, TypeError):
             value = cn2an.cn2an(words.removesuffix(scale), "smart")
-            yield *match.span(), f"{value:.6f}".rstrip("0").rstrip(".") + scale
+            yield *match.span(), f"{Decimal(str(value)):.6f}".rstrip("0").rstrip(".") + scale
 
 
 def _with_scale(digits: str, value: float) -> str:
