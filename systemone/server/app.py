@@ -1,24 +1,29 @@
-"""Builds the ASGI application from the routes and the middleware."""
+"""The ASGI application: every route, inside the middleware."""
 
+from functools import cache
+
+import msgspec
 from starlette.applications import Starlette
-from starlette.types import ASGIApp
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
+from systemone.protocol.schema import Health, Readiness
 from systemone.server.auth import Authenticator
 from systemone.server.bodies import BodyReader
 from systemone.server.console.auth import SessionAuthenticator
 from systemone.server.console.endpoints import Console
 from systemone.server.console.pages import page_routes
 from systemone.server.console.review import ReviewEndpoints
+from systemone.server.dialects import DIALECTS
 from systemone.server.feedback import FeedbackRoutes
-from systemone.server.inference import InferenceHandler
-from systemone.server.metering import Meter
-from systemone.server.metrics import Metrics
-from systemone.server.middleware.cors import with_cors
-from systemone.server.middleware.errors import ErrorMiddleware
-from systemone.server.middleware.origins import OriginMiddleware
-from systemone.server.middleware.request_log import RequestLogMiddleware
-from systemone.server.rate_limits import RateLimits
-from systemone.server.routes import inference_routes, status_routes
+from systemone.server.inference import Endpoint, InferenceHandler
+from systemone.server.metering import Meter, RateLimits
+from systemone.server.metrics import CONTENT_TYPE, Metrics
+from systemone.server.middleware import with_middleware
+from systemone.server.openapi import document
+from systemone.server.state import json_response, state_of
 from systemone.service.accounts.service import AccountService
 from systemone.service.drift.metrics import DriftCollector
 from systemone.service.drift.monitor import DriftMonitor
@@ -26,6 +31,7 @@ from systemone.service.feedback.metrics import AuditCollector
 from systemone.service.feedback.service import FeedbackService
 from systemone.service.feedback.store import DecisionStore
 from systemone.service.service import Service
+from systemone.version import VERSION
 
 
 class App(Starlette):
@@ -50,9 +56,9 @@ class App(Starlette):
         )
         super().__init__(
             routes=[
-                *inference_routes(inference, auth),
+                *_inference_routes(inference, auth),
                 *feedback_routes.routes(),
-                *status_routes(service, accounts, rate_limits, metrics),
+                *_status_routes(service, accounts, rate_limits, metrics),
                 *Console(service, bodies, accounts, auth).routes(inference),
                 *ReviewEndpoints(service, self.decisions, self.drift, bodies, sessions).routes(),
                 *page_routes(),
@@ -61,6 +67,55 @@ class App(Starlette):
         self.router.redirect_slashes = False
 
     def build_middleware_stack(self) -> ASGIApp:
-        server = self._settings.server
-        app = OriginMiddleware(with_cors(ErrorMiddleware(self.router), server), server)
-        return RequestLogMiddleware(app, self._settings, self._metrics)
+        return with_middleware(self.router, self._settings, self._metrics)
+
+
+class _AsgiEndpoint:
+    """Starlette wraps a plain function in exception handlers, which `ErrorMiddleware` replaces."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        response = await self._endpoint(Request(scope, receive))
+        await response(scope, receive, send)
+
+
+def _inference_routes(inference: InferenceHandler, auth: Authenticator) -> list[Route]:
+    return [
+        Route(it.path, _AsgiEndpoint(inference.endpoint(it, auth.authenticate)), methods=["POST"])
+        for it in DIALECTS
+    ]
+
+
+def _status_routes(
+    service: Service, accounts: AccountService, rate_limits: RateLimits, metrics: Metrics
+) -> list[Route]:
+    async def models(request: Request) -> Response:
+        if accounts.key_cache.keys_on:
+            rate_limits.count_address(request)
+        return json_response(service.list_models())
+
+    async def healthz(request: Request) -> Response:
+        return json_response(Health("ok", VERSION))
+
+    async def readyz(request: Request) -> Response:
+        if service.ready and accounts.ready:
+            return json_response(Readiness("ready"))
+        state_of(request.scope).error_code = "BACKEND_NOT_READY"
+        return json_response(Readiness("not_ready"), 503)
+
+    async def prometheus(request: Request) -> Response:
+        return Response(metrics.render(), media_type=CONTENT_TYPE)
+
+    async def openapi(request: Request) -> Response:
+        return Response(encoded_document(), media_type="application/json")
+
+    encoded_document = cache(lambda: msgspec.json.encode(document(service.settings)))
+    return [
+        Route("/v1/models", models),
+        Route("/healthz", healthz),
+        Route("/readyz", readyz),
+        Route("/metrics", prometheus),
+        Route("/openapi.json", openapi),
+    ]

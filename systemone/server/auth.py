@@ -7,7 +7,7 @@ from starlette.requests import Request
 
 from systemone.config.settings import ServerSettings, Settings
 from systemone.protocol.errors import SystemOneError
-from systemone.server.middleware.origins import is_loopback
+from systemone.server.middleware import is_loopback
 from systemone.server.state import state_of
 from systemone.service.accounts.key_cache import Caller, KeyCache
 from systemone.service.feedback.access import GUEST, Access

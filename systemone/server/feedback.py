@@ -14,9 +14,8 @@ from systemone.protocol.errors import SystemOneError
 from systemone.protocol.feedback import DEFAULT_AUDITS
 from systemone.server.auth import Authenticator, bearer_of
 from systemone.server.bodies import BodyReader
-from systemone.server.metering import Meter
-from systemone.server.rate_limits import RateLimits
-from systemone.server.responses import json_response
+from systemone.server.metering import Meter, RateLimits
+from systemone.server.state import json_response
 from systemone.service.drift.monitor import DriftMonitor
 from systemone.service.feedback.access import Access
 from systemone.service.feedback.service import FeedbackService

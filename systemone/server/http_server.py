@@ -1,15 +1,25 @@
-"""Configures uvicorn: the socket and TLS."""
+"""uvicorn, with our socket, TLS and limits on headers.
 
+Its protocol class, which this extends, is not a stable interface. So pyproject.toml pins uvicorn's
+minor version, and tests/server/test_http_server.py shows whether a new one still fits.
+"""
+
+import asyncio
 import contextlib
 import socket
 from collections.abc import Iterator
+from typing import cast
 
+import httptools
 import uvicorn
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Scope
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from systemone.config.settings import ServerSettings
 from systemone.protocol.errors import SetupError
-from systemone.server.http_protocol import protocol_class
+from systemone.server.state import BODY_COMPLETE, CONNECTION, Connection
+
+MAX_HEADER_BYTES = 64 * 1024
 
 
 class HttpServer(uvicorn.Server):
@@ -55,3 +65,126 @@ def _bind(host: str, port: int) -> socket.socket:
         raise SetupError(
             f"cannot listen on {host}:{port}: {error.strerror}; choose another --host or --port"
         ) from error
+
+
+class _NoUpgradeProtocol(HttpToolsProtocol):
+    """Java's client and `curl --http2` offer an upgrade, after which httptools skips the body.
+
+    Such a request is parsed again without the offer.
+    """
+
+    def data_received(self, data: bytes) -> None:
+        self._unset_keepalive_if_required()
+        while True:
+            try:
+                self.parser.feed_data(data)
+                return
+            except httptools.HttpParserUpgrade as offer:
+                if b"upgrade" not in dict(self.headers):  # a CONNECT
+                    break
+                data = self._head_without_offer() + data[offer.args[0] :]
+                self.parser = httptools.HttpRequestParser(self)
+            except httptools.HttpParserError:
+                break
+        self.send_400_response("Invalid HTTP request received.")
+
+    def on_headers_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_message_complete()
+
+    def _head_without_offer(self) -> bytes:
+        method, version = self.parser.get_method(), self.parser.get_http_version().encode()
+        fields = [b"%b: %b" % field for field in self.headers if field[0] != b"upgrade"]
+        return b"\r\n".join([b"%b %b HTTP/%b" % (method, self.url, version), *fields, b"", b""])
+
+
+class _TrackedProtocol(_NoUpgradeProtocol):
+    """Tells the application of a disconnect, which through ASGI costs a task for each request."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._connection = Connection()
+
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        cast(Scope, self.scope)[CONNECTION] = self._connection
+
+    def on_headers_complete(self) -> None:
+        super().on_headers_complete()
+        # A response to HEAD has no body, and `100 Continue` must not wait for one.
+        is_post = self.parser.get_method() == b"POST"
+        if is_post and not (self.expect_100_continue or self.parser.should_upgrade()):
+            self.cycle.transport = cast(asyncio.Transport, _JoinedWrites(self.transport))
+
+    def on_message_complete(self) -> None:
+        super().on_message_complete()
+        cast(Scope, self.scope)[BODY_COMPLETE] = True
+        if not self.pipeline:  # a large body pauses reading, which would hide a disconnect
+            self.flow.resume_reading()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._connection.close()
+
+
+class _JoinedWrites:
+    """Holds a response's head until its body is written, which saves a system call and a packet."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._head: bytes | None = None
+        self.close, self.is_closing = transport.close, transport.is_closing
+
+    def write(self, data: bytes) -> None:
+        if self._head is None:
+            self._head = data
+        else:
+            self._transport.write(self._head + data)
+            self._head = b""
+
+
+def protocol_class(seconds: float) -> type[HttpToolsProtocol]:
+    """`seconds` is how long a request's headers may take to arrive."""
+
+    class BoundedHeaders(_TrackedProtocol):
+        """uvicorn waits for ever for a request's headers, and keeps any amount of them."""
+
+        _deadline: asyncio.TimerHandle | None = None
+        # Since the last byte of a body: headers, or the trailers that may follow its chunks.
+        _header_bytes = 0
+
+        def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+            super().connection_made(transport)
+            self._deadline = self.loop.call_later(seconds, transport.abort)
+
+        def data_received(self, data: bytes) -> None:
+            self._header_bytes += len(data)
+            super().data_received(data)
+            if self._header_bytes > MAX_HEADER_BYTES:
+                self.transport.abort()
+            # No request is under way: these are headers, or the rest of a body that was refused.
+            if self._deadline is None and self.cycle is not None and self.cycle.response_complete:
+                self._deadline = self.loop.call_later(seconds, self.transport.abort)
+
+        def on_body(self, body: bytes) -> None:
+            self._header_bytes = 0
+            super().on_body(body)
+
+        def on_headers_complete(self) -> None:
+            self._stop_waiting()
+            super().on_headers_complete()
+
+        def connection_lost(self, exc: Exception | None) -> None:
+            self._stop_waiting()
+            super().connection_lost(exc)
+
+        def _stop_waiting(self) -> None:
+            if self._deadline is not None:
+                self._deadline.cancel()
+            self._deadline, self._header_bytes = None, 0
+
+    return BoundedHeaders

@@ -13,14 +13,12 @@ from starlette.responses import Response
 
 from systemone.engines.scheduling.concurrency import next_stage
 from systemone.protocol.context import RequestContext
-from systemone.protocol.errors import SystemOneError
+from systemone.protocol.errors import SystemOneError, invalid
 from systemone.server.bodies import BodyReader
-from systemone.server.cancellation import CancelOnDisconnect, timeout_seconds
 from systemone.server.dialects.base import Dialect, ParsedRequest, RawRequest
-from systemone.server.metering import Meter, idempotency_key
+from systemone.server.metering import Meter, RateLimits, idempotency_key
 from systemone.server.metrics import Metrics
-from systemone.server.rate_limits import RateLimits
-from systemone.server.state import state_of
+from systemone.server.state import CancelOnDisconnect, state_of
 from systemone.service.accounts.key_cache import Caller
 from systemone.service.service import Service
 
@@ -78,7 +76,7 @@ class InferenceHandler:
             request_id=state.request_id,
             account=caller.account if caller else None,
             cache_salt=caller.cache_salt if caller else None,
-            timeout_seconds=timeout_seconds(request, self._settings.total_timeout_seconds),
+            timeout_seconds=_timeout_seconds(request, self._settings.total_timeout_seconds),
         )
         key = idempotency_key(request)
         with self._bodies.memory(context) as memory:
@@ -124,3 +122,14 @@ class InferenceHandler:
         await next_stage()
         self._metrics.count_answers(response)
         return msgspec.json.encode(parsed.render(response)), response.usage.input_tokens
+
+
+def _timeout_seconds(request: Request, max_seconds: float) -> float:
+    if (header := state_of(request.scope).request_headers.get(b"x-timeout-ms")) is None:
+        return max_seconds
+    try:
+        if (milliseconds := float(header)) > 0:
+            return min(milliseconds / 1000, max_seconds)
+    except ValueError:
+        pass
+    raise invalid("X-Timeout-Ms", "must be a number of milliseconds above 0")

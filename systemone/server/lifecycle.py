@@ -18,7 +18,7 @@ from systemone.protocol.errors import SetupError
 from systemone.server import control
 from systemone.server.app import App
 from systemone.server.http_server import HttpServer
-from systemone.server.middleware.origins import is_loopback
+from systemone.server.middleware import is_loopback
 from systemone.service.service import Service
 
 log = logging.getLogger(__name__)

@@ -1,12 +1,16 @@
-"""Charges for a request once, and stores its response if it has an Idempotency-Key."""
+"""What a request counts against: a rate limit, and its account's credits.
+
+A request is charged once. With an Idempotency-Key, its response is stored for a repeat.
+"""
 
 import asyncio
 import contextlib
 import hashlib
 import math
 import re
+import secrets
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -16,8 +20,7 @@ from starlette.requests import Request
 from systemone.config.catalog import Price
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SystemOneError, invalid
-from systemone.server.cancellation import CancelOnDisconnect
-from systemone.server.state import state_of
+from systemone.server.state import CancelOnDisconnect, state_of
 from systemone.service.accounts.key_cache import Caller
 from systemone.service.accounts.ledger import ANONYMOUS, Attempt, Reply, idempotency_conflict
 from systemone.service.accounts.ledger_writer import LedgerWriter
@@ -26,12 +29,44 @@ from systemone.service.accounts.service import AccountService
 from systemone.service.service import Service
 from systemone.tasks.base import Decoded
 
+REQUESTS_A_MINUTE_BY_ADDRESS = 60
 IDEMPOTENCY_KEY = re.compile(rb"[A-Za-z0-9][A-Za-z0-9._:-]{0,127}")
 # For each account. A refusal costs nothing, so without a cap a retry loop could fill the disk.
 RECORDED_REFUSALS_A_MINUTE = 120
 
 # Takes the timeout in seconds. Returns the response's body and its input tokens.
 Work: TypeAlias = Callable[[float], Awaitable[tuple[bytes, int]]]
+
+
+class RateLimits:
+    """Applies rate limits, and reports them in the X-RateLimit headers."""
+
+    def __init__(self) -> None:
+        self._limiter = RateLimiter()
+        self._address_salt = secrets.token_bytes(16)
+
+    def count_account(self, request: Request, caller: Caller) -> None:
+        if caller.rate is not None:
+            self._count(request, caller.account, caller.rate)
+
+    def count_address(self, request: Request) -> None:
+        """For a route that takes no key. Only a salted hash of the address is kept."""
+        address = (request.scope.get("client") or [""])[0].encode()
+        client = hashlib.blake2s(address, key=self._address_salt).digest()
+        self._count(request, client, REQUESTS_A_MINUTE_BY_ADDRESS)
+
+    def _count(self, request: Request, client: Hashable, limit: int) -> None:
+        allowance = self._limiter.take(client, limit, time.monotonic())
+        headers = state_of(request.scope).response_headers
+        headers["X-RateLimit-Limit"] = str(limit)
+        headers["X-RateLimit-Remaining"] = str(allowance.remaining)
+        headers["X-RateLimit-Reset"] = str(math.ceil(time.time() + allowance.seconds))
+        if not allowance.granted:
+            seconds = math.ceil(allowance.seconds)
+            message = f"the limit of {limit:,} requests a minute is reached; retry in {seconds} s"
+            raise SystemOneError(
+                "RATE_LIMITED", message, detail={"limit": limit}, retry_after=seconds
+            )
 
 
 def idempotency_key(request: Request) -> str | None:

@@ -1,8 +1,12 @@
-"""What the middleware and the endpoints share about one HTTP request."""
+"""What the middleware and the endpoints share: a request's state, and its JSON response."""
 
 import asyncio
+from collections.abc import Mapping
 
+import msgspec
 from msgspec import Struct
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
 from starlette.types import Scope
 
 from systemone.service.accounts.ledger import Attempt
@@ -41,3 +45,27 @@ class RequestState(Struct):
 def state_of(scope: Scope) -> RequestState:
     state: RequestState = scope[SCOPE_KEY]
     return state
+
+
+class CancelOnDisconnect:
+    """Starlette lets a handler run on after its client has disconnected. This block does not."""
+
+    def __init__(self, request: Request) -> None:
+        self._connection: Connection = request.scope[CONNECTION]
+
+    def __enter__(self) -> None:
+        if self._connection.closed:
+            raise ClientDisconnect
+        self._connection.task = asyncio.current_task()
+
+    def __exit__(self, *_: object) -> None:
+        task, self._connection.task = self._connection.task, None
+        # A cancellation from elsewhere, such as the server's shutdown, goes on as it is.
+        if self._connection.closed and task is not None and not task.uncancel():
+            raise ClientDisconnect
+
+
+def json_response(
+    content: object, status: int = 200, headers: Mapping[str, str] | None = None
+) -> Response:
+    return Response(msgspec.json.encode(content), status, headers, "application/json")

@@ -18,7 +18,7 @@ from systemone.protocol.context import RequestContext
 from systemone.protocol.fields import Extraction
 from systemone.sdk import client
 from systemone.sdk.client import Client
-from systemone.server.dialects.native.examples import EXTRACTION_REQUEST, EXTRACTION_RESPONSE
+from systemone.server.openapi import descriptions_and_examples
 from tests.fakes import FakeEngine
 from tests.servers import TICKET, wait_until
 
@@ -139,9 +139,11 @@ def test_a_request_s_own_model_wins(other):
 
 
 def test_fields_give_an_extraction_and_a_state_that_names_them_does_not(other):
-    other.replies = [(200, EXTRACTION_RESPONSE), (200, BARE)]
-    extraction = ask(other.url, json.dumps(EXTRACTION_REQUEST).encode())
-    assert extraction == msgspec.convert(EXTRACTION_RESPONSE, Extraction)
+    examples = descriptions_and_examples()[1]
+    request, response = (examples[it]["extraction"] for it in ("ExtractRequest", "Extraction"))
+    other.replies = [(200, response), (200, BARE)]
+    extraction = ask(other.url, json.dumps(request).encode())
+    assert extraction == msgspec.convert(response, Extraction)
     assert isinstance(ask(other.url, b'{"state": {"fields": 1}}'), Response)
 
 

@@ -5,8 +5,7 @@ from openapi_spec_validator import OpenAPIV31SpecValidator
 from systemone.config.settings import RequestSettings, Settings
 from systemone.protocol.errors import STATUS_OF_CODE
 from systemone.server.app import App
-from systemone.server.openapi.descriptions import load_descriptions
-from systemone.server.openapi.document import document
+from systemone.server.openapi import descriptions_and_examples, document
 from tests.servers import TICKET
 
 DOCUMENT = document(Settings())
@@ -39,7 +38,7 @@ def test_it_lists_every_route_and_no_other(server):
 
 
 def test_every_type_and_key_is_described():
-    """A type by its struct's docstring, and a key in descriptions.yaml."""
+    """A type by its struct's docstring, and a key in openapi.yaml."""
     schemas = DOCUMENT["components"]["schemas"]
     keys = {
         f"{name}.{key}": member
@@ -48,7 +47,9 @@ def test_every_type_and_key_is_described():
     }
     assert [name for name, it in (schemas | keys).items() if "description" not in it] == []
     known = {*keys, *(key.partition(".")[2] for key in keys), *STATUS_OF_CODE}
-    assert set(load_descriptions()) - known == set()
+    descriptions, examples = descriptions_and_examples()
+    assert {key for key, text in descriptions.items() if text} - known == set()
+    assert examples.keys() - schemas.keys() == set()
 
 
 def test_every_example_fits_its_schema():
@@ -56,7 +57,7 @@ def test_every_example_fits_its_schema():
     bodies = [each["requestBody"] for each in operations if "requestBody" in each]
     bodies += [reply for each in operations for reply in each["responses"].values()]
     checked = [fits(one["value"], body) for body in bodies for one in examples(body).values()]
-    assert checked == [True] * 17
+    assert checked == [True] * 20
 
 
 @pytest.mark.parametrize("path", ["/v1/systemone", "/v1/decisions"])

@@ -18,11 +18,10 @@ from systemone.server.auth import Authenticator
 from systemone.server.bodies import BodyReader
 from systemone.server.console.auth import SessionAuthenticator, check_same_origin
 from systemone.server.console.pages import HEADERS
-from systemone.server.dialects.cohere.dialect import RERANK_V1
-from systemone.server.dialects.native.dialect import SYSTEM_ONE
+from systemone.server.dialects.cohere import RERANK_V1
+from systemone.server.dialects.native import SYSTEM_ONE
 from systemone.server.inference import Endpoint, InferenceHandler
-from systemone.server.responses import json_response
-from systemone.server.state import state_of
+from systemone.server.state import json_response, state_of
 from systemone.service.accounts import keys, usage
 from systemone.service.accounts.registry import list_accounts
 from systemone.service.accounts.service import AccountService

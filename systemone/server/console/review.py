@@ -18,7 +18,7 @@ from systemone.protocol.feedback import Reason, RecordedAnswer, ReviewQueue
 from systemone.server.bodies import BodyReader
 from systemone.server.console.auth import SessionAuthenticator
 from systemone.server.console.endpoints import console_route, query_number
-from systemone.server.responses import json_response
+from systemone.server.state import json_response
 from systemone.service.drift.monitor import DriftMonitor
 from systemone.service.feedback.access import Access
 from systemone.service.feedback.audits import AuditStatus

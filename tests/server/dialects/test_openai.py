@@ -5,7 +5,7 @@ import pytest
 from openai.types import Decision
 
 from tests.fakes import favouring
-from tests.server.dialects.test_multipart import png
+from tests.server.dialects.test_native import png
 from tests.server.envelope import refusal
 
 PREDICATE = {"type": "predicate", "instructions": "It is late."}

@@ -1,14 +1,43 @@
-"""A `multipart/form-data` body: the JSON in a part named `request`, and a part for each asset."""
+"""System One's own routes, whose bodies are the tasks' requests and responses.
+
+A request is JSON, or `multipart/form-data` with the JSON in a part named `request` and a part for
+each asset.
+"""
 
 from typing import Any
 
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
+from systemone.protocol.batch import BatchRequest, BatchResponse
 from systemone.protocol.errors import invalid, shorten
+from systemone.protocol.fields import Extraction, ExtractRequest
 from systemone.protocol.limits import Limits
+from systemone.protocol.schema import Request, Response
+from systemone.server.dialects.base import Dialect, ParsedRequest, RawRequest
 from systemone.tasks.base import Decoded
+from systemone.tasks.decide.many_states import decode_many
+from systemone.tasks.extract.task import EXTRACT
 from systemone.tasks.registry import decode
+
+
+def parse(raw: RawRequest) -> ParsedRequest:
+    body, limits, refuse = raw.body, raw.limits, raw.refuse_unknown_keys
+    if raw.content_type.lower().startswith(b"multipart/form-data"):
+        return ParsedRequest(decode_multipart(raw.content_type, body, limits, refuse))
+    return ParsedRequest(decode(body, limits, refuse_unknown_keys=refuse))
+
+
+def parse_extraction(raw: RawRequest) -> ParsedRequest:
+    parsed = parse(raw)
+    if parsed.decoded.task is not EXTRACT:
+        raise invalid("questions", "this route takes `fields`; post these to /v1/systemone")
+    return parsed
+
+
+def parse_batch(raw: RawRequest) -> ParsedRequest:
+    refuse = raw.refuse_unknown_keys
+    return ParsedRequest(decode_many(raw.body, raw.limits, refuse_unknown_keys=refuse))
 
 
 def decode_multipart(
@@ -76,3 +105,31 @@ class _PartCollector:
 
     def _end(self) -> None:
         self._ended = True
+
+
+SYSTEM_ONE = Dialect(
+    path="/v1/systemone",
+    parse=parse,
+    id="systemOne",
+    summary="Answer `questions` about a state, or extract `fields` from it",
+    requests=(Request, ExtractRequest),
+    responses=(Response, Extraction),
+    multipart=True,
+)
+MANY_STATES = Dialect(
+    path="/v1/systemone/batch",
+    parse=parse_batch,
+    id="systemOneBatch",
+    summary="Answer the same `questions` about each of many `states`",
+    requests=(BatchRequest,),
+    responses=(BatchResponse,),
+)
+# @system-one-ai/adapter-system-one posts its extractions here.
+EXTRACT_ONLY = Dialect(
+    path="/v1/extract",
+    parse=parse_extraction,
+    id="extract",
+    summary="Extract `fields` from a state, exactly as /v1/systemone does",
+    requests=(ExtractRequest,),
+    responses=(Extraction,),
+)

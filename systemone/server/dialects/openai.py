@@ -1,6 +1,7 @@
-"""Converts a request in OpenAI's format to a decide request."""
+"""OpenAI's `POST /v1/decisions`: its request becomes a decide request, and the response its own."""
 
 import re
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -11,22 +12,27 @@ from systemone.protocol import strict_json
 from systemone.protocol.assets import image_name
 from systemone.protocol.decode import check_size
 from systemone.protocol.errors import invalid, shorten
-from systemone.protocol.limits import Limits
 from systemone.protocol.messages import locate
 from systemone.protocol.schema import (
     MAX_LEVELS,
     MAX_OPTIONS,
     MAX_QUESTIONS,
+    Answer,
     Choice,
+    ChoiceAnswer,
+    ErrorEnvelope,
     InlineImage,
     Noul,
+    NoulAnswer,
     Question,
     Request,
+    Response,
     Score,
     Text,
 )
 from systemone.protocol.strict_json import refuse_unknown
-from systemone.server.dialects.openai import schema as wire
+from systemone.server.dialects import openai_schema as wire
+from systemone.server.dialects.base import Dialect, ParsedRequest, RawRequest
 from systemone.tasks.base import Decoded
 from systemone.tasks.decide.task import DECIDE
 
@@ -40,25 +46,38 @@ REMEDIES = {
     "instructions": "give a string, or an array of text, image and JSON parts",
 }
 
+ERROR_TYPES = {
+    401: "authentication_error",
+    402: "insufficient_quota",
+    403: "permission_error",
+    429: "rate_limit_error",
+}
+
 # A number inside a caller's JSON stays as it was written.
 _bodies = msgspec.json.Decoder(float_hook=msgspec.Raw)
 
 
-def translate(
-    body: bytes, limits: Limits, refuse_unknown_keys: bool
-) -> tuple[Decoded[Any], list[wire.DecisionQuestion]]:
-    """The decide request, and the original questions, which the response needs."""
+def parse(raw: RawRequest) -> ParsedRequest:
+    body = raw.body
     # Check a lower bound of the text's size before parsing it.
     urls = islice(IMAGE_URL.finditer(body), MAX_IMAGE_URLS)
-    check_size(len(body), len(body) - sum(url.end(1) - url.start(1) for url in urls), limits)
-    asked = _parse(body.removeprefix(strict_json.BOM), refuse_unknown_keys)
+    check_size(len(body), len(body) - sum(url.end(1) - url.start(1) for url in urls), raw.limits)
+    asked = _decode(body.removeprefix(strict_json.BOM), raw.refuse_unknown_keys)
     translator = _Translator()
     request = translator.request(asked)
-    text_bytes = len(body) - sum(map(len, translator.images))
-    return Decoded(DECIDE, request, len(body), text_bytes), asked.questions
+    decoded = Decoded(DECIDE, request, len(body), len(body) - sum(map(len, translator.images)))
+    return ParsedRequest(
+        decoded, partial(render_response, asked.questions), _names(asked.questions)
+    )
 
 
-def _parse(body: bytes, refuse_unknown_keys: bool) -> wire.DecisionRequest:
+def _names(questions: list[wire.DecisionQuestion]) -> tuple[str, ...]:
+    """A question without a name goes by its index, and all do if two would share a name."""
+    names = tuple(it.name or str(index) for index, it in enumerate(questions))
+    return names if len(set(names)) == len(names) else tuple(map(str, range(len(names))))
+
+
+def _decode(body: bytes, refuse_unknown_keys: bool) -> wire.DecisionRequest:
     strict_json.parse_object(body)
     tree = _bodies.decode(body)
     if refuse_unknown_keys:
@@ -174,3 +193,78 @@ def _criteria(place: str, options: list[wire.Option]) -> dict[str, Text | None]:
             raise invalid(f"{place}.choices[{index}].value", "is a duplicate; give each value once")
         criteria[name] = option.description
     return criteria
+
+
+def render_response(questions: list[wire.DecisionQuestion], response: Response) -> wire.Decision:
+    usage, diagnostics = response.usage, response.diagnostics
+    return wire.Decision(
+        model=response.model,
+        answers=list(map(_answer, questions, response.answers.values())),
+        usage=wire.DecisionUsage(
+            input_tokens=usage.input_tokens,
+            input_tokens_details=wire.InputTokensDetails(
+                cached_tokens=diagnostics.cached_tokens if diagnostics else 0, cache_write_tokens=0
+            ),
+            output_tokens=usage.output_tokens,
+            output_tokens_details=wire.OutputTokensDetails(reasoning_tokens=0),
+            total_tokens=usage.input_tokens + usage.output_tokens,
+        ),
+        decision_id=response.decision_id,
+    )
+
+
+def render_error(envelope: ErrorEnvelope, status: int) -> wire.DecisionErrorEnvelope:
+    error, request_id = envelope.error, envelope.request_id
+    message, detail, param = error.message, error.detail, None
+    if detail and isinstance(place := detail.get("place"), str):
+        param = _openai_place(place)
+        if not place.startswith("images"):  # the request has no name for one image
+            message = message.replace(place, param, 1)
+        detail = {**detail, "place": param}
+    usual = "server_error" if status >= 500 else "invalid_request_error"
+    kind = ERROR_TYPES.get(status, usual)
+    body = wire.DecisionErrorBody(error.code, message, detail, request_id, kind, param)
+    return wire.DecisionErrorEnvelope(body, request_id)
+
+
+def _answer(question: wire.DecisionQuestion, answer: Answer) -> wire.DecisionAnswer:
+    if isinstance(answer, NoulAnswer):
+        return wire.PredicateDecision(question.name, answer.noul)
+    probabilities = answer.probabilities.values()
+    if isinstance(answer, ChoiceAnswer):
+        assert isinstance(question, wire.ChoiceQuestion)
+        values = [option.value for option in question.choices]
+        chosen = values[list(answer.probabilities).index(answer.choice)]
+        options = list(map(wire.OptionProbability, values, probabilities))
+        return wire.ChoiceDecision(question.name, chosen, answer.confidence, options)
+    assert isinstance(question, wire.ScoreQuestion)
+    levels = [
+        wire.LevelProbability(index, level.label, probability)
+        for index, (level, probability) in enumerate(
+            zip(question.levels, probabilities, strict=True)
+        )
+    ]
+    return wire.ScoreDecision(question.name, answer.score, answer.confidence, levels)
+
+
+def _openai_place(place: str) -> str:
+    """Converts a place in the translated request to the place in the request that was sent."""
+    if question := re.match(r"questions\.(\d+):", place):
+        return f"questions[{question[1]}]"
+    return "input" if re.fullmatch(r"state|images(\[\d+\])?", place) else place
+
+
+DECISIONS = Dialect(
+    path="/v1/decisions",
+    parse=parse,
+    render_error=render_error,
+    id="createDecision",
+    summary="Answer questions, in OpenAI's dialect",
+    requests=(wire.DecisionRequest,),
+    responses=(wire.Decision,),
+    error=wire.DecisionErrorEnvelope,
+    strict_structs=(
+        *(wire.DecisionRequest, wire.Option, wire.Level),
+        *(wire.PredicateQuestion, wire.ChoiceQuestion, wire.ScoreQuestion),
+    ),
+)

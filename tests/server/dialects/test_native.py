@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 from systemone.protocol.errors import SystemOneError
-from systemone.server.compression import zstd
-from systemone.server.dialects.native.multipart import decode_multipart
+from systemone.server.bodies import zstd
+from systemone.server.dialects.native import decode_multipart
 from tests.server.envelope import refusal
 
 

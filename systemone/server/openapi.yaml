@@ -1,5 +1,5 @@
 # What each key of a body and each error code means.
-# `Type.key` applies in one type, and `key` in all the others.
+# `Type.key` applies in one type, and `key` in all the others. A key with null is left out.
 # A type's own description is its struct's docstring.
 
 type: Tells this type from the others that may stand in its place.
@@ -19,6 +19,10 @@ states: Each is answered as it would be in a request of its own.
 questions: Each question under an id of your choice. The model does not see the ids.
 images: Shown before the state. A string is a data URL, plain base64, or an http(s) URL where the server allows those.
 assets: Images by name, as the SDKs send them.
+BatchRequest.images: null
+BatchRequest.assets: null
+RerankRequest.images: null
+RerankRequest.assets: null
 priority: Lower goes first. It is 0 by default, and with keys on it is at least 0.
 keep_alive: Ignored. Ollama's client sends it.
 raw: If true, the model answers as if no calibration or classifier were loaded.
@@ -299,3 +303,106 @@ coverage: The share of the held-out rows that was accepted.
 teacher: If not null, the model whose answers stood in for labels.
 status: The server's state.
 version: The server's version.
+
+---
+# The examples of each body, by its type. The tests check each against its schema.
+
+Request:
+  decision:
+    state: &state I was charged twice for my order of 3 March. Please refund the second 49.90 EUR.
+    questions:
+      refund: &refund {type: noul, instructions: "Does the customer want money back?"}
+      team:
+        type: choice
+        instructions: Which team is it for?
+        criteria: {billing: payments and refunds, shipping: deliveries and lost parcels}
+      urgency: {type: score, instructions: "How urgent is it?", criteria: [can wait, today, right now]}
+Response:
+  decision:
+    model: &name Qwen3-4B-Instruct
+    answers:
+      refund: {type: noul, noul: 0.98}
+      team: {type: choice, choice: billing, confidence: 0.9, probabilities: {billing: 0.95, shipping: 0.05}}
+      urgency:
+        type: score
+        score: 1.1
+        confidence: 0.55
+        legend: {"0": can wait, "1": today, "2": right now}
+        probabilities: {"0": 0.1, "1": 0.7, "2": 0.2}
+    usage: {input_tokens: 240, output_tokens: 3}
+
+BatchRequest:
+  batch:
+    states: [*state, "Where is my parcel?"]
+    questions: {refund: *refund}
+BatchResponse:
+  batch:
+    results:
+      - {model: *name, answers: {refund: {type: noul, noul: 0.98}}, usage: {input_tokens: 70, output_tokens: 1}}
+      - {model: *name, answers: {refund: {type: noul, noul: 0.01}}, usage: {input_tokens: 50, output_tokens: 1}}
+    usage: {input_tokens: 120, output_tokens: 2}
+
+ExtractRequest:
+  extraction:
+    state: *state
+    fields:
+      amount: {type: number, instructions: The sum to refund, unit: EUR}
+  records:
+    state: "Desk lamp: 24.00 EUR\nOffice chair: 149.00 EUR"
+    fields:
+      lines:
+        type: list
+        instructions: The items that were ordered
+        items: {product: {type: text}, price: {type: number}}
+Extraction:
+  extraction:
+    model: *name
+    answers:
+      amount: {type: number, value: 49.9, guess: 49.9, confidence: 0.9, p_null: 0.1}
+    truncated: false
+    usage: {input_tokens: 90, output_tokens: 6, state_tokens: 30, image_tokens: 0, schema_tokens: 60, passes: 2}
+
+DecisionRequest:
+  decision:
+    model: *name
+    input: *state
+    questions:
+      - {type: predicate, name: refund, instructions: The customer wants money back.}
+Decision:
+  decision:
+    model: *name
+    answers:
+      - {type: predicate, name: refund, probability: 0.98}
+    usage:
+      input_tokens: 70
+      input_tokens_details: {cached_tokens: 0, cache_write_tokens: 0}
+      output_tokens: 1
+      output_tokens_details: {reasoning_tokens: 0}
+      total_tokens: 71
+
+RerankRequest:
+  rerank:
+    query: How long does a refund take?
+    documents: [We ship to 40 countries., Refunds reach your card within five days.]
+    top_n: 1
+Ranking:
+  rerank:
+    id: 0b0e6c1f6d5c4a7e
+    model: *name
+    results:
+      - {index: 1, relevance_score: 0.982, logit: 4.0}
+    usage: {total_tokens: 112, input_tokens: 110, output_tokens: 2}
+
+FeedbackRequest:
+  correction:
+    decision_id: dec_01a30c3f5e2b7c41d09a6be3f2581c7d
+    labels: {team: billing}
+
+ErrorEnvelope:
+  invalid:
+    error:
+      code: INVALID_REQUEST
+      message: "X-Timeout-Ms: must be a number of milliseconds above 0"
+      detail: {place: X-Timeout-Ms}
+      request_id: &request 3f9c1b7e5a2d4c60b8e1f0a97d6c5b43
+    request_id: *request

@@ -5,7 +5,7 @@ import zlib
 
 import pytest
 
-from systemone.server.compression import INLINE_BYTES, STEP_BYTES, zstd
+from systemone.server.bodies import INLINE_BYTES, STEP_BYTES, zstd
 from tests.server.envelope import refusal
 from tests.servers import TICKET
 

@@ -5,8 +5,8 @@ import pytest
 
 from systemone.protocol.errors import invalid
 from systemone.protocol.schema import Noul, Request
-from systemone.server.dialects.base import Dialect, JsonBody, Operation, ParsedRequest
-from systemone.server.dialects.registry import DIALECTS
+from systemone.server.dialects import DIALECTS
+from systemone.server.dialects.base import Dialect, ParsedRequest
 from systemone.tasks.base import Decoded
 from systemone.tasks.decide.task import DECIDE
 from tests.service.accounts.owner import Owner, bearer
@@ -36,13 +36,15 @@ def parse(raw):
 
 @pytest.fixture
 def _registered():
-    bodies = {"request": Claim, "response": Verdict, "error": Problem}
-    bodies = {name: JsonBody((struct,)) for name, struct in bodies.items()}
     dialect = Dialect(
         path="/v1/claims",
         parse=parse,
-        render_error=lambda error, _: Problem(error.code),
-        operation=Operation(id="claims", summary="Judge a claim", **bodies),
+        render_error=lambda envelope, _: Problem(envelope.error.code),
+        id="claims",
+        summary="Judge a claim",
+        requests=(Claim,),
+        responses=(Verdict,),
+        error=Problem,
     )
     DIALECTS.append(dialect)
     yield

@@ -1,1 +1,0 @@
-"""System One's own API: `POST /v1/systemone` and `POST /v1/extract`."""

@@ -1,1 +1,0 @@
-"""OpenAI's `POST /v1/decisions`."""

@@ -1,1 +1,0 @@
-"""Plain ASGI middleware, which is several times faster than Starlette's `BaseHTTPMiddleware`."""
