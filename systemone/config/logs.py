@@ -14,13 +14,9 @@ class PlainFormatter(logging.Formatter):
         return line if record.levelno <= logging.INFO else f"{record.levelname.title()}: {line}"
 
 
-def is_text(settings: LogSettings) -> bool:
-    return settings.format == "text" or (settings.format == "auto" and sys.stderr.isatty())
-
-
 def configure_logging(settings: LogSettings) -> None:
     handler = logging.StreamHandler()
-    if is_text(settings):
+    if settings.format == "text" or (settings.format == "auto" and sys.stderr.isatty()):
         handler.setFormatter(PlainFormatter())
     else:
         handler.setFormatter(

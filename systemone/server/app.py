@@ -7,7 +7,7 @@ from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp
 
 from systemone.protocol.schema import Health, Readiness
 from systemone.server.auth import Authenticator
@@ -18,7 +18,7 @@ from systemone.server.console.pages import page_routes
 from systemone.server.console.review import ReviewEndpoints
 from systemone.server.dialects import DIALECTS
 from systemone.server.feedback import FeedbackRoutes
-from systemone.server.inference import Endpoint, InferenceHandler
+from systemone.server.inference import InferenceHandler
 from systemone.server.metering import Meter, RateLimits
 from systemone.server.metrics import CONTENT_TYPE, Metrics
 from systemone.server.middleware import with_middleware
@@ -56,7 +56,10 @@ class App(Starlette):
         )
         super().__init__(
             routes=[
-                *_inference_routes(inference, auth),
+                *(
+                    Route(it.path, inference.endpoint(it, auth.authenticate), methods=["POST"])
+                    for it in DIALECTS
+                ),
                 *feedback_routes.routes(),
                 *_status_routes(service, accounts, rate_limits, metrics),
                 *Console(service, bodies, accounts, auth).routes(inference),
@@ -68,24 +71,6 @@ class App(Starlette):
 
     def build_middleware_stack(self) -> ASGIApp:
         return with_middleware(self.router, self._settings, self._metrics)
-
-
-class _AsgiEndpoint:
-    """Starlette wraps a plain function in exception handlers, which `ErrorMiddleware` replaces."""
-
-    def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        response = await self._endpoint(Request(scope, receive))
-        await response(scope, receive, send)
-
-
-def _inference_routes(inference: InferenceHandler, auth: Authenticator) -> list[Route]:
-    return [
-        Route(it.path, _AsgiEndpoint(inference.endpoint(it, auth.authenticate)), methods=["POST"])
-        for it in DIALECTS
-    ]
 
 
 def _status_routes(

@@ -1,21 +1,19 @@
 """Receives and inflates request bodies, with limits on their size, time and total memory."""
 
 import asyncio
-import gc
 import sys
 import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from typing import Protocol, TypeAlias
 
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 
-from systemone.config.settings import MIB
 from systemone.engines.scheduling.admission import Budget, Hold
 from systemone.protocol.context import RequestContext
 from systemone.protocol.decode import too_large
 from systemone.protocol.errors import SystemOneError, invalid, shorten
-from systemone.server.state import BODY_COMPLETE, state_of
+from systemone.server.state import state_of
 from systemone.service.service import Service
 
 if sys.version_info >= (3, 14):
@@ -23,8 +21,6 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-# The garbage collector counts objects, not bytes, so large bodies in cycles could pile up.
-BYTES_PER_COLLECTION = 64 * MIB
 # A compressed body is inflated in steps, so that it can be stopped at its size limit.
 STEP_BYTES = 512 * 1024
 # Only the first step runs on the event loop. Most bodies need no other.
@@ -43,7 +39,6 @@ class BodyReader:
         self._max_bytes = service.limits.body_bytes
         self._seconds = settings.upload_timeout_seconds
         self._budget = Budget(settings.max_buffered_bytes, "bytes of request bodies")
-        self._uncollected = 0
 
     def memory(self, context: RequestContext) -> Hold:
         """For the `with` block during which a body counts against the memory budget."""
@@ -53,28 +48,13 @@ class BodyReader:
         self, request: Request, context: RequestContext, memory: Hold, max_bytes: int | None = None
     ) -> bytes:
         """The inflated body."""
-        body = await self._read(request, context, memory, max_bytes or self._max_bytes)
-        self._uncollected += len(body)
-        if self._uncollected > BYTES_PER_COLLECTION:
-            self._uncollected = 0
-            gc.collect()
-        return body
-
-    async def _read(
-        self, request: Request, context: RequestContext, memory: Hold, limit: int
-    ) -> bytes:
+        limit = max_bytes or self._max_bytes
         state = state_of(request.scope)
         # Leading zeros can make the header too long for `int`.
         if float(state.request_headers.get(b"content-length", 0)) > limit:
             raise too_large("its size", limit)
-        encoding = state.request_headers.get(b"content-encoding")
-        if not encoding and BODY_COMPLETE in request.scope:  # the usual case, which needs no timer
-            if (body := (await request.receive()).get("body")) is None:
-                raise ClientDisconnect
-            _count(len(body), limit, memory)
-            return bytes(body)
         chunks: AsyncIterator[bytes] = request.stream()
-        if encoding:
+        if encoding := state.request_headers.get(b"content-encoding"):
             chunks = inflate(chunks, encoding, limit, partial(self._workers.run, context=context))
         try:
             async with asyncio.timeout(self._seconds):
@@ -89,16 +69,12 @@ async def _join(chunks: AsyncIterator[bytes], limit: int, memory: Hold) -> bytes
     body = bytearray()
     async for chunk in chunks:
         body += chunk
-        _count(len(body), limit, memory)
+        if len(body) > limit:
+            raise too_large("its size", limit)
+        # Only what has arrived is counted, so that a stalled upload holds little.
+        if len(body) > memory.amount:
+            memory.grow(len(body) + len(body) // 4 - memory.amount)
     return bytes(body)
-
-
-def _count(size: int, limit: int, memory: Hold) -> None:
-    """Only what has arrived is counted, so that a stalled upload holds little."""
-    if size > limit:
-        raise too_large("its size", limit)
-    if size > memory.amount:
-        memory.grow(size + size // 4 - memory.amount)
 
 
 class Decompressor(Protocol):

@@ -1,23 +1,19 @@
-"""uvicorn, with our socket, TLS and limits on headers.
-
-Its protocol class, which this extends, is not a stable interface. So pyproject.toml pins uvicorn's
-minor version, and tests/server/test_http_server.py shows whether a new one still fits.
-"""
+"""uvicorn, with our socket, TLS and limits on headers."""
 
 import asyncio
 import contextlib
 import socket
 from collections.abc import Iterator
-from typing import cast
+from functools import partial
+from typing import Any, cast
 
 import httptools
 import uvicorn
-from starlette.types import ASGIApp, Scope
+from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from systemone.config.settings import ServerSettings
 from systemone.protocol.errors import SetupError
-from systemone.server.state import BODY_COMPLETE, CONNECTION, Connection
 
 MAX_HEADER_BYTES = 64 * 1024
 
@@ -27,7 +23,7 @@ class HttpServer(uvicorn.Server):
         """Binds at once, so that a port in use is reported before a model loads."""
         config = uvicorn.Config(
             app,
-            http=protocol_class(settings.upload_timeout_seconds),
+            http=cast(Any, partial(_Protocol, settings.upload_timeout_seconds)),
             ws="none",
             lifespan="off",
             log_config=None,
@@ -67,14 +63,62 @@ def _bind(host: str, port: int) -> socket.socket:
         ) from error
 
 
-class _NoUpgradeProtocol(HttpToolsProtocol):
-    """Java's client and `curl --http2` offer an upgrade, after which httptools skips the body.
+class _Protocol(HttpToolsProtocol):
+    """Adds what uvicorn has no setting for: limits on headers, and declining an upgrade.
 
-    Such a request is parsed again without the offer.
+    The base class is not a stable interface. So pyproject.toml pins uvicorn's minor version, and
+    tests/server/test_http_server.py shows whether a new one still fits. uvicorn's h11 parser needs
+    less of this, but it puts no time limit on headers either, and a request costs 45% more.
     """
+
+    def __init__(self, header_seconds: float, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._header_seconds = header_seconds
+        self._abort: asyncio.TimerHandle | None = None
+        # Since the last byte of a body: headers, or the trailers that may follow its chunks.
+        self._header_bytes = 0
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._abort = self.loop.call_later(self._header_seconds, transport.abort)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._stop_waiting()
+        super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()
+        self._header_bytes += len(data)
+        self._parse(data)
+        if self._header_bytes > MAX_HEADER_BYTES:
+            self.transport.abort()
+        # No request is under way: these are headers, or the rest of a body that was refused.
+        if self._abort is None and self.cycle is not None and self.cycle.response_complete:
+            self._abort = self.loop.call_later(self._header_seconds, self.transport.abort)
+
+    def on_headers_complete(self) -> None:
+        self._stop_waiting()
+        if not self.parser.should_upgrade():
+            super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._header_bytes = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_message_complete()
+
+    def _stop_waiting(self) -> None:
+        if self._abort is not None:
+            self._abort.cancel()
+        self._abort, self._header_bytes = None, 0
+
+    def _parse(self, data: bytes) -> None:
+        """Java's client and `curl --http2` offer an upgrade, after which httptools skips the body.
+
+        Such a request is parsed again without the offer.
+        """
         while True:
             try:
                 self.parser.feed_data(data)
@@ -88,103 +132,7 @@ class _NoUpgradeProtocol(HttpToolsProtocol):
                 break
         self.send_400_response("Invalid HTTP request received.")
 
-    def on_headers_complete(self) -> None:
-        if not self.parser.should_upgrade():
-            super().on_headers_complete()
-
-    def on_message_complete(self) -> None:
-        if not self.parser.should_upgrade():
-            super().on_message_complete()
-
     def _head_without_offer(self) -> bytes:
         method, version = self.parser.get_method(), self.parser.get_http_version().encode()
         fields = [b"%b: %b" % field for field in self.headers if field[0] != b"upgrade"]
         return b"\r\n".join([b"%b %b HTTP/%b" % (method, self.url, version), *fields, b"", b""])
-
-
-class _TrackedProtocol(_NoUpgradeProtocol):
-    """Tells the application of a disconnect, which through ASGI costs a task for each request."""
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self._connection = Connection()
-
-    def on_message_begin(self) -> None:
-        super().on_message_begin()
-        cast(Scope, self.scope)[CONNECTION] = self._connection
-
-    def on_headers_complete(self) -> None:
-        super().on_headers_complete()
-        # A response to HEAD has no body, and `100 Continue` must not wait for one.
-        is_post = self.parser.get_method() == b"POST"
-        if is_post and not (self.expect_100_continue or self.parser.should_upgrade()):
-            self.cycle.transport = cast(asyncio.Transport, _JoinedWrites(self.transport))
-
-    def on_message_complete(self) -> None:
-        super().on_message_complete()
-        cast(Scope, self.scope)[BODY_COMPLETE] = True
-        if not self.pipeline:  # a large body pauses reading, which would hide a disconnect
-            self.flow.resume_reading()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
-        self._connection.close()
-
-
-class _JoinedWrites:
-    """Holds a response's head until its body is written, which saves a system call and a packet."""
-
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport = transport
-        self._head: bytes | None = None
-        self.close, self.is_closing = transport.close, transport.is_closing
-
-    def write(self, data: bytes) -> None:
-        if self._head is None:
-            self._head = data
-        else:
-            self._transport.write(self._head + data)
-            self._head = b""
-
-
-def protocol_class(seconds: float) -> type[HttpToolsProtocol]:
-    """`seconds` is how long a request's headers may take to arrive."""
-
-    class BoundedHeaders(_TrackedProtocol):
-        """uvicorn waits for ever for a request's headers, and keeps any amount of them."""
-
-        _deadline: asyncio.TimerHandle | None = None
-        # Since the last byte of a body: headers, or the trailers that may follow its chunks.
-        _header_bytes = 0
-
-        def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-            super().connection_made(transport)
-            self._deadline = self.loop.call_later(seconds, transport.abort)
-
-        def data_received(self, data: bytes) -> None:
-            self._header_bytes += len(data)
-            super().data_received(data)
-            if self._header_bytes > MAX_HEADER_BYTES:
-                self.transport.abort()
-            # No request is under way: these are headers, or the rest of a body that was refused.
-            if self._deadline is None and self.cycle is not None and self.cycle.response_complete:
-                self._deadline = self.loop.call_later(seconds, self.transport.abort)
-
-        def on_body(self, body: bytes) -> None:
-            self._header_bytes = 0
-            super().on_body(body)
-
-        def on_headers_complete(self) -> None:
-            self._stop_waiting()
-            super().on_headers_complete()
-
-        def connection_lost(self, exc: Exception | None) -> None:
-            self._stop_waiting()
-            super().connection_lost(exc)
-
-        def _stop_waiting(self) -> None:
-            if self._deadline is not None:
-                self._deadline.cancel()
-            self._deadline, self._header_bytes = None, 0
-
-    return BoundedHeaders

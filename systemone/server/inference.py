@@ -11,7 +11,6 @@ from msgspec import structs
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from systemone.engines.scheduling.concurrency import next_stage
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SystemOneError, invalid
 from systemone.server.bodies import BodyReader
@@ -119,7 +118,6 @@ class InferenceHandler:
         )
         with nullcontext() if watched is None else CancelOnDisconnect(watched):
             response = await self._service.answer(parsed.decoded, context)
-        await next_stage()
         self._metrics.count_answers(response)
         return msgspec.json.encode(parsed.render(response)), response.usage.input_tokens
 

@@ -24,42 +24,37 @@ class Metrics:
         self._registry = registry = CollectorRegistry()
         registry.register(_ModelCollector(service))
         registry.register(_ReloadCollector(service))
-        requests = Counter(
+        self._requests = Counter(
             "systemone_requests", "Requests, by outcome", ["route", "code"], registry=registry
         )
-        latency = Histogram(
+        self._latency = Histogram(
             "systemone_request_seconds",
             "Time to a successful reply",
             ["route"],
             buckets=SECONDS,
             registry=registry,
         )
-        tokens = Counter(
+        self._tokens = Counter(
             "systemone_tokens",
             "Tokens of answered requests; the cached ones are among the input",
             ["model", "kind"],
             registry=registry,
         )
-        label_mass = Histogram(
+        self._label_mass = Histogram(
             "systemone_label_mass",
             "The share of each question's probability that fell on its labels",
             ["model"],
             buckets=MASSES,
             registry=registry,
         )
-        # Looking labels up takes a lock and several checks; this is the hot path.
-        self._requests = functools.cache(requests.labels)
-        self._latency = functools.cache(latency.labels)
-        self._tokens = functools.cache(tokens.labels)
-        self._label_mass = functools.cache(label_mass.labels)
 
     def register(self, collector: Collector) -> None:
         self._registry.register(collector)
 
     def count_request(self, route: str, code: str, seconds: float) -> None:
-        self._requests(route, code).inc()
+        self._requests.labels(route, code).inc()
         if code == "OK":
-            self._latency(route).observe(seconds)
+            self._latency.labels(route).observe(seconds)
 
     def count_answers(self, response: TaskResponse) -> None:
         if isinstance(response, BatchResponse):
@@ -67,13 +62,13 @@ class Metrics:
                 if isinstance(outcome := result.outcome(), Response):
                     self.count_answers(outcome)
             return
-        self._tokens(response.model, "input").inc(response.usage.input_tokens)
-        self._tokens(response.model, "output").inc(response.usage.output_tokens)
+        self._tokens.labels(response.model, "input").inc(response.usage.input_tokens)
+        self._tokens.labels(response.model, "output").inc(response.usage.output_tokens)
         if isinstance(response, Response) and (diagnostics := response.diagnostics):
-            self._tokens(response.model, "cached").inc(diagnostics.cached_tokens)
+            self._tokens.labels(response.model, "cached").inc(diagnostics.cached_tokens)
             for question in diagnostics.questions.values():
                 if question.backend == diagnostics.backend:  # a classifier has no labels
-                    self._label_mass(response.model).observe(question.label_mass)
+                    self._label_mass.labels(response.model).observe(question.label_mass)
 
     def render(self) -> bytes:
         """Ours, then the process's and vLLM's, which are in the default registry."""

@@ -4,18 +4,14 @@ From the outside in: its id and log line, the checks of Origin and Host, CORS, a
 any error. It is plain ASGI, which is several times faster than `BaseHTTPMiddleware`.
 """
 
-import asyncio
-import contextlib
 import functools
 import ipaddress
 import logging
 import math
 import random
 import re
-import sys
 import time
 
-import msgspec
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
@@ -23,8 +19,7 @@ from starlette.responses import Response
 from starlette.routing import Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from systemone.config.logs import is_text
-from systemone.config.settings import LogSettings, ServerSettings, Settings
+from systemone.config.settings import ServerSettings, Settings
 from systemone.protocol.errors import SystemOneError, shorten
 from systemone.protocol.schema import ErrorBody, ErrorEnvelope
 from systemone.server.dialects import DIALECTS
@@ -35,6 +30,7 @@ from systemone.server.state import CLIENT_CLOSED, SCOPE_KEY, RequestState, json_
 log = logging.getLogger(__name__)
 
 CLIENT_REQUEST_ID = re.compile(rb"[ -~]{1,128}")
+LOG_LINE = "%(method)s %(route)s %(status)s %(code)s %(ms)s ms %(request_id)s"
 # Probes and scrapes would outnumber the requests in the log.
 UNLOGGED_ROUTES = {"/healthz", "/readyz", "/metrics"}
 ENGINE_ERRORS = {"BACKEND_PROTOCOL_ERROR", "BACKEND_UNAVAILABLE", "BACKEND_TIMEOUT"}
@@ -54,7 +50,7 @@ class RequestLogMiddleware:
     def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics) -> None:
         self._app = app
         self._prefix = path_prefix(settings.server)
-        self._log = AccessLog(settings.log)
+        self._logs_requests = settings.log.requests
         self._metrics = metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -83,8 +79,16 @@ class RequestLogMiddleware:
         route = getattr(scope.get("route"), "path", "other")
         code = state.error_code or ("HUNG_UP" if state.status == CLIENT_CLOSED else "OK")
         self._metrics.count_request(route, code, seconds)
-        if self._log.enabled and route not in UNLOGGED_ROUTES:
-            self._log.add(state.request_id, scope["method"], route, state.status, code, seconds)
+        if self._logs_requests and route not in UNLOGGED_ROUTES:
+            fields = {
+                "request_id": state.request_id,
+                "method": scope["method"],
+                "route": route,
+                "status": state.status,
+                "code": code,
+                "ms": round(seconds * 1000, 1),
+            }
+            log.info(LOG_LINE, fields, extra=fields)
 
 
 def path_prefix(settings: ServerSettings) -> str:
@@ -123,43 +127,6 @@ def _common_headers(state: RequestState) -> list[tuple[bytes, bytes]]:
     for name, value in state.response_headers.items():
         headers.append((name.lower().encode(), value.encode()))
     return headers
-
-
-class AccessLog:
-    def __init__(self, settings: LogSettings) -> None:
-        self.enabled = settings.requests and log.isEnabledFor(logging.INFO)
-        self._text = is_text(settings)
-        self._lines: list[str] = []
-
-    def add(
-        self, request_id: str, method: str, route: str, status: int, code: str, seconds: float
-    ) -> None:
-        ms = int(seconds * 10_000 + 0.5) / 10
-        line = f"{method} {route} {status} {code} {ms} ms {request_id}"
-        if not self._text:
-            record = _Record(time.time(), "INFO", line, request_id, method, route, status, code, ms)
-            line = msgspec.json.encode(record).decode()
-        if not self._lines:
-            asyncio.get_running_loop().call_soon(self._flush)
-        self._lines.append(line)
-
-    def _flush(self) -> None:
-        lines, self._lines = self._lines, []
-        with contextlib.suppress(OSError):  # a full disk or a closed pipe must not stop requests
-            sys.stderr.write("\n".join([*lines, ""]))
-            sys.stderr.flush()
-
-
-class _Record(msgspec.Struct):
-    time: float
-    level: str
-    message: str
-    request_id: str
-    method: str
-    route: str
-    status: int
-    code: str
-    ms: float
 
 
 @functools.lru_cache(16)

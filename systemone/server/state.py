@@ -12,22 +12,10 @@ from starlette.types import Scope
 from systemone.service.accounts.ledger import Attempt
 
 SCOPE_KEY = "systemone"
-# These two are put in the scope by `http_protocol`. The second, once all of the body has arrived.
-CONNECTION = "systemone.connection"
-BODY_COMPLETE = "systemone.body_complete"
 # nginx's status for a client that disconnected before the response.
 CLIENT_CLOSED = 499
-
-
-class Connection(Struct):
-    closed: bool = False
-    # The task to cancel when the client disconnects.
-    task: "asyncio.Task[object] | None" = None
-
-    def close(self) -> None:
-        self.closed = True
-        if self.task is not None:
-            self.task.cancel()
+# Most requests end sooner, and so need no task that waits for a disconnect.
+WATCH_AFTER_SECONDS = 0.1
 
 
 class RequestState(Struct):
@@ -51,18 +39,28 @@ class CancelOnDisconnect:
     """Starlette lets a handler run on after its client has disconnected. This block does not."""
 
     def __init__(self, request: Request) -> None:
-        self._connection: Connection = request.scope[CONNECTION]
+        """Its body must have been read, so that a disconnect is all that is left to receive."""
+        self._receive = request.receive
+        self._is_gone = False
 
     def __enter__(self) -> None:
-        if self._connection.closed:
-            raise ClientDisconnect
-        self._connection.task = asyncio.current_task()
+        self._handler = asyncio.current_task()
+        self._watching: asyncio.TimerHandle | asyncio.Task[None]
+        self._watching = asyncio.get_running_loop().call_later(WATCH_AFTER_SECONDS, self._watch)
 
     def __exit__(self, *_: object) -> None:
-        task, self._connection.task = self._connection.task, None
+        self._watching.cancel()
+        handler, self._handler = self._handler, None  # or a reference cycle would keep its body
         # A cancellation from elsewhere, such as the server's shutdown, goes on as it is.
-        if self._connection.closed and task is not None and not task.uncancel():
+        if self._is_gone and handler and not handler.uncancel():
             raise ClientDisconnect
+
+    def _watch(self) -> None:
+        self._watching = asyncio.create_task(self._cancel_when_gone())
+
+    async def _cancel_when_gone(self) -> None:
+        await self._receive()
+        self._is_gone = bool(self._handler and self._handler.cancel())
 
 
 def json_response(

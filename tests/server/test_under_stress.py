@@ -6,14 +6,12 @@ import json
 import socket
 import threading
 import tracemalloc
-import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from systemone.engines.scheduling.throughput import ThroughputEstimate
 from systemone.inputs.images import to_pixels
-from systemone.server import bodies
 from tests.pictures import drawing, inline
 from tests.servers import TICKET, wait_until
 
@@ -157,8 +155,10 @@ def test_uploads_share_a_bound_on_memory(start_fake):
     wait_until(lambda: server.post(request).status_code == 200)
 
 
-@pytest.mark.parametrize("fate", ["malformed", "too long", "bad image", "timeout"])
-def test_a_failed_request_frees_its_body_without_the_garbage_collector(server, fate):
+@pytest.mark.parametrize(
+    "fate", ["malformed", "too long", "bad image", "timeout", "answered", "hung up"]
+)
+def test_a_request_frees_its_body_without_the_garbage_collector(server, fate):
     """The collector counts objects, not bytes, so it would let large bodies pile up."""
     requests = {
         "malformed": sized(1, priority="high"),
@@ -166,29 +166,19 @@ def test_a_failed_request_frees_its_body_without_the_garbage_collector(server, f
         "bad image": sized(1, images=["AAAA"]),
     }
     body = json.dumps(requests.get(fate, sized(9_000))).encode().ljust(1_000_000)
-    server.engine.paused = True
+    server.engine.paused = fate != "answered"
     headers = {"x_timeout_ms": "1"} if fate == "timeout" else {}
     gc.disable()
     tracemalloc.start()
     try:
-        for _ in range(4):
-            assert server.post(body, **headers).status_code >= 400
+        for count in range(1, 5):
+            if fate == "hung up":
+                with server.send_raw(body):
+                    wait_until(lambda: server.engine.running)
+                wait_until(lambda count=count: server.engine.aborted == count)
+            else:
+                assert server.post(body, **headers).is_success == (fate == "answered")
         wait_until(lambda: tracemalloc.get_traced_memory()[0] < 3 * len(body))
     finally:
         tracemalloc.stop()
-        gc.enable()
-
-
-def test_garbage_is_collected_after_so_many_bytes_of_bodies(server, monkeypatch):
-    monkeypatch.setattr(bodies, "BYTES_PER_COLLECTION", 10_000)
-    gc.disable()
-    try:
-        garbage = threading.Event()
-        garbage.cycle, alive = garbage, weakref.ref(garbage)
-        del garbage
-        assert server.post(sized(6_000)).status_code == 200
-        assert alive()
-        assert server.post(sized(6_000)).status_code == 200
-        assert not alive()
-    finally:
         gc.enable()
