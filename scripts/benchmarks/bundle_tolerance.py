@@ -12,9 +12,7 @@ from pathlib import Path
 
 from systemone.config.catalog import load_catalog
 from systemone.config.loading import load_settings
-from systemone.service.bundles.probes import requests_for
-from systemone.service.bundles.runner import run_probes
-from systemone.service.bundles.verify import probabilities
+from systemone.service.bundles.probes import probabilities, requests_for, run_probes
 
 
 def measure(model: str, setup: str) -> dict[str, float]:

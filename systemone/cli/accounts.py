@@ -4,7 +4,8 @@ from typing import Any
 
 import click
 
-from systemone.cli.listings import database_options, find_database, json_option, print_rows
+from systemone.cli.options import database_options, find_database, json_option
+from systemone.cli.terminal import print_rows
 
 UNLIMITED = "unlimited"
 LIMIT = f"N|{UNLIMITED}"

@@ -10,8 +10,9 @@ from systemone.cli.options import (
     calibration_option,
     classifier_option,
     log_plainly,
+    pdf_options,
+    take_pdf,
 )
-from systemone.cli.pdf import pdf_options, take_pdf
 from systemone.cli.terminal import format_response
 from systemone.inputs.pdf import Pdf
 from systemone.protocol.fields import Extraction

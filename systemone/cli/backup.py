@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from systemone.cli.listings import database_options, find_database
+from systemone.cli.options import database_options, find_database
 
 
 @click.command()

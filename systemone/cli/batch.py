@@ -3,8 +3,7 @@ from typing import Any
 
 import click
 
-from systemone.cli.options import calibration_option, classifier_option
-from systemone.cli.pdf import pdf_options, take_pdf
+from systemone.cli.options import calibration_option, classifier_option, pdf_options, take_pdf
 from systemone.cli.rows import EXIT_CHECK_FAILED, OUTPUT, TableOptions, row_options
 
 

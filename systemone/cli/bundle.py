@@ -80,7 +80,7 @@ def verify(folder: str, tolerance: float | None, **engine: str | None) -> None:
     """Check a bundle's checksums, then load it and replay its probes."""
     disable_hub_access()
     from systemone.service.bundles.loading import open_bundle
-    from systemone.service.bundles.verify import replay
+    from systemone.service.bundles.probes import replay
 
     settings = _settings(engine)
     opened = open_bundle(Path(folder), wheels=True)

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from systemone.cli.listings import database_options, find_database, json_option, print_rows
-from systemone.cli.options import log_plainly
+from systemone.cli.options import database_options, find_database, json_option, log_plainly
+from systemone.cli.terminal import print_rows
 from systemone.protocol.errors import SetupError
 
 if TYPE_CHECKING:

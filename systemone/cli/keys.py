@@ -1,6 +1,7 @@
 import click
 
-from systemone.cli.listings import database_options, find_database, json_option, print_rows
+from systemone.cli.options import database_options, find_database, json_option
+from systemone.cli.terminal import print_rows
 
 
 @click.group()

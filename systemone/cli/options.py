@@ -1,11 +1,17 @@
-"""The flags that several commands share."""
+"""The flags that several commands share, and what they stand for."""
 
+import os
 from collections.abc import Callable
-from typing import Any, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 import click
 
+from systemone.config.extras import require
 from systemone.config.settings import Dtype, EngineName, LogSettings
+from systemone.inputs.pdf import Combine, Pdf, Render
+
+if TYPE_CHECKING:
+    from systemone.service.accounts.database import Database
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -31,6 +37,7 @@ timeout_option = click.option(
 data_dir_option = click.option(
     "--data-dir", metavar="DIR", help="Where the database is.  [default: $XDG_DATA_HOME/systemone]"
 )
+json_option = click.option("--json", "as_json", is_flag=True, help="Print an array of objects.")
 
 
 def engine_options(command: Command) -> Command:
@@ -65,3 +72,46 @@ def log_plainly() -> None:
     from systemone.config.logs import configure_logging
 
     configure_logging(LogSettings(format="text"))
+
+
+def pdf_options(metavar: str, description: str) -> Callable[[Command], Command]:
+    """The flags that make a PDF the state. Their values go to `take_pdf`."""
+    pdf = click.option("--pdf", metavar=metavar, help=description)
+    pages = click.option("--pdf-pages", metavar="1-3,7", help="The pages to read.  [default: all]")
+    combine = click.option(
+        "--pdf-combine",
+        type=click.Choice(get_args(Combine)),
+        help="How the pages' answers to a question are combined.  [default: any]",
+    )
+    render = click.option(
+        "--pdf-render",
+        type=click.Choice(get_args(Render)),
+        help="Which pages go as images; auto is the scanned ones.  [default: auto]",
+    )
+    return lambda command: pdf(pages(combine(render(command))))
+
+
+def take_pdf(options: dict[str, Any]) -> Pdf | None:
+    """Removes the PDF flags from a command's options."""
+    source = options.pop("pdf")
+    given = {name: options.pop(f"pdf_{name}") for name in ("pages", "combine", "render")}
+    given = {name: value for name, value in given.items() if value is not None}
+    if source is None:
+        if given:
+            raise click.UsageError(f"--pdf-{next(iter(given))} needs --pdf.")
+        return None
+    require("pypdfium2", "pdf")
+    # Not a flag, which other users could read in the list of processes.
+    return Pdf(source, password=os.environ.get("PDF_PASSWORD"), **given)
+
+
+def database_options(command: Command) -> Command:
+    return data_dir_option(config_option(command))
+
+
+def find_database(data_dir: str | None, config: str | None) -> "Database":
+    """The one that `serve` would use with the same flags and environment."""
+    from systemone.config.loading import load_settings
+    from systemone.service.accounts.database import Database
+
+    return Database(load_settings(config, {"data_dir": data_dir}).data_dir)

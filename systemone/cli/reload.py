@@ -1,6 +1,6 @@
 import click
 
-from systemone.cli.listings import database_options, find_database
+from systemone.cli.options import database_options, find_database
 
 
 @click.command()

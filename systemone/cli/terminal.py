@@ -1,6 +1,7 @@
-"""A response as probability bars, for a terminal."""
+"""Output for a terminal: a response as probability bars, and rows as a table."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from datetime import datetime
 
 import click
 import msgspec
@@ -121,3 +122,33 @@ def _bar(label: str, width: int, probability: float) -> str:
     filled = round(probability * BAR_WIDTH)
     bar = click.style("█" * filled, fg="cyan") + click.style("░" * (BAR_WIDTH - filled), dim=True)
     return f"  {shorten(printable(label), width):<{width}} {bar} {probability:6.1%}"
+
+
+def print_rows(
+    rows: Sequence[msgspec.Struct], as_json: bool, *, empty: str, null: str = ""
+) -> None:
+    if as_json:
+        click.echo(msgspec.json.encode(rows))
+        return
+    if not rows:
+        click.echo(empty, err=True)
+        return
+    names = [name.replace("_", " ").upper() for name in rows[0].__struct_fields__]
+    columns = zip(names, *map(msgspec.structs.astuple, rows), strict=True)
+    for line in zip(*(_column(column, null) for column in columns), strict=True):
+        click.echo("  ".join(line).rstrip())
+
+
+def _column(values: Sequence[object], null: str) -> list[str]:
+    cells = [null if value is None else _cell(value) for value in values]
+    align = str.rjust if any(isinstance(value, int) for value in values) else str.ljust
+    width = max(map(len, cells))
+    return [align(cell, width) for cell in cells]
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, datetime):
+        return f"{value:%Y-%m-%d %H:%M} UTC"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return f"{value:,}" if isinstance(value, int) else str(value)

@@ -1,43 +1,54 @@
 """Makes a bundle: copies the model, records its answers, adds wheels and writes the manifest."""
 
 import datetime
+import fcntl
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import cast
 
 import msgspec
 from msgspec import structs
 
-from systemone.config.atomic import write_file
+from systemone.config.atomic import sync, write_file
 from systemone.config.catalog import Entry, Source, load_catalog
 from systemone.config.settings import Dtype, Settings
 from systemone.engines import checkpoint
 from systemone.engines.checkpoint_format import find_format
 from systemone.engines.identity import ANSWER_ARGUMENTS
 from systemone.prompts.templates.spec import read_json_object
+from systemone.protocol.errors import SetupError
 from systemone.service.bundles import manifest as layout
-from systemone.service.bundles.classifiers import BundledClassifiers, collect_classifiers
-from systemone.service.bundles.copying import (
+from systemone.service.bundles.contents import (
+    BundledClassifiers,
+    BundledEncoders,
     calibration_files,
+    collect_classifiers,
+    collect_encoders,
     copy_encoders,
     copy_files,
+    find_licence,
     locate,
     model_files,
-    write_documents,
-)
-from systemone.service.bundles.encoders import (
-    BundledEncoders,
-    collect_encoders,
     split_calibrations,
     with_rerank_task,
+    write_documents,
 )
-from systemone.service.bundles.licence import find_licence
-from systemone.service.bundles.loading import Bundle, serving_settings
-from systemone.service.bundles.manifest import File, Manifest, PinnedSettings, as_json, as_yaml
-from systemone.service.bundles.output_folder import output_folder
-from systemone.service.bundles.probes import Recording, requests_for
-from systemone.service.bundles.runner import record_probes
-from systemone.service.bundles.safety import check_entry
+from systemone.service.bundles.loading import Bundle, check_entry, serving_settings
+from systemone.service.bundles.manifest import (
+    File,
+    Manifest,
+    PinnedSettings,
+    as_json,
+    as_yaml,
+    is_system_file,
+)
+from systemone.service.bundles.probes import Recording, record_probes, requests_for
 from systemone.service.bundles.wheels import Wheels
+
+FILES = (layout.MANIFEST, layout.CATALOG, layout.PROBES, layout.INSTALL)
 
 
 def create(
@@ -140,3 +151,58 @@ def _record(
     models = [entry.name, *filter(None, [beside.reranker])]
     serving = serving_settings(folder, models, defaults, own_files)
     return record_probes(serving, requests_for(entry) | classifiers.probes | beside.probes)
+
+
+@contextmanager
+def output_folder(folder: Path) -> Iterator[None]:
+    """Marks it unfinished until the end.
+
+    An error removes what was written. After a kill, the marker lets the next run clean up.
+    """
+    marker, is_new = folder / layout.UNFINISHED, not os.path.exists(folder)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        ours = {marker.name, *_folders(folder), *FILES} if marker.exists() else set()
+        if unexpected := {name for name in os.listdir(folder) if not is_system_file(name)} - ours:
+            raise SetupError(f"{folder}: holds {min(unexpected)}; give --out a new or empty folder")
+        with marker.open("a") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise SetupError(f"{folder}: another run is writing it; wait for that") from None
+            try:
+                _clear(folder)
+                yield
+                _flush(folder)
+            except BaseException:
+                _clear(folder)
+                marker.unlink()
+                if is_new:
+                    with suppress(OSError):
+                        folder.rmdir()
+                raise
+            marker.unlink()
+            sync(folder)
+    except OSError as error:
+        raise SetupError(
+            f"{error.filename or folder}: {error.strerror}; no bundle was made"
+        ) from error
+
+
+def _folders(folder: Path) -> list[str]:
+    return [name for name in os.listdir(folder) if layout.ALLOWED_FOLDER.fullmatch(name)]
+
+
+def _clear(folder: Path) -> None:
+    for name in FILES:
+        (folder / name).unlink(missing_ok=True)
+    for name in _folders(folder):
+        shutil.rmtree(folder / name)
+
+
+def _flush(folder: Path) -> None:
+    """Syncs every file, since a USB drive is often unplugged as soon as the command ends."""
+    for name in (*_folders(folder), *FILES):
+        if (path := folder / name).exists():
+            for item in [*path.rglob("*"), path]:
+                sync(item)

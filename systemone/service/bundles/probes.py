@@ -1,18 +1,43 @@
-"""The requests that a bundle records, and the form in which it keeps their answers."""
+"""Probes: requests whose answers a bundle records, and which `verify` replays and compares.
 
+They run one at a time, through the server's pipeline.
+"""
+
+import asyncio
 import base64
 import io
+from collections.abc import Mapping
 from importlib import metadata
 from typing import Annotated, Any, TypeAlias
 
-from msgspec import Meta, Struct
+import msgspec
+from msgspec import Meta, Struct, structs
 from PIL import Image, ImageDraw
+from tqdm import tqdm
 
 from systemone.config.catalog import Entry
+from systemone.config.settings import (
+    MultimodalSettings,
+    RequestSettings,
+    Settings,
+)
 from systemone.engines.base import EngineInfo
+from systemone.protocol.errors import SetupError, SystemOneError
+from systemone.service.bundles.loading import Bundle
+from systemone.service.bundles.manifest import PROBES, read_json
+from systemone.service.local import Local
+from systemone.service.service import Service
 from systemone.version import VERSION
 
 Json: TypeAlias = dict[str, Any]
+# Each request's `answers`, or the error that it got.
+Replies: TypeAlias = dict[str, Json | SystemOneError]
+
+# A bundle is often made on a slow machine without a GPU.
+TIMEOUT_SECONDS = 1800
+# By the recording's dtype: the largest difference measured between engines, plus a margin.
+# docs/reference/quality.md has the measurements.
+TOLERANCES = {"float32": 0.001, "float16": 0.03, "bfloat16": 0.15}
 
 # Each probe is ambiguous on purpose: a probability near 0 or 1 would hide a change in the logits.
 TICKET = "The parcel came late and the box was dented. I may keep it, but the price seems off."
@@ -111,3 +136,112 @@ def _picture() -> str:
     file = io.BytesIO()
     picture.save(file, "PNG")
     return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
+
+
+def run_probes(settings: Settings, requests: Mapping[str, Json]) -> tuple[Environment, Replies]:
+    return asyncio.run(_run_probes(Service(_for_probes(settings)), requests))
+
+
+def record_probes(settings: Settings, requests: Mapping[str, Json]) -> Recording:
+    setup, replies = run_probes(settings, requests)
+    probes = {}
+    for name, reply in replies.items():
+        if not isinstance(reply, SystemOneError):
+            probes[name] = Probe(requests[name], reply)
+        elif reply.status >= 500:  # a 4xx means that the entry does not allow this probe
+            raise SetupError(f"probe `{name}`: {reply}")
+    if not probes:
+        raise SetupError(
+            f"{settings.model[0]}: refuses every probe: {next(iter(replies.values()))}"
+        )
+    return Recording(setup, probes)
+
+
+async def _run_probes(
+    service: Service, requests: Mapping[str, Json]
+) -> tuple[Environment, Replies]:
+    local = Local(service)
+    replies: Replies = {}
+    try:
+        await local.open()
+        for name, request in tqdm(requests.items(), "Probing", disable=None, leave=False):
+            try:
+                replies[name] = await _answers(local, request)
+            except SystemOneError as error:
+                replies[name] = error
+        identity = service.models[0].identity
+        assert identity is not None
+        return Environment.of(identity.info), replies
+    finally:
+        await local.close()
+
+
+async def _answers(local: Local, request: Json) -> Json:
+    body = msgspec.json.encode(request)
+    if "documents" in request:
+        results = (await local.rerank(body)).results
+        return {f"documents[{it.index}]": msgspec.to_builtins(it) for it in results}
+    answers = (await local.answer(body)).answers
+    return msgspec.json.decode(msgspec.json.encode(answers), type=Json)
+
+
+def _for_probes(settings: Settings) -> Settings:
+    """Resets the request limits, so that none refuses a probe, and turns off remote images."""
+    return structs.replace(
+        settings,
+        request=RequestSettings(total_timeout_seconds=TIMEOUT_SECONDS),
+        multimodal=MultimodalSettings(),
+        backend=structs.replace(
+            settings.backend, timeout_seconds=TIMEOUT_SECONDS, stall_seconds=TIMEOUT_SECONDS
+        ),
+    )
+
+
+class ProbeResult(Struct, frozen=True):
+    """The probability that changed most in one probe."""
+
+    probe: str
+    place: str
+    recorded: float
+    replayed: float
+
+    @property
+    def shift(self) -> float:
+        return abs(self.replayed - self.recorded)
+
+
+class Replay(Struct, frozen=True):
+    recorded_on: Environment
+    replayed_on: Environment
+    probe_results: list[ProbeResult]
+
+    @property
+    def tolerance(self) -> float:
+        return TOLERANCES.get(self.recorded_on.precision, max(TOLERANCES.values()))
+
+
+def replay(bundle: Bundle, settings: Settings) -> Replay:
+    recording = read_json(bundle.folder / PROBES, Recording)
+    requests = {name: probe.request for name, probe in recording.probes.items()}
+    setup, replies = run_probes(bundle.settings(settings), requests)
+    probe_results = []
+    for name, probe in recording.probes.items():
+        if isinstance(reply := replies[name], SystemOneError):
+            raise SetupError(f"probe `{name}`: was answered when recorded, but not here: {reply}")
+        then, now = probabilities(probe.answers), probabilities(reply)
+        if then.keys() != now.keys():
+            raise SetupError(f"probe `{name}`: its recorded answers do not match its questions")
+        moved = [ProbeResult(name, place, then[place], now[place]) for place in then]
+        probe_results.append(max(moved, key=lambda probe_result: probe_result.shift))
+    return Replay(recording.setup, setup, probe_results)
+
+
+def probabilities(answers: dict[str, Json]) -> dict[str, float]:
+    found: dict[str, float] = {}
+    for name, answer in answers.items():
+        options = answer.get("probabilities")
+        if not isinstance(options, dict):
+            keys = ("noul", "p_null", "relevance_score")
+            options = {key: answer.get(key) for key in keys}
+        found |= {f"{name}.{key}": p for key, p in options.items() if isinstance(p, int | float)}
+    return found

@@ -1,37 +1,50 @@
-"""Replaces a bundle's calibrations and classifiers in place, once they have been tried."""
+"""Replaces a bundle's calibrations and classifiers in place, once they have been tried.
 
+A crash leaves either the old bundle or the new one. The new files are prepared in a subfolder, and
+their manifest is written last. From then on the change is only renames and deletions, which the
+next run finishes if this one is killed.
+"""
+
+import fcntl
 import logging
+import os
+import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec import structs
 
+from systemone.config.atomic import sync, write_file
 from systemone.config.catalog import Catalog, load_catalog
 from systemone.config.settings import Settings
 from systemone.config.yaml_files import read_yaml
 from systemone.heads.classifier.stored import read_classifier
 from systemone.protocol.errors import SetupError
 from systemone.service.bundles import manifest as layout
-from systemone.service.bundles.classifiers import (
+from systemone.service.bundles.contents import (
     PROBE_PREFIX,
     BundledClassifiers,
-    collect_classifiers,
-)
-from systemone.service.bundles.copying import (
     calibration_files,
+    collect_classifiers,
     copy_encoders,
     copy_files,
+    split_calibrations,
     write_documents,
 )
-from systemone.service.bundles.encoders import split_calibrations
 from systemone.service.bundles.loading import Bundle, open_bundle
-from systemone.service.bundles.manifest import File, Manifest, as_json, as_yaml, read_json
-from systemone.service.bundles.probes import Probe, Recording
-from systemone.service.bundles.runner import record_probes
-from systemone.service.bundles.staging import apply_committed, commit, locked, staging_folder
+from systemone.service.bundles.manifest import (
+    File,
+    Manifest,
+    as_json,
+    as_yaml,
+    read_json,
+    read_manifest,
+)
+from systemone.service.bundles.probes import Probe, Recording, record_probes
 
 log = logging.getLogger(__name__)
 
@@ -46,20 +59,20 @@ def update_bundle(
     """None keeps the files of that kind. Returns the bundle, and what became of each file."""
     folder = folder.expanduser().resolve()
     with locked(folder):
-        changes = apply_committed(folder)  # of an update that was killed
+        changes = _apply_committed(folder)  # of an update that was killed
         bundle = open_bundle(folder)
         if calibrations is None and classifiers is None:
             if not changes:
                 raise SetupError("give the new files with --calibration or --classifier")
             return bundle, changes
-        with staging_folder(folder) as staging:
+        with _staging_folder(folder) as staging:
             update = _Update(bundle, staging, settings)
             if calibrations is not None:
                 update.replace_calibrations(calibrations)
             if classifiers is not None:
                 update.replace_classifiers(classifiers)
-            commit(staging, manifest := update.finish())
-        changes |= apply_committed(folder)
+            _commit(staging, manifest := update.finish())
+        changes |= _apply_committed(folder)
     if bundle.manifest.version < layout.VERSION and layout.INSTALL in manifest.files:
         log.warning("The systemone in its wheels is too old to read it now; install this version")
     return Bundle(folder, manifest), changes
@@ -174,3 +187,67 @@ def _encoder_digests(classifiers: Sequence[str | Path]) -> dict[str, str]:
 
 def _without(files: dict[str, File], folders: set[str]) -> dict[str, File]:
     return {name: file for name, file in files.items() if name.partition("/")[0] not in folders}
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keeps other updates out, and names the file in any error of the operating system."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            yield
+        finally:
+            os.close(descriptor)
+    except BlockingIOError:
+        raise SetupError(f"{folder}: another run is updating it; wait for that") from None
+    except OSError as error:
+        raise SetupError(f"{error.filename or folder}: {error.strerror}") from error
+
+
+@contextmanager
+def _staging_folder(folder: Path) -> Iterator[Path]:
+    """It is removed again unless the block has called `_commit`."""
+    staging = folder / layout.UPDATE
+    if os.path.lexists(staging):
+        shutil.rmtree(staging)
+    staging.mkdir()
+    try:
+        yield staging
+    finally:
+        if not (staging / layout.MANIFEST).exists():
+            shutil.rmtree(staging, ignore_errors=True)
+
+
+def _commit(staging: Path, manifest: Manifest) -> None:
+    for path in staging.rglob("*"):
+        sync(path)
+    write_file(staging / layout.MANIFEST, as_json(manifest))
+
+
+def _apply_committed(folder: Path) -> dict[str, str]:
+    """Moves a committed update into place, if there is one. Returns what became of each file."""
+    staging = folder / layout.UPDATE
+    if not os.path.lexists(staging / layout.MANIFEST):
+        return {}
+    old, new = read_manifest(folder).files, read_manifest(staging).files
+    changes = dict.fromkeys(old.keys() - new.keys(), "removed")
+    changes |= {
+        name: "replaced" if name in old else "added" for name in new if new[name] != old.get(name)
+    }
+    changes = dict(sorted(changes.items())) | {layout.MANIFEST: "replaced"}
+    for path in (root / name for root in (folder, staging) for name in changes):
+        if path.parent.resolve() != path.parent:
+            raise SetupError(f"{path.parent}: is a link; a bundle holds plain files only")
+    for name, change in changes.items():
+        target = folder / name
+        if change == "removed":
+            target.unlink(missing_ok=True)
+            with suppress(OSError):  # it stops at the first folder that is not empty
+                os.removedirs(target.parent)
+        elif (staging / name).exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            (staging / name).replace(target)
+            sync(target.parent)
+    shutil.rmtree(staging)
+    return changes

@@ -12,7 +12,7 @@ from safetensors.numpy import save_file
 
 from systemone.cli import main
 from systemone.sdk import backends
-from systemone.service.bundles import runner
+from systemone.service.bundles import probes
 from systemone.service.service import Service
 from tests.fakes import FakeEngine, byte_chat
 
@@ -70,7 +70,7 @@ def engines(monkeypatch):
             return engine
 
     loader = Loader()
-    for module in (runner, backends):
+    for module in (probes, backends):
         monkeypatch.setattr(module, "Service", functools.partial(Service, load_engine=loader))
     return loader
 

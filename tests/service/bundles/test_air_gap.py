@@ -13,7 +13,7 @@ from safetensors.numpy import save_file
 from systemone.config.catalog import load_catalog
 from systemone.engines.checkpoint import locate
 from systemone.engines.hardware import vllm_device
-from systemone.service.bundles.verify import TOLERANCES, probabilities
+from systemone.service.bundles.probes import TOLERANCES, probabilities
 from tests.servers import ROOT
 
 UNSHARE = ["unshare", "--map-user=1000", "--map-group=1000", "--keep-caps", "--net", "--mount"]

@@ -13,9 +13,9 @@ from systemone.config.catalog import load_catalog
 from systemone.config.loading import load_settings
 from systemone.engines import checkpoint
 from systemone.protocol.errors import SystemOneError
-from systemone.service.bundles import licence
+from systemone.service.bundles import contents
+from systemone.service.bundles.create import output_folder
 from systemone.service.bundles.loading import with_bundle
-from systemone.service.bundles.output_folder import output_folder
 from tests.servers import ROOT
 from tests.service.bundles.conftest import run
 
@@ -99,8 +99,13 @@ def at_hub(model, tmp_path, monkeypatch):
         if file.name != "LICENSE":
             blob = shutil.copy(file, blobs / hashlib.sha256(file.read_bytes()).hexdigest())
             (folder / file.name).symlink_to(blob)
-    monkeypatch.setattr(checkpoint, "snapshot", lambda *_, **__: folder)
-    monkeypatch.setattr(licence, "snapshot", lambda *_: shutil.copy(model / "LICENSE", folder))
+
+    def snapshot(source, patterns=(), **_):
+        if patterns == contents.LEGAL_FILES:
+            shutil.copy(model / "LICENSE", folder)
+        return folder
+
+    monkeypatch.setattr(checkpoint, "snapshot", snapshot)
     return folder
 
 

@@ -8,10 +8,9 @@ import pytest
 from systemone.config.catalog import load_catalog
 from systemone.config.loading import load_settings
 from systemone.protocol.errors import SetupError
-from systemone.service.bundles.loading import open_bundle, with_bundle
+from systemone.service.bundles.loading import check_entry, open_bundle, with_bundle
 from systemone.service.bundles.manifest import read_json
 from systemone.service.bundles.probes import Recording
-from systemone.service.bundles.safety import check_entry
 from tests.service.bundles.conftest import edit, reseal, run
 
 # Never change it: every later release must open it.

@@ -7,7 +7,7 @@ import pytest
 import systemone
 from systemone.engines import loading
 from systemone.service.bundles.loading import open_bundle
-from systemone.service.bundles.staging import locked
+from systemone.service.bundles.update import locked
 from tests.fit.training.conftest import Engines, engines  # noqa: F401  (it also loads encoders)
 from tests.fit.training.test_bundles import command, model_folder
 from tests.fit.training.tickets import QUESTIONS, TYPICAL, tickets
