@@ -38,6 +38,8 @@ class Attribute:
     collection: type | None = None
     optional: bool = False
     metadata: list[Any] = dataclasses.field(default_factory=list)
+    # The descriptions of the attributes that it is nested in, the outermost first.
+    outer_descriptions: list[str] = dataclasses.field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.kind = self._unwrap(self.hint)
@@ -122,7 +124,9 @@ class ClassSchema(Generic[T]):
             self._members[name] = member
             if is_schema(member.kind) and member.collection is None:
                 self._nested[name] = ClassSchema(member.kind, f"{member.path}.", (*outer, cls))
-                self.attributes += self._nested[name].attributes
+                for inner in self._nested[name].attributes:
+                    inner.outer_descriptions[:0] = filter(None, [member.description])
+                    self.attributes.append(inner)
             else:
                 self.attributes.append(member)
         if not self.attributes:

@@ -12,11 +12,12 @@ from msgspec import structs
 
 from systemone.protocol import fields
 from systemone.protocol.fields import Extraction, Field
-from systemone.protocol.schema import Score
+from systemone.protocol.schema import Question, Score, Text
 from systemone.sdk.pdf.results import Pages, pages_of
 from systemone.sdk.replies import check_answers
 from systemone.sdk.typed.classes import Attribute, ClassSchema, is_schema, validation_failed
-from systemone.sdk.typed.questions import AttributeQuestions, probability_of_value
+from systemone.sdk.typed.questions import AttributeQuestions, probability_of_value, tell_apart
+from systemone.tasks.extract.wording import field_question
 
 T = TypeVar("T")
 
@@ -68,18 +69,21 @@ class TypedExtraction(Generic[T]):
 class TypedFields(Generic[T]):
     def __init__(self, cls: type[T], *, is_record: bool = False) -> None:
         self.schema = ClassSchema(cls)
-        self.specs: dict[str, Any] = {}
         self._readers: dict[str, Reader] = {}
+        specs: list[tuple[Attribute, dict[str, Any]]] = []
         for attribute in self.schema.attributes:
+            own: dict[str, Any] = {}
+            specs.append((attribute, own))
             if is_record and attribute.collection:
                 raise attribute.unsupported("the class of a list's items cannot have a list itself")
             if attribute.is_question:
-                self._readers[attribute.path] = self._add_questions(attribute)
+                self._readers[attribute.path] = self._add_questions(attribute, own)
             elif is_schema(attribute.kind):
-                self._readers[attribute.path] = self._add_records(attribute)
+                self._readers[attribute.path] = self._add_records(attribute, own)
             else:
-                self.specs[attribute.path] = _field(attribute)
+                own[attribute.path] = _field(attribute)
                 self._readers[attribute.path] = partial(_read_scalar, attribute)
+        self.specs = tell_apart(specs, _question_of)
 
     def read(self, response: Extraction) -> TypedExtraction[T]:
         check_answers(self.specs, response)
@@ -90,7 +94,7 @@ class TypedFields(Generic[T]):
         value = self.schema.build({path: value for path, (value, _) in read.items()})
         return value, {path: p for path, (_, p) in read.items() if p is not None}
 
-    def _add_questions(self, attribute: Attribute) -> Reader:
+    def _add_questions(self, attribute: Attribute, specs: dict[str, Any]) -> Reader:
         if attribute.marker(Score):
             raise attribute.unsupported("an extraction takes no Score; use `decide`")
         questions = AttributeQuestions(attribute)
@@ -99,7 +103,7 @@ class TypedFields(Generic[T]):
             id: id if re.fullmatch(fields.NAME_PATTERN, id) else f"{attribute.path}.{index}"
             for index, id in enumerate(questions.specs)
         }
-        self.specs |= {names[id]: spec for id, spec in questions.specs.items()}
+        specs |= {names[id]: spec for id, spec in questions.specs.items()}
 
         def read(answers: Mapping[str, Any]) -> tuple[Any, float]:
             value, probabilities = questions.read({id: answers[it] for id, it in names.items()})
@@ -107,12 +111,12 @@ class TypedFields(Generic[T]):
 
         return read
 
-    def _add_records(self, attribute: Attribute) -> Reader:
+    def _add_records(self, attribute: Attribute, specs: dict[str, Any]) -> Reader:
         if given := attribute.marker(Field):
             raise attribute.unsupported(f"this {type(given).__name__} cannot fill that")
         item: TypedFields[Any] = TypedFields(attribute.kind, is_record=True)
         spec = fields.ListField(instructions=attribute.description, items=item.specs)
-        self.specs[attribute.path] = spec
+        specs[attribute.path] = spec
 
         def read(answers: Mapping[str, Any]) -> tuple[Any, float]:
             assert attribute.collection, "a class outside a list has been flattened"
@@ -126,6 +130,11 @@ class TypedFields(Generic[T]):
 def fields_for(cls: type) -> dict[str, Field]:
     """The fields that `extract` asks for this class."""
     return TypedFields(cls).specs
+
+
+def _question_of(name: str, spec: Any) -> Text | None:
+    """Only the question about a value may have the field's name in it."""
+    return spec.instructions if isinstance(spec, Question) else field_question(name, spec)
 
 
 def _field(attribute: Attribute) -> Field:

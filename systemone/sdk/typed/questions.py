@@ -1,19 +1,23 @@
 """A class as the questions of a decision."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeAlias, TypeVar
 
+import msgspec
 from msgspec import structs
 
 from systemone.prompts.builder import render
 from systemone.protocol.errors import invalid
+from systemone.protocol.fields import Field
 from systemone.protocol.schema import NONE_OPTION, Choice, Noul, Question, Response, Score, Text
 from systemone.sdk.pdf.results import Pages, pages_of
 from systemone.sdk.replies import check_answers
 from systemone.sdk.typed.classes import Attribute, ClassSchema
 
 T = TypeVar("T")
+S = TypeVar("S", bound=Question | Field)
 
 SUPPORTED = (
     "a decision takes bool, an Enum, a Literal, a list of an Enum or a Literal, or a number "
@@ -51,7 +55,8 @@ class TypedQuestions(Generic[T]):
     def __init__(self, cls: type[T]) -> None:
         self.schema = ClassSchema(cls)
         self._questions = [AttributeQuestions(it) for it in self.schema.attributes]
-        self.specs = {name: spec for it in self._questions for name, spec in it.specs.items()}
+        pairs = zip(self.schema.attributes, self._questions, strict=True)
+        self.specs = tell_apart([(attribute, it.specs) for attribute, it in pairs])
 
     def read(self, response: Response) -> TypedResponse[T]:
         check_answers(self.specs, response)
@@ -151,6 +156,31 @@ class AttributeQuestions:
 def questions_for(cls: type) -> dict[str, Question]:
     """The questions that `decide` asks for this class, to calibrate them or to train on them."""
     return TypedQuestions(cls).specs
+
+
+def tell_apart(
+    specs: list[tuple[Attribute, dict[str, S]]],
+    question_of: Callable[[str, S], Text | None] = lambda name, spec: spec.instructions,
+) -> dict[str, S]:
+    """Joins the attributes' specs. Those that would ask the same question say which one they are.
+
+    No other changes its wording, by which a calibration or a classifier knows it.
+    """
+
+    def asked(name: str, spec: S) -> bytes:
+        return msgspec.json.encode(structs.replace(spec, instructions=question_of(name, spec)))
+
+    counts = Counter(asked(*it) for _, own in specs for it in own.items())
+    joined = {}
+    for attribute, own in specs:
+        context = "; ".join(it.rstrip(".") for it in attribute.outer_descriptions)
+        subject = f"{attribute.words} ({context})" if context else attribute.words
+        for name, spec in own.items():
+            if counts[asked(name, spec)] > 1:
+                instructions = f"About the {subject}: {render(spec.instructions)}"
+                spec = structs.replace(spec, instructions=instructions)
+            joined[name] = spec
+    return joined
 
 
 def probability_of_value(attribute: Attribute, probabilities: dict[Any, float]) -> float:

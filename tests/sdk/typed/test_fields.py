@@ -18,6 +18,7 @@ from systemone import (
     SystemOneError,
     TextField,
     fields_for,
+    questions_for,
 )
 from tests.fakes import favouring
 from tests.tasks.extract.fakes import replying
@@ -163,3 +164,32 @@ class Part:
 def test_the_items_of_a_list_cannot_have_lists():
     with pytest.raises(SystemOneError, match=r"Part\.parts: .* cannot have a list itself"):
         fields_for(Part)
+
+
+def test_a_class_that_is_nested_twice_asks_two_questions():
+    class Address(pydantic.BaseModel):
+        abroad: bool = pydantic.Field(description="Is it abroad?")
+        tags: list[Literal["box"]]
+        flat: bool
+
+    class Place(Address):
+        city: str = pydantic.Field(description="Which city?")
+        street: str = pydantic.Field(description="Without the number.")
+
+    def order(kind):
+        billing = kind, pydantic.Field(description="Where the invoice goes.")
+        return pydantic.create_model("Order", billing=billing, shipping=kind)
+
+    questions = {name: it.instructions for name, it in questions_for(order(Address)).items()}
+    assert questions == {
+        "billing.abroad": "About the billing abroad (Where the invoice goes): Is it abroad?",
+        "billing.tags.box": 'About the billing tags (Where the invoice goes): Does "box" apply?',
+        "billing.flat": "Billing flat?",
+        "shipping.abroad": "About the shipping abroad: Is it abroad?",
+        "shipping.tags.box": 'About the shipping tags: Does "box" apply?',
+        "shipping.flat": "Shipping flat?",
+    }
+    fields = {name: it.instructions for name, it in fields_for(order(Place)).items()}
+    assert fields.items() > questions.items()
+    assert fields["shipping.city"] == "About the shipping city: Which city?"
+    assert fields["shipping.street"] == "Without the number."  # it is asked with its name
