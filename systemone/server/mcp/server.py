@@ -70,10 +70,25 @@ def build_server(backend: Backend) -> Server[Any]:
 async def _call(backend: Backend, name: str, arguments: dict[str, Any]) -> object:
     given = {key: value for key, value in arguments.items() if value is not None}
     strict_json.refuse_unknown("", given, TOOLS[name].arguments)
+    for key in given.keys() & TOOLS[name].structured:
+        given[key] = _from_string(key, given[key])
     if name == "extract" and "fields" not in given:  # it would be taken for a decision
         raise invalid("fields", "is missing; name the values to find")
     body = json.dumps(given, ensure_ascii=False).encode(errors="backslashreplace")
     return await (backend.rerank(body) if name == "rerank" else backend.answer(body))
+
+
+def _from_string(key: str, value: Any) -> Any:
+    """Some hosts send an object, an array or a number as a string that holds its JSON."""
+    if not isinstance(value, str):
+        return value
+    try:
+        parsed = json.loads(value)
+    except (ValueError, RecursionError) as error:
+        raise invalid(key, f"is a string that does not hold valid JSON: {error}") from error
+    # A repeated id would be lost.
+    strict_json.parse_object(f'{{"{key}": {value}}}'.encode(errors="backslashreplace"))
+    return parsed
 
 
 async def _load(backend: Backend) -> None:

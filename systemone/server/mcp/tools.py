@@ -1,6 +1,7 @@
 """The tools as an agent sees them. Their schemas are made from the HTTP API's own structs."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -31,6 +32,16 @@ class Tool:
         required = schema["required"]
         closed = {"type": "object", "additionalProperties": False}
         return closed | {"properties": properties, "required": required}
+
+    @cached_property
+    def structured(self) -> set[str]:
+        """The arguments that cannot be strings. A `state` can, so it is never parsed."""
+        properties = self.input_schema()["properties"]
+        return {
+            name
+            for name, schema in properties.items()
+            if all(it.get("type") != "string" for it in schema.get("anyOf", [schema]))
+        }
 
     def output_schema(self) -> dict[str, Any]:
         return _schema(self.response)

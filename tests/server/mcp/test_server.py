@@ -76,6 +76,8 @@ def test_a_mistake_is_a_result_that_names_it_and_the_next_call_works(server):
         "questions.a.type": ("decide", {"state": "x", "questions": {"a": {"type": "nuol"}}}),
         "fields: is an unknown key": ("decide", CALLS["extract"]),
         "fields: is missing": ("extract", {"state": "x"}),
+        "questions: is a string that does not": ("decide", {"state": "x", "questions": "{a"}),
+        "questions.a: is a duplicate": ("decide", {"state": "x", "questions": '{"a":1,"a":2}'}),
         "query": ("rerank", None),
         "windows": ("decide", TICKET | {"state": "long " * 4000}),
     }
@@ -84,6 +86,17 @@ def test_a_mistake_is_a_result_that_names_it_and_the_next_call_works(server):
         assert result.is_error
         assert expected in result.content[0].text
     assert not last.is_error
+
+
+def test_an_argument_may_come_as_a_string_of_json(server):
+    def in_strings(arguments):
+        return {key: it if isinstance(it, str) else json.dumps(it) for key, it in arguments.items()}
+
+    quoted = [(name, in_strings(it)) for name, it in CALLS.items()]
+    results = call(connect(url=server.url), *CALLS.items(), *quoted)
+    contents = [it.structured_content for it in results]
+    found = [it.get("answers") or it["results"] for it in contents]
+    assert found[:3] == found[3:]
 
 
 def test_an_unknown_tool_is_a_protocol_error(server):
