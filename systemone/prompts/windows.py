@@ -19,7 +19,9 @@ PROPORTIONAL_STEPS = 5
 LAST_SPACE = re.compile(r".*\S(?=\s)", re.DOTALL)
 
 
-def split_windows(text: str, count: CountTokens, max_tokens: int) -> Iterator[Span]:
+def split_windows(
+    text: str, count: CountTokens, max_tokens: int, overlap: float = OVERLAP
+) -> Iterator[Span]:
     """Spans that cover the text, cut between words where one ends nearby. They come lazily."""
     start = 0
     while (end := _end_within(text, start, count, max_tokens, MIN_FILL)) < len(text):
@@ -27,7 +29,7 @@ def split_windows(text: str, count: CountTokens, max_tokens: int) -> Iterator[Sp
         if before_space := LAST_SPACE.match(text, end - near, end + 1):
             end = before_space.end()
         yield start, end
-        repeated = end - int((end - start) * OVERLAP)
+        repeated = end - int((end - start) * overlap)
         before_space = LAST_SPACE.match(text, max(start, repeated - near), repeated)
         start = before_space.end() + 1 if before_space else repeated
     yield start, len(text)

@@ -1,5 +1,6 @@
 """The checks that every JSON body gets, whatever its task: size, strict syntax and images."""
 
+import functools
 from typing import Any
 
 import msgspec
@@ -48,6 +49,38 @@ def read_body(body: bytes, limits: Limits, *, refuse_unknown_keys: bool) -> Body
     return Body(json, tree, text_bytes)
 
 
+def without_oversized_items(body: bytes, key: str, limits: Limits) -> tuple[bytes, list[int]]:
+    """Measures a body with an array of states or documents, without building their values.
+
+    Gives its JSON with `null` for each object or array that is over the limit, and their indices.
+    """
+    if len(body) > limits.batch_bytes:
+        raise too_large("its size", limits.batch_bytes)
+    json = body.removeprefix(strict_json.BOM)
+    if len(json) <= limits.text_bytes:
+        return json, []
+    # msgspec refuses these, which must fail only their own item. Every offset stays as it is.
+    masked = json.replace(b"NaN", b"0  ").replace(b"Infinity", b"0       ")
+    member_decoder, items_decoder = _item_decoders(key, limits.batch_items + 1)
+    array = bytes(getattr(strict_json.decode_shallow(masked, member_decoder), key))
+    array = array if array.startswith(b"[") else b"[]"
+    if _is_over(masked.replace(array, b"[]", 1), limits.text_bytes):
+        raise too_large(f"its size without `{key}`", limits.text_bytes)
+    items = msgspec.structs.astuple(strict_json.decode_shallow(array, items_decoder))
+    if items[-1]:
+        limit = limits.batch_items
+        raise invalid(key, f"has over {limit} {key}; send at most {limit}", limit=limit)
+    pieces, oversized, kept, position = [], [], 0, masked.find(array)
+    for index, item in enumerate(map(bytes, filter(None, items))):
+        start = masked.index(item, position + 1)
+        position = start + len(item)
+        if not item.startswith(b'"') and _is_over(item, limits.text_bytes):
+            pieces.append(json[kept:start])
+            oversized.append(index)
+            kept = position
+    return b"null".join([*pieces, json[kept:]]), oversized
+
+
 def check_size(body_bytes: int, text_bytes: int, limits: Limits) -> None:
     if body_bytes > limits.body_bytes:
         raise too_large("its size", limits.body_bytes)
@@ -81,6 +114,25 @@ def _text_bytes(body: bytes) -> int:
         if sum(map(images.count, b",[{")) < MAX_IMAGE_PUNCTUATION:
             size -= len(images)
     return size
+
+
+@functools.cache
+def _item_decoders(key: str, count: int) -> tuple[msgspec.json.Decoder[Any], ...]:
+    """For one member of an object, and for the first items of an array. Both skip the rest."""
+
+    def unparsed(names: list[str], *, array_like: bool) -> msgspec.json.Decoder[Any]:
+        fields = [(name, msgspec.Raw, msgspec.Raw()) for name in names]
+        return msgspec.json.Decoder(msgspec.defstruct("Unparsed", fields, array_like=array_like))
+
+    items = [f"item_{index}" for index in range(count)]
+    return unparsed([key], array_like=False), unparsed(items, array_like=True)
+
+
+def _is_over(json: bytes, limit: int) -> bool:
+    """Whatever indentation and escapes it was sent with."""
+    if len(json) <= limit:
+        return False
+    return len(json.translate(None, b" \t\r\n")) - 5 * json.count(b"\\u") > limit
 
 
 def _check_assets(by_reference: dict[str, Any], limits: Limits, refuse_unknown_keys: bool) -> None:

@@ -1,12 +1,12 @@
 """The request that ranks documents by their relevance to a query, in Cohere's and Jina's shape."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
 from systemone.protocol import strict_json
-from systemone.protocol.decode import check_count, too_large
+from systemone.protocol.decode import check_count, too_large, without_oversized_items
 from systemone.protocol.errors import invalid
 from systemone.protocol.limits import Limits
 from systemone.protocol.messages import locate
@@ -16,6 +16,16 @@ from systemone.protocol.schema import Common, Probability
 MAX_DOCUMENT_WINDOWS = 10_000
 
 Positive = Annotated[int, Meta(ge=1, le=1 << 31)]
+# For vLLM's clients, 0 means no limit.
+Limit = Annotated[int, Meta(ge=0, le=1 << 31)]
+
+
+class SpanOptions(Struct):
+    """Asks for each document's relevant windows."""
+
+    mode: Literal["enabled", "disabled"]
+    threshold: Probability | None = None
+    max_spans: Positive | None = None
 
 
 class RerankRequest(Common, kw_only=True):
@@ -25,15 +35,30 @@ class RerankRequest(Common, kw_only=True):
     documents: list[str | dict[str, Any]]
     # What makes a document relevant, as a yes/no question. Only a language model takes it.
     instructions: str | None = None
-    top_n: Positive | None = None
+    top_n: Limit | None = None
     return_documents: bool | None = None
     # The members of each object that are read. By default `text`, or else all.
     rank_fields: list[str] | None = None
-    # Only these two cut a document.
-    max_tokens_per_doc: Positive | None = None
+    # Only these four cut a document. The last two are Jina's and vLLM's.
+    max_tokens_per_doc: Limit | None = None
     max_chunks_per_doc: Positive | None = None
+    max_doc_length: Positive | None = None
+    truncate_prompt_tokens: Annotated[int, Meta(ge=-1, le=1 << 31)] | None = None
+    truncation_side: Literal["right"] | None = None
+    truncation: bool | None = None
+    overlap_tokens: Limit | None = None
+    relevant_spans: SpanOptions | None = None
+    return_embeddings: bool | None = None
     # Cohere's go up to 999. Any above 100 counts as 100.
     priority: Annotated[int, Meta(ge=-100, le=999)] | None = None
+
+
+class RelevantSpan(Struct):
+    """A window of a document, which is all of a short one."""
+
+    start: int
+    end: int
+    score: Probability
 
 
 class RankedDocument(Struct, omit_defaults=True):
@@ -47,6 +72,7 @@ class RankedDocument(Struct, omit_defaults=True):
     span: tuple[int, int] | None = None
     # Present where a calibration has a cut-off: whether the score reaches it.
     accept: bool | None = None
+    relevant_spans: list[RelevantSpan] | None = None
 
 
 class RerankUsage(Struct):
@@ -83,15 +109,16 @@ KEYS = [key for key in RerankRequest.__struct_encode_fields__ if key not in ("im
 REMEDIES = {
     "query": "give the search query as a string",
     "documents": "give an array of strings, or of objects with `text`",
+    "truncation_side": "only the end of a document can be cut",
 }
 
 _requests = msgspec.json.Decoder(RerankRequest)
 
 
 def decode_request(body: bytes, limits: Limits, *, refuse_unknown_keys: bool) -> RerankRequest:
-    if len(body) > limits.batch_bytes:
-        raise too_large("its size", limits.batch_bytes)
-    text = body.removeprefix(strict_json.BOM)
+    text, oversized = without_oversized_items(body, "documents", limits)
+    if oversized:
+        raise too_large(f"the size of documents[{oversized[0]}]", limits.text_bytes)
     tree = dict(strict_json.parse_object(text, unchecked="documents"))
     if refuse_unknown_keys:
         strict_json.refuse_unknown("", tree, KEYS)
@@ -108,6 +135,9 @@ def decode_request(body: bytes, limits: Limits, *, refuse_unknown_keys: bool) ->
         raise invalid(place, f"{problem}; {remedy}" if remedy else problem) from error
     if not request.query.strip():
         raise invalid("query", f"is empty; {REMEDIES['query']}")
+    if request.return_embeddings:
+        raise invalid("return_embeddings", "a ranking has no embeddings; leave it out")
+    request.top_n = request.top_n or None
     request.images = request.assets = None
     request.priority = request.priority and min(request.priority, 100)
     return request

@@ -150,6 +150,20 @@ documents: The candidates to rank.
 RerankRequest.instructions: What makes a document relevant, as a yes/no question. Only a language model takes it.
 top_n: Returns only this many results.
 return_documents: Repeats each document in its result.
+max_doc_length: The same as `max_tokens_per_doc`.
+truncate_prompt_tokens: Cuts each document so that it and the query have at most this many tokens. -1 cuts it to one window.
+truncation_side: *ignored
+truncation: *ignored
+overlap_tokens: About how many tokens a window repeats of the one before, up to half of it. By default a fifth.
+return_embeddings: Only false is accepted.
+RerankRequest.relevant_spans: Adds `relevant_spans` to the results.
+RankedDocument.relevant_spans: The windows whose score reaches the threshold, the best first.
+SpanOptions.mode: Whether spans are returned.
+SpanOptions.threshold: The lowest score of a span, by default 0.1.
+max_spans: The most spans of one document.
+RelevantSpan.start: The index of its first character.
+RelevantSpan.end: The index after its last character.
+RelevantSpan.score: Its relevance, from 0 to 1.
 rank_fields: The keys of each object that are read. By default `text`, or else all.
 max_tokens_per_doc: Reads only this many tokens of each document. By default none is cut.
 max_chunks_per_doc: Reads only this many windows of each document.

@@ -44,3 +44,14 @@ def test_coheres_client_raises_its_own_error_with_our_message(server):
     with pytest.raises(cohere.BadRequestError) as raised:
         client.rerank(model="rerank-v3.5", query=" ", documents=DOCUMENTS)
     assert raised.value.body["message"].startswith("query: is empty")
+
+
+def test_coheres_client_reads_relevant_spans(server):
+    client = cohere.ClientV2(api_key="any", base_url=server.url)
+    spans = cohere.RerankRelevantSpans(mode="enabled", threshold=0.5, max_spans=3)
+    reply = client.rerank(
+        model="ms-marco", query="red green", documents=DOCUMENTS[2:], relevant_spans=spans
+    )
+    [result] = reply.results
+    [span] = result.relevant_spans
+    assert (span.start, span.end, span.score) == (0, len(DOCUMENTS[2]), result.relevance_score)

@@ -13,14 +13,19 @@ from systemone.protocol.limits import Limits
 from systemone.protocol.rerank import (
     RankedDocument,
     Ranking,
+    RelevantSpan,
     RerankDiagnostics,
     RerankRequest,
     RerankUsage,
+    SpanOptions,
     decode_request,
 )
 from systemone.tasks.base import Decoded, Snapshot, Task
 from systemone.tasks.rerank.documents import Window, document_texts, document_windows
 from systemone.tasks.scorers.base import LONG_TEXT_BYTES, Ranker, Tokens
+
+# Cohere's default.
+SPAN_THRESHOLD = 0.1
 
 
 class RerankTask(Task[RerankRequest, Ranking]):
@@ -43,17 +48,20 @@ class RerankTask(Task[RerankRequest, Ranking]):
                 windows = prepare()
             logits, tokens = await ranker.score(context) if windows else ([], Tokens())
 
-        best: dict[int, tuple[float, Window]] = {}
-        for logit, window in zip(logits, windows, strict=True):
-            if window.document not in best or logit > best[window.document][0]:
-                best[window.document] = logit, window
+        # For each document, the best first.
+        scored: dict[int, list[tuple[float, Window]]] = {}
+        for logit, window in sorted(zip(logits, windows, strict=True), key=lambda it: -it[0]):
+            scored.setdefault(window.document, []).append((logit, window))
         heads = snapshot.heads(request).without_classifiers()
         head = heads.calibrated.find(relevance_content(request.instructions))
         results = []
-        for logit, window in sorted(best.values(), key=lambda it: -it[0])[: request.top_n]:
+        for own in list(scored.values())[: request.top_n]:
+            logit, window = own[0]
             result = RankedDocument(window.document, softmax([logit, 0], 1)[0], logit)
             result.span = window.span
-            if head and not window.is_cut:  # the cut-off was certified on whole documents
+            if request.relevant_spans and request.relevant_spans.mode == "enabled":
+                result.relevant_spans = _relevant_spans(own, request.relevant_spans) or None
+            if head and window.is_usual:
                 result.accept = head.predict([logit, 0]).accept
             if request.return_documents:
                 document = request.documents[window.document]
@@ -90,6 +98,15 @@ def decode_rerank(body: bytes, limits: Limits, *, refuse_unknown_keys: bool = Tr
 def relevance_content(instructions: str | None) -> Content:
     """The key of a cut-off in a calibration."""
     return Content("rerank", instructions or "", ("relevant", "not relevant"))
+
+
+def _relevant_spans(scored: list[tuple[float, Window]], options: SpanOptions) -> list[RelevantSpan]:
+    threshold = SPAN_THRESHOLD if options.threshold is None else options.threshold
+    spans = (
+        RelevantSpan(*(window.span or (0, len(window.text))), softmax([logit, 0], 1)[0])
+        for logit, window in scored[: options.max_spans]
+    )
+    return [span for span in spans if span.score >= threshold]
 
 
 def _prepare(request: RerankRequest, ranker: Ranker) -> list[Window]:

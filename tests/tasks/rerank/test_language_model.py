@@ -3,6 +3,7 @@ from functools import partial
 
 import pytest
 
+from systemone.protocol import strict_json
 from tests.fakes import FakeEngine
 from tests.server.envelope import refusal
 from tests.service.accounts.owner import Owner, bearer
@@ -63,9 +64,42 @@ def test_a_long_document_scores_as_its_best_window_and_is_cut_only_on_request(se
     best, short = rerank(server, documents=["*", long]).json()["results"]
     assert (best["index"], best["logit"], "span" in short) == (1, pytest.approx(4), False)
     assert "****" in long[slice(*best["span"])]
-    for cut in ({"max_tokens_per_doc": 100}, {"max_chunks_per_doc": 1}):
+    cuts = [{"max_tokens_per_doc": 100}, {"max_doc_length": 100}, {"truncate_prompt_tokens": 100}]
+    ends = []
+    for cut in [*cuts, {"max_chunks_per_doc": 1}, {"truncate_prompt_tokens": -1}]:
         _, last = rerank(server, documents=["*", long], **cut).json()["results"]
         assert (last["index"], last["span"][0]) == (1, 0)
+        ends.append(last["span"][1])
+    assert ends[2] < ends[0] == ends[1] < ends[3] <= ends[4]
+
+
+def test_other_servers_options_are_taken_unless_that_would_mislead(server):
+    idle = {"return_embeddings": False, "truncation": True, "top_n": 0, "overlap_tokens": 80}
+    idle |= {"relevant_spans": {"mode": "disabled"}, "truncate_prompt_tokens": -1}
+    assert rerank(server, **idle).json()["results"] == rerank(server).json()["results"]
+    refused = {"return_embeddings": True, "truncation_side": "left", "truncate_prompt_tokens": 1}
+    for key, value in refused.items():
+        assert rerank(server, **{key: value}).json()["error"]["detail"]["place"] == key
+
+
+def test_relevant_spans_are_the_windows_that_score_enough(server):
+    def spans(overlap=0, **options):
+        body = {"overlap_tokens": overlap, "relevant_spans": {"mode": "enabled", **options}}
+        return rerank(server, documents=[long], **body).json()["results"][0].get("relevant_spans")
+
+    long = "* " + "word " * 600 + "***"
+    best, second = spans(threshold=0.6)
+    assert (best["end"], second["start"]) == (len(long), 0)
+    assert (spans(max_spans=1), spans(threshold=0.99)) == ([best], None)
+    assert len(spans(overlap=1000)) > len(spans())
+
+
+def test_an_oversized_document_is_refused_before_it_is_parsed(server, monkeypatch):
+    monkeypatch.setattr(strict_json, "parse_object", None)
+    reply = rerank(server, documents=["a", {"text": [{}] * 400_000}])
+    assert (reply.status_code, "documents[1]" in reply.text) == (413, True)
+    assert rerank(server, rank_fields=[[]] * 400_000).status_code == 413
+    assert "at most 1000" in rerank(server, documents=[{}] * 400_000).text
 
 
 def test_no_documents_give_no_results(server):
