@@ -12,7 +12,7 @@ from msgspec import Struct
 from systemone.config.catalog import Entry, Source
 from systemone.config.settings import BackendSettings
 from systemone.engines.checkpoint_format import HEAD_FILES, create_chat, find_format, own_head
-from systemone.engines.image_scaling import MAX_PIXELS, exact_scaling, limit_size
+from systemone.engines.image_scaling import MAX_PIXELS, exact_scaling, limit_size, resolution_of
 from systemone.prompts.chat import Chat
 from systemone.prompts.templates.spec import read_json_object
 from systemone.prompts.templates.template import TemplateChat
@@ -73,6 +73,7 @@ def open_checkpoint(entry: Entry, backend: BackendSettings | None = None) -> Che
         longest += filter(None, [chat.template.spec.max_prompt_tokens])
     digest = digest_of(folder)
     if sees_images:
+        chat.resolution = resolution_of(entry, backend, processor)
         if exact := exact_scaling(entry, backend, processor):
             chat.scale_image = exact
         else:

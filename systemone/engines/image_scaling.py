@@ -1,4 +1,7 @@
-"""Shrinks a large image as soon as it is decoded, so that a request holds only one at full size."""
+"""How far a model shrinks images.
+
+A large one is shrunk as soon as it is decoded, so that a request holds only one at full size.
+"""
 
 import copy
 import math
@@ -11,6 +14,7 @@ from PIL import Image
 
 from systemone.config.catalog import Entry
 from systemone.config.settings import BackendSettings
+from systemone.inputs.images import Resolution
 
 # Smaller images take too little memory to matter.
 LARGE_PIXELS = 2048 * 2048
@@ -34,6 +38,22 @@ def exact_scaling(
     if type(processor.image_processor).__name__ not in RESIZE_FIRST or own_options:
         return None
     return partial(resize_as_processor, processor.image_processor, entry.image_options)
+
+
+def resolution_of(entry: Entry, backend: BackendSettings, processor: Any) -> Resolution:
+    """By its processor's options. One of an unknown kind is taken to see all that it is given."""
+    own = (entry.engine_args | backend.engine_args).get("mm_processor_kwargs") or {}
+    options = processor.image_processor.to_dict() | entry.image_options | own
+    size = options.get("size") or {}
+    if tokens := options.get("max_soft_tokens"):  # Gemma 4
+        return Resolution(tokens * (options["patch_size"] * options["pooling_kernel_size"]) ** 2)
+    if options.get("merge_size"):  # Qwen's edges are areas
+        return Resolution(options.get("max_pixels") or size.get("longest_edge") or MAX_PIXELS)
+    if options.get("max_image_size") and not options.get("do_image_splitting"):  # SmolVLM
+        size = options["max_image_size"]
+    is_tiled = options.get("crop_to_patches") or options.get("do_pan_and_scan")
+    side = size.get("longest_edge") or (not is_tiled and size.get("height"))
+    return Resolution(MAX_PIXELS, side or math.inf)
 
 
 def limit_size(image: Image.Image) -> Image.Image:

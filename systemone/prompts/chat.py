@@ -14,6 +14,7 @@ from PIL.Image import Image
 from tokenizers import Tokenizer
 
 from systemone.config.catalog import PromptFormat
+from systemone.inputs.images import Resolution
 from systemone.prompts.word_cache import WordCache
 from systemone.protocol.errors import SetupError
 
@@ -66,6 +67,7 @@ class Chat:
         self.labels = self._find_labels()
         # Shrinks a decoded image towards the size that the model takes.
         self.scale_image: Callable[[Image], Image] = lambda image: image
+        self.resolution = Resolution()
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """Tokenise a caller's texts. Whatever they hold, no control token comes out."""

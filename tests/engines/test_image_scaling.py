@@ -1,9 +1,14 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from PIL import Image
 
+from systemone.config.catalog import Entry, Source
+from systemone.config.settings import BackendSettings
 from systemone.engines import image_scaling
 from systemone.engines.image_scaling import MAX_PIXELS, RESIZE_FIRST, limit_size
+from systemone.inputs.images import Resolution
 
 pytestmark = pytest.mark.real
 
@@ -36,3 +41,20 @@ def test_other_processors_get_a_bounded_image_of_the_same_shape():
     assert 0.99 * MAX_PIXELS < limited.width * limited.height <= MAX_PIXELS
     assert limited.width / limited.height == pytest.approx(3, rel=0.01)
     assert limit_size(limited) is limited
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "resolution"),
+    [
+        ("SmolVLMImageProcessor", OPTIONS["SmolVLMImageProcessor"], Resolution(MAX_PIXELS, 64)),
+        ("Idefics3ImageProcessor", OPTIONS["Idefics3ImageProcessor"], Resolution(MAX_PIXELS, 256)),
+        ("Qwen2VLImageProcessor", OPTIONS["Qwen2VLImageProcessor"], Resolution(65_536)),
+        ("Gemma4ImageProcessor", {}, Resolution(280 * 48**2)),
+    ],
+)
+def test_a_models_resolution_follows_its_options(name, options, resolution):
+    import transformers
+
+    entry = Entry("m", Source("a/b"), image_options=options)
+    processor = SimpleNamespace(image_processor=getattr(transformers, name)())
+    assert image_scaling.resolution_of(entry, BackendSettings(), processor) == resolution

@@ -88,6 +88,8 @@ class LanguageModel(Scorer):
 
     async def score(self, request: Request, text_bytes: int, context: RequestContext) -> Scores:
         files = await self.collect_images(request, context)
+        if files:  # a prompt has a place for each page and each tile
+            request = structs.replace(request, images=[file.place for file in files])
         build = partial(self.prompts.build, request)
         if text_bytes > LONG_TEXT_BYTES or self.prompts.blocks:
             prompts = await self.scheduler.workers.run(build, text_bytes, context)
@@ -129,7 +131,8 @@ class LanguageModel(Scorer):
             raise SystemOneError("BACKEND_CAPABILITY_UNSUPPORTED", message)
         in_thread = partial(self.scheduler.workers.run, context=context)
         limits = limits_for(self.entry.limits, self._settings)
-        return await images.collect(request.images, limits, self._settings.multimodal, in_thread)
+        settings, resolution = self._settings.multimodal, self.engine.chat.resolution
+        return await images.collect(request.images, limits, settings, resolution, in_thread)
 
     def ranker(self, request: RerankRequest) -> Ranker:
         return _NoulRanker(request, self)

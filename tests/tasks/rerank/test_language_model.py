@@ -123,7 +123,7 @@ def test_each_document_costs_one_question(start_fake, tmp_path):
         ({"documents": ["a"] * 1001}, "send at most 1000"),
         ({"documents": [{"text": "a"}], "rank_fields": ["title"]}, "documents[0]: has no `title`"),
         ({"documents": [{"image": "AAAA"}]}, "only text is ranked"),
-        ({"top_n": 0}, "top_n"),
+        ({"top_n": -1}, "top_n"),
         ({"top_k": 1}, "did you mean `top_n`"),
     ],
 )
