@@ -48,7 +48,7 @@ if TYPE_CHECKING:
     from systemone.inputs.pdf import Pdf
     from systemone.sdk.api import AsyncSystemOne
     from systemone.sdk.blocking import SystemOne
-    from systemone.sdk.pdf.results import PdfExtraction, PdfResponse
+    from systemone.sdk.pdf import PdfExtraction, PdfResponse
     from systemone.sdk.typed.fields import TypedExtraction, fields_for
     from systemone.sdk.typed.questions import TypedResponse, questions_for
 else:
@@ -57,8 +57,8 @@ else:
         "AsyncSystemOne": "sdk.api",
         "SystemOne": "sdk.blocking",
         "Pdf": "inputs.pdf",
-        "PdfExtraction": "sdk.pdf.results",
-        "PdfResponse": "sdk.pdf.results",
+        "PdfExtraction": "sdk.pdf",
+        "PdfResponse": "sdk.pdf",
         "TypedExtraction": "sdk.typed.fields",
         "TypedResponse": "sdk.typed.questions",
         "fields_for": "sdk.typed.fields",

@@ -45,7 +45,7 @@ def ask(request: BinaryIO, as_json: bool, **where: Any) -> None:
 async def _answer(body: bytes, pdf: Pdf | None, where: dict[str, Any]) -> Response | Extraction:
     from systemone.sdk.backends import connect
     from systemone.sdk.encoding import Template
-    from systemone.sdk.pdf.asking import answer_pdf
+    from systemone.sdk.pdf import answer_pdf
 
     backend = connect(**where)
     try:

@@ -61,6 +61,7 @@ def without_oversized_items(body: bytes, key: str, limits: Limits) -> tuple[byte
         return json, []
     # msgspec refuses these, which must fail only their own item. Every offset stays as it is.
     masked = json.replace(b"NaN", b"0  ").replace(b"Infinity", b"0       ")
+    masked = masked.replace(b"\\ud", b"\\u0").replace(b"\\uD", b"\\u0")  # a lone surrogate
     member_decoder, items_decoder = _item_decoders(key, limits.batch_items + 1)
     array = bytes(getattr(strict_json.decode_shallow(masked, member_decoder), key))
     array = array if array.startswith(b"[") else b"[]"

@@ -25,7 +25,7 @@ from systemone.sdk.calls import (
 from systemone.sdk.encoding import Picture, encode
 from systemone.sdk.frames import Frame
 from systemone.sdk.many import answer_many
-from systemone.sdk.pdf.results import PdfExtraction, PdfResponse
+from systemone.sdk.pdf import PdfExtraction, PdfResponse
 from systemone.sdk.typed.fields import TypedExtraction
 from systemone.sdk.typed.questions import TypedResponse
 

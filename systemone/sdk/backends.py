@@ -25,6 +25,9 @@ from systemone.service.service import Service
 
 
 class Backend(Protocol):
+    # The seconds that a request may take, where that is set.
+    timeout: float | None
+
     async def open(self) -> None: ...
 
     async def answer(self, body: bytes, *, call_id: str | None = None) -> Response | Extraction:

@@ -23,7 +23,7 @@ from systemone.sdk.api import (
 )
 from systemone.sdk.calls import Decision, Document, Documents, Fields, Questions, State
 from systemone.sdk.frames import Frame
-from systemone.sdk.pdf.results import PdfExtraction, PdfResponse
+from systemone.sdk.pdf import PdfExtraction, PdfResponse
 from systemone.sdk.typed.fields import TypedExtraction
 from systemone.sdk.typed.questions import TypedResponse
 

@@ -13,7 +13,7 @@ from systemone.protocol.fields import Extraction, ExtractOptions, Field
 from systemone.protocol.schema import Choice, ChoiceAnswer, Question, Response, ScoreAnswer, Text
 from systemone.sdk.backends import Backend
 from systemone.sdk.encoding import Template, encode
-from systemone.sdk.pdf.asking import answer_pdf
+from systemone.sdk.pdf import answer_pdf
 from systemone.sdk.typed.classes import option_name
 from systemone.sdk.typed.fields import TypedFields
 from systemone.sdk.typed.questions import TypedQuestions, TypedResponse

@@ -96,7 +96,7 @@ class Client:
         base = _base_url(url)
         self._name = str(base.copy_with(userinfo=b"")).rstrip("/")
         self._model = model
-        self._timeout = timeout
+        self.timeout = timeout
         self._has_key = bool(api_key)
         self._has_answered = False
         self._logged_codes: set[str] = set()
@@ -174,7 +174,7 @@ class Client:
         connections = await self._connections()
         async with connections.in_flight:
             started = now()
-            deadline = started + (self._timeout or DEFAULT_TIMEOUT_SECONDS)
+            deadline = started + (self.timeout or DEFAULT_TIMEOUT_SECONDS)
             while True:
                 request = connections.http.build_request(
                     method, path, content=body, headers=headers
@@ -212,13 +212,13 @@ class Client:
         self, connections: Connections, request: httpx2.Request, seconds: float
     ) -> httpx2.Response | SystemOneError:
         """Gives an error if the server could not be reached, and raises one if time ran out."""
-        if self._timeout:
+        if self.timeout:
             request.headers["X-Timeout-Ms"] = f"{max(seconds * 1000, 1):.0f}"
         try:
             async with asyncio.timeout(seconds):
                 return await connections.http.send(request)
         except TimeoutError as error:
-            limit = self._timeout or DEFAULT_TIMEOUT_SECONDS
+            limit = self.timeout or DEFAULT_TIMEOUT_SECONDS
             message = f"{self._name} did not answer within {limit:g} seconds; raise the timeout"
             raise SystemOneError("REQUEST_TIMEOUT", message) from error
         except httpx2.HTTPError as error:

@@ -25,6 +25,7 @@ RETRY_SECONDS = 0.1
 class Local:
     def __init__(self, service: Service) -> None:
         self._service = service
+        self.timeout: float | None = service.settings.request.total_timeout_seconds
         service.pool.downloads_on_demand = True  # the caller is the owner
         self._watch: asyncio.Task[None] | None = None
         self._in_flight = asyncio.Semaphore()

@@ -12,9 +12,9 @@ from click.testing import CliRunner
 
 from systemone.cli import main
 from systemone.cli.terminal import format_response
-from systemone.sdk.pdf.results import PdfResponse
+from systemone.sdk.pdf import PdfResponse
 from tests.fakes import FakeEngine
-from tests.sdk.pdf.files import document, scan
+from tests.pdfs import document, scan
 
 QUESTIONS = {"signed": {"type": "noul", "instructions": "Is it so?"}}
 

@@ -1,6 +1,5 @@
 import io
 import sys
-import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from systemone import SetupError, SystemOneError
 from systemone.inputs import pdf as reading
 from systemone.inputs.pdf import Pdf
 from systemone.inputs.pdf_pages import IMAGE_SIDE_PIXELS
-from tests.sdk.pdf.files import PICTURE, document, one_page, scan, stream, writing
+from tests.pdfs import PICTURE, document, many_strokes, one_page, scan, writing
 
 ENCRYPTED = Path(__file__).with_name("encrypted.pdf")
 LONG = "\n".join(["The tenant pays the rent on the first day of each month."] * 5)
@@ -55,16 +54,10 @@ def test_a_note_on_a_scan_does_not_make_it_a_page_of_text():
     assert (text[:5], as_image) == ("Seen.", True)
 
 
-@pytest.mark.parametrize(
-    ("timeout", "memory", "message"),
-    [(0.1, 1 << 30, "over 0.1 seconds"), (None, 20 << 20, "over 20 MiB")],
-)
-def test_a_page_that_is_too_complex_fails_alone(monkeypatch, timeout, memory, message):
-    strokes = zlib.compress(b"0 0 m 9 9 l S\n" * 2_000_000, 1).hex()
-    page = one_page("", "/Contents 5 0 R", "", stream(strokes, "/Filter [/AHx /Fl]"))
-    other, slow = reading.PdfReader(Pdf(document("a"))), reading.PdfReader(Pdf(page), timeout)
-    monkeypatch.setattr(reading, "MAX_PAGE_MEMORY", memory)
-    with pytest.raises(SystemOneError, match=f"page 1: takes {message} to read"):
+def test_a_page_that_takes_too_much_memory_fails_alone(monkeypatch):
+    other, slow = reading.PdfReader(Pdf(document("a"))), reading.PdfReader(Pdf(many_strokes()))
+    monkeypatch.setattr(reading, "MAX_PAGE_MEMORY", 20 << 20)
+    with pytest.raises(SystemOneError, match="page 1: takes over 20 MiB to read"):
         slow.page(1)
     monkeypatch.undo()
     assert other.page(1).text == "a"

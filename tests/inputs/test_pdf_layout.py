@@ -1,7 +1,7 @@
 import pytest
 
 from systemone.inputs.pdf import Pdf
-from tests.sdk.pdf.files import FONT, one_page, stream, writing
+from tests.pdfs import FONT, one_page, stream, writing
 
 
 def at(x, y, text, size=12):

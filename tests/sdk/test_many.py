@@ -22,7 +22,7 @@ from systemone import (
 )
 from systemone.sdk import many, runner
 from systemone.sdk.client import Client
-from tests.sdk.pdf.files import document
+from tests.pdfs import document
 from tests.sdk.typed.test_fields import present
 from tests.tasks.extract.fakes import replying
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from systemone.config.atomic import replacing
 from systemone.inputs.tables import text
-from systemone.inputs.tables.cells import SHEET_CELL as SHEET_CELL
 from systemone.inputs.tables.cells import (
     SHEET_COLUMNS,
     SHEET_ROWS,

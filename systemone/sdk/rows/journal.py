@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 VERSION = 1
 SUFFIX = ".resume"
+READ_DIFFERENTLY = "%s: an earlier release read it differently, so only %s answers are kept"
 
 # A row's record, or the index of a group's first row and its number of rows.
 _lines = msgspec.json.Decoder(Record | tuple[int, int])
@@ -140,12 +141,17 @@ class Journal:
             records = _records(file)
             for row in rows:
                 record = next(records, None)
-                if record is None or record.row not in (None, row.digest()):
+                if record is None or not self._is_for(record, row):
                     place = self._job.short_place(row)
                     raise self._resume_error(f"has no answer for {place} as it is now")
                 yield row, record
             if next(records, None) is not None:
                 raise self._resume_error(f"has more rows than {self._job.name}")
+
+    def _is_for(self, record: Record, row: Row | None) -> bool:
+        # An earlier release read some of Parquet's values differently, but the same rows.
+        is_aligned = self._may_mix and self._job.tables[0].format == "parquet"
+        return row is not None and (is_aligned or record.row in (None, row.digest()))
 
     def _lock(self) -> None:
         try:
@@ -158,11 +164,21 @@ class Journal:
         with self.path.open("rb") as file:
             line = file.readline()
             found = self._read_header(line) if line.endswith(b"\n") else None
-            valid_bytes = len(line)
+            valid_bytes, rows = len(line), self._job.rows()
+            self._may_mix &= found is not None and found.release != RELEASE
+            is_same_work = found and (found.table, found.job) == (
+                self._job.sha256,
+                self._header.job,
+            )
+            compares_rows = self._may_mix and is_same_work
             # A power cut can tear a line. The rows from there on are asked again.
             with suppress(msgspec.DecodeError, UnicodeDecodeError):
                 while (line := file.readline()).endswith(b"\n"):
                     if isinstance(entry := _lines.decode(line), Record):
+                        if compares_rows and not self._is_for(entry, next(rows, None)):
+                            log.warning(READ_DIFFERENTLY, self._job.name, self.rows)
+                            self.groups = {}
+                            break
                         self._count(entry)
                     else:
                         unfinished = (it for it in self.groups.items() if sum(it) > self.rows)
@@ -170,7 +186,6 @@ class Journal:
                     valid_bytes += len(line)
         if found and found.run:
             self._header.run = found.run
-        self._may_mix &= found is not None and found.release != RELEASE
         if found and self.first_answered:
             self._check_header(found)
             self._file.truncate(valid_bytes)

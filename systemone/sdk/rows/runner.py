@@ -12,8 +12,7 @@ from systemone.protocol.fields import Extraction
 from systemone.protocol.schema import Response
 from systemone.sdk.backends import Backend
 from systemone.sdk.encoding import Template
-from systemone.sdk.pdf.asking import answer_pdf
-from systemone.sdk.pdf.results import Pages, pages_of
+from systemone.sdk.pdf import Pages, answer_pdf, pages_of
 from systemone.sdk.rows.job import BatchJob
 from systemone.sdk.runner import ITEM_ERROR_CODES, ItemResult, Runner
 

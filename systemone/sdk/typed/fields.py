@@ -13,7 +13,7 @@ from msgspec import structs
 from systemone.protocol import fields
 from systemone.protocol.fields import Extraction, Field
 from systemone.protocol.schema import Question, Score, Text
-from systemone.sdk.pdf.results import Pages, pages_of
+from systemone.sdk.pdf import Pages, pages_of
 from systemone.sdk.replies import check_answers
 from systemone.sdk.typed.classes import Attribute, ClassSchema, is_schema, validation_failed
 from systemone.sdk.typed.questions import AttributeQuestions, probability_of_value, tell_apart

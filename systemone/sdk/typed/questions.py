@@ -12,7 +12,7 @@ from systemone.prompts.builder import render
 from systemone.protocol.errors import invalid
 from systemone.protocol.fields import Field
 from systemone.protocol.schema import NONE_OPTION, Choice, Noul, Question, Response, Score, Text
-from systemone.sdk.pdf.results import Pages, pages_of
+from systemone.sdk.pdf import Pages, pages_of
 from systemone.sdk.replies import check_answers
 from systemone.sdk.typed.classes import Attribute, ClassSchema
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from systemone.inputs.tables.cells import deduplicate_names, format_of
-from systemone.inputs.tables.writing import SHEET_CELL, open_writer
+from systemone.inputs.tables.cells import SHEET_CELL, deduplicate_names, format_of
+from systemone.inputs.tables.writing import open_writer
 from systemone.prompts.builder import render
 from systemone.protocol.errors import SetupError
 from systemone.protocol.schema import Question

@@ -11,7 +11,13 @@ from systemone.prompts.builder import count_options
 from systemone.protocol import strict_json
 from systemone.protocol.batch import MAX_PROBABILITIES, BatchRequest, BatchResponse, BatchResult
 from systemone.protocol.context import RequestContext
-from systemone.protocol.decode import check_count, check_size, read_body, too_large
+from systemone.protocol.decode import (
+    check_count,
+    check_size,
+    read_body,
+    too_large,
+    without_oversized_items,
+)
 from systemone.protocol.decode_questions import TEXT
 from systemone.protocol.errors import SystemOneError, invalid
 from systemone.protocol.limits import Limits
@@ -23,9 +29,7 @@ KEYS = [key for key in BatchRequest.__struct_encode_fields__ if key not in ("ima
 
 
 def decode_many(body: bytes, limits: Limits, *, refuse_unknown_keys: bool = True) -> Decoded[Any]:
-    if len(body) > limits.batch_bytes:
-        raise too_large("its size", limits.batch_bytes)
-    text = body.removeprefix(strict_json.BOM)
+    text, oversized = without_oversized_items(body, "states", limits)
     tree = dict(strict_json.parse_object(text, unchecked="states"))
     _check_members(tree, limits, refuse_unknown_keys)
     # msgspec would refuse the whole body for one state's NaN or lone surrogate.
@@ -41,6 +45,8 @@ def decode_many(body: bytes, limits: Limits, *, refuse_unknown_keys: bool = True
 
     pairs = zip(states, tree["states"], strict=True)
     parts = [_part(template, len(shared) - 2, state, node) for state, node in pairs]
+    for index in oversized:
+        parts[index] = too_large("its size without images", limits.text_bytes)
     request: Any = BatchRequest(
         states=[part.request.state if isinstance(part, Decoded) else "" for part in parts],
         **{key: getattr(template, key) for key in KEYS if key != "states"},

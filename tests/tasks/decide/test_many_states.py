@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+from systemone.protocol import strict_json
 from tests.server.envelope import refusal
 from tests.servers import TICKET
 from tests.service.accounts.owner import Owner, bearer
@@ -52,6 +53,20 @@ def test_numbers_reach_the_model_as_written(server):
 def test_a_malformed_state_fails_alone(server, bad):
     body = f'{{"states": ["a", {bad}, "b"], "questions": {json.dumps(REFUND)}}}'
     assert codes(server.http.post(PATH, content=body)) == [None, "INVALID_REQUEST", None]
+
+
+def test_an_oversized_state_fails_alone_without_being_parsed(server, monkeypatch):
+    parsed, parse = [], strict_json.parse_object
+    monkeypatch.setattr(
+        strict_json, "parse_object", lambda it, **k: parsed.append(len(it)) or parse(it, **k)
+    )
+    big, spaced = json.dumps([{}] * 400_000), "[" + " " * (2 << 20) + '"NaN"]'
+    states = f'NaN, {big}, "\\ud83d", {spaced},{big}'
+    body = f'{{"questions": {json.dumps(REFUND)}, "states": [{states}]}}'
+    invalid, large = "INVALID_REQUEST", "PAYLOAD_TOO_LARGE"
+    assert codes(server.http.post(PATH, content=body)) == [invalid, large, invalid, None, large]
+    assert max(parsed) < len(spaced) + 1000
+    assert '["NaN"]' in server.engine.prompts[0]
 
 
 def test_only_answered_states_are_charged_and_a_replay_is_free(start_fake, tmp_path):

@@ -191,6 +191,18 @@ def test_a_version_1_journal_resumes_and_a_newer_one_is_refused_untouched(worksp
     assert [row["refund.noul"] for row in read_csv(OUT)] == ["0.75", "0.125"]
 
 
+@pytest.mark.parametrize(("name", "kept"), [("in.csv", 4), ("in.parquet", 11)])
+def test_a_row_that_an_earlier_release_read_differently_stops_no_resume(workspace, name, kept):
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(tickets(30)), "in.parquet")
+    workspace.file = workspace.folder / name
+    kill_part_way(workspace, OUT)
+    header, *lines = map(json.loads, Path("out.csv.resume").read_text().splitlines())
+    del header["release"]
+    [it for it in lines if isinstance(it, dict)][4]["row"] = "another"
+    Path("out.csv.resume").write_text("".join(f"{json.dumps(it)}\n" for it in [header, *lines]))
+    assert f"Resuming after {kept} of 30 rows" in workspace.run("batch", "--out", OUT)
+
+
 def test_memory_does_not_grow_with_the_rows(workspace, monkeypatch):
     async def answer(*_, **__):  # tracing the server's allocations too would only be slow
         return Response("m", {"refund": NoulAnswer(0.5)}, Usage(1, 1))

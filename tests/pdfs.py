@@ -1,6 +1,7 @@
 """Small PDFs, made in memory."""
 
 import io
+import zlib
 
 import pypdfium2
 
@@ -32,6 +33,11 @@ def one_page(content, page_keys="", catalog_keys="", *more):
     ]
     body = "".join(f"{number} 0 obj\n{it}\nendobj\n" for number, it in enumerate(objects, 1))
     return f"%PDF-1.7\n{body}trailer\n<< /Root 1 0 R >>\n%%EOF\n".encode()
+
+
+def many_strokes():
+    strokes = zlib.compress(b"0 0 m 9 9 l S\n" * 2_000_000, 1).hex()
+    return one_page("", "/Contents 5 0 R", "", stream(strokes, "/Filter [/AHx /Fl]"))
 
 
 def scan(colour="red"):

@@ -10,11 +10,12 @@ from systemone import (
     NumberField,
     Pdf,
     Score,
+    SystemOne,
     SystemOneError,
     TextField,
 )
 from tests.fakes import favouring
-from tests.sdk.pdf.files import document, scan
+from tests.pdfs import document, many_strokes, scan
 from tests.sdk.typed.test_fields import present
 from tests.tasks.extract.fakes import replying
 
@@ -75,6 +76,12 @@ def test_a_page_that_fails_is_named(one):
     with pytest.raises(SystemOneError, match="the PDF, page 2: ") as caught:
         one.decide(Pdf(document("Short", long)), {"a": Noul(instructions="x" * 11_000)})
     assert caught.value.detail["page"] == 2
+
+
+def test_the_timeout_bounds_the_reading_of_a_page(server):
+    with SystemOne(url=server.url, timeout=0.05) as one, pytest.raises(SystemOneError) as caught:
+        one.decide(Pdf(many_strokes()), QUESTIONS)
+    assert "page 1: takes over 0.05 seconds to read" in str(caught.value)
 
 
 def test_what_a_pdf_cannot_answer_is_refused(one, engine):
