@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from bench_launches import OURS
 
 from systemone.tools.bench.load import ClosedLoop
-from systemone.tools.bench.report import Report, align, figure
+from systemone.tools.bench.report import BenchReport, align, figure
 from systemone.tools.bench.summary import Result
 
 
-def comparison(report: Report, floors: Mapping[str, float]) -> Iterator[str]:
+def comparison(report: BenchReport, floors: Mapping[str, float]) -> Iterator[str]:
     """`floors` has milliseconds by workload."""
     rows = []
     peers = [server.name for server in report.servers if server.name != OURS] or ["-"]

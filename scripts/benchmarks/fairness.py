@@ -25,7 +25,7 @@ from PIL import Image
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
-from systemone.tools.bench.workloads import Shape, synthetic
+from systemone.tools.bench.workloads import RequestShape, synthetic
 from tests.pictures import inline
 from tests.servers import ProcessServer
 from tests.service.accounts.owner import Owner
@@ -81,7 +81,7 @@ class Account:
 
 
 def states(tokens: int) -> Iterator[bytes]:
-    return (request.body for request in synthetic("", Shape(tokens, 1, options=2)).requests)
+    return (request.body for request in synthetic("", RequestShape(tokens, 1, options=2)).requests)
 
 
 async def beside(load: Awaitable[None], light: Account, seconds: float) -> None:

@@ -14,7 +14,7 @@ from systemone.tools.bench.states import PREFIX_WORDS
 from systemone.tools.bench.workloads import SHAPES, named_shapes, synthetic
 
 if TYPE_CHECKING:
-    from systemone.tools.bench.report import Report
+    from systemone.tools.bench.report import BenchReport
 
 _DEFAULT_WORKLOAD = "ticket"
 _DEFAULT_CONCURRENCY = (1, 4, 16, 64)
@@ -130,12 +130,12 @@ def bench(
     json_path: Path | None,
     plot: Path | None,
     note: str | None,
-) -> "Report":
+) -> "BenchReport":
     """Measure the latency and throughput of System One servers."""
     from systemone.engines.machine import describe_machine
     from systemone.tools.bench.load import ClosedLoop, Length, OpenLoop
     from systemone.tools.bench.outputs import Outputs
-    from systemone.tools.bench.report import Report, as_text
+    from systemone.tools.bench.report import BenchReport, as_text
     from systemone.tools.bench.run import Plan, measure
     from systemone.tools.bench.servers import parse_servers, probe
 
@@ -160,7 +160,7 @@ def bench(
         warmup_seconds=warmup,
         timeout_seconds=timeout,
     )
-    report = Report(
+    report = BenchReport(
         started=datetime.now(UTC),
         note=note,
         machine=describe_machine(),

@@ -25,7 +25,7 @@ FOLDER = "servers"
 Command: TypeAlias = Callable[[], Awaitable[str]]
 
 
-class Reply(Struct):
+class ControlReply(Struct):
     url: str
     ok: bool
     text: str
@@ -43,9 +43,9 @@ async def listening(
             try:
                 if name not in commands:
                     raise SetupError(f"this server has no command `{name}`; restart it to upgrade")
-                reply = Reply(url, True, await commands[name]())
+                reply = ControlReply(url, True, await commands[name]())
             except SetupError as error:
-                reply = Reply(url, False, str(error))
+                reply = ControlReply(url, False, str(error))
             writer.write(msgspec.json.encode(reply))
             await writer.drain()
 
@@ -63,7 +63,7 @@ async def listening(
         yield
 
 
-def ask_servers(data_dir: Path, command: str) -> list[Reply]:
+def ask_servers(data_dir: Path, command: str) -> list[ControlReply]:
     """Gives the command to every server that uses this data folder, one after another."""
     folder, replies = data_dir / FOLDER, []
     try:
@@ -77,7 +77,7 @@ def ask_servers(data_dir: Path, command: str) -> list[Reply]:
                     continue
                 connection.sendall(f"{command}\n".encode())
                 with connection.makefile("rb") as stream:
-                    replies.append(msgspec.json.decode(stream.read(), type=Reply))
+                    replies.append(msgspec.json.decode(stream.read(), type=ControlReply))
     except FileNotFoundError:
         pass
     except PermissionError as error:

@@ -11,7 +11,7 @@ QUANTUM = 32_000
 COST_PER_REQUEST = 1_000
 
 
-class _Account(Struct):
+class _Quota(Struct):
     spent: int = 0
     waiting: "deque[tuple[int, asyncio.Future[None]]]" = field(default_factory=deque)
 
@@ -24,14 +24,14 @@ class LoopQuota:
     """
 
     def __init__(self) -> None:
-        self._accounts: dict[int, _Account] = {}
+        self._accounts: dict[int, _Quota] = {}
 
     async def acquire(self, size: int, account_id: int) -> None:
         """Returns once the account may start on a body of `size` bytes."""
         if (account := self._accounts.get(account_id)) is None:
             if not self._accounts:
                 asyncio.get_running_loop().call_soon(self._refill)
-            account = self._accounts[account_id] = _Account()
+            account = self._accounts[account_id] = _Quota()
         if account.spent < QUANTUM:
             account.spent += size + COST_PER_REQUEST
         else:

@@ -10,14 +10,14 @@ from msgspec import Struct
 from systemone.engines.machine import Machine, describe_machine
 from systemone.fit.compare.measuring import Measurement
 from systemone.fit.compare.pairs import Pair
-from systemone.fit.compare.scoring import CandidateScores, LabelTable, QuestionScores, Scores
+from systemone.fit.compare.scoring import CandidateScores, ComparedLabels, Quality, QuestionQuality
 from systemone.fit.evals.dataset import LabelledDataset
 from systemone.protocol.errors import SetupError
 
 VERSION = 1
 
 
-class Latency(Struct):
+class RowLatency(Struct):
     p50: float
     p95: float
 
@@ -27,10 +27,10 @@ class Ranked(Struct, kw_only=True):
     # As its replies name it.
     model: str
     fingerprint: str | None
-    raw: Scores
-    calibrated: Scores
-    questions: dict[str, QuestionScores]
-    latency_ms: Latency
+    raw: Quality
+    calibrated: Quality
+    questions: dict[str, QuestionQuality]
+    latency_ms: RowLatency
     # None for a server.
     memory_bytes: int | None
     gpu_memory_bytes: int | None
@@ -87,7 +87,7 @@ def rank(
     by_row = {i: dataset.labels(row) for i, row in enumerate(dataset.rows()) if i not in left_out}
     if not by_row:
         raise SetupError("every row is a training row of a classifier; compare on other rows")
-    labels = LabelTable(by_row, dataset.job.template.ids)
+    labels = ComparedLabels(by_row, dataset.job.template.ids)
     scores = {name: CandidateScores(it.probabilities, labels) for name, it in measurements.items()}
     places = [*map(dataset.job.short_place, dataset.rows())]
     ranking = []
@@ -121,7 +121,7 @@ def _ranked(
         raw=scores.raw,
         calibrated=scores.calibrated,
         questions=scores.questions,
-        latency_ms=Latency(*np.quantile([*found.latency_ms.values()], [0.5, 0.95]).tolist()),
+        latency_ms=RowLatency(*np.quantile([*found.latency_ms.values()], [0.5, 0.95]).tolist()),
         memory_bytes=found.memory_bytes,
         gpu_memory_bytes=found.gpu_memory_bytes,
         failed_rows=failed,

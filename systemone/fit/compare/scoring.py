@@ -12,7 +12,7 @@ from systemone.heads.calibration.stored import Method
 from systemone.protocol.schema import MAX_OPTIONS
 
 
-class Scores(Struct):
+class Quality(Struct):
     accuracy: float
     accuracy_interval: metrics.Interval
     # Of the rows that were answered. None where there are none.
@@ -20,13 +20,13 @@ class Scores(Struct):
     ece: float | None
 
 
-class QuestionScores(Struct):
-    raw: Scores
-    calibrated: Scores
+class QuestionQuality(Struct):
+    raw: Quality
+    calibrated: Quality
     method: Method
 
 
-class LabelTable:
+class ComparedLabels:
     """The rows that are compared, in the same order for every candidate."""
 
     def __init__(self, by_row: Mapping[int, Mapping[str, int]], ids: list[str]) -> None:
@@ -45,9 +45,9 @@ class LabelTable:
 
 class CandidateScores:
     def __init__(
-        self, probabilities: Mapping[str, Mapping[int, list[float]]], labels: LabelTable
+        self, probabilities: Mapping[str, Mapping[int, list[float]]], labels: ComparedLabels
     ) -> None:
-        self.questions: dict[str, QuestionScores] = {}
+        self.questions: dict[str, QuestionQuality] = {}
         right = np.zeros((2, len(labels.rows)))
         for name, column in labels.columns.items():
             right += self._add_question(name, probabilities.get(name, {}), labels.rows, column)
@@ -78,15 +78,15 @@ class CandidateScores:
                 is_right[answered] = outcomes["answer"] == outcomes["label"]
                 found = metrics.compute_metrics(outcomes)
             accuracy = metrics.share_with_interval(is_right[column >= 0])
-            scores.append(Scores(*accuracy, found.get("log_loss"), found.get("ece")))
-        self.questions[name] = QuestionScores(scores[0], scores[1], method)
+            scores.append(Quality(*accuracy, found.get("log_loss"), found.get("ece")))
+        self.questions[name] = QuestionQuality(scores[0], scores[1], method)
         return right
 
 
-def _overall(by_row: Floats, questions: list[Scores]) -> Scores:
+def _overall(by_row: Floats, questions: list[Quality]) -> Quality:
     def mean(values: list[float | None]) -> float | None:
         known = [value for value in values if value is not None]
         return float(np.mean(known)) if known else None
 
     log_loss, ece = mean([it.log_loss for it in questions]), mean([it.ece for it in questions])
-    return Scores(*metrics.share_with_interval(by_row), log_loss, ece)
+    return Quality(*metrics.share_with_interval(by_row), log_loss, ece)

@@ -12,7 +12,7 @@ from systemone.fit.evals.predictions import EvalRun
 from systemone.fit.evals.runners import RawRunner
 from systemone.heads.base import Baseline, Content, Threshold
 from systemone.heads.calibration import stored
-from systemone.heads.calibration.fitting import MIN_ROWS, Fit, fit
+from systemone.heads.calibration.fitting import MIN_ROWS, FittedMap, fit
 from systemone.heads.calibration.maps import Floats, Labels, log_softmax, logits_of
 from systemone.heads.certification import Evidence, certify, min_rows
 from systemone.protocol.errors import SetupError
@@ -89,14 +89,14 @@ def calibrate_run(
     return calibration, "\n\n".join(paragraphs)
 
 
-def _baseline(fitted: Fit, threshold: Threshold | None) -> Baseline:
+def _baseline(fitted: FittedMap, threshold: Threshold | None) -> Baseline:
     rows, options = fitted.held_out.shape
     answers = np.bincount(fitted.held_out.argmax(axis=1), minlength=options) / rows
     accepted = threshold.accepted / threshold.rows if threshold else None
     return Baseline(answers.tolist(), accepted, None)
 
 
-def _gains(fitted: Fit, logits: Floats, labels: Labels, temperature: float) -> Iterator[str]:
+def _gains(fitted: FittedMap, logits: Floats, labels: Labels, temperature: float) -> Iterator[str]:
     before, after = (
         compute_metrics(question_outcomes(np.exp(logprobs), labels, is_scale=False))
         for logprobs in (log_softmax(logits / temperature), fitted.held_out)
@@ -106,7 +106,7 @@ def _gains(fitted: Fit, logits: Floats, labels: Labels, temperature: float) -> I
         yield f"{name:<10}{before[name]:>7.3f}  {after[name]:.3f}"
 
 
-def _unseen(names: list[str], labels: Labels, fitted: Fit) -> Iterator[str]:
+def _unseen(names: list[str], labels: Labels, fitted: FittedMap) -> Iterator[str]:
     unseen = [f"`{names[index]}`" for index in np.setdiff1d(np.arange(len(names)), labels)]
     if unseen and fitted.map.bias:
         listed = ", ".join(unseen[:NAMES_SHOWN]) + " and more" * (len(unseen) > NAMES_SHOWN)

@@ -49,7 +49,7 @@ class RowOutcomes(Struct, omit_defaults=True):
         return {name: np.array(values) for name, values in self.outcomes.items()}
 
 
-class Baseline(Struct):
+class ComparedRun(Struct):
     model: str
     fingerprint: str | None
 
@@ -61,7 +61,7 @@ class Evaluation(Struct, kw_only=True, omit_defaults=True):
     file: str
     failed_rows: int
     failures: list[Failure] = []
-    compared_with: Baseline | None = None
+    compared_with: ComparedRun | None = None
     questions: dict[str, MetricResults] = {}
     fields: dict[str, MetricResults] = {}
     # For a later `--compare`. It holds no text of the rows.
@@ -90,7 +90,7 @@ class Evaluation(Struct, kw_only=True, omit_defaults=True):
             file=", ".join(table.path.name for table in job.tables),
             failed_rows=len(run.failures),
             failures=run.failures,
-            compared_with=Baseline(baseline.model, baseline.fingerprint) if baseline else None,
+            compared_with=ComparedRun(baseline.model, baseline.fingerprint) if baseline else None,
             questions=results if job.template.questions else {},
             fields=results if job.template.fields else {},
             by_row=by_row,

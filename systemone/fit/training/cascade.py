@@ -22,7 +22,7 @@ GATES = np.linspace(0, 1, 21)
 GATE_TOLERANCE = 0.002
 
 
-class Selection(Struct):
+class CascadeChoice(Struct):
     kept: Candidate
     accuracies: dict[Candidate, float]
     # The classifier's probability below which the model answers, unless a threshold is certified.
@@ -68,7 +68,7 @@ class HeldOut(Struct):
 
 def select(
     embeddings: Vectors, target: Target, model_logits: Floats, max_error: float | None
-) -> Selection:
+) -> CascadeChoice:
     """Compares the three by cross-validation within a random half of the labelled rows."""
     labelled = np.flatnonzero(target.labels != NO_LABEL)
     used, unused = np.array_split(np.random.default_rng(0).permutation(len(labelled)), 2)
@@ -97,4 +97,4 @@ def select(
         if gain.mean() > gain.std(ddof=1) / np.sqrt(len(gain)):
             kept = costlier
     accuracies = {candidate: float(flags.mean()) for candidate, flags in right.items()}
-    return Selection(kept, accuracies, ALWAYS if kept == "model" else below, np.sort(unused))
+    return CascadeChoice(kept, accuracies, ALWAYS if kept == "model" else below, np.sort(unused))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from systemone.engines.base import Vectors
 from systemone.fit.training import ridge
 from systemone.fit.training.examples import NO_LABEL
-from systemone.heads.calibration.fitting import Fit, fit
+from systemone.heads.calibration.fitting import FittedMap, fit
 from systemone.heads.calibration.maps import Labels
 from systemone.heads.classifier.kernel import score_logits
 
@@ -41,7 +41,7 @@ class FittedWeights(Struct):
     # For each example, judged by the other examples alone.
     in_scope: NDArray[np.bool_]
     # By question, over its labelled examples.
-    maps: dict[str, Fit]
+    maps: dict[str, FittedMap]
 
 
 def fit_weights(embeddings: Vectors, targets: Mapping[str, Target]) -> FittedWeights:

@@ -6,7 +6,7 @@ from msgspec import Struct
 from systemone.engines.base import Vectors
 from systemone.fit.evals.labels import option_names
 from systemone.fit.evals.metrics import compute_metrics, question_outcomes
-from systemone.fit.training.cascade import HeldOut, Selection, select
+from systemone.fit.training.cascade import CascadeChoice, HeldOut, select
 from systemone.fit.training.examples import Examples
 from systemone.fit.training.fitting import FittedWeights, Target
 from systemone.heads.base import Baseline, Content, Threshold
@@ -50,11 +50,11 @@ class QuestionReport(Struct, frozen=True, kw_only=True):
     suspects: list[SuspectRow]
 
 
-class Outcome(Struct):
+class TrainingOutcome(Struct):
     trained: TrainedQuestion
     report: QuestionReport
     certificate: Threshold | Shortfall | None
-    selection: Selection | None
+    selection: CascadeChoice | None
 
 
 def finish_question(
@@ -66,7 +66,7 @@ def finish_question(
     weights: FittedWeights,
     model_logits: Floats | None,
     max_error: float | None,
-) -> Outcome:
+) -> TrainingOutcome:
     question = job.template.questions[id]
     rows, own = examples.labelled(id), weights.maps[id]
     held_out = HeldOut(target.labels[rows], weights.in_scope[rows], own.held_out)
@@ -105,7 +105,7 @@ def finish_question(
         Baseline(answers.tolist(), report.coverage, float(1 - held_out.in_scope.mean())),
         Fallback(below, model.map) if model else None,
     )
-    return Outcome(trained, report, certificate, selection)
+    return TrainingOutcome(trained, report, certificate, selection)
 
 
 def _recall(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from systemone.fit.evals.certificates import describe_certificate
-from systemone.fit.training.questions import Outcome
+from systemone.fit.training.questions import TrainingOutcome
 from systemone.protocol.errors import shorten
 
 MAX_OPTIONS_SHOWN = 5
@@ -15,7 +15,7 @@ KEPT = {
 }
 
 
-def summarise(id: str, outcome: Outcome, teacher: str | None) -> str:
+def summarise(id: str, outcome: TrainingOutcome, teacher: str | None) -> str:
     report = outcome.report
     accuracy = f"agreement with {teacher}" if teacher else "accuracy"
     lines = [
@@ -40,7 +40,7 @@ def summarise(id: str, outcome: Outcome, teacher: str | None) -> str:
     return "\n  ".join([*lines, *_weakest(outcome), *_suspects(outcome)])
 
 
-def _weakest(outcome: Outcome) -> Iterator[str]:
+def _weakest(outcome: TrainingOutcome) -> Iterator[str]:
     weakest = sorted(outcome.report.recall.items(), key=lambda option: option[1][1])
     shown = [option for option in weakest[:MAX_OPTIONS_SHOWN] if option[1][1] < 1]
     if shown:
@@ -49,7 +49,7 @@ def _weakest(outcome: Outcome) -> Iterator[str]:
         yield f"  {recall:>4.0%} of {rows:,} rows  {_printable(name)}"
 
 
-def _suspects(outcome: Outcome) -> Iterator[str]:
+def _suspects(outcome: TrainingOutcome) -> Iterator[str]:
     suspects = outcome.report.suspects
     if suspects:
         shown = f" (the first {MAX_ROWS_SHOWN} of {len(suspects):,})" * (

@@ -25,17 +25,19 @@ TEMPERATURES = (0.02, 1000.0)
 threads = ThreadpoolController()
 
 
-class Fit(Struct):
+class FittedMap(Struct):
     map: Map
     # Each row's log-probabilities, from a map that was fitted without that row.
     held_out: Floats
 
 
-def fit(logits: Floats, labels: Labels, temperature: float = 1.0, *, matrix: bool = True) -> Fit:
+def fit(
+    logits: Floats, labels: Labels, temperature: float = 1.0, *, matrix: bool = True
+) -> FittedMap:
     """`temperature` is the model's own, which stays where nothing does better."""
     x, rows = centre(logits), np.arange(len(labels))
     raw = Map("raw", temperature)
-    best = Fit(raw, log_softmax(Transform(raw)(x)))
+    best = FittedMap(raw, log_softmax(Transform(raw)(x)))
     chosen = None
     for held_out, fitter in _candidates(x, labels, matrix):
         gain = (held_out - best.held_out)[rows, labels]

@@ -28,7 +28,7 @@ Side: TypeAlias = Literal["true", "false"]
 Temperature: TypeAlias = Annotated[float, Meta(ge=1e-6, le=1e6)]
 
 
-class Message(Struct, frozen=True, forbid_unknown_fields=True):
+class TemplateMessage(Struct, frozen=True, forbid_unknown_fields=True):
     role: Literal["system", "developer", "user", "assistant"]
     content: str
 
@@ -54,7 +54,7 @@ class ByOptionCount(Struct, frozen=True, forbid_unknown_fields=True):
 class TemplateSpec(Struct, frozen=True, omit_defaults=True):
     """Its encoding is part of the fingerprint, so a new key needs a default."""
 
-    messages: Annotated[list[Message], Meta(max_length=64)] = []
+    messages: Annotated[list[TemplateMessage], Meta(max_length=64)] = []
     prompt: str | None = None
     state: StateText | None = None
     reply: str = ""

@@ -23,7 +23,7 @@ from systemone.service.drift.monitor import DriftMonitor
 from systemone.service.feedback.access import Access
 from systemone.service.feedback.audits import AuditStatus
 from systemone.service.feedback.history import Bucket, TimeAxis, question_histories, recorded_heads
-from systemone.service.feedback.queue import Page, labels_of, latest_labels, review_queue
+from systemone.service.feedback.queue import QueuePage, labels_of, latest_labels, review_queue
 from systemone.service.feedback.records import RecordedHead
 from systemone.service.feedback.store import DecisionStore
 from systemone.service.service import Service
@@ -150,12 +150,12 @@ class ReviewEndpoints:
     def _loaded(self) -> list[RecordedHead]:
         return list(map(RecordedHead.of, self._service.fitted))
 
-    async def _page(self, request: Request) -> Page:
+    async def _page(self, request: Request) -> QueuePage:
         """A question is chosen by its name, whichever file answered it."""
         offset, heads = query_number(request, "from", 1, MAX_POSITION) - 1, None
         if (name := request.query_params.get("question")) is not None:
             heads = [it.digest for it in await self._store.query(recorded_heads) if it.name == name]
-        return Page(heads=heads, limit=ITEMS_A_PAGE, offset=offset, as_written=True)
+        return QueuePage(heads=heads, limit=ITEMS_A_PAGE, offset=offset, as_written=True)
 
     async def _authenticate(self, request: Request) -> tuple[Access, RequestContext]:
         caller, access = await self._sessions.access(request)

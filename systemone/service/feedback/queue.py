@@ -25,7 +25,7 @@ CHOSEN = """(:account IS NULL OR account = :account)
     AND (:heads IS NULL OR head IN (SELECT value FROM json_each(:heads)))"""
 
 
-class Page(Struct, frozen=True, kw_only=True):
+class QueuePage(Struct, frozen=True, kw_only=True):
     # The digests of the heads whose answers are listed. None: all.
     heads: Collection[str] | None = None
     limit: int = 50
@@ -45,7 +45,9 @@ class LabelledAnswer(RecordedAnswer):
     audited: bool
 
 
-def review_queue(connection: Connection, reason: Reason, access: Access, page: Page) -> ReviewQueue:
+def review_queue(
+    connection: Connection, reason: Reason, access: Access, page: QueuePage
+) -> ReviewQueue:
     """The newest first, since those show a change soonest."""
     if reason == "audit":
         access.require_reviewer()
@@ -68,7 +70,7 @@ def review_queue(connection: Connection, reason: Reason, access: Access, page: P
 
 
 def latest_labels(
-    connection: Connection, access: Access, page: Page, *, only_wrong: bool = False
+    connection: Connection, access: Access, page: QueuePage, *, only_wrong: bool = False
 ) -> list[LabelledAnswer]:
     """Those that took an answer out of a queue, the latest first. A correction keeps its place."""
     access.refuse_guest("lists of decisions")
@@ -88,7 +90,7 @@ def latest_labels(
 
 
 def labels_of(
-    connection: Connection, decision_id: str, access: Access, page: Page
+    connection: Connection, decision_id: str, access: Access, page: QueuePage
 ) -> list[LabelledAnswer]:
     """Every label of one decision, also those of answers that were in no queue."""
     with connection:
@@ -118,7 +120,7 @@ def _first_that_fit(items: Iterable[T]) -> list[T]:
 def _labelled(
     connection: Connection,
     access: Access,
-    page: Page,
+    page: QueuePage,
     option: int | None,
     time: float,
     outcome: int | None,
@@ -136,7 +138,7 @@ def _labelled(
 def _read_answer(
     connection: Connection,
     access: Access,
-    page: Page,
+    page: QueuePage,
     decision_id: str,
     place: int,
     head: str | None,

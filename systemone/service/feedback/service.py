@@ -6,7 +6,7 @@ from systemone.protocol.errors import SystemOneError
 from systemone.protocol.feedback import Feedback, FeedbackRequest, RecordedDecision, ReviewQueue
 from systemone.service.feedback.access import Access
 from systemone.service.feedback.labels import show_decision
-from systemone.service.feedback.queue import Page, review_queue
+from systemone.service.feedback.queue import QueuePage, review_queue
 from systemone.service.feedback.recorder import Recorder
 from systemone.service.feedback.retention import delete_decisions
 from systemone.service.feedback.store import DecisionStore
@@ -27,7 +27,7 @@ class FeedbackService:
     async def audits(self, access: Access, limit: int) -> ReviewQueue:
         """Those of the loaded files, since no other can raise an alarm that matters."""
         self._check_recording()
-        page = Page(heads=[it.digest for it in self._service.fitted], limit=limit)
+        page = QueuePage(heads=[it.digest for it in self._service.fitted], limit=limit)
         return await self._store.query(lambda it: review_queue(it, "audit", access, page))
 
     async def show(self, decision_id: str, access: Access) -> RecordedDecision:

@@ -19,7 +19,7 @@ from systemone.tasks.extract import grammars, wording
 from systemone.tasks.extract.choices import choice_value
 from systemone.tasks.extract.grammars import LAST, MORE, without
 from systemone.tasks.extract.layout import Layout, headed_cells, quote_row
-from systemone.tasks.extract.selectors import Selection
+from systemone.tasks.extract.selectors import SelectedValue
 from systemone.tasks.extract.steps import Query, Steps, gather, score
 from systemone.tasks.extract.values import FieldResult, State, null_probability, nullable_value
 
@@ -30,8 +30,8 @@ _COLUMN_GAP = re.compile(r"\S(?:\t| {2})\s*\S|\|")
 _TRAILING_MARKS = re.compile(r"[\s.:,;=@*(\-\u2013\u2014]+\Z")
 
 
-class Row(Struct, frozen=True):
-    key: Selection
+class RecordRow(Struct, frozen=True):
+    key: SelectedValue
     # None with images.
     span: Span | None = None
 
@@ -66,7 +66,7 @@ def extract_records(name: str, field: fields.ListField, state: State) -> Steps[F
 
 class _RowReader:
     def __init__(
-        self, row: Row, key: str, columns: dict[str, fields.RecordField], state: State
+        self, row: RecordRow, key: str, columns: dict[str, fields.RecordField], state: State
     ) -> None:
         self._row, self._key, self._columns, self._state = row, key, columns, state
         self._copied = {n: it for n, it in columns.items() if isinstance(it, fields.Nullable)}
@@ -77,14 +77,14 @@ class _RowReader:
             numbers = state.mentions(key, fields.NumberField(), [row.span])
             self._quoted = quote_row(state.text, row.span, numbers)
 
-    def read(self, key: Selection) -> Steps[dict[str, fields.RecordValue]]:
+    def read(self, key: SelectedValue) -> Steps[dict[str, fields.RecordValue]]:
         # With the key in its reply, a model keeps to this row and not to the document's total.
         self._reply = f'{{"{self._key}": "{grammars.escape(key.words)}", '
         selected = yield from self._select_all(key)
         answers = yield from gather(self._answer(it, selected.get(it)) for it in self._columns)
         return dict(zip(self._columns, answers, strict=True))
 
-    def confirm_key(self) -> Steps[Selection]:
+    def confirm_key(self) -> Steps[SelectedValue]:
         """Any cell finds a row. Where several have words, the headings show which is the key."""
         row = self._row
         if row.span and isinstance(self._copied[self._key], fields.TextField):
@@ -93,7 +93,7 @@ class _RowReader:
                 return (yield from self._select(self._key, [row.span])) or row.key
         return row.key
 
-    def _select_all(self, key: Selection) -> Steps[dict[str, Selection]]:
+    def _select_all(self, key: SelectedValue) -> Steps[dict[str, SelectedValue]]:
         """Where fields select the same words, the surest keeps them. The others try again."""
         selected = {self._key: key}
         regions = without([self._row.span], key.span) if self._row.span and key.span else None
@@ -112,7 +112,7 @@ class _RowReader:
             self._doubted.update(waiting)
         return selected
 
-    def _select(self, name: str, regions: list[Span] | None) -> Steps[Selection | None]:
+    def _select(self, name: str, regions: list[Span] | None) -> Steps[SelectedValue | None]:
         field, state = self._copied[name], self._state
         is_parsed = not isinstance(field, fields.TextField)
         if regions is not None and is_parsed and not state.mentions(name, field, regions):
@@ -125,7 +125,7 @@ class _RowReader:
         """A model that may write any number shows, by copying one, that the row has the value."""
         return isinstance(self._columns[name], fields.NumberField) and name not in self._doubted
 
-    def _answer(self, name: str, pick: Selection | None) -> Steps[fields.RecordValue]:
+    def _answer(self, name: str, pick: SelectedValue | None) -> Steps[fields.RecordValue]:
         field, query = self._columns[name], self._query(name)
         if isinstance(field, Choice | Noul):
             probabilities = yield from score(query.question, list(option_texts(field)))
@@ -155,11 +155,11 @@ def _certainty(value: fields.RecordValue) -> float:
 
 def _list_rows(
     query: Query, name: str, field: fields.Nullable, state: State, layout: Layout
-) -> Steps[tuple[list[Row], bool]]:
+) -> Steps[tuple[list[RecordRow], bool]]:
     """The rows in the order of the text, and whether a limit cut the list. `field` is the key."""
     keys, truncated = yield from _list_keys(query, name, field, state, layout)
     if state.has_images:
-        return [Row(key) for key in keys], truncated
+        return [RecordRow(key) for key in keys], truncated
     rows = []
     for index, (span, row) in layout.rows([key.span for key in keys if key.span]).items():
         key = keys[index]
@@ -169,14 +169,14 @@ def _list_rows(
             if (marks := _TRAILING_MARKS.search(words)) and marks[0] != "." and marks.start():
                 words = words[: marks.start()]
             key = replace(key, words=words, value=words, span=(span[0], span[0] + len(words)))
-        rows.append(Row(key, row))
+        rows.append(RecordRow(key, row))
     return rows, truncated
 
 
 def _list_keys(
     query: Query, name: str, field: fields.Nullable, state: State, layout: Layout
-) -> Steps[tuple[list[Selection], bool]]:
-    keys: list[Selection] = []
+) -> Steps[tuple[list[SelectedValue], bool]]:
+    keys: list[SelectedValue] = []
     selector = state.selector(name, field, _regions(0, field, state, layout), grammars.ONE_CELL)
     for _ in range(2 * MAX_RECORDS):  # a subtotal takes a turn too
         key = yield from selector.select(replace(query, endings=[MORE, LAST]))
@@ -198,7 +198,7 @@ def _list_keys(
 
 
 def _add(
-    key: Selection, span: Span, keys: list[Selection], text: str, layout: Layout
+    key: SelectedValue, span: Span, keys: list[SelectedValue], text: str, layout: Layout
 ) -> int | None:
     """Adds a key unless it labels a total. Returns where the next may begin, if there is one."""
     spans = [it.span for it in keys if it.span]

@@ -39,7 +39,7 @@ MAX_EXTRA_WORDS = 6
 FILLERS = set(word_list("a an the on at by in for of to from since until about around is was"))
 
 
-class Selection(Struct, frozen=True):
+class SelectedValue(Struct, frozen=True):
     """The words that the model chose, and the value that they stand for."""
 
     words: str
@@ -57,7 +57,7 @@ class Selection(Struct, frozen=True):
 class Selector(Protocol):
     """Selects one field's values. It never selects the same part of the state twice."""
 
-    def select(self, query: Query) -> Steps[Selection | None]:
+    def select(self, query: Query) -> Steps[SelectedValue | None]:
         """None when no candidate is left, or the model repeats itself."""
 
 
@@ -73,7 +73,7 @@ class SpanSelector:
             raise invalid("state", problem, limit=MAX_SEGMENTS)
         self._segments, self._regions, self._shape = segments, regions, shape
 
-    def select(self, query: Query) -> Steps[Selection | None]:
+    def select(self, query: Query) -> Steps[SelectedValue | None]:
         if not (runs := self._segments.runs(self._regions)):
             return None
         grammar = grammars.grammar(query.endings, runs=runs, shape=self._shape)
@@ -82,7 +82,7 @@ class SpanSelector:
         if span is None:
             raise invalid_output()
         self._regions = without(self._regions, span)
-        return Selection(got.words, got.words, got.probability, got.ending, span)
+        return SelectedValue(got.words, got.words, got.probability, got.ending, span)
 
 
 class FreeTextSelector:
@@ -92,13 +92,13 @@ class FreeTextSelector:
         self._closing = closing
         self._seen: set[str] = set()
 
-    def select(self, query: Query) -> Steps[Selection | None]:
+    def select(self, query: Query) -> Steps[SelectedValue | None]:
         grammar = grammars.grammar(query.endings, regex=grammars.ANY_TEXT)
         got = yield from generate(query, self._closing, grammar)
         if got.words in self._seen:
             return None
         self._seen.add(got.words)
-        return Selection(got.words, got.words, got.probability, got.ending)
+        return SelectedValue(got.words, got.words, got.probability, got.ending)
 
 
 class PhraseResolver:
@@ -107,7 +107,7 @@ class PhraseResolver:
     def __init__(self, state: str, form: ValueFormat, query: Query) -> None:
         self._state, self._form, self._query = state, form, query
 
-    def resolve(self, mention: Mention[Any], got: Generated) -> Steps[Selection]:
+    def resolve(self, mention: Mention[Any], got: Generated) -> Steps[SelectedValue]:
         """For a mention that the model copied exactly, or by one of its aliases."""
         span = mention.start, mention.end
         words = self._text(*span)
@@ -120,11 +120,11 @@ class PhraseResolver:
             readings = yield from self._score_readings(span, values)
             value, probability = values[readings.index(max(readings))], probability * max(readings)
         zone = mention.time_zone
-        return Selection(got.words, value, probability, got.ending, span, True, time_zone=zone)
+        return SelectedValue(got.words, value, probability, got.ending, span, True, time_zone=zone)
 
     def resolve_overlap(
         self, mention: Mention[Any], got: Generated, span: Span
-    ) -> Steps[Selection]:
+    ) -> Steps[SelectedValue]:
         """For copied words at `span`, which hold only a part of the mention, or more than it."""
         anchor = mention.anchor
         if anchor and anchor.contains(*span):
@@ -153,7 +153,7 @@ class PhraseResolver:
             parsed, probability=parsed.probability * min(p_parsed, MAX_PARTIAL_CONFIDENCE)
         )
 
-    def write(self, got: Generated, span: Span, zone: str | None = None) -> Steps[Selection]:
+    def write(self, got: Generated, span: Span, zone: str | None = None) -> Steps[SelectedValue]:
         """The model's own value. However sure it is, it often repeats a part of the phrase."""
         phrase = self._text(*span)
         asked = Query(wording.phrase_question(self._query.question, phrase), '{"value": "')
@@ -161,7 +161,7 @@ class PhraseResolver:
         written = yield from generate(asked, self._form.instruction, grammar)
         probability = min(got.probability * written.probability, MAX_PARTIAL_CONFIDENCE)
         value = self._form.value_of(written.words)
-        return Selection(phrase, value, probability, got.ending, span, False, time_zone=zone)
+        return SelectedValue(phrase, value, probability, got.ending, span, False, time_zone=zone)
 
     def _score_readings(self, span: Span, values: Sequence[object]) -> Steps[list[float]]:
         kind = self._form.kind
@@ -198,7 +198,7 @@ class MentionSelector:
         self._copy_only = bool(mentions) and not (has_images or may_write)
         self._seen: set[object] = set()
 
-    def select(self, query: Query) -> Steps[Selection | None]:
+    def select(self, query: Query) -> Steps[SelectedValue | None]:
         if self._copy_only and not self._unused:
             return None
         selection = yield from (self._copy if self._copy_only else self._copy_or_write)(query)
@@ -210,7 +210,7 @@ class MentionSelector:
             self._unused = [it for it in self._unused if not _overlaps(it, span)]
         return selection
 
-    def _copy_or_write(self, query: Query) -> Steps[Selection | None]:
+    def _copy_or_write(self, query: Query) -> Steps[SelectedValue | None]:
         """The model copies a mention, or writes a value in its standard form."""
         by_words = self._by_words()
         literals = map(grammars.escape, by_words)
@@ -225,9 +225,9 @@ class MentionSelector:
             if not mention.partial and self._form.present(mention.value) == value:
                 certain = replace(mention, alternative=None)
                 return (yield from self._resolver(query).resolve(certain, got))
-        return Selection(got.words, value, got.probability, got.ending, None, False, odds)
+        return SelectedValue(got.words, value, got.probability, got.ending, None, False, odds)
 
-    def _copy(self, query: Query) -> Steps[Selection | None]:
+    def _copy(self, query: Query) -> Steps[SelectedValue | None]:
         by_words, resolver = self._by_words(), self._resolver(query)
         literals = [grammars.escape(words) for words in by_words]
         too_long = self._segments.count > MAX_SEGMENTS

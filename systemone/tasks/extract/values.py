@@ -18,7 +18,7 @@ from systemone.tasks.extract.mentions.relative_days import DateContext
 from systemone.tasks.extract.selectors import (
     FreeTextSelector,
     MentionSelector,
-    Selection,
+    SelectedValue,
     Selector,
     SpanSelector,
 )
@@ -112,7 +112,7 @@ def extract_list(name: str, field: fields.ListField, state: State) -> Steps[Fiel
     """Item by item, so that each one's grammar leaves out the earlier items."""
     selector, question = state.selector(name, field), wording.field_question(name, field)
     reply, confidence, ending = f'{{"{name}": ["', 1.0, MORE
-    items: list[Selection] = []
+    items: list[SelectedValue] = []
     while ending == MORE and len(items) < MAX_ITEMS:
         query = Query(question, reply, [MORE, LAST])
         item = yield from selector.select(query)
@@ -137,7 +137,7 @@ def extract_list(name: str, field: fields.ListField, state: State) -> Steps[Fiel
     return FieldResult(value, truncated=ending != LAST)
 
 
-def null_probability(query: Query, selection: Selection | None) -> Steps[float]:
+def null_probability(query: Query, selection: SelectedValue | None) -> Steps[float]:
     if selection is None:
         return 1.0
     present, absent = yield from score(query.question, [selection.words, wording.ABSENT])
@@ -146,7 +146,7 @@ def null_probability(query: Query, selection: Selection | None) -> Steps[float]:
 
 
 def nullable_value(
-    field: fields.Nullable, selection: Selection | None, p_null: float, state: State
+    field: fields.Nullable, selection: SelectedValue | None, p_null: float, state: State
 ) -> fields.NullableValue:
     keys: dict[str, Any] = {"value": None, "confidence": 0.0, "p_null": p_null}
     if isinstance(field, fields.DurationField):

@@ -10,7 +10,7 @@ import msgspec
 from systemone.tools.bench.servers import ROUTE, Server
 
 
-class Response(msgspec.Struct, frozen=True):
+class HttpReply(msgspec.Struct, frozen=True):
     status: int
     body: bytes
 
@@ -22,14 +22,14 @@ class Connection(asyncio.Protocol):
 
     def __init__(self) -> None:
         self._parser = httptools.HttpResponseParser(self)
-        self._response: asyncio.Future[Response] | None = None
+        self._response: asyncio.Future[HttpReply] | None = None
         self._chunks: list[bytes] = []
 
     @property
     def is_open(self) -> bool:
         return not self._transport.is_closing()
 
-    def send(self, head: bytes, body: bytes) -> asyncio.Future[Response]:
+    def send(self, head: bytes, body: bytes) -> asyncio.Future[HttpReply]:
         self._response = asyncio.get_running_loop().create_future()
         self._transport.write(head + body)
         return self._response
@@ -62,7 +62,7 @@ class Connection(asyncio.Protocol):
         self._chunks.append(chunk)
 
     def on_message_complete(self) -> None:
-        response = Response(self._parser.get_status_code(), b"".join(self._chunks))
+        response = HttpReply(self._parser.get_status_code(), b"".join(self._chunks))
         self._chunks.clear()
         if response.status < 200:  # an interim response; the real one follows
             return
@@ -91,7 +91,7 @@ class Pool:
         while len(self._idle) < connections:
             self._idle.append(await self._connect())
 
-    async def post(self, body: bytes) -> Response:
+    async def post(self, body: bytes) -> HttpReply:
         connection = self._take_idle() or await self._connect()
         try:
             response = await connection.send(b"%b%d\r\n\r\n" % (self._head, len(body)), body)

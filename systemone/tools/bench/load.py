@@ -12,7 +12,7 @@ import msgspec
 from systemone.tools.bench.connection import Pool
 from systemone.tools.bench.servers import Server
 from systemone.tools.bench.tally import Tally
-from systemone.tools.bench.workloads import Request
+from systemone.tools.bench.workloads import BenchRequest
 
 # An open loop would otherwise pile up sockets and bodies without bound behind a slow server.
 MAX_IN_FLIGHT = 4_096
@@ -32,7 +32,7 @@ class Length(msgspec.Struct, frozen=True):
 class Round:
     """Sends requests to one server and tallies what becomes of them."""
 
-    def __init__(self, server: Server, requests: Iterator[Request], timeout: float) -> None:
+    def __init__(self, server: Server, requests: Iterator[BenchRequest], timeout: float) -> None:
         self.requests = requests
         self.tally = Tally()
         self._pool = Pool(server)
@@ -49,7 +49,7 @@ class Round:
             self.tally.cpu_seconds = time.thread_time() - cpu_started
         return self.tally
 
-    async def send(self, request: Request, since: float) -> None:
+    async def send(self, request: BenchRequest, since: float) -> None:
         """Send one request, whose latency and timeout count from `since`."""
         try:
             async with asyncio.timeout(since + self._timeout - time.perf_counter()):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from systemone.config.atomic import replacing, write_file
 from systemone.protocol.errors import SetupError
-from systemone.tools.bench.report import Report, as_json
+from systemone.tools.bench.report import BenchReport, as_json
 
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
@@ -25,7 +25,7 @@ class Outputs:
             taken.add(path.resolve())
             check_writable(path)
 
-    def write(self, report: Report) -> None:
+    def write(self, report: BenchReport) -> None:
         if self._json:
             write_file(self._json, as_json(report))
         if self._plot:

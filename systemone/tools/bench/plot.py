@@ -11,20 +11,20 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from systemone.tools.bench.load import ClosedLoop, OpenLoop
-from systemone.tools.bench.report import Report
+from systemone.tools.bench.report import BenchReport
 from systemone.tools.bench.summary import Result
 
 _MAX_COLUMNS = 3
 _MARKERS = {ClosedLoop: "o", OpenLoop: "s"}
 
 
-def save_plot(report: Report, path: Path) -> None:
+def save_plot(report: BenchReport, path: Path) -> None:
     draw(report).savefig(path, dpi=150)
 
 
 # A dollar sign in a server's or a file's name starts no formula.
 @matplotlib.rc_context({"text.parse_math": False})
-def draw(report: Report) -> Figure:
+def draw(report: BenchReport) -> Figure:
     panels = report.by_workload()
     rows = math.ceil(len(panels) / _MAX_COLUMNS)
     columns = math.ceil(len(panels) / rows)

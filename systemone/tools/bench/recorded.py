@@ -9,7 +9,7 @@ import msgspec
 
 from systemone.protocol.errors import SetupError
 from systemone.tools.bench.states import unique_prefix
-from systemone.tools.bench.workloads import Request, Workload
+from systemone.tools.bench.workloads import BenchRequest, Workload
 
 _EXAMPLE = '{"state": "...", "questions": {"urgent": {"type": "noul"}}}'
 
@@ -32,9 +32,9 @@ class _Line(msgspec.Struct, frozen=True):
     questions: int
     has_images: bool
 
-    def request(self, fresh: bool) -> Request:
+    def request(self, fresh: bool) -> BenchRequest:
         state = _with_unique_prefix(self.state) if fresh else self.state
-        return Request(b'{"state":%b,%b}' % (state, self.other_members), self.questions)
+        return BenchRequest(b'{"state":%b,%b}' % (state, self.other_members), self.questions)
 
 
 def recorded(path: Path, model: str | None, repeat_states: bool) -> Workload:

@@ -13,7 +13,7 @@ from systemone.tools.bench.summary import Result
 _TEXT_COLUMNS = {"workload", "load", "server", "peer", "errors"}
 
 
-class Report(msgspec.Struct, kw_only=True):
+class BenchReport(msgspec.Struct, kw_only=True):
     # Of the JSON's layout.
     version: int = 1
     started: datetime
@@ -31,11 +31,11 @@ class Report(msgspec.Struct, kw_only=True):
         return groups
 
 
-def as_json(report: Report) -> bytes:
+def as_json(report: BenchReport) -> bytes:
     return msgspec.json.format(msgspec.json.encode(report)) + b"\n"
 
 
-def as_text(report: Report) -> str:
+def as_text(report: BenchReport) -> str:
     """A table for each workload, with its errors and warnings below it."""
     blocks = []
     for workload, results in report.by_workload().items():

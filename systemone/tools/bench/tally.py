@@ -6,7 +6,7 @@ from collections import Counter
 import msgspec
 
 from systemone.protocol.errors import shorten
-from systemone.tools.bench.connection import Response
+from systemone.tools.bench.connection import HttpReply
 
 _MESSAGE_CHARACTERS = 200
 _CODE_CHARACTERS = 40
@@ -53,7 +53,7 @@ class Tally(msgspec.Struct):
     def all_refused(self) -> bool:
         return not self.latencies and all(code.startswith(_REFUSALS) for code in self.errors)
 
-    def add_response(self, response: Response, questions: int, latency: float) -> None:
+    def add_response(self, response: HttpReply, questions: int, latency: float) -> None:
         if response.status != 200:
             return self.add_error(*_explain(response))
         try:
@@ -74,7 +74,7 @@ class Tally(msgspec.Struct):
             self.error_messages[code] = _one_line(message, _MESSAGE_CHARACTERS)
 
 
-def _explain(response: Response) -> tuple[str, str]:
+def _explain(response: HttpReply) -> tuple[str, str]:
     """The code and message of a refusal. vLLM's code only repeats the status."""
     try:
         error = _decode_refusal(response.body).error

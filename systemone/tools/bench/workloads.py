@@ -10,7 +10,7 @@ from systemone.tools.bench.questions import PHOTO, SUPPORT, make_fields, make_qu
 from systemone.tools.bench.states import Images, Texts
 
 
-class Request(msgspec.Struct, frozen=True):
+class BenchRequest(msgspec.Struct, frozen=True):
     body: bytes
     questions: int
 
@@ -19,11 +19,11 @@ class Workload(msgspec.Struct, frozen=True):
     """An endless supply of requests. Drawing one only joins bytes that were made in advance."""
 
     label: str
-    requests: Iterator[Request]
+    requests: Iterator[BenchRequest]
     caveat: str | None = None
 
 
-class Shape(msgspec.Struct, frozen=True):
+class RequestShape(msgspec.Struct, frozen=True):
     state_tokens: int
     questions: int
     options: int = 4
@@ -36,14 +36,14 @@ class Shape(msgspec.Struct, frozen=True):
 
 
 SHAPES = {
-    "single": Shape(100, 1),
-    "ticket": Shape(200, 3),
-    "document": Shape(2_000, 16),
-    "fan-out": Shape(8_000, 64),
-    "routing": Shape(30, 1, options=26),
-    "routing-wide": Shape(30, 1, options=77),
-    "photo": Shape(10, 8, kind="photo"),
-    "extraction": Shape(1_000, 8, kind="fields"),
+    "single": RequestShape(100, 1),
+    "ticket": RequestShape(200, 3),
+    "document": RequestShape(2_000, 16),
+    "fan-out": RequestShape(8_000, 64),
+    "routing": RequestShape(30, 1, options=26),
+    "routing-wide": RequestShape(30, 1, options=77),
+    "photo": RequestShape(10, 8, kind="photo"),
+    "extraction": RequestShape(1_000, 8, kind="fields"),
 }
 
 
@@ -52,7 +52,7 @@ def named_shapes(
     state_tokens: Sequence[int] = (),
     questions: Sequence[int] = (),
     options: Sequence[int] = (),
-) -> dict[str, Shape]:
+) -> dict[str, RequestShape]:
     """Each workload in every combination of these sizes, by label. No size keeps its own."""
     shapes = {}
     for name in names:
@@ -62,13 +62,13 @@ def named_shapes(
             questions or [usual.questions],
             options or [usual.options],
         ):
-            shape = Shape(*size, kind=usual.kind)
+            shape = RequestShape(*size, kind=usual.kind)
             shapes[f"{name} ({shape})"] = shape
     return shapes
 
 
 def synthetic(
-    label: str, shape: Shape, model: str | None = None, repeat_states: bool = False
+    label: str, shape: RequestShape, model: str | None = None, repeat_states: bool = False
 ) -> Workload:
     requests = _fresh_requests(shape, model)
     if repeat_states:
@@ -76,7 +76,7 @@ def synthetic(
     return Workload(label, requests)
 
 
-def _fresh_requests(shape: Shape, model: str | None) -> Iterator[Request]:
+def _fresh_requests(shape: RequestShape, model: str | None) -> Iterator[BenchRequest]:
     if shape.kind == "fields":
         asked = {"fields": make_fields(shape.questions)}
     else:
@@ -86,9 +86,11 @@ def _fresh_requests(shape: Shape, model: str | None) -> Iterator[Request]:
     texts = Texts(shape.state_tokens)
     photos = Images() if shape.kind == "photo" else None
 
-    def fresh() -> Request:
+    def fresh() -> BenchRequest:
         images = b'"images":["%b"],' % photos.fresh() if photos else b""
-        return Request(b'{"state":"%b",%b%b}' % (texts.fresh(), images, members), shape.questions)
+        return BenchRequest(
+            b'{"state":"%b",%b%b}' % (texts.fresh(), images, members), shape.questions
+        )
 
     # Not a generator function, which would do the work above inside the first round.
     return (fresh() for _ in itertools.count())

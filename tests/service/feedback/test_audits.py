@@ -5,7 +5,7 @@ from systemone.protocol.errors import SystemOneError
 from systemone.service.feedback.access import GUEST, Access
 from systemone.service.feedback.audits import audit_statuses
 from systemone.service.feedback.history import Bucket, TimeAxis, question_histories
-from systemone.service.feedback.queue import Page, labels_of, latest_labels, review_queue
+from systemone.service.feedback.queue import QueuePage, labels_of, latest_labels, review_queue
 from systemone.service.feedback.retention import delete_matching
 from tests.service.feedback.records import HEAD, MEMBER, REVIEWER, add, label
 
@@ -32,20 +32,20 @@ def test_the_queue_has_the_newest_first_with_state_and_answer(connection):
     unsure = add(connection, "abstained", state=None)
     add(connection, None)
     add(connection, account=2)
-    audits = review_queue(connection, "audit", REVIEWER, Page())
+    audits = review_queue(connection, "audit", REVIEWER, QueuePage())
     assert [(it.decision_id, it.state) for it in audits.items] == [
         (new, {"a": [1]}),
         (old, "My invoice"),
     ]
-    [item] = review_queue(connection, "abstained", MEMBER, Page()).items
+    [item] = review_queue(connection, "abstained", MEMBER, QueuePage()).items
     assert (item.decision_id, item.state, item.answer) == (unsure, None, "billing")
     assert (item.instructions, item.descriptions) == ("Which team?", ["billing: money", "shipping"])
     assert item.likeliest == [("billing", 0.9), ("shipping", 0.1)]
-    page = review_queue(connection, "audit", Access(None, True), Page(limit=1, offset=2))
+    page = review_queue(connection, "audit", Access(None, True), QueuePage(limit=1, offset=2))
     assert ([it.decision_id for it in page.items], page.waiting) == ([old], 3)
-    assert review_queue(connection, "audit", REVIEWER, Page(heads=["second"])).waiting == 0
+    assert review_queue(connection, "audit", REVIEWER, QueuePage(heads=["second"])).waiting == 0
     label(connection, unsure, "billing", MEMBER, audit=False)
-    assert review_queue(connection, "abstained", MEMBER, Page()).waiting == 0
+    assert review_queue(connection, "abstained", MEMBER, QueuePage()).waiting == 0
 
 
 def test_corrections_raise_no_alarm_and_leave_the_sample_whole(connection):
@@ -53,7 +53,7 @@ def test_corrections_raise_no_alarm_and_leave_the_sample_whole(connection):
         assert not label(connection, add(connection), "shipping", audit=False).audited
         assert not label(connection, add(connection, None), "shipping").audited
     assert (status(connection).drawn, status(connection).audited) == (20, 0)
-    assert review_queue(connection, "audit", REVIEWER, Page()).waiting == 20
+    assert review_queue(connection, "audit", REVIEWER, QueuePage()).waiting == 20
 
 
 def test_only_a_reviewer_audits_and_nobody_else_replaces_its_label(connection):
@@ -61,7 +61,7 @@ def test_only_a_reviewer_audits_and_nobody_else_replaces_its_label(connection):
     with pytest.raises(SystemOneError, match="--reviewer"):
         label(connection, id, "shipping", MEMBER)
     with pytest.raises(SystemOneError, match="--reviewer"):
-        review_queue(connection, "audit", MEMBER, Page())
+        review_queue(connection, "audit", MEMBER, QueuePage())
     audited = label(connection, id, "billing")
     assert label(connection, id, "shipping", MEMBER, audit=False) == audited
     assert (status(connection).audited, status(connection).wrong) == (1, 0)
@@ -106,7 +106,7 @@ def test_the_latest_labels_are_listed_and_a_correction_keeps_its_place(connectio
     label(connection, waiting, "shipping", audit=False)
 
     def listed(access, **options):
-        found = latest_labels(connection, access, Page(), **options)
+        found = latest_labels(connection, access, QueuePage(), **options)
         return [(it.decision_id, it.label, it.audited) for it in found]
 
     audits = [(right, "billing", True), (wrong, "shipping", True)]
@@ -117,10 +117,10 @@ def test_the_latest_labels_are_listed_and_a_correction_keeps_its_place(connectio
         listed(GUEST)
     # Nothing tells the answer that waits for its audit from the one that was not drawn.
     for id in (plain, waiting):
-        [found] = labels_of(connection, id, MEMBER, Page())
+        [found] = labels_of(connection, id, MEMBER, QueuePage())
         assert (found.options, found.likeliest) == (["billing", "shipping"], [])
     with pytest.raises(SystemOneError, match="no decision"):
-        labels_of(connection, foreign, REVIEWER, Page())
+        labels_of(connection, foreign, REVIEWER, QueuePage())
 
 
 @pytest.mark.parametrize("change", [{}, {"content": REWORDED}, {"name": "desk"}])

@@ -10,7 +10,7 @@ from systemone.config.settings import Settings
 from systemone.service.accounts.ledger import ANONYMOUS
 from systemone.service.feedback import recorder, store
 from systemone.service.feedback.access import Access
-from systemone.service.feedback.queue import Page, latest_labels
+from systemone.service.feedback.queue import QueuePage, latest_labels
 from systemone.service.feedback.retention import DAY
 from systemone.service.feedback.schema import MIGRATIONS, decisions_database
 from tests.servers import wait_until
@@ -89,5 +89,5 @@ def test_a_database_of_each_version_is_read(owner, version):
     owner.run("feedback", "export", "labels.csv")
     assert Path("labels.csv").read_text().splitlines()[1].startswith("My invoice,shipping,dec_")
     with decisions_database(owner.data_dir).opened() as connection:
-        labels = latest_labels(connection, Access(None, reviewer=True), Page())
+        labels = latest_labels(connection, Access(None, reviewer=True), QueuePage())
     assert [(it.label, it.audited) for it in labels] == [("shipping", True)] * 3

@@ -8,7 +8,7 @@ import pytest
 from systemone.tools.bench.load import Length
 from systemone.tools.bench.run import Plan, measure
 from systemone.tools.bench.servers import parse_servers
-from systemone.tools.bench.workloads import Shape, synthetic
+from systemone.tools.bench.workloads import RequestShape, synthetic
 
 
 def answer_all(request):
@@ -74,5 +74,5 @@ def run(urls, load, *, count=4, repeats=1, warmup=0, timeout=60, keys=(), worklo
         warmup_seconds=warmup,
         timeout_seconds=timeout,
     )
-    workload = workload or synthetic("small", Shape(10, 3))
+    workload = workload or synthetic("small", RequestShape(10, 3))
     return list(measure(parse_servers(urls, keys), [workload], plan))

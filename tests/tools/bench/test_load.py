@@ -8,7 +8,7 @@ import pytest
 
 from systemone.tools.bench import load
 from systemone.tools.bench.load import ClosedLoop, OpenLoop, arrivals
-from systemone.tools.bench.workloads import Shape, Workload, synthetic
+from systemone.tools.bench.workloads import RequestShape, Workload, synthetic
 from tests.servers import wait_until
 from tests.tools.bench.conftest import answer_all, run
 
@@ -43,7 +43,7 @@ def test_a_stalled_generator_shows_in_an_open_loops_latency_and_is_named(scripte
         time.sleep(0.3)
         yield from requests
 
-    workload = Workload("stalled", stalling(synthetic("small", Shape(10, 3)).requests))
+    workload = Workload("stalled", stalling(synthetic("small", RequestShape(10, 3)).requests))
     (result,) = run([scripted().url], OpenLoop(1_000), count=5, workload=workload)
     assert result.latency_ms.p50 > 290
     assert result.generator_lag_ms.p50 > 290

@@ -7,7 +7,7 @@ import pytest
 from systemone.engines.machine import describe_machine
 from systemone.tools.bench.load import ClosedLoop, Length
 from systemone.tools.bench.plot import draw
-from systemone.tools.bench.report import Report, as_text
+from systemone.tools.bench.report import BenchReport, as_text
 from systemone.tools.bench.run import Plan
 from systemone.tools.bench.servers import ServerFacts
 from systemone.tools.bench.summary import summarise
@@ -30,7 +30,7 @@ def report():
         ("wide", "ours", 1, answered(50, 0.020)),
         ("wide", OTHER, 1, refused),
     ]
-    return Report(
+    return BenchReport(
         started=datetime.now(UTC),
         note=None,
         machine=describe_machine(),

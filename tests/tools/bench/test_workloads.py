@@ -11,7 +11,7 @@ from systemone.config.limits import limits_for
 from systemone.config.settings import Settings
 from systemone.protocol.fields import ExtractRequest
 from systemone.tasks.registry import check_limits, decode
-from systemone.tools.bench.workloads import SHAPES, Shape, named_shapes, synthetic
+from systemone.tools.bench.workloads import SHAPES, RequestShape, named_shapes, synthetic
 
 LIMITS = limits_for(LimitOverrides(), Settings())
 
@@ -38,13 +38,13 @@ def test_a_workload_is_a_valid_request_of_its_size(name):
 
 @pytest.mark.parametrize("kind", ["text", "photo"])
 def test_many_questions_and_options_are_all_distinct(kind):
-    (body,) = bodies(Shape(10, 640, options=260, kind=kind), 1)
+    (body,) = bodies(RequestShape(10, 640, options=260, kind=kind), 1)
     assert len({question["instructions"] for question in body["questions"].values()}) == 640
     assert len(body["questions"]["q1"]["criteria"]) == 260
 
 
 def test_many_fields_have_distinct_names():
-    (body,) = bodies(Shape(10, 64, kind="fields"), 1)
+    (body,) = bodies(RequestShape(10, 64, kind="fields"), 1)
     assert len(body["fields"]) == 64
 
 
