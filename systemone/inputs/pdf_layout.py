@@ -11,13 +11,14 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import TypeAlias
 
-# The narrowest gap that separates cells: with a space in it, and between texts drawn apart.
-CELL_GAP, DRAWN_APART_GAP = 1.5, 0.65
+# A wider gap separates cells: after a sentence, between words, and between numbers or texts that
+# were drawn apart.
+SENTENCE_GAP, WORD_GAP, NUMBER_GAP = 1.5, 1.1, 0.65
 # A narrower gap is not a space.
 SPACE = 0.12
 # A line at least this long may be running text.
 PROSE_WIDTH = 14
-MAX_ROW_HEIGHT = 4
+MAX_ROW_HEIGHT, MARKER_WIDTH = 4, 2
 SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻"
 RAISE = str.maketrans("0123456789-", SUPERSCRIPTS)
 LOWER = str.maketrans(SUPERSCRIPTS, "0123456789-")
@@ -89,7 +90,8 @@ def _cells(line: Line, rules: list[Rule]) -> list[Word]:
 
 def _are_apart(one: Word, other: Word, rules: list[Rule]) -> bool:
     gap = (other.left - one.right) / max(one.size, other.size)
-    widest = DRAWN_APART_GAP if other.drawn_apart else CELL_GAP
+    widest = NUMBER_GAP if other.drawn_apart else WORD_GAP
+    widest = SENTENCE_GAP if one.text[-1] in ".!?" else widest
     return gap > widest or _is_ruled_between(one, other, rules)
 
 
@@ -98,8 +100,9 @@ def _borders_between_numbers(lines: list[Line]) -> Iterator[Rule]:
     for line in lines:
         for one, other in pairwise(sorted(line, key=lambda it: it.left)):
             are_numbers = one.text[-1].isdecimal() and re.match(r"\W?\d", other.text)
-            is_narrow = SPACE < (other.left - one.right) / other.size <= DRAWN_APART_GAP
-            if are_numbers and is_narrow and other.drawn_apart:
+            gap = (other.left - one.right) / other.size
+            is_border = (SPACE / 3 if other.drawn_apart else NUMBER_GAP) < gap <= WORD_GAP
+            if are_numbers and is_border and not (_is_raised(other, one) or _is_raised(one, other)):
                 for x in one.right, other.left:
                     yield x, other.baseline, other.baseline + 3 * other.size
 
@@ -119,7 +122,8 @@ def _join(words: Line) -> Word:
     texts = [it.text for it in words]
     spaces = [" "] * len(words)
     for index, (one, other) in enumerate(pairwise(words)):
-        if abs(other.left - one.right) < SPACE * max(one.size, other.size):
+        widest = 3 * SPACE if _is_raised(other, one) and other.text[0].isdecimal() else SPACE
+        if abs(other.left - one.right) < widest * max(one.size, other.size):
             for at, word, beside in (index, one, other), (index + 1, other, one):
                 if _is_raised(word, beside):
                     texts[at] = word.text.translate(RAISE)
@@ -181,6 +185,8 @@ def _row_texts(rows: list[Line], rules: list[Rule]) -> Iterator[str]:
 def _under(columns: Line, row: Line, rules: list[Rule]) -> list[str] | None:
     """The row's texts by column, or None if it is no row of that table."""
     if len(columns) < max(2, len(row)):
+        return None
+    if len(columns) == 2 and _width(columns[0]) < MARKER_WIDTH:  # a list, with its bullets
         return None
     if abs(columns[0].baseline - row[0].baseline) > MAX_ROW_HEIGHT * row[0].size:
         return None

@@ -145,14 +145,11 @@ def _lines(page: Any, text_page: Any) -> dict[Angle, list[Line]]:
         if word is None or is_new_object or left - word.right > size:
             raw.FPDFText_GetCharOrigin(handle, index, x, y)
             baseline = (complex(x.value, y.value) * turn).imag
-            gap = max(left - word.right, word.left - right) if word else math.inf
-            if (
-                not word
-                or not -size / 2 < gap < SPACE * size
-                or (abs(baseline - word.baseline) > SPACE * size)
-            ):
-                is_apart = is_new_object and not follows_space
-                is_apart = is_apart and _are_separate(last_object, text_object, was_alone)
+            is_apart = is_new_object and not follows_space
+            is_apart = is_apart and _are_separate(handle, index, last_object, was_alone)
+            if word and is_apart and (word.text[-1] + character).isdecimal():
+                word = None  # the digits may be in two cells
+            if word is None or not _continues(word, left, right, baseline, size):
                 word = Word("", left, right, baseline, size, is_apart, index)
                 if starts_line:
                     by_angle[angle].append([])
@@ -165,12 +162,17 @@ def _lines(page: Any, text_page: Any) -> dict[Angle, list[Line]]:
     return by_angle
 
 
-def _are_separate(one: Any, other: Any, is_one_character: bool) -> bool:
-    """Whether two text objects are two texts. OCR has one for each word, and Chrome each letter."""
-    if raw.FPDFTextObj_GetTextRenderMode(other) == raw.FPDF_TEXTRENDERMODE_INVISIBLE:
-        return False
-    tags = {raw.FPDFPageObj_GetMarkedContentID(it) for it in (one, other)}
-    return len(tags) > 1 or not is_one_character
+def _continues(word: Word, left: float, right: float, baseline: float, size: float) -> bool:
+    gap = max(left - word.right, word.left - right) / size
+    return -0.5 < gap < SPACE and abs(baseline - word.baseline) <= SPACE * size
+
+
+def _are_separate(handle: Any, index: int, before: Any, is_one_character: bool) -> bool:
+    """Whether the object at `index` begins a text. OCR has one a word, and Chrome one a letter."""
+    own, following = (raw.FPDFText_GetTextObject(handle, it) for it in (index, index + 1))
+    if not is_one_character or bytes(own) == bytes(following):
+        return bool(raw.FPDFTextObj_GetTextRenderMode(own) != raw.FPDF_TEXTRENDERMODE_INVISIBLE)
+    return len({raw.FPDFPageObj_GetMarkedContentID(it) for it in (before, own)}) > 1
 
 
 def _turn(angle: Angle) -> complex:

@@ -57,7 +57,8 @@ def without_oversized_items(body: bytes, key: str, limits: Limits) -> tuple[byte
     if len(body) > limits.batch_bytes:
         raise too_large("its size", limits.batch_bytes)
     json = body.removeprefix(strict_json.BOM)
-    if len(json) <= limits.text_bytes:
+    # Only a great number of values is slow to parse. Long text is measured afterwards.
+    if len(json) <= limits.text_bytes or sum(map(json.count, b",[{")) < limits.text_bytes / 4:
         return json, []
     # msgspec refuses these, which must fail only their own item. Every offset stays as it is.
     masked = json.replace(b"NaN", b"0  ").replace(b"Infinity", b"0       ")

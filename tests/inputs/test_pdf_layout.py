@@ -1,6 +1,12 @@
+import re
+import unicodedata
+from collections import Counter
+from random import Random
+
 import pytest
 
 from systemone.inputs.pdf import Pdf
+from systemone.inputs.pdf_layout import Word, lay_out
 from tests.pdfs import FONT, one_page, stream, writing
 
 
@@ -25,6 +31,9 @@ def test_narrow_cells_stay_apart():
     assert text_of(NARROW) == "Code | Amount\n44102 | 150.00"
     turned = f"0 1 -1 0 800 0 cm {NARROW}"
     assert text_of(turned, page_keys="/Rotate 90") == "Code | Amount\n44102 | 150.00"
+    assert text_of(at(72, 700, "3") + at(80, 700, "150.00")) == "3 | 150.00"
+    assert text_of("BT /F 12 Tf 72 700 Td [(44102) -800 (150.00)] TJ ET") == "44102 | 150.00"
+    assert text_of(at(72, 700, "44") + at(85.35, 700, "102")) == "44102"
     assert text_of(writing("Call 020 7946 0958")) == "Call 020 7946 0958"
 
 
@@ -114,3 +123,26 @@ def test_a_typed_note_and_a_stamp_are_read_where_they_stand():
         more=[look],
     )
     assert text == "Top\nApproved by Maria\nPAID\nBottom"
+
+
+def test_a_list_is_no_table():
+    content = at(72, 700, "1.") + at(100, 700, "Pay the rent") + at(100, 686, "on time.")
+    assert text_of(content) == "1. | Pay the rent\non time."
+
+
+def test_no_arrangement_loses_a_character():
+    def word(y):
+        text, size = (
+            random.choice(["7", "a", "x:", "B-", "1.5", "long" * 9]),
+            random.choice([7, 12]),
+        )
+        left = random.uniform(0, 200)
+        return Word(text, left, left + len(text) * size / 2, y + random.choice([0, 4]), size)
+
+    random = Random(0)
+    for _ in range(300):
+        heights = random.choices(range(0, 84, 14), k=6)
+        lines = [[word(y) for _ in range(random.randint(1, 4))] for y in heights]
+        drawn = Counter(re.findall(r"\w", "".join(it.text for line in lines for it in line)))
+        text = unicodedata.normalize("NFKC", lay_out(lines, [], [(100, 0, 50)]))
+        assert Counter(re.findall(r"\w", text)) == drawn

@@ -1,11 +1,13 @@
 """What reading and writing share: formats, rows, and how names and values are compared."""
 
+import base64
 import datetime
 import difflib
 import hashlib
 import json
 import math
 import unicodedata
+import uuid
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -98,7 +100,9 @@ def to_text(value: Any) -> str:
         value = value if value.tzinfo else value.date()  # a spreadsheet's dates are midnights
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
-    return str(value) if isinstance(value, datetime.timedelta) else encode(value).decode()
+    if isinstance(value, datetime.timedelta | uuid.UUID):
+        return str(value)
+    return base64.b64encode(value).decode() if isinstance(value, bytes) else encode(value).decode()
 
 
 def plain(cell: Any) -> Any:
