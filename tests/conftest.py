@@ -134,11 +134,3 @@ def real_server(tmp_path_factory):
     yield get
     for server in started.values():
         server.close()
-
-
-@pytest.fixture(scope="session")
-def shared_data():
-    folder = ROOT.parent / "shared/data"
-    if not folder.is_dir():
-        pytest.skip("the labelled data is not in ../shared/data")
-    return folder

@@ -29,7 +29,8 @@ def of_field(field: fields.Field) -> dict[str, type]:
     if isinstance(field, fields.ListField | Choice):
         return {"value": str, "confidence": float}
     is_number = isinstance(field, fields.NumberField | fields.DurationField)
-    return {"value": float if is_number else str, "confidence": float, "p_null": float}
+    zone = {"time_zone": str} if isinstance(field, fields.TimeField | fields.DatetimeField) else {}
+    return {"value": float if is_number else str, **zone, "confidence": float, "p_null": float}
 
 
 def follow(value: Any, path: list[str]) -> Any:

@@ -107,6 +107,8 @@ def result_frame(
 
 
 def _series(pd: Any, values: list[Any], dtype: str) -> Any:
+    if dtype == "float64" and any(isinstance(it, int) and abs(it) > 2**53 for it in values):
+        dtype = "object"  # a float would round it
     try:
         return pd.Series(values, dtype=dtype)
     except (OverflowError, TypeError, ValueError):  # such as an integer beyond 64 bits

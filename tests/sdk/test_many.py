@@ -112,6 +112,13 @@ def test_fields_and_pdfs_in_a_frame(one, engine, tmp_path):
     assert "b.pdf: cannot be read" in result.loc[1, "error"]
 
 
+def test_a_frame_keeps_a_large_integer_and_a_time_zone(one, engine):
+    engine.logits, engine.logprobs = replying(id=f'"{2**53 + 1}"', at='"9:00"'), present
+    fields = {"id": NumberField(), "at": {"type": "time"}}
+    result = one.extract_many(pd.Series([f"No. {2**53 + 1} at 9:00 CET", None]), fields)
+    assert result.loc[0, ["id.value", "at.time_zone"]].tolist() == [2**53 + 1, "+01:00"]
+
+
 @pytest.mark.parametrize(
     ("refusal", "most", "grouped"),
     [(None, 128, 250), ("PAYLOAD_TOO_LARGE", 10, 100), ("NOT_FOUND", 0, 0)],
