@@ -9,9 +9,8 @@ from msgspec import structs
 
 from systemone.config.loading import load_settings
 from systemone.protocol.batch import BatchResponse
-from systemone.protocol.decode_feedback import check_audit_limit, decode_feedback
 from systemone.protocol.errors import SetupError
-from systemone.protocol.feedback import Feedback, ReviewQueue
+from systemone.protocol.feedback import Feedback, ReviewQueue, check_audit_limit, decode_feedback
 from systemone.protocol.fields import Extraction
 from systemone.protocol.rerank import Ranking
 from systemone.protocol.schema import ModelCard, Question, Response

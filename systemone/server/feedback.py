@@ -9,9 +9,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from systemone.protocol.context import RequestContext
-from systemone.protocol.decode_feedback import check_audit_limit, decode_feedback
 from systemone.protocol.errors import SystemOneError
-from systemone.protocol.feedback import DEFAULT_AUDITS
+from systemone.protocol.feedback import DEFAULT_AUDITS, check_audit_limit, decode_feedback
 from systemone.server.auth import Authenticator, bearer_of
 from systemone.server.bodies import BodyReader
 from systemone.server.metering import Meter, RateLimits

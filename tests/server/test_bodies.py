@@ -1,3 +1,4 @@
+import gc
 import gzip
 import json
 import tracemalloc
@@ -7,7 +8,8 @@ import pytest
 
 from systemone.server.bodies import INLINE_BYTES, STEP_BYTES, zstd
 from tests.server.envelope import refusal
-from tests.servers import TICKET
+from tests.server.test_inference import sized
+from tests.servers import TICKET, wait_until
 
 BODY = json.dumps(TICKET).encode()
 COMPRESS = {"zstd": zstd.compress, "gzip": gzip.compress}
@@ -105,3 +107,48 @@ def test_another_encoding_is_refused_with_ours_named(server, encoding):
 
 def test_identity_is_no_compression(server):
     assert post(server, BODY, "identity").status_code == 200
+
+
+def test_a_stalled_upload_is_ended(start_fake):
+    server = start_fake({"server.upload_timeout_seconds": 0.5})
+    with server.send_raw(b'{"state"', length=1000) as connection:
+        reply = connection.makefile("rb").read()
+    assert reply.startswith(b"HTTP/1.1 504")
+    assert b"did not arrive within 0.5 seconds" in reply
+
+
+def test_uploads_share_a_bound_on_memory(start_fake):
+    server = start_fake({"server.max_buffered_bytes": 100_000})
+    request = sized(10_000)
+    with server.send_raw(b" " * 80_000, length=90_000):
+        wait_until(lambda: server.post(request).status_code == 503)
+    wait_until(lambda: server.post(request).status_code == 200)
+
+
+@pytest.mark.parametrize(
+    "fate", ["malformed", "too long", "bad image", "timeout", "answered", "hung up"]
+)
+def test_a_request_frees_its_body_without_the_garbage_collector(server, fate):
+    """The collector counts objects, not bytes, so it would let large bodies pile up."""
+    requests = {
+        "malformed": sized(1, priority="high"),
+        "too long": sized(100_000),
+        "bad image": sized(1, images=["AAAA"]),
+    }
+    body = json.dumps(requests.get(fate, sized(9_000))).encode().ljust(1_000_000)
+    server.engine.paused = fate != "answered"
+    headers = {"x_timeout_ms": "1"} if fate == "timeout" else {}
+    gc.disable()
+    tracemalloc.start()
+    try:
+        for count in range(1, 5):
+            if fate == "hung up":
+                with server.send_raw(body):
+                    wait_until(lambda: server.engine.running)
+                wait_until(lambda count=count: server.engine.aborted == count)
+            else:
+                assert server.post(body, **headers).is_success == (fate == "answered")
+        wait_until(lambda: tracemalloc.get_traced_memory()[0] < 3 * len(body))
+    finally:
+        tracemalloc.stop()
+        gc.enable()

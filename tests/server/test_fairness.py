@@ -16,7 +16,7 @@ from tests.fakes import FakeEngine
 from tests.pictures import drawing, inline
 from tests.server.console.test_endpoints import call
 from tests.server.envelope import refusal
-from tests.server.test_under_stress import code, scheduler, sized
+from tests.server.test_inference import code, scheduler, sized
 from tests.servers import wait_until
 from tests.service.accounts.owner import Owner, bearer
 

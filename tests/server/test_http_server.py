@@ -66,3 +66,11 @@ def test_pipelined_requests_are_answered_in_order(connection):
     connection.sendall(START + WHOLE + START + b"Content-Length: 0\r\n\r\n" + last)
     replies = connection.makefile("rb").read().split(b"HTTP/1.1 ")[1:]
     assert [reply[:3] for reply in replies] == [b"200", b"400", b"200"]
+
+
+@pytest.mark.parametrize("sent", [b"", b"POST /v1/systemone HTTP/1.1\r\nHost: local"])
+def test_a_connection_that_never_finishes_its_headers_is_closed(start_fake, sent):
+    server = start_fake({"server.upload_timeout_seconds": 0.1})
+    with socket.create_connection(server.address, timeout=60) as connection:
+        connection.sendall(sent)
+        assert connection.recv(1) == b""

@@ -12,9 +12,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from systemone.protocol.context import RequestContext
-from systemone.protocol.decode_feedback import decode_feedback
 from systemone.protocol.errors import SystemOneError, invalid
-from systemone.protocol.feedback import Reason, RecordedAnswer, ReviewQueue
+from systemone.protocol.feedback import Reason, RecordedAnswer, ReviewQueue, decode_feedback
 from systemone.server.bodies import BodyReader
 from systemone.server.console.auth import SessionAuthenticator
 from systemone.server.console.endpoints import console_route, query_number

@@ -1,11 +1,8 @@
-"""Overload, time limits, and clients that stall or vanish."""
+"""Overload, time limits, and clients that vanish."""
 
-import gc
 import itertools
 import json
-import socket
 import threading
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -129,56 +126,3 @@ def test_a_client_that_hangs_up_and_retries_does_not_stack_work(server, padding)
             wait_until(lambda: server.engine.running == 1)
         wait_until(lambda count=attempt: server.engine.aborted == count)
     wait_until(lambda: scheduler(server).tokens.used == 0)
-
-
-def test_a_stalled_upload_is_ended(start_fake):
-    server = start_fake({"server.upload_timeout_seconds": 0.5})
-    with server.send_raw(b'{"state"', length=1000) as connection:
-        reply = connection.makefile("rb").read()
-    assert reply.startswith(b"HTTP/1.1 504")
-    assert b"did not arrive within 0.5 seconds" in reply
-
-
-@pytest.mark.parametrize("sent", [b"", b"POST /v1/systemone HTTP/1.1\r\nHost: local"])
-def test_a_connection_that_never_finishes_its_headers_is_closed(start_fake, sent):
-    server = start_fake({"server.upload_timeout_seconds": 0.1})
-    with socket.create_connection(server.address, timeout=60) as connection:
-        connection.sendall(sent)
-        assert connection.recv(1) == b""
-
-
-def test_uploads_share_a_bound_on_memory(start_fake):
-    server = start_fake({"server.max_buffered_bytes": 100_000})
-    request = sized(10_000)
-    with server.send_raw(b" " * 80_000, length=90_000):
-        wait_until(lambda: server.post(request).status_code == 503)
-    wait_until(lambda: server.post(request).status_code == 200)
-
-
-@pytest.mark.parametrize(
-    "fate", ["malformed", "too long", "bad image", "timeout", "answered", "hung up"]
-)
-def test_a_request_frees_its_body_without_the_garbage_collector(server, fate):
-    """The collector counts objects, not bytes, so it would let large bodies pile up."""
-    requests = {
-        "malformed": sized(1, priority="high"),
-        "too long": sized(100_000),
-        "bad image": sized(1, images=["AAAA"]),
-    }
-    body = json.dumps(requests.get(fate, sized(9_000))).encode().ljust(1_000_000)
-    server.engine.paused = fate != "answered"
-    headers = {"x_timeout_ms": "1"} if fate == "timeout" else {}
-    gc.disable()
-    tracemalloc.start()
-    try:
-        for count in range(1, 5):
-            if fate == "hung up":
-                with server.send_raw(body):
-                    wait_until(lambda: server.engine.running)
-                wait_until(lambda count=count: server.engine.aborted == count)
-            else:
-                assert server.post(body, **headers).is_success == (fate == "answered")
-        wait_until(lambda: tracemalloc.get_traced_memory()[0] < 3 * len(body))
-    finally:
-        tracemalloc.stop()
-        gc.enable()
