@@ -156,7 +156,7 @@ class TableOptions:
             if same := next((other for other in taken if _same(output, other)), None):
                 raise SetupError(f"{output}: would overwrite {same}; choose another name")
             if folder := next(
-                (it for it in taken if it.is_dir() and _same(output.parent, it)), None
+                (it for it in taken if it.resolve() in output.resolve().parents), None
             ):
                 raise SetupError(f"{output}: would become part of {folder}; choose another folder")
             check_writable(output)

@@ -126,7 +126,7 @@ def test_a_typed_note_and_a_stamp_are_read_where_they_stand():
 
 
 def test_a_list_is_no_table():
-    content = at(72, 700, "1.") + at(100, 700, "Pay the rent") + at(100, 686, "on time.")
+    content = at(72, 700, "1.") + at(110, 700, "Pay the rent") + at(110, 686, "on time.")
     assert text_of(content) == "1. | Pay the rent\non time."
 
 

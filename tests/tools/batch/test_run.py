@@ -320,3 +320,12 @@ def test_parquet_holds_an_extracted_number_that_a_double_would_round(workspace, 
     flags = ["--fields", "f.json", "--url", workspace.server.url, "--out", "out.parquet"]
     assert CliRunner().invoke(main, ["batch", "in.csv", *flags]).exit_code == 0
     assert pyarrow.parquet.read_table("out.parquet")["n.value"][0].as_py() == str(number)
+
+
+def test_a_folder_of_parquet_parts_is_an_input_and_takes_no_output(workspace):
+    workspace.file = Path("parts")
+    table = pyarrow.table({"state": ["a", "b"], "day": ["1", "2"]})
+    pyarrow.parquet.write_to_dataset(table, workspace.file, partition_cols=["day"])
+    workspace.run("batch", "--out", OUT)
+    assert [(row["state"], row["day"]) for row in read_csv(OUT)] == [("a", "1"), ("b", "2")]
+    assert "would become part of" in workspace.run("batch", "--out", "parts/day=1/o.csv", status=1)
