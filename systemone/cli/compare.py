@@ -64,10 +64,9 @@ def compare(
     After an interruption, the same command resumes. Exits with 3 if a candidate or a row failed.
     """
     from systemone.fit.compare.candidates import list_candidates
-    from systemone.fit.compare.page import render_comparison
     from systemone.fit.compare.ranking import rank
+    from systemone.fit.compare.report import as_text, render_comparison
     from systemone.fit.compare.run import ComparisonRun
-    from systemone.fit.compare.summary import as_text
     from systemone.fit.evals.calibration import check_row_counts
 
     where = {name: options[name] for name in ("timeout", "engine", "dtype", "config")}

@@ -53,7 +53,7 @@ def evaluate(
     """
     from systemone.fit.evals.evaluation import Evaluation, read_evaluation
     from systemone.fit.evals.gates import parse_gates
-    from systemone.fit.evals.summary import as_text
+    from systemone.fit.evals.report import as_text
 
     inputs = TableOptions(**options)
     inputs.check_outputs(json_file, report, reading=compare)

@@ -1,17 +1,30 @@
-"""What is compared: models, classifiers and servers, each under a name of its own."""
+"""What is compared: models, classifiers and servers, and the process that each is loaded in."""
 
+import asyncio
+import contextlib
+import logging
+import multiprocessing
+import os
 import re
+import signal
+import subprocess
+import threading
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any, Literal
 
+import psutil
 from msgspec import Struct, structs
 
 from systemone.config.catalog import load_catalog
 from systemone.config.loading import load_settings
+from systemone.config.logs import configure_logging
+from systemone.config.settings import LogSettings
 from systemone.config.versioned import fingerprint
-from systemone.protocol.errors import SetupError
+from systemone.protocol.errors import SetupError, SystemOneError
 from systemone.sdk.backends import Backend, connect
 from systemone.sdk.rows.job import BatchJob
 
@@ -87,3 +100,118 @@ def _files(given: str) -> list[tuple[str, int, int]]:
     path = Path(given).expanduser()
     files = sorted(it for it in (path, *path.rglob("*")) if it.is_file())
     return [(str(it), it.stat().st_size, it.stat().st_mtime_ns) for it in files]
+
+
+log = logging.getLogger(__name__)
+
+GRACE_SECONDS = 15
+
+
+def run_isolated(work: Callable[[], None]) -> None:
+    """`work` must be picklable. Any failure of it is raised as a `SetupError`."""
+    context = multiprocessing.get_context("spawn")
+    errors, sender = context.Pipe(duplex=False)
+    process = context.Process(target=_main, args=[work, sender])
+    with errors, sender:
+        process.start()
+        try:
+            while process.is_alive() and not errors.poll():
+                process.join(0.2)
+            message = errors.recv() if errors.poll() else None
+        finally:
+            _stop(process)
+    if message or process.exitcode:
+        raise SetupError(message or _describe_exit(process.exitcode or 0))
+
+
+def _stop(process: BaseProcess) -> None:
+    try:
+        process.terminate()
+        process.join(GRACE_SECONDS)
+    finally:
+        process.kill()
+        process.join()
+
+
+def _describe_exit(status: int) -> str:
+    if status > 0:
+        return f"its process exited with status {status}"
+    hint = ", as happens when the machine runs out of memory" * (-status == signal.SIGKILL)
+    return f"its process was ended by {signal.Signals(-status).name}{hint}"
+
+
+def _main(work: Callable[[], None], errors: Connection) -> None:
+    # Ctrl-C reaches the parent too, which sends SIGTERM. Two interrupts would cut the clean-up.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    configure_logging(LogSettings(format="text"))
+    try:
+        work()
+    except KeyboardInterrupt:
+        raise SystemExit(128 + signal.SIGTERM) from None
+    except (SetupError, SystemOneError) as error:
+        message = str(error)
+    except Exception as error:  # a model's libraries raise their own
+        log.exception("The candidate failed unexpectedly")
+        message = f"{type(error).__name__}: {error}"
+    else:
+        return
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    errors.send(message)
+
+
+def _exit_with_parent() -> None:
+    """After a SIGKILL of the command, this would keep the model's memory and the journal's lock."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
+
+
+SAMPLE_SECONDS = 0.2
+
+
+class MemoryMeter:
+    """Create it before the model loads, in a process that does nothing else."""
+
+    def __init__(self) -> None:
+        self.resident_bytes = 0
+        # None where the model took none.
+        self.gpu_bytes: int | None = None
+        self._gpu_before = gpu_bytes_used()
+
+    @contextlib.asynccontextmanager
+    async def sampling(self) -> AsyncIterator[None]:
+        """Enter it once the model has loaded: a first load may also download and convert it."""
+        processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+
+        async def keep_sampling() -> None:
+            while True:
+                self._sample(processes)
+                await asyncio.sleep(SAMPLE_SECONDS)
+
+        task = asyncio.create_task(keep_sampling())
+        try:
+            yield
+        finally:
+            task.cancel()
+        self._sample(processes)
+        self.gpu_bytes = max(0, gpu_bytes_used() - self._gpu_before) or None
+
+    def _sample(self, processes: list[psutil.Process]) -> None:
+        total = 0
+        for process in processes:
+            with contextlib.suppress(psutil.Error):
+                total += process.memory_info().rss
+        self.resident_bytes = max(self.resident_bytes, total)
+
+
+def gpu_bytes_used() -> int:
+    """On all cards together. In a container, the driver does not say which process holds it."""
+    query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
+    try:
+        listing = subprocess.run(query, capture_output=True, text=True, timeout=30, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return 0
+    return sum(int(mebibytes) << 20 for mebibytes in listing.stdout.split() if mebibytes.isdigit())

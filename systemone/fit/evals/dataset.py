@@ -7,8 +7,7 @@ from typing import Any
 
 from systemone.config.versioned import fingerprint
 from systemone.fit.evals.field_labels import field_label_parser
-from systemone.fit.evals.labels import UNLABELLED, LabelError, LabelParser, option_names
-from systemone.fit.evals.tags import TagParser
+from systemone.fit.evals.labels import UNLABELLED, LabelError, LabelParser, TagParser, option_names
 from systemone.inputs.tables.cells import Row, closest_matches, encode, problem_with, to_text
 from systemone.inputs.tables.reading import Table
 from systemone.protocol.errors import SetupError, shorten

@@ -1,17 +1,19 @@
 """Converts a field's label, or its extracted value, to a canonical form for comparing the two."""
 
 import datetime
+import math
 import re
+import unicodedata
+import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeAlias
 
 import msgspec
+from dateutil import parser
 
-from systemone.fit.evals.date_labels import FORMS, DateParser
 from systemone.fit.evals.labels import MISSING, UNLABELLED, LabelError, LabelParser
-from systemone.fit.evals.number_labels import NumberParser, canonical_number
 from systemone.inputs.tables.cells import FormattedNumber, is_empty, normalize, to_text
 from systemone.protocol import fields
 from systemone.protocol.errors import shorten
@@ -108,7 +110,7 @@ def _item_parser(kind: str, column: Iterable[str]) -> Parser:
     return partial(_number, NumberParser(column))
 
 
-def _number(parse: NumberParser, value: Any) -> float:
+def _number(parse: "NumberParser", value: Any) -> float:
     if isinstance(value, FormattedNumber):
         value = value.value
     if not isinstance(value, str):  # a stored number has no separator to interpret
@@ -133,3 +135,125 @@ def _items(value: Any) -> list[Any]:
         return msgspec.json.decode(value, type=list[str | int | float])
     except msgspec.DecodeError as error:
         raise LabelError('is not a JSON array; write ["a", "b"], or a; b') from error
+
+
+FORMS = {"date": "%Y-%m-%d", "time": "%H:%M:%S", "datetime": "%Y-%m-%dT%H:%M:%S"}
+EXAMPLE = datetime.datetime(2024, 3, 15, 14, 30)
+# Two defaults that differ in every part reveal a part that the label leaves out.
+DEFAULTS = (datetime.datetime(2000, 1, 1), datetime.datetime(2004, 3, 3))
+# An ISO date that has lost its century.
+SHORT_ISO = re.compile(r"\d\d-\d\d-\d\d\b")
+YEAR_LAST = re.compile(r"(?<![\d./:-])(\d\d?)([./-]) ?(\d\d?)\2 ?(?:\d{4}|\d\d)(?!\d)")
+
+
+class DateParser:
+    """A label such as `15.03.2026` shows that its column puts the day first."""
+
+    def __init__(self, kind: str, column: Iterable[str] = ()) -> None:
+        self._kind = kind
+        day_first = set()
+        for text in column:
+            if (match := YEAR_LAST.search(text)) and not SHORT_ISO.match(match[0]):
+                first, second = int(match[1]), int(match[3])
+                if (first > 12) != (second > 12):
+                    day_first.add(first > 12)
+        self._day_first = day_first or {True, False}
+
+    def __call__(self, label: str) -> str:
+        text, form = label.strip(), FORMS[self._kind]
+        is_iso = re.match(r"\d{4}\D|\d{8}", text)
+        orders = [(day_first, False) for day_first in ([False] if is_iso else self._day_first)]
+        if SHORT_ISO.match(text):
+            orders.append((False, True))
+        try:
+            with warnings.catch_warnings(action="ignore"):  # about names of time zones
+                parsed = {
+                    parser.parse(text, default=default, dayfirst=day, yearfirst=year).strftime(form)
+                    for default in DEFAULTS
+                    for day, year in orders
+                }
+        except (ValueError, OverflowError):
+            parsed = set()
+        # Bare digits parse as a day, which leaves the default's midnight.
+        lacks_time = self._kind == "time" and not re.search(r"(?i):|\d\s*[ap]\.?m", text)
+        if len(parsed) != 1 or lacks_time:
+            example = EXAMPLE.strftime(form)
+            raise LabelError(f"is not an unambiguous {self._kind}; write it as {example}")
+        return parsed.pop()
+
+
+# These could have a decimal separator or a thousands separator.
+AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
+GROUPED_BY_COMMAS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{2,3})*,\d{3}(\.\d+)?")
+GROUPED_BY_POINTS = re.compile(r"[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?")
+# After a sign, or between groups of three digits.
+SPACING = re.compile(r"(?<=[+-])\s+|(?<=\d)[\s'\u2019](?=\d{3}(?!\d))")
+CURRENCY = re.compile(
+    r"(?i)(?:us|ca?|au?|nz|hk|r|s)?[$\u00a2-\u00a5\u20a0-\u20c0]"
+    r"|(?<![a-z])(?:usd|eur|gbp|chf|jpy|cny|inr|cad|aud|nzd|sek|nok|dkk|pln|brl|kr|rs|zł)(?![a-z])\.?"
+)
+
+
+class NumberParser:
+    """The other labels of a column settle whether `12,000` is twelve or twelve thousand."""
+
+    def __init__(self, column: Iterable[str] = ()) -> None:
+        # The separators that the column shows beyond doubt to be decimal, and to group thousands.
+        self._decimal: set[str] = set()
+        self._grouping: set[str] = set()
+        for text in map(_bare, column):
+            if AMBIGUOUS.fullmatch(text):
+                continue
+            if grouping := _grouping(text):
+                self._grouping.add(grouping)
+                self._decimal.add("," if grouping == "." else ".")
+            elif match := re.fullmatch(r"[+-]?\d*([.,])\d+", text):
+                self._decimal.add(match[1])
+
+    def __call__(self, label: str) -> float:
+        text = _bare(label)
+        match = AMBIGUOUS.fullmatch(text)
+        if grouping := self._resolve(label, text, match[1]) if match else _grouping(text):
+            text = text.replace(grouping, "")
+        with suppress(ValueError):
+            return canonical_number(float(text.replace(",", ".")))
+        raise LabelError("is not a number; write it as 1234.5, with no unit")
+
+    def _resolve(self, label: str, text: str, separator: str) -> str:
+        """Returns `separator` if it groups thousands, and an empty string if it is decimal."""
+        decimal = self._decimal or ({"."} if re.search("[$£]", label) else set())
+        if separator == ",":
+            if len(decimal) == 1:
+                return "" if "," in decimal else ","
+            either = f"{text.replace(',', '')} or {text.replace(',', '.')}"
+            raise LabelError(f"could be {either}; write one of those")
+        if "," not in decimal:
+            return ""
+        if decimal == {","} and "." in self._grouping:
+            return "."
+        raise LabelError(
+            "could be in thousands, as other labels have a decimal comma; write them all as 1234.5"
+        )
+
+
+def canonical_number(number: float) -> float:
+    if not math.isfinite(number):
+        raise LabelError("is not a finite number")
+    # A converted unit may differ in its last digits; an order's number may not.
+    return number if number.is_integer() else float(f"{number:.12g}")
+
+
+def _bare(label: str) -> str:
+    """Only the sign, digits and separators: no currency, percent sign or accountant's brackets."""
+    text = unicodedata.normalize("NFKC", label).replace("\u2212", "-").replace("\u2013", "-")
+    # `batch` guards a cell that begins with a minus sign with an apostrophe.
+    text = CURRENCY.sub("", text).strip().removeprefix("'").removesuffix("%").strip()
+    if negative := re.fullmatch(r"\((.*)\)|(.*\d)\s*-", text):
+        text = "-" + (negative[1] or negative[2] or "").strip()
+    return SPACING.sub("", text)
+
+
+def _grouping(text: str) -> str:
+    if GROUPED_BY_COMMAS.fullmatch(text):
+        return ","
+    return "." if GROUPED_BY_POINTS.fullmatch(text) else ""

@@ -6,8 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from systemone.fit.evals.evaluation import Evaluation
-from systemone.fit.evals.outcomes import metric_names
+from systemone.fit.evals.evaluation import Evaluation, metric_names
 from systemone.protocol.errors import SetupError
 from systemone.protocol.messages import suggest
 from systemone.sdk.rows.job import RequestTemplate

@@ -8,9 +8,9 @@ from typing import Any
 from msgspec import Struct
 
 from systemone.fit.evals.dataset import LabelledDataset
+from systemone.fit.evals.labels import TRUE
 from systemone.fit.evals.predictions import EvalRun
 from systemone.fit.evals.runners import no_fingerprint
-from systemone.fit.evals.tags import TRUE
 from systemone.heads.base import CutOff
 from systemone.heads.calibration import stored
 from systemone.heads.certification import certify_recall, min_relevant

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from systemone.cli import main
 from systemone.engines import loading
-from systemone.fit.compare import isolation
+from systemone.fit.compare import run
 from systemone.fit.evals import metrics
 from systemone.protocol.errors import SetupError
 from tests.fake_encoder import fake_encoder
@@ -60,7 +60,7 @@ class Comparer:
 def comparer(tmp_path, monkeypatch):
     comparer = Comparer(tmp_path)
     monkeypatch.setattr(loading, "load_engine", comparer.load)
-    monkeypatch.setattr(isolation, "run_isolated", lambda work: pickle.loads(pickle.dumps(work))())
+    monkeypatch.setattr(run, "run_isolated", lambda work: pickle.loads(pickle.dumps(work))())
     monkeypatch.setattr("systemone.service.local.release_memory", lambda: None)
     monkeypatch.setattr(metrics, "RESAMPLES", 100)
     # A command sets up the log, on a stream that ends with it.

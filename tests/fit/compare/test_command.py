@@ -63,7 +63,7 @@ def test_a_failed_candidate_is_reported_and_is_all_that_a_second_run_loads(compa
 
 
 def test_saved_results_are_not_used_for_other_rows_or_settings(comparer, monkeypatch):
-    monkeypatch.setattr("systemone.fit.compare.page.render_comparison", lambda _: "")
+    monkeypatch.setattr("systemone.fit.compare.report.render_comparison", lambda _: "")
     comparer.set_table(tickets(10), TEAM)
     comparer.run("good broken", status=3)
     comparer.run("good broken", "--dtype", "bfloat16", status=3)

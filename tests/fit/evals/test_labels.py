@@ -3,8 +3,7 @@ import datetime
 import pytest
 
 from systemone.fit.evals.field_labels import canonical_value, field_label_parser
-from systemone.fit.evals.labels import UNLABELLED, LabelError, LabelParser
-from systemone.fit.evals.tags import TRUE, TagParser
+from systemone.fit.evals.labels import TRUE, UNLABELLED, LabelError, LabelParser, TagParser
 from systemone.protocol import fields
 from systemone.protocol.schema import Choice, Noul, Score
 

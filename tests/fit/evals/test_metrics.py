@@ -4,7 +4,7 @@ from scipy.stats import binomtest
 from sklearn import metrics
 
 from systemone.fit.evals.metrics import changes, compute_metrics, question_outcomes, with_intervals
-from systemone.fit.evals.report.plots import risk_curve
+from systemone.fit.evals.report import risk_curve
 
 
 def draw(rows, options, seed=0):

@@ -1,10 +1,12 @@
-"""Puts a comparison into words and table cells, for the terminal and for the page."""
+"""A comparison as text for the terminal, and as one HTML page that needs no network."""
 
 from collections.abc import Iterator
 from itertools import pairwise
 
-from systemone.fit.compare.pairs import Pair
-from systemone.fit.compare.ranking import Comparison, Ranked
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+
+from systemone.fit.compare.ranking import Comparison, Pair, Ranked
+from systemone.fit.evals.report import BLUE, GREY, ORANGE, data_url, new_figure, render_page
 
 HEADINGS = ["", "candidate", "raw", "calibrated", "behind the first", "log loss", "p50", "memory"]
 
@@ -99,3 +101,36 @@ def _listed(errors: dict[str, str]) -> str:
 
 def _rows(count: int, first: str) -> str:
     return first if count == 1 else f"{count:,} rows, such as {first}"
+
+
+def render_comparison(comparison: Comparison) -> str:
+    show = {it.__name__: it for it in (findings, problems, gap, number, milliseconds, memory)}
+    return render_page("comparison.html", comparison=comparison, show=show, plot=_plot(comparison))
+
+
+def _plot(comparison: Comparison) -> str:
+    """Accuracy against latency. A point has its candidate's place, which the page explains."""
+    figure = new_figure(6, 4)
+    axes = figure.subplots()
+    for place, it in enumerate(comparison.ranking, 1):
+        latency, accuracy = it.latency_ms.p50, it.calibrated.accuracy
+        axes.plot([latency] * 2, it.calibrated.accuracy_interval, "-_", color=BLUE, linewidth=1.2)
+        (raw,) = axes.plot(latency, it.raw.accuracy, "D", color=ORANGE, ms=5, clip_on=False)
+        (calibrated,) = axes.plot(latency, accuracy, "o", color=BLUE, ms=7, clip_on=False)
+        axes.annotate(
+            str(place), (latency, accuracy), (7, -3), textcoords="offset points", weight="bold"
+        )
+    commonest = axes.axhline(comparison.commonest_label_accuracy, color=GREY, ls="--", lw=1)
+    latencies = [it.latency_ms.p50 for it in comparison.ranking]
+    axes.set(xscale="log", xlim=(min(latencies) / 2, max(latencies) * 2))
+    axes.set(xlabel="Median latency of a row, ms", ylabel="Accuracy")
+    axes.set_ylim(max(0, axes.get_ylim()[0]), min(1.01, axes.get_ylim()[1]))
+    spans_much = max(latencies) > 100 * min(latencies)
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 3) if spans_much else (1, 2, 5)))
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    labels = ["calibrated, with its interval", "raw", "the commonest label"]
+    figure.legend(
+        [calibrated, raw, commonest], labels, loc="outside lower center", ncols=3, frameon=False
+    )
+    return data_url(figure)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from systemone.fit.compare.pairs import Pair
+from systemone.fit.compare.ranking import Pair
 
 
 @pytest.mark.parametrize(("wins", "distinct"), [(0, False), (4, False), (6, True)])

@@ -1,0 +1,206 @@
+"""An evaluation as text for the terminal, and as one HTML page that needs no network."""
+
+import base64
+import io
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+import numpy as np
+
+from systemone.fit.evals.evaluation import Evaluation, MetricResults, metrics_in
+from systemone.fit.evals.labels import option_names
+from systemone.fit.evals.metrics import BINS, Outcomes, bin_of
+from systemone.fit.evals.predictions import EvalRun, Example
+from systemone.heads.calibration.maps import Floats
+from systemone.inputs.tables.cells import to_text
+from systemone.prompts.builder import render
+from systemone.protocol.errors import shorten
+from systemone.protocol.schema import Question
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def as_text(evaluation: Evaluation) -> str:
+    lines = [f"{evaluation.model} on {evaluation.file}, with 95% intervals"]
+    for name, result in evaluation.results.items():
+        lines += ["", f"{name}: {describe(result)}"]
+        for metric, value, interval, change, change_interval in metric_rows(result):
+            compared = f"  change {change}  {change_interval}" if change else ""
+            lines.append(f"  {metric:<15}{value:>8}  {interval:<16}{compared}".rstrip())
+    return "\n".join(lines)
+
+
+def describe(result: MetricResults) -> str:
+    parts = [result["type"], f"{result['rows']:,} rows"]
+    if result.get("calibrated"):
+        parts.append("calibrated")
+    if "paired_rows" in result:
+        parts.append(f"{result['paired_rows']:,} paired with the earlier run")
+    return ", ".join(parts)
+
+
+def metric_rows(result: MetricResults) -> Iterator[tuple[str, str, str, str, str]]:
+    """Each metric's name, value, interval, change, and the interval of the change."""
+    for name in metrics_in(result):
+        yield (
+            name,
+            *_shown(result, name, ".3f", "none"),
+            *_shown(result, f"{name}_change", "+.3f", ""),
+        )
+
+
+def _shown(result: MetricResults, name: str, form: str, missing: str) -> tuple[str, str]:
+    if result.get(name) is None:
+        return missing, ""
+    low, high = result[f"{name}_interval"]
+    return f"{result[name]:{form}}", f"{low:{form}} to {high:{form}}"
+
+
+# A list shows this many rows, and the rest when it is expanded, up to a limit that it states.
+ROWS_SHOWN, MAX_ROWS = 20, 1000
+# With more options a matrix is unreadable, so the confusions are listed instead.
+MAX_MATRIX_OPTIONS = 12
+
+
+def render_report(evaluation: Evaluation, run: EvalRun) -> str:
+    template, sections = run.runner.job.template, []
+    for name, result in evaluation.results.items():
+        outcomes, examples = evaluation.by_row[name].arrays(), run.examples[name]
+        section = {
+            "name": name,
+            "about": describe(result),
+            "instructions": shorten(render(template[name].instructions), 500),
+            "scores": list(metric_rows(result)),
+        }
+        if isinstance(question := template[name], Question):
+            section |= _of_question(list(map(shorten, option_names(question))), outcomes, examples)
+        elif "exact" in outcomes:
+            section["mistakes"] = _wrong_values(outcomes, examples)
+        sections.append(section)
+    values = {"sections": sections, "rows_shown": ROWS_SHOWN, "max_rows": MAX_ROWS}
+    return render_page("evaluation.html", evaluation=evaluation, **values)
+
+
+def render_page(template: str, **values: Any) -> str:
+    """The template extends `base.html`, which has the style of every report."""
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parents[1] / "templates"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template(template).render(values)
+
+
+def _of_question(names: list[str], outcomes: Outcomes, examples: list[Example]) -> dict[str, Any]:
+    labels, answers = (outcomes[key].astype(int).tolist() for key in ("label", "answer"))
+    pairs, totals = Counter(zip(labels, answers, strict=True)), Counter(labels)
+    wrong = np.flatnonzero(outcomes["label"] != outcomes["answer"])
+    probability = outcomes["probability"]
+    section: dict[str, Any] = {
+        "reliability": reliability(outcomes),
+        "risk": risk_against_coverage(outcomes),
+        "names": names,
+        "mistakes": [
+            (examples[i], names[labels[i]], names[answers[i]], probability[i])
+            for i in sorted(wrong, key=lambda i: -probability[i])
+        ],
+    }
+    if len(names) <= MAX_MATRIX_OPTIONS:
+        options = range(len(names))
+        section["matrix"] = [[pairs[label, answer] for answer in options] for label in options]
+    else:
+        section["confusions"] = [
+            (names[label], names[answer], count, totals[label])
+            for (label, answer), count in pairs.most_common()
+            if label != answer
+        ]
+    return section
+
+
+def _wrong_values(outcomes: Outcomes, examples: list[Example]) -> list[tuple[Any, ...]]:
+    def shown(value: Any) -> str:
+        return "null" if value is None else shorten(to_text(value))
+
+    def probability(answer: Any) -> float:
+        p_null: float = getattr(answer, "p_null", 0.0)
+        return p_null if answer.value is None else float((1 - p_null) * answer.confidence)
+
+    wrong = [examples[i] for i in np.flatnonzero(outcomes["exact"] == 0)]
+    return [
+        (example, shown(example.label), shown(example.answer.value), probability(example.answer))
+        for example in sorted(wrong, key=lambda example: -probability(example.answer))
+    ]
+
+
+BLUE, ORANGE, GREY = "#2563a8", "#c2570c", "#8a8f98"
+MAX_POINTS = 400
+
+
+def reliability(outcomes: Outcomes) -> str:
+    probability, right = outcomes["probability"], outcomes["label"] == outcomes["answer"]
+    bins = bin_of(probability)
+    counts = np.bincount(bins, minlength=BINS)
+    filled = counts > 0
+    claimed, observed = (
+        np.bincount(bins, values, BINS)[filled] / counts[filled] for values in (probability, right)
+    )
+    figure = new_figure(4.6, 4)
+    curve, bars = figure.subplots(2, sharex=True, height_ratios=[4, 1])
+    curve.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1, label="perfectly calibrated")
+    curve.plot(claimed, observed, "o-", color=BLUE, clip_on=False, label="this run")
+    curve.set(xlim=(0, 1), ylim=(0, 1), ylabel="Accuracy")
+    curve.legend(frameon=False)
+    bars.bar((np.arange(BINS) + 0.5) / BINS, counts, 0.9 / BINS, color=GREY)
+    bars.set(xlabel="Probability of the answer", ylabel="Rows")
+    return data_url(figure)
+
+
+def risk_against_coverage(outcomes: Outcomes) -> str:
+    wrong = outcomes["label"] != outcomes["answer"]
+    coverage, risk = risk_curve(outcomes["probability"], wrong.astype(float))
+    shown = np.unique(np.linspace(0, len(risk) - 1, MAX_POINTS).astype(int))
+    figure = new_figure(4.6, 4)
+    axes = figure.subplots()
+    marker = "o" if len(shown) < 30 else ""
+    axes.plot(coverage[shown], risk[shown], color=BLUE, marker=marker, clip_on=False)
+    if "accept" in outcomes and (taken := outcomes["accept"] > 0).any():
+        point = taken.mean(), wrong[taken].mean()
+        axes.plot(*point, "D", color=ORANGE, clip_on=False, label="the certified threshold")
+        axes.legend(frameon=False)
+    axes.set(xlim=(0, 1), ylim=(0, min(1, max(risk[shown].max() * 1.1, 0.05))))
+    axes.set(
+        xlabel="Share of rows accepted, most confident first", ylabel="Error rate of accepted rows"
+    )
+    return data_url(figure)
+
+
+def risk_curve(probability: Floats, wrong: Floats) -> tuple[Floats, Floats]:
+    """A point for each threshold. Equal probabilities are accepted together."""
+    _, groups, sizes = np.unique(-probability, return_inverse=True, return_counts=True)
+    accepted = sizes.cumsum()
+    return accepted / len(wrong), np.bincount(groups, wrong).cumsum() / accepted
+
+
+def new_figure(width: float, height: float) -> "Figure":
+    from matplotlib.figure import Figure  # slow to import, and only a page needs it
+
+    return Figure(figsize=(width, height), layout="constrained")
+
+
+def data_url(figure: "Figure") -> str:
+    """No text of a user's goes into a plot."""
+    from matplotlib import rc_context
+
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(alpha=0.25)
+        axes.set_axisbelow(True)
+    svg = io.BytesIO()
+    with rc_context({"svg.hashsalt": "systemone"}):  # the same run, the same bytes
+        figure.savefig(svg, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
