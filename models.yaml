@@ -3,6 +3,9 @@ defaults:
   gpu: Qwen3-4B-Instruct
   cpu: SmolVLM-500M-Instruct
   encoder: all-MiniLM-L6-v2
+  second_encoder: e5-small-v2
+  multilingual_encoder: paraphrase-multilingual-MiniLM-L12-v2
+  image_encoder: dinov2-small
 
 models:
   - name: Qwen3-4B-Instruct
@@ -270,6 +273,18 @@ models:
     inputs: [text]
     tasks: [decide]
     encoder: {prefix: "query: "}
+
+  - name: dinov2-small
+    aliases: [dinov2]
+    source:
+      hub: facebook/dinov2-small
+      revision: ed25f3a31f01632728cabb09d1542f84ab7b0056
+    description: An image encoder, for `systemone train`.
+    licence: Apache-2.0
+    weights_gb: 0.09
+    inputs: [image]
+    tasks: [decide]
+    encoder: {}
 
   - name: ms-marco-MiniLM-L6-v2
     aliases: [ms-marco]

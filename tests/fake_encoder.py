@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from systemone.engines.encoder.checkpoint import is_cross_encoder
+from systemone.engines.base import Legibility
+from systemone.engines.encoder.checkpoint import is_cross_encoder, is_image_encoder
 from systemone.engines.encoder.engine import OnnxEncoder
 from systemone.prompts.length import check_length
 
@@ -17,6 +18,8 @@ SEPARATOR = -1
 class BagOfWords:
     """Tests read `batches`, and make it fail through `failure`."""
 
+    image_size = None
+
     def __init__(self):
         self.tokenizer = self
         self.pairs = None
@@ -27,6 +30,9 @@ class BagOfWords:
         tokens = [zlib.crc32(word.encode()) % DIMENSIONS for word in text.lower().split()] or [0]
         check_length(0, len(tokens), limit, place)
         return [tokens[at : at + WINDOW_TOKENS] for at in range(0, len(tokens), WINDOW_TOKENS)]
+
+    def legibility(self, text):
+        return Legibility(unknown=sum(not it.isascii() for it in text) / max(len(text), 1))
 
     def run(self, windows):
         if self.failure:
@@ -58,10 +64,22 @@ class SharedWords(BagOfWords):
         return np.array([[len(words) - 2] for words in shared], np.float32)
 
 
+class Colours(BagOfWords):
+    """An image encoder: the vector is the mean colour, from the middle of the range."""
+
+    image_size = (4, 4)
+
+    def run(self, windows):
+        self.batches.append(windows)
+        colours = np.mean(windows, axis=(1, 2), dtype=np.float32) - 127.3
+        return colours / np.linalg.norm(colours, axis=1, keepdims=True)
+
+
 def fake_encoder(entry):
     folder = entry.source.folder
     scores_pairs = entry.tasks == ["rerank"] or (folder and is_cross_encoder(Path(folder)))
-    session = SharedWords() if scores_pairs else BagOfWords()
+    sees = entry.inputs == ["image"] or (folder and is_image_encoder(Path(folder)))
+    session = SharedWords() if scores_pairs else Colours() if sees else BagOfWords()
     encoder = OnnxEncoder(session, f"words of {entry.name}", entry.source, 1_000)
     encoder.session = session
     return encoder

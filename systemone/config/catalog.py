@@ -126,7 +126,7 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     engine_args: dict[str, Any] = {}
     # How much the model's log-probabilities count beside the encoder's logits in a shortlist.
     shortlist_weight: Annotated[float, Meta(ge=0, le=100)] = 0.5
-    # Set for a sentence encoder or a cross-encoder, which is otherwise recognised by its files.
+    # Set for any kind of encoder, which is otherwise recognised by its files.
     encoder: EncoderOptions | None = None
 
     @property
@@ -139,6 +139,10 @@ class Defaults(Struct, frozen=True):
     gpu: str | None = None
     cpu: str | None = None
     encoder: str | None = None
+    # What `train` tries beside it: on English, on other languages, and on images.
+    second_encoder: str | None = None
+    multilingual_encoder: str | None = None
+    image_encoder: str | None = None
 
 
 class Catalog(Struct, frozen=True):
@@ -179,10 +183,8 @@ def load_catalog(user_catalog: str | None = None) -> Catalog:
     replaced = {entry.name.lower() for entry in added.models}
     return Catalog(
         models=added.models + [e for e in built_in.models if e.name.lower() not in replaced],
-        defaults=Defaults(
-            gpu=added.defaults.gpu or built_in.defaults.gpu,
-            cpu=added.defaults.cpu or built_in.defaults.cpu,
-            encoder=added.defaults.encoder or built_in.defaults.encoder,
+        defaults=structs.replace(
+            built_in.defaults, **{k: v for k, v in structs.asdict(added.defaults).items() if v}
         ),
     )
 

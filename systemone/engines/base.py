@@ -14,6 +14,8 @@ from systemone.prompts.chat import Chat
 from systemone.protocol.context import RequestContext
 
 Vectors: TypeAlias = NDArray[np.float32]
+# One input of an encoder: tokens, or an image's rows of pixels, which cost about as much each.
+Window: TypeAlias = list[int] | NDArray[np.uint8]
 
 
 class Capacity(Struct, frozen=True):
@@ -114,21 +116,47 @@ class PairTokenizer(Protocol):
     def join(self, query: list[int], document: list[int]) -> list[int]: ...
 
 
+class Legibility(Struct, frozen=True):
+    """How well an encoder reads a text, in shares of its letters, digits and symbols."""
+
+    # Those that it has no token for, and symbols such as emoji, which it hardly tells apart.
+    unknown: float = 0.0
+    # Latin letters that begin a token inside a word: few in its own language, many in gibberish.
+    fragments: float = 0.0
+
+
+class Embedding(Struct, frozen=True):
+    """A state's text or images, as one unit vector."""
+
+    vector: Vectors
+    legibility: Legibility = Legibility()
+
+
 class Encoder(ABC):
-    """An engine that embeds text. It answers no question by itself."""
+    """An engine that embeds text or images. It answers no question by itself."""
 
     info: EngineInfo
     # With the exact revision, for a classifier to record.
     source: Source
     # Set for a cross-encoder, whose vector for a pair is one number: the logit of relevance.
     pairs: PairTokenizer | None = None
+    # Set for an image encoder: the width and height that it takes.
+    image_size: tuple[int, int] | None = None
+
+    def resize(self, image: Image) -> Image:
+        """All of the image, since a crop could lose what a question is about."""
+        assert self.image_size is not None
+        return image.resize(self.image_size, reducing_gap=3)
 
     @abstractmethod
     def split(self, text: str, place: str) -> list[list[int]]:
         """The text's tokens, in windows. The error for a text past the limit names `place`."""
 
     @abstractmethod
-    async def embed(self, windows: Sequence[list[int]], context: RequestContext) -> Vectors:
+    def legibility(self, text: str) -> Legibility: ...
+
+    @abstractmethod
+    async def embed(self, windows: Sequence[Window], context: RequestContext) -> Vectors:
         """One unit vector for each window."""
 
     @abstractmethod

@@ -1,1 +1,1 @@
-"""A sentence encoder on ONNX Runtime: text in, one unit vector out."""
+"""An encoder on ONNX Runtime: a text or an image in, one unit vector out."""

@@ -1,4 +1,4 @@
-"""The files of a sentence-transformers model: fetched where missing, and identified by content."""
+"""The files of an encoder: fetched where missing, and identified by content."""
 
 import hashlib
 from pathlib import Path
@@ -11,6 +11,7 @@ from systemone.engines import checkpoint
 from systemone.protocol.errors import SetupError
 
 MODULES = "modules.json"
+PROCESSOR = "preprocessor_config.json"
 # Those that shape the embeddings. Which others are on disk depends on what downloaded the model.
 IDENTIFYING_FILES = ["*.safetensors", "config.json", "tokenizer*.json", "*sentence_*.json", MODULES]
 
@@ -32,7 +33,12 @@ def is_encoder(entry: Entry) -> bool:
 
 
 def holds_encoder(folder: Path) -> bool:
-    return has_pooling(folder) or is_cross_encoder(folder)
+    return has_pooling(folder) or is_image_encoder(folder) or is_cross_encoder(folder)
+
+
+def is_image_encoder(folder: Path) -> bool:
+    """A model that sees images and reads no text."""
+    return (folder / PROCESSOR).is_file() and not any(folder.glob("tokenizer*"))
 
 
 def is_cross_encoder(folder: Path) -> bool:
@@ -48,7 +54,7 @@ def is_cross_encoder(folder: Path) -> bool:
 def locate(source: Source, *, cross_encoder: bool = False) -> Path:
     """The model's folder, with the subfolders of its pooling and dense layers."""
     folder = checkpoint.locate(source)
-    if cross_encoder and is_cross_encoder(folder):
+    if is_image_encoder(folder) or (cross_encoder and is_cross_encoder(folder)):
         return folder
     modules = _modules(folder)
     if not _pools(modules):
@@ -75,9 +81,20 @@ def layer_files(folder: Path) -> list[Path]:
 
 
 def digest(folder: Path) -> str:
-    files = checkpoint.files_in(folder, IDENTIFYING_FILES) + layer_files(folder)
-    sums = [checkpoint.cached_sha256(file) or checkpoint.sha256_of(file) for file in files]
+    sums = [checkpoint.cached_sha256(it) or checkpoint.sha256_of(it) for it in _identifying(folder)]
     return hashlib.sha256("".join(sums).encode()).hexdigest()
+
+
+def verify(folder: Path) -> None:
+    """`digest` trusts the names in the hub's cache. This reads the files."""
+    for file in _identifying(folder):
+        if (named := checkpoint.cached_sha256(file)) and named != checkpoint.sha256_of(file):
+            raise SetupError(f"{file.resolve()}: is damaged; delete it, and it is downloaded again")
+
+
+def _identifying(folder: Path) -> list[Path]:
+    patterns = IDENTIFYING_FILES + [PROCESSOR] * is_image_encoder(folder)
+    return checkpoint.files_in(folder, patterns) + layer_files(folder)
 
 
 def _modules(folder: Path) -> list[_Module]:

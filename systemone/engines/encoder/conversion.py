@@ -1,8 +1,10 @@
 """Opens an encoder's ONNX form from the cache, converting the model first if it is not there."""
 
 import contextlib
+import hashlib
 import logging
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -10,6 +12,7 @@ from pathlib import Path
 
 from systemone.config.atomic import cache_folder
 from systemone.config.versioned import fingerprint
+from systemone.engines.encoder import checkpoint
 from systemone.engines.encoder.session import Session
 from systemone.protocol.errors import SetupError
 
@@ -17,15 +20,16 @@ log = logging.getLogger(__name__)
 
 # Raise this with any change to what `export` writes.
 FORMAT = 1
+CHECKSUM = "checksum"
 
 
 def open_session(name: str, source: Path, digest: str, prefix: str | None) -> Session:
     cached = cache_folder() / "encoders" / fingerprint(FORMAT, digest, prefix)
-    if cached.is_dir():
-        try:
+    with contextlib.suppress(OSError):
+        if (cached / CHECKSUM).read_bytes() == _checksum(cached):
             return Session(cached)
-        except Exception as error:
-            raise SetupError(f"{cached}: is damaged ({error}); delete this folder") from error
+        log.warning("%s: is damaged, so it is made again", cached)
+    checkpoint.verify(source)
     with contextlib.suppress(OSError):
         cached.parent.mkdir(parents=True, exist_ok=True)
     # On a read-only system the model is converted at every start.
@@ -36,9 +40,19 @@ def open_session(name: str, source: Path, digest: str, prefix: str | None) -> Se
         _export(name, source, converted, prefix)
         session = Session(converted)
         if keep:
+            (converted / CHECKSUM).write_bytes(_checksum(converted))
+            shutil.rmtree(cached, ignore_errors=True)
             with contextlib.suppress(OSError):  # another process was first
                 converted.rename(cached)
     return session
+
+
+def _checksum(folder: Path) -> bytes:
+    whole = hashlib.sha256()
+    for path in sorted({*folder.iterdir()} - {folder / CHECKSUM}):
+        with path.open("rb") as file:
+            whole.update(hashlib.file_digest(file, "sha256").digest())
+    return whole.hexdigest().encode()
 
 
 def _export(name: str, source: Path, out: Path, prefix: str | None) -> None:

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from systemone.config.catalog import Entry, Source
 from systemone.config.versioned import fingerprint
-from systemone.engines.base import Capacity, Encoder, EngineInfo, Vectors
+from systemone.engines.base import Capacity, Encoder, EngineInfo, Legibility, Vectors, Window
 from systemone.engines.encoder import checkpoint
 from systemone.engines.encoder.conversion import open_session
 from systemone.engines.encoder.session import Session
@@ -28,14 +28,15 @@ CAPACITY = Capacity(slots=512, running_tokens=4_096, queued_tokens=200_000)
 
 class _Window(Struct):
     order: tuple[int, int]
-    tokens: list[int]
+    tokens: Window
     vector: "asyncio.Future[Vectors]"
 
 
 class OnnxEncoder(Encoder):
     def __init__(self, session: Session, digest: str, source: Source, context_tokens: int) -> None:
+        self.image_size = session.image_size
         self.info = EngineInfo(
-            "onnxruntime", "cpu", "float32", digest, context_tokens, False, CAPACITY
+            "onnxruntime", "cpu", "float32", digest, context_tokens, bool(self.image_size), CAPACITY
         )
         self.source = source
         self.pairs = session.pairs
@@ -48,7 +49,10 @@ class OnnxEncoder(Encoder):
     def split(self, text: str, place: str) -> list[list[int]]:
         return self._session.tokenizer.split(text, self.info.context_tokens, place)
 
-    async def embed(self, windows: Sequence[list[int]], context: RequestContext) -> Vectors:
+    def legibility(self, text: str) -> Legibility:
+        return self._session.tokenizer.legibility(text)
+
+    async def embed(self, windows: Sequence[Window], context: RequestContext) -> Vectors:
         loop, order = asyncio.get_running_loop(), (context.priority, next(self._arrivals))
         own = [_Window(order, tokens, loop.create_future()) for tokens in windows]
         self._waiting += own

@@ -1,7 +1,6 @@
-"""Converts an encoder or a cross-encoder to ONNX: `python -m ...export MODEL OUT [PREFIX]`.
+"""Converts any kind of encoder to ONNX: `python -m ...export MODEL OUT [PREFIX]`.
 
-It runs as a process of its own, so that a server never holds PyTorch for an encoder's sake. Both
-kinds of graph take the same inputs, so one engine runs them.
+It runs as a process of its own, so that a server never holds PyTorch for an encoder's sake.
 """
 
 import sys
@@ -14,7 +13,7 @@ import torch
 
 from systemone.engines.base import Vectors
 from systemone.engines.encoder import session
-from systemone.engines.encoder.checkpoint import is_cross_encoder
+from systemone.engines.encoder.checkpoint import is_cross_encoder, is_image_encoder
 
 # Of a model's named prompts, those that suit a state, the best first.
 PROMPT_NAMES = ("classification", "Classification", "query")
@@ -53,6 +52,24 @@ class PairGraph(torch.nn.Module):
             inputs["token_type_ids"] = (separators.cumsum(1) - separators > 0).long()
         logits: torch.Tensor = self.model(**inputs).logits
         return logits
+
+
+class ImageGraph(torch.nn.Module):
+    """From bytes, to the class token of a transformer or the mean of a convolutional network."""
+
+    def __init__(self, model: Any, mean: list[float], deviation: list[float]) -> None:
+        super().__init__()
+        self.model = model
+        self.mean, self.deviation = torch.tensor(mean), torch.tensor(deviation)
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        scaled = (pixels.float() / 255 - self.mean) / self.deviation
+        return self.pool(self.model(scaled.permute(0, 3, 1, 2)).last_hidden_state)
+
+    @staticmethod
+    def pool(hidden: torch.Tensor) -> torch.Tensor:
+        pooled = hidden[:, 0] if hidden.ndim == 3 else hidden.mean((2, 3))
+        return torch.nn.functional.normalize(pooled)
 
 
 def export_encoder(source: str, out: Path, prefix: str | None = None) -> None:
@@ -102,20 +119,48 @@ def export_cross_encoder(source: str, out: Path) -> None:
     _check(converted.run([*whole.values()]), expected)
 
 
+def export_image_encoder(source: str, out: Path) -> None:
+    from transformers import AutoImageProcessor, AutoModel
+
+    processor = AutoImageProcessor.from_pretrained(source, **FILES)  # type: ignore[no-untyped-call]
+    model = AutoModel.from_pretrained(source, **WEIGHTS, **FILES)
+    height, width = processor(np.zeros((500, 500, 3), np.uint8)).pixel_values[0].shape[1:]
+    pixels = np.random.default_rng(0).integers(256, size=(3, height, width, 3), dtype=np.uint8)
+    graph = ImageGraph(model, processor.image_mean, processor.image_std)
+    inputs = session.Inputs("", height, 0, image_size=(width, height))
+    converted = _convert(graph, {"pixels": torch.tensor(pixels[:2])}, {0: "windows"}, inputs, out)
+
+    processed = processor([*pixels], do_resize=False, do_center_crop=False, return_tensors="pt")
+    with torch.inference_mode():
+        expected = graph.pool(model(**processed).last_hidden_state)
+    _check(converted.run([*pixels]), [*expected])
+
+
 def _save(
     graph: torch.nn.Module, traced: Any, tokenizer: Any, inputs: session.Inputs, out: Path
 ) -> session.Session:
+    tokenizer.backend_tokenizer.save(str(out / session.TOKENIZER))
+    tensors = {"tokens": traced["input_ids"], "mask": traced["attention_mask"]}
+    return _convert(graph, tensors, {0: "windows", 1: "length"}, inputs, out)
+
+
+def _convert(
+    graph: torch.nn.Module,
+    tensors: dict[str, torch.Tensor],
+    varying_axes: dict[int, str],
+    inputs: session.Inputs,
+    out: Path,
+) -> session.Session:
     torch.onnx.export(
         graph.eval(),
-        (traced["input_ids"], traced["attention_mask"]),
+        tuple(tensors.values()),
         out / session.GRAPH,
-        input_names=["tokens", "mask"],
-        dynamic_shapes=[{0: "windows", 1: "length"}] * 2,
+        input_names=[*tensors],
+        dynamic_shapes=[varying_axes] * len(tensors),
         dynamo=True,
         external_data=False,
         verbose=False,
     )
-    tokenizer.backend_tokenizer.save(str(out / session.TOKENIZER))
     (out / session.INPUTS).write_bytes(msgspec.json.encode(inputs))
     return session.Session(out)
 
@@ -136,7 +181,9 @@ def _max_tokens(model: Any, tokenizer: Any) -> int:
 
 if __name__ == "__main__":
     model, out, *prefix = sys.argv[1:]
-    if is_cross_encoder(Path(model)):
+    if is_image_encoder(Path(model)):
+        export_image_encoder(model, Path(out))
+    elif is_cross_encoder(Path(model)):
         export_cross_encoder(model, Path(out))
     else:
         export_encoder(model, Path(out), *prefix)

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import Struct
 from tokenizers import Tokenizer
 
-from systemone.engines.base import Vectors
+from systemone.engines.base import Vectors, Window
 from systemone.engines.encoder.pairs import PairTemplate
 from systemone.engines.encoder.windows import WindowTokenizer
 from systemone.engines.hardware import usable_cores
@@ -27,6 +27,8 @@ class Inputs(Struct):
     window_tokens: int
     padding_token: int
     is_cross_encoder: bool = False
+    # Set for an image encoder, which has no tokenizer.
+    image_size: tuple[int, int] | None = None
 
 
 class Session:
@@ -34,11 +36,13 @@ class Session:
         import onnxruntime
 
         inputs = msgspec.json.decode((folder / INPUTS).read_bytes(), type=Inputs)
-        tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
-        self.tokenizer = WindowTokenizer(tokenizer, inputs.prefix, inputs.window_tokens)
-        self.pairs = (
-            PairTemplate(tokenizer, inputs.window_tokens) if inputs.is_cross_encoder else None
-        )
+        self.image_size = inputs.image_size
+        self.pairs: PairTemplate | None = None
+        if inputs.image_size is None:
+            tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
+            self.tokenizer = WindowTokenizer(tokenizer, inputs.prefix, inputs.window_tokens)
+        if inputs.is_cross_encoder:
+            self.pairs = PairTemplate(tokenizer, inputs.window_tokens)
         self._padding_token = inputs.padding_token
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = min(usable_cores(), 16)
@@ -47,11 +51,16 @@ class Session:
         providers = ["CPUExecutionProvider"]
         self._session = onnxruntime.InferenceSession(folder / GRAPH, options, providers)
 
-    def run(self, windows: Sequence[list[int]]) -> Vectors:
+    def run(self, windows: Sequence[Window]) -> Vectors:
         """One vector for each window."""
+        vectors: Vectors = self._session.run(None, self._feed(windows))[0]
+        return vectors
+
+    def _feed(self, windows: Sequence[Window]) -> dict[str, np.ndarray]:
+        if self.image_size:
+            return {"pixels": np.stack(windows)}
         tokens = np.full((len(windows), max(map(len, windows))), self._padding_token, np.int64)
         mask = np.zeros_like(tokens)
         for row, window in enumerate(windows):
             tokens[row, : len(window)], mask[row, : len(window)] = window, 1
-        vectors: Vectors = self._session.run(None, {"tokens": tokens, "mask": mask})[0]
-        return vectors
+        return {"tokens": tokens, "mask": mask}

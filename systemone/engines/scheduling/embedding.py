@@ -1,17 +1,24 @@
 """Schedules an encoder's work: texts become windows, and each text's vectors are pooled."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 from msgspec import Struct
 
 from systemone.config.settings import Settings
-from systemone.engines.base import Encoder, Vectors
+from systemone.engines.base import Embedding, Encoder, Vectors, Window
+from systemone.engines.scheduling.admission import Budget
 from systemone.engines.scheduling.base import BaseScheduler
+from systemone.engines.scheduling.concurrency import detached
 from systemone.engines.scheduling.throughput import ThroughputEstimate
 from systemone.engines.scheduling.workers import WorkerPool
+from systemone.inputs.images import ImageFile, to_pixels
 from systemone.protocol.context import RequestContext
+
+T = TypeVar("T")
 
 # Tokenising more than this would block the event loop for longer than a thread takes to wake.
 LONG_TEXT_CHARACTERS = 8_000
@@ -29,19 +36,34 @@ class EmbeddingScheduler(BaseScheduler):
     def __init__(self, encoder: Encoder, settings: Settings, workers: WorkerPool) -> None:
         super().__init__(encoder.info.capacity, settings, workers, ThroughputEstimate())
         self._encoder = encoder
+        self._pixels = Budget(settings.multimodal.max_queued_pixels, "decoded pixels")
 
     async def embed(self, texts: Sequence[str], place: str, context: RequestContext) -> Embeddings:
         def split() -> list[list[list[int]]]:
             return [self._encoder.split(text, place) for text in texts]
 
-        size = sum(map(len, texts))
-        long = size > LONG_TEXT_CHARACTERS
-        by_text = await self.workers.run(split, size, context) if long else split()
+        by_text = await self._tokenise(split, sum(map(len, texts)), context)
         windows = [window for own in by_text for window in own]
         vectors = pool_windows(await self.run(windows, context), [*map(len, by_text)])
         return Embeddings(vectors, sum(map(len, windows)))
 
-    async def run(self, windows: Sequence[list[int]], context: RequestContext) -> Vectors:
+    async def embed_state(self, text: str, context: RequestContext) -> Embedding:
+        (vector,) = (await self.embed([text], "state", context)).vectors
+        judge = partial(self._encoder.legibility, text)
+        return Embedding(vector, await self._tokenise(judge, len(text), context))
+
+    async def embed_images(self, files: Sequence[ImageFile], context: RequestContext) -> Embedding:
+        """The pixels count against their budget until the threads that hold them have ended."""
+
+        async def decode(file: ImageFile) -> Window:
+            with self._pixels.hold(file.pixels, context):
+                work = partial(to_pixels, file, self._encoder.resize)
+                return np.asarray(await self.workers.run_to_end(work, file.pixels, context))
+
+        windows = [await detached(decode(file)) for file in files]
+        return Embedding(pool_windows(await self.run(windows, context), [len(windows)])[0])
+
+    async def run(self, windows: Sequence[Window], context: RequestContext) -> Vectors:
         """The engine's output for each window."""
         parts = []
         with self.admit(sum(map(len, windows)), context):
@@ -52,9 +74,13 @@ class EmbeddingScheduler(BaseScheduler):
                     )
         return np.concatenate(parts)
 
+    async def _tokenise(self, work: Callable[[], T], size: int, context: RequestContext) -> T:
+        is_long = size > LONG_TEXT_CHARACTERS
+        return await self.workers.run(work, size, context) if is_long else work()
 
-def _in_parts(windows: Sequence[list[int]], slots: int) -> Iterator[list[list[int]]]:
-    part: list[list[int]] = []
+
+def _in_parts(windows: Sequence[Window], slots: int) -> Iterator[list[Window]]:
+    part: list[Window] = []
     tokens = 0
     for window in windows:
         if part and (len(part) == slots or tokens + len(window) > PART_TOKENS):

@@ -7,7 +7,7 @@ import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from systemone.config.catalog import Entry, Source, load_catalog
-from systemone.engines.encoder import checkpoint
+from systemone.engines.encoder import checkpoint, conversion
 from systemone.engines.encoder.engine import load_encoder
 from systemone.engines.encoder.session import Session
 from systemone.engines.encoder.windows import WindowTokenizer
@@ -111,6 +111,61 @@ def test_an_encoder_with_a_byte_level_tokenizer_is_converted(
     vectors = session.run([session.tokenizer.split(text, 1000, "state")[0] for text in texts])
     expected = model.encode(texts, prompt="query: ", normalize_embeddings=True, batch_size=1)
     assert vectors == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.real
+def test_what_the_encoder_cannot_read_is_measured():
+    legibility = load_encoder(load_catalog().find("minilm")).legibility
+    for text in ("😡", "😡!!!", "บริการแย่มาก", "???"):
+        assert legibility(text).unknown == 1
+    assert legibility("Late again 😡").unknown == pytest.approx(0.1)
+    assert legibility("xqzt vbnm kjhg").fragments == pytest.approx(7 / 12)
+    assert legibility("Where is my card?") == legibility("")
+
+
+@pytest.mark.real
+def test_an_image_encoder_is_converted(tmp_path):
+    import torch
+    from transformers import BitImageProcessor, Dinov2Config, Dinov2Model
+
+    from systemone.engines.encoder.export import export_image_encoder
+
+    model = Dinov2Model(Dinov2Config(hidden_size=16, num_hidden_layers=1, num_attention_heads=2))
+    processor = BitImageProcessor(size={"shortest_edge": 28}, crop_size=28)
+    for part in (model.eval(), processor):
+        part.save_pretrained(tmp_path / "model")
+    assert checkpoint.holds_encoder(tmp_path / "model")
+    export_image_encoder(str(tmp_path / "model"), tmp_path)
+
+    pixels = np.random.default_rng(1).integers(256, size=(28, 28, 3), dtype=np.uint8)
+    with torch.inference_mode():
+        expected = model(**processor(pixels, return_tensors="pt")).pooler_output[0].numpy()
+    (vector,) = Session(tmp_path).run([pixels])
+    assert vector == pytest.approx(expected / np.linalg.norm(expected), abs=1e-4)
+
+
+@pytest.mark.parametrize("file", ["model.onnx", conversion.CHECKSUM])
+def test_a_damaged_conversion_is_made_again(tmp_path, monkeypatch, file):
+    def export(name, source, out, prefix):
+        exports.append((out / "model.onnx").write_bytes(b"weights"))
+
+    exports = []
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(conversion, "_export", export)
+    monkeypatch.setattr(conversion, "Session", lambda folder: (folder / "model.onnx").read_bytes())
+    conversion.open_session("name", tmp_path, "digest", None)
+    next(tmp_path.rglob(file)).write_bytes(b"weigh\0\0")
+    for _ in range(2):
+        assert conversion.open_session("name", tmp_path, "digest", None) == b"weights"
+    assert len(exports) == 2
+
+
+def test_damaged_weights_in_the_hubs_cache_are_not_converted(tmp_path):
+    (blob := tmp_path / "blobs" / ("0" * 64)).parent.mkdir()
+    blob.write_bytes(b"other")
+    (tmp_path / "model.safetensors").symlink_to(blob)
+    with pytest.raises(SetupError, match="is damaged"):
+        conversion.open_session("name", tmp_path, "no such digest", None)
 
 
 def test_the_threads_stay_within_a_containers_quota(monkeypatch):
