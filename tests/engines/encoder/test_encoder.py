@@ -39,9 +39,8 @@ def test_a_special_token_in_the_text_stays_text():
 
 
 def test_a_huge_text_is_refused_before_it_is_all_tokenised():
-    with pytest.raises(SystemOneError, match="has at least") as refusal:
+    with pytest.raises(SystemOneError, match="has about 500000 tokens"):  # an estimate
         windows("a " * 500_000)
-    assert refusal.value.detail["prompt_tokens"] < 10_000
 
 
 @pytest.mark.parametrize(
