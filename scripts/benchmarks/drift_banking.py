@@ -18,7 +18,7 @@ from train_quality import Trial, banking
 
 import systemone
 from systemone.config.settings import DriftSettings
-from systemone.heads.classifier.head import classifier_heads
+from systemone.heads.classifier import classifier_heads
 from systemone.protocol.schema import Question
 from systemone.service.drift.window import AnswerWindow
 from systemone.tasks.decide.answers import answer

@@ -14,9 +14,8 @@ from quality_runs import Answers, Model, Setup
 from quality_simulation import by_eye, certified, simulate
 
 from systemone.fit.evals.metrics import Outcomes, changes, compute_metrics, question_outcomes
-from systemone.heads.calibration.fitting import fit
-from systemone.heads.calibration.maps import Transform, log_softmax
-from systemone.heads.calibration.stored import Map
+from systemone.fit.maps import fit
+from systemone.heads.maps import Map, Transform, log_softmax
 
 Rows = AsyncIterator[list[object]]
 

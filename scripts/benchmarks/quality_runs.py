@@ -24,7 +24,7 @@ from systemone.engines.base import Engine, Prefix, ScoreRequest
 from systemone.engines.checkpoint import open_checkpoint
 from systemone.engines.loading import load_engine
 from systemone.heads import logits
-from systemone.heads.calibration.maps import Floats, Labels
+from systemone.heads.maps import Floats, Labels
 from systemone.prompts.builder import Prompt, PromptBuilder
 from systemone.prompts.chat import Chat
 from systemone.protocol.context import RequestContext

@@ -20,16 +20,16 @@ from quality_sets import INTENT_QUESTION, nlupp, reviews
 import systemone
 from systemone.config.catalog import load_catalog
 from systemone.engines.encoder.engine import load_encoder
+from systemone.fit.embeddings import embed_texts
 from systemone.fit.evals.labels import option_names
 from systemone.fit.evals.metrics import compute_metrics, question_outcomes
 from systemone.fit.training.cascade import HeldOut
-from systemone.fit.training.embeddings import embed_texts
 from systemone.fit.training.fitting import Target, fit_weights
 from systemone.heads.base import Threshold
-from systemone.heads.calibration.maps import Transform, log_softmax
-from systemone.heads.classifier.head import classifier_heads
-from systemone.heads.classifier.kernel import Kernel, score_logits
-from systemone.heads.classifier.options import option_descriptions
+from systemone.heads.classifier import classifier_heads
+from systemone.heads.maps import Transform, log_softmax
+from systemone.heads.predictors import Kernel, score_logits
+from systemone.prompts.builder import option_descriptions
 from systemone.protocol.schema import Question
 
 Rows = list[dict[str, Any]]

@@ -63,18 +63,20 @@ def compare(
     Loads one at a time, and measures its accuracy, raw and calibrated, its latency and its memory.
     After an interruption, the same command resumes. Exits with 3 if a candidate or a row failed.
     """
+    from systemone.fit.certificates import check_rows
     from systemone.fit.compare.candidates import list_candidates
     from systemone.fit.compare.ranking import rank
     from systemone.fit.compare.report import as_text, render_comparison
     from systemone.fit.compare.run import ComparisonRun
-    from systemone.fit.evals.calibration import check_row_counts
+    from systemone.heads.certification import Goals
 
     where = {name: options[name] for name in ("timeout", "engine", "dtype", "config")}
     candidates = list_candidates(models, options["classifier"], urls, keys, **where)
     inputs = TableOptions(**options)
     inputs.check_outputs(report, json_file)
     run = ComparisonRun(partial(inputs.dataset, labels), options["concurrency"], report)
-    check_row_counts(run.dataset.counts, None)
+    for name, count in run.dataset.counts.items():
+        check_rows(f"`{name}`", count, Goals())
 
     run.measure_all(candidates)
     comparison = rank(run.dataset, run.measurements, run.errors, options["concurrency"])

@@ -1,10 +1,63 @@
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 
-from systemone.cli.options import engine_options, log_plainly
+from systemone.cli.options import Command, engine_options, log_plainly
 from systemone.cli.rows import EXIT_CHECK_FAILED, INPUT, OUTPUT, TABLE, label_option
+
+
+def certificate_options(command: Command) -> Command:
+    """Those that `calibrate` takes too."""
+    options = [
+        click.option(
+            "--max-error",
+            type=float,
+            metavar="RATE",
+            help="Also certify a threshold: with 95% confidence, the answers that it accepts are "
+            "wrong at most this often, as in 0.05.",
+        ),
+        click.option(
+            "--min-recall",
+            metavar="ID.OPTION=SHARE",
+            multiple=True,
+            help="Also certify that this share of an option's rows is accepted as no other option.",
+        ),
+        click.option(
+            "--min-precision",
+            metavar="ID.OPTION=SHARE",
+            multiple=True,
+            help="Also certify that this share of the answers accepted as an option is right.",
+        ),
+        click.option("--force", is_flag=True, help="Replace --out even if a certificate is lost."),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def shares_by_option(flag: str, pairs: Sequence[str]) -> dict[str, float]:
+    try:
+        return {pair.rpartition("=")[0]: float(pair.rpartition("=")[2]) for pair in pairs}
+    except ValueError:
+        problem = "write ID.OPTION=SHARE, as in team.fraud=0.95"
+        raise click.BadParameter(problem, param_hint=flag) from None
+
+
+@contextmanager
+def reporting_lost_certificates() -> Iterator[None]:
+    from systemone.fit.certificates import CertificateLost
+
+    try:
+        yield
+    except CertificateLost as error:
+        if error.summary is None:
+            raise
+        click.echo(f"{error.summary}\n")
+        click.echo(f"Error: {error}", err=True)
+        raise SystemExit(EXIT_CHECK_FAILED) from error
 
 
 @click.command()
@@ -24,13 +77,7 @@ from systemone.cli.rows import EXIT_CHECK_FAILED, INPUT, OUTPUT, TABLE, label_op
     "--drop-conflicts", is_flag=True, help="Leave out a text with two labels instead of stopping."
 )
 @click.option("--out", type=OUTPUT, required=True, help="The file to write, for --classifier.")
-@click.option(
-    "--max-error",
-    type=float,
-    metavar="RATE",
-    help="Also certify a threshold: with 95% confidence, the answers that it accepts are wrong "
-    "at most this often, as in 0.05.",
-)
+@certificate_options
 @click.option(
     "--encoder",
     metavar="MODEL",
@@ -66,7 +113,10 @@ def train(
     if malformed := [pair for pair in labels if "=" not in pair]:
         raise click.BadParameter(f"write ID=COLUMN, not {malformed[0]}", param_hint="--label")
     columns = dict(pair.split("=", 1) for pair in labels)
-    result = train_classifier(file, questions, out, labels=columns, **options)
+    for name, flag in (("min_recall", "--min-recall"), ("min_precision", "--min-precision")):
+        options[name] = shares_by_option(flag, options[name])
+    with reporting_lost_certificates():
+        result = train_classifier(file, questions, out, labels=columns, **options)
     click.echo(f"{result}\n\nWrote {out}; load it with --classifier")
-    if options["max_error"] and any(it.coverage is None for it in result.questions.values()):
+    if result.uncertified:
         raise SystemExit(EXIT_CHECK_FAILED)

@@ -9,10 +9,21 @@ from msgspec import Struct, structs
 from systemone.heads.logits import softmax
 from systemone.prompts.builder import option_texts, render
 from systemone.protocol.errors import SetupError
-from systemone.protocol.schema import Choice, Guarantee, HeadCard, Probability, Question
+from systemone.protocol.schema import (
+    Abstention,
+    Choice,
+    Guarantee,
+    HeadCard,
+    OptionGuarantee,
+    Probability,
+    Question,
+)
 
 # Also the name of the setting that lists such files.
 Kind: TypeAlias = Literal["calibration", "classifier"]
+
+# Below this, a head itself thinks that its answer is more likely wrong than right.
+MIN_PROBABILITY = 0.5
 
 
 class Content(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -29,17 +40,67 @@ class Content(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
         shortlist = question.shortlist if isinstance(question, Choice) else None
         return cls(kind, render(question.instructions), tuple(option_texts(question)), shortlist)
 
+    @property
+    def names(self) -> list[str]:
+        """Of the options, as an answer's `probabilities` has them."""
+        if self.type == "noul":
+            return ["true", "false"]
+        if self.type == "score":
+            return [str(level) for level in range(len(self.options))]
+        # An option is kept as `NAME: DESCRIPTION`, and a name may hold `: ` itself.
+        names = [text.partition(": ")[0] for text in self.options]
+        return names if len(set(names)) == len(names) else list(self.options)
 
-class Threshold(Struct, frozen=True, forbid_unknown_fields=True):
-    """An answer is accepted when its likeliest option has at least `probability`."""
 
+class OptionBound(Struct, frozen=True, forbid_unknown_fields=True):
+    """For recall, a row is missed when it is accepted as another option, and not otherwise."""
+
+    figure: Literal["recall", "precision"]
+    option: int
+    minimum: Probability
+    # The evidence: the option's rows and the missed ones, or its accepted answers and the wrong.
+    rows: int
+    wrong: int
+
+
+class Threshold(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """The rule that accepts an answer, and what is certified of it. Options are given by index."""
+
+    # The least that the likeliest option needs.
     probability: Probability
+    # 1 where only `bounds` were asked for.
     max_error: Probability
     confidence: Probability
     # The evidence: rows that the fit did not see, those accepted, and the wrong among those.
     rows: int
     accepted: int
     wrong: int
+    # What answers of these options need in place of `probability`.
+    raised: list[tuple[int, float]] = []
+    # From this probability of an option, no other answer is accepted.
+    ceilings: list[tuple[int, Probability]] = []
+    bounds: list[OptionBound] = []
+    # The options most of whose rows would be accepted as another, but for `raised`.
+    protected: list[int] = []
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.wrong <= self.accepted * self.max_error <= self.rows:
+            raise ValueError("its evidence does not support its error rate")
+
+    @property
+    def coverage(self) -> float:
+        return self.accepted / max(self.rows, 1)
+
+    @property
+    def lowest(self) -> float:
+        """Release 0.1.0 stored lower ones."""
+        return max(self.probability, MIN_PROBABILITY)
+
+    def accepts(self, probabilities: list[float]) -> bool:
+        answer = probabilities.index(top := max(probabilities))
+        return top >= dict(self.raised).get(answer, self.lowest) and all(
+            option == answer or probabilities[option] < ceiling for option, ceiling in self.ceilings
+        )
 
 
 class Baseline(Struct, frozen=True, forbid_unknown_fields=True):
@@ -66,6 +127,7 @@ class Prediction(Struct):
     probabilities: list[float]
     calibrated: bool | None = None
     accept: bool | None = None
+    reason: Abstention | None = None
 
 
 class Head(Struct, frozen=True, kw_only=True, eq=False):
@@ -104,13 +166,19 @@ class Head(Struct, frozen=True, kw_only=True, eq=False):
         if self.cut_off is not None:
             kept = probabilities[0] >= self.cut_off.score
             return Prediction(probabilities, accept=kept and not self.outdated)
-        accept = self.accepts(max(probabilities)) if temperature is None else None
-        return Prediction(probabilities, calibrated=True, accept=accept)
+        return Prediction(
+            probabilities, True, *self.judge(probabilities, is_covered=not temperature)
+        )
 
-    def accepts(self, probability: float) -> bool | None:
-        if self.threshold is None:
-            return None
-        return probability >= self.threshold.probability and not self.outdated
+    def judge(
+        self, probabilities: list[float], *, is_covered: bool = True
+    ) -> tuple[bool | None, Abstention | None]:
+        """`accept` and `reason`. A request may ask for something that no guarantee covers."""
+        if self.threshold is None or not is_covered:
+            return None, "not_certified"
+        if self.outdated:
+            return False, "not_certified"
+        return (True, None) if self.threshold.accepts(probabilities) else (False, "unsure")
 
     def checked(self, model: str, base_fingerprint: str, *, has_changed: bool) -> Self:
         """The head for a model that has loaded. Refuses one that was made for another set-up.
@@ -136,9 +204,12 @@ class Head(Struct, frozen=True, kw_only=True, eq=False):
     def card(self) -> HeadCard:
         guarantee = None
         if (it := self.threshold) and not self.outdated:
-            coverage = it.accepted / max(it.rows, 1)
+            options = [
+                OptionGuarantee(self.content.names[bound.option], bound.figure, bound.minimum)
+                for bound in it.bounds
+            ]
             guarantee = Guarantee(
-                it.max_error, it.confidence, it.probability, coverage, self.teacher
+                it.max_error, it.confidence, it.lowest, it.coverage, self.teacher, options
             )
         return HeadCard(self.id, self.content.type, self.kind, self.file, self.rows, guarantee)
 
@@ -152,8 +223,12 @@ class Head(Struct, frozen=True, kw_only=True, eq=False):
             )
         elif it := self.card().guarantee:
             fault = f"disagree with {it.teacher}" if it.teacher else "are wrong"
+            errors = f"at most {it.max_error * 100:g}% of accepted answers {fault}"
+            claims = [errors] * (it.max_error < 1) + [
+                f"a {own.figure} of {own.minimum * 100:g}% for `{own.option}`" for own in it.options
+            ]
             promise = (
-                f"at most {it.max_error * 100:g}% of accepted answers {fault} "
+                f"{', '.join(claims)} "
                 f"({it.confidence:.0%} confidence, {it.coverage:.0%} of rows accepted)"
             )
         elif cut_off := self.cut_off:

@@ -1,105 +1,239 @@
-"""Certified thresholds: on the error rate, by Learn then Test with exact binomial tests in
-sequence, and on a reranker's recall.
+"""Certifies a rule for accepting answers, by Learn then Test with exact binomial tests.
 
-Every labelled row is evidence, through a prediction by a model that was fitted without it. The
-thresholds and their order come from the predicted probabilities, not from the counted errors, and
-testing stops at the first failure, so no correction for their number is needed.
+Every labelled row is evidence, through a prediction by a model that was fitted without it. Each
+figure has a threshold of its own, which is lowered along a fixed sequence until a test fails, so
+the number of thresholds needs no correction. The figures share the 5% equally (Bonferroni).
 """
 
 import math
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
-from msgspec import Struct
-from numpy.typing import NDArray
-from scipy.special import bdtr, betainc
+from msgspec import Struct, structs
+from scipy.special import bdtr, betainc, expit, logit
 
-from systemone.heads.base import CutOff, Threshold
-from systemone.heads.calibration.fitting import MIN_ROWS
-from systemone.heads.calibration.maps import Floats, Labels
+from systemone.heads.base import MIN_PROBABILITY, CutOff, OptionBound, Threshold
+from systemone.heads.maps import Flags, Floats, Labels
 
 CONFIDENCE = 0.95
-STEPS = 100
+# The thresholds that are tested, falling in equal steps of log-odds to a half.
+THRESHOLDS = expit(np.linspace(16, 0, 321))
+# In log-odds. What is served was fitted on all rows, so its probabilities differ a little from the
+# held-out ones. Many rows may have nearly the same one, and must not cross a threshold together.
+MARGIN = 0.1
 # Labels have mistakes that no model predicts. The first threshold allows for this share of them.
 LABEL_NOISE = 0.01
+# With fewer rows, an option is protected only if the test is significant.
+MIN_PROTECTED_ROWS = 10
 # In place of a probability, for a row that no threshold accepts.
 NEVER = -1.0
+# In place of an option's index, for a row that no option fits. Any answer to it is wrong.
+NO_OPTION = -2
+
+
+class Goals(Struct, frozen=True):
+    """What to certify of one question. Options are given by index."""
+
+    max_error: float | None = None
+    min_recall: dict[int, float] = {}
+    min_precision: dict[int, float] = {}
+
+    def __len__(self) -> int:
+        return (self.max_error is not None) + len(self.min_recall) + len(self.min_precision)
+
+    @property
+    def level(self) -> float:
+        """The significance level of each test."""
+        return (1 - CONFIDENCE) / len(self)
+
+    def min_rows(self, rate: float) -> int:
+        """The rows that a bound of `rate` on mistakes needs, even if there is no mistake."""
+        return math.ceil(math.log(self.level) / math.log1p(-rate))
 
 
 class Evidence(Struct):
-    """Each held-out row's top probability and whether its answer is wrong.
+    """Held-out rows. A cascade has two stages, and the first that reaches a threshold answers."""
 
-    A cascade has a column for each stage. The first stage that reaches a threshold answers.
-    """
+    # Each stage's probabilities, with a column for each option.
+    stages: list[Floats]
+    labels: Labels
+    in_scope: Flags
 
-    top: Floats
-    wrong: NDArray[np.bool_]
 
-    @classmethod
-    def of(cls, stages: list[Floats], labels: Labels) -> "Evidence":
-        """From each stage's log-probabilities."""
-        return cls(
-            np.column_stack([np.exp(stage.max(axis=1)) for stage in stages]),
-            np.column_stack([stage.argmax(axis=1) != labels for stage in stages]),
-        )
+class Shortfall(Struct, frozen=True):
+    """The test that failed, at its most promising threshold."""
 
-    def accepted(self, thresholds: Floats) -> NDArray[np.bool_]:
-        """For each threshold, row and stage: whether that stage's answer is the accepted one."""
-        reached = self.top >= thresholds[:, None, None]
-        first: NDArray[np.bool_] = reached & (reached.cumsum(axis=2, dtype=np.int8) == 1)
+    figure: Literal["error", "recall", "precision"]
+    option: int | None
+    rows: int
+    wrong: int
+    # How many times the rows would pass at this rate; None if the rate is too high for any number.
+    growth: float | None
+    # As in `Threshold`.
+    protected: list[int] = []
+
+
+def certify(evidence: Evidence, goals: Goals) -> Threshold | Shortfall:
+    rule, level = _Rule(evidence), goals.level
+    for option, minimum in goals.min_recall.items():
+        rule.keep_recall(option, 1 - minimum, level)
+    # Protecting an option changes which answers are accepted, so the tests start again after it.
+    while True:
+        for option, minimum in goals.min_precision.items():
+            found = rule.lowest_threshold(1 - minimum, level, option)
+            if isinstance(found, Shortfall):
+                return found
+            rule.floors[option] = max(rule.floors[option], found)
+        found = MIN_PROBABILITY
+        if goals.max_error is not None:
+            found = rule.lowest_threshold(goals.max_error, level)
+        if isinstance(found, Shortfall):
+            return found
+        if not rule.protect(found):
+            return rule.certificate(found, goals)
+
+
+class _Rule:
+    """`Threshold.accepts` for all rows at once, while its numbers are being chosen."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self._stages, self._labels = evidence.stages, evidence.labels
+        # These have a column for each stage.
+        self._answers = np.column_stack([stage.argmax(axis=1) for stage in evidence.stages])
+        self._top = np.column_stack([stage.max(axis=1) for stage in evidence.stages])
+        self._top[~evidence.in_scope] = NEVER
+        self._wrong = self._answers != self._labels[:, None]
+        self.floors = np.full(evidence.stages[0].shape[1], MIN_PROBABILITY)
+        self._ceilings: dict[int, float] = {}
+        self._protected: list[int] = []
+
+    def accepted(self, threshold: float) -> Flags:
+        """For each row and stage: whether that stage's answer is the accepted one."""
+        reached = self._top >= np.maximum(self.floors, threshold)[self._answers]
+        for option, ceiling in self._ceilings.items():
+            reached &= (self._answers == option) | (self._probabilities(option) < ceiling)
+        first: Flags = reached & (reached.cumsum(axis=1) == 1)
         return first
 
+    def keep_recall(self, option: int, rate: float, level: float) -> None:
+        """Sets a ceiling that holds whatever the thresholds are, since those only accept less."""
+        own = self._labels == option
+        could_miss = self._wrong[own] & (self._top[own] >= MIN_PROBABILITY)
+        scores = np.sort(np.where(could_miss, self._probabilities(option)[own], 1).min(axis=1))
+        allowed = max(0, _most_mistakes(len(scores), rate, level))
+        if len(scores) and scores[allowed] < 1:
+            self._ceilings[option] = float(expit(logit(scores[allowed]) - MARGIN))
 
-class Shortfall(Struct):
-    """The most promising threshold, which failed."""
+    def lowest_threshold(
+        self, rate: float, level: float, option: int | None = None
+    ) -> float | Shortfall:
+        """At which at most `rate` of the accepted answers, or of those of `option`, are wrong."""
+        counted = True if option is None else self._answers == option
+        noise, tallies = min(LABEL_NOISE, rate / 5), []
+        for threshold in THRESHOLDS:
+            taken = self.accepted(threshold) & counted
+            predicted = (1 + noise - self._top[taken]).sum()
+            tallies.append((taken.sum(), self._wrong[taken].sum(), predicted))
+        rows, wrong, predicted = np.array(tallies).T
+        # Testing starts at the threshold that the probabilities say is likeliest to pass.
+        chances = [_p_value(*it, rate) for it in zip(rows, predicted, strict=True)]
+        start = step = int(np.argmin(np.where(rows > 0, chances, 2)))
+        while step < len(THRESHOLDS) and _p_value(rows[step], wrong[step], rate) <= level:
+            step += 1
+        if step == start:
+            return self._shortfall(option, int(rows[start]), int(wrong[start]), rate, level)
+        return MIN_PROBABILITY if step == len(THRESHOLDS) else _above(THRESHOLDS[step - 1])
 
-    accepted: int
-    wrong: int
-    # The held-out rows with which these rates would pass; None if the error is too high for any.
-    rows_needed: int | None
+    def protect(self, threshold: float) -> bool:
+        """If most of an option's rows are accepted as others, raises the others' thresholds."""
+        missed = self.accepted(threshold) & self._wrong & (self._labels >= 0)[:, None]
+        rows = np.bincount(self._labels[self._labels >= 0])
+        lost = np.bincount(self._labels[missed.any(axis=1)], minlength=len(rows))
+        level = 1 - CONFIDENCE
+        for option in np.flatnonzero(lost > rows / 2).tolist():
+            allowed = _most_mistakes(rows[option], 0.5, level)
+            if rows[option] < MIN_PROTECTED_ROWS and rows[option] - lost[option] > allowed:
+                continue
+            own = missed & (self._labels == option)[:, None]
+            self._release(self._answers[own], self._top[own], lost[option] - allowed)
+            self._protected += [option] * (option not in self._protected)
+            return True
+        return False
+
+    def certificate(self, threshold: float, goals: Goals) -> Threshold | Shortfall:
+        """Tests the options' figures once more, since the thresholds were chosen one by one."""
+        taken, bounds = self.accepted(threshold), []
+        wrong = (taken & self._wrong).any(axis=1)
+        for option, minimum in goals.min_recall.items():
+            own = self._labels == option
+            bounds.append(OptionBound("recall", option, minimum, *_tally(own, wrong)))
+        for option, minimum in goals.min_precision.items():
+            own = (taken & (self._answers == option)).any(axis=1)
+            bounds.append(OptionBound("precision", option, minimum, *_tally(own, wrong)))
+        for it in bounds:
+            if _p_value(it.rows, it.wrong, 1 - it.minimum) > goals.level:
+                found = self._shortfall(it.option, it.rows, it.wrong, 1 - it.minimum, goals.level)
+                return structs.replace(found, figure=it.figure)
+        if not taken.any():
+            return Shortfall("error", None, 0, 0, None, self._protected)
+        raised = [(it, floor) for it, floor in enumerate(self.floors.tolist()) if floor > threshold]
+        return Threshold(
+            threshold,
+            goals.max_error or 1.0,
+            CONFIDENCE,
+            len(taken),
+            int(taken.sum()),
+            int(wrong.sum()),
+            raised=raised,
+            ceilings=[*self._ceilings.items()],
+            bounds=bounds,
+            protected=self._protected,
+        )
+
+    def _release(self, answers: Labels, top: Floats, count: int) -> None:
+        """Refuses `count` of these answers. Options that took only a few keep their thresholds."""
+        taken = np.bincount(answers)
+        order = np.argsort(-taken, kind="stable")
+        enough = np.argmax(taken[order].cumsum() >= max(count, 2 / 3 * len(answers)))
+        chosen = np.flatnonzero(np.isin(answers, order[: enough + 1]))
+        for row in chosen[np.argsort(top[chosen])[:count]]:
+            self.floors[answers[row]] = _above(top[row])
+
+    def _probabilities(self, option: int) -> Floats:
+        return np.column_stack([stage[:, option] for stage in self._stages])
+
+    def _shortfall(
+        self, option: int | None, rows: int, wrong: int, rate: float, level: float
+    ) -> Shortfall:
+        growth = 1.0 if wrong < rate * rows else None
+        while growth and _p_value(rows * growth, wrong * growth, rate) > level:
+            growth *= 1.02
+        figure: Literal["error", "precision"] = "error" if option is None else "precision"
+        return Shortfall(figure, option, rows, wrong, growth, self._protected)
 
 
-def min_rows(max_error: float) -> int:
-    """The held-out rows that are needed even if every answer is accepted and right."""
-    return max(MIN_ROWS, math.ceil(math.log(1 - CONFIDENCE) / math.log1p(-max_error)))
+def _tally(rows: Flags, wrong: Flags) -> tuple[int, int]:
+    return int(rows.sum()), int((rows & wrong).sum())
 
 
-def certify(evidence: Evidence, max_error: float) -> Threshold | Shortfall:
-    quantiles = np.quantile(evidence.top.max(axis=1), np.arange(STEPS) / STEPS).clip(0, 1)
-    # Falling, and rounded down so that no tie is broken by the last bit of a float.
-    thresholds = np.unique(np.floor(quantiles * 1e9) / 1e9)[::-1]
-    taken = evidence.accepted(thresholds)
-    counts, mistakes, predicted = (
-        (taken * values).sum(axis=(1, 2)) for values in (1, evidence.wrong, 1 - evidence.top)
-    )
-    predicted = predicted + min(LABEL_NOISE, max_error / 5) * counts
-    # Testing starts at the threshold that the probabilities say is likeliest to pass.
-    start = int(np.argmin([_p_value(*it, max_error) for it in zip(counts, predicted, strict=True)]))
-    rows, certified = len(evidence.top), None
-    for step in range(start, len(thresholds)):
-        accepted, wrong = int(counts[step]), int(mistakes[step])
-        if _p_value(accepted, wrong, max_error) > 1 - CONFIDENCE:
-            break
-        certified = Threshold(float(thresholds[step]), max_error, CONFIDENCE, rows, accepted, wrong)
-    return certified or Shortfall(accepted, wrong, _rows_needed(rows, accepted, wrong, max_error))
+def _above(probability: float) -> float:
+    """Over 1 for a probability of 1."""
+    return max(float(expit(logit(min(probability, 1)) + MARGIN)), float(probability) + 1e-12)
 
 
-def _p_value(accepted: float, wrong: float, max_error: float) -> float:
-    """The chance of so few errors, were the true rate `max_error`: the binomial's lower tail."""
-    return float(betainc(accepted - wrong, wrong + 1, 1 - max_error)) if wrong < accepted else 1.0
+def _p_value(rows: float, wrong: float, rate: float) -> float:
+    """The chance of so few mistakes, were the true rate `rate`: the binomial's lower tail."""
+    return float(betainc(rows - wrong, wrong + 1, 1 - rate)) if wrong < rows else 1.0
 
 
-def _rows_needed(rows: int, accepted: int, wrong: int, max_error: float) -> int | None:
-    if wrong >= max_error * accepted:
-        return None
-    growth = 1.0
-    while _p_value(accepted * growth, wrong * growth, max_error) > 1 - CONFIDENCE:
-        growth *= 1.02
-    return math.ceil(rows * growth)
+def _most_mistakes(rows: int, rate: float, level: float) -> int:
+    """With which so many rows pass the test; -1 if they cannot."""
+    return int((bdtr(np.arange(rows), rows, rate) <= level).sum()) - 1
 
 
-# A score moves in its last digits with the documents that are scored beside it.
-MARGIN = 1e-4
+# A reranker's score moves in its last digits with the documents that are scored beside it.
+SCORE_MARGIN = 1e-4
 
 
 def min_relevant(min_recall: float) -> int:
@@ -113,9 +247,7 @@ def certify_recall(scores: Sequence[float], min_recall: float) -> CutOff:
     The cut-off with k scores below it loses too many only if at most k scores fell among the
     lowest `1 - min_recall` of their distribution, and that count is binomial.
     """
-    count, missed = len(scores), 0
-    while bdtr(missed + 1, count, 1 - min_recall) <= 1 - CONFIDENCE:
-        missed += 1
-    cut_off = sorted(scores)[missed] * (1 - MARGIN)
+    missed = max(0, _most_mistakes(len(scores), 1 - min_recall, 1 - CONFIDENCE))
+    cut_off = sorted(scores)[missed] * (1 - SCORE_MARGIN)
     kept = sum(score >= cut_off for score in scores)
-    return CutOff(cut_off, min_recall, CONFIDENCE, count, kept)
+    return CutOff(cut_off, min_recall, CONFIDENCE, len(scores), kept)

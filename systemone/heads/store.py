@@ -8,8 +8,8 @@ from systemone.config.catalog import Entry
 from systemone.config.settings import Settings
 from systemone.config.versioned import fingerprint
 from systemone.heads.base import Content, Head, Kind
-from systemone.heads.calibration.head import calibration_heads
-from systemone.heads.classifier.head import ClassifierHead, classifier_heads
+from systemone.heads.calibration import calibration_heads
+from systemone.heads.classifier import ClassifierHead, classifier_heads
 from systemone.heads.matching import NearMiss, QuestionIndex
 from systemone.protocol.schema import Question
 

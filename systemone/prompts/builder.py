@@ -1,6 +1,7 @@
 """Builds every task's prompts. The state is tokenised once, and each option gets a label."""
 
 import functools
+import re
 import sys
 from collections.abc import Iterator, Sequence
 
@@ -211,3 +212,20 @@ def option_texts(question: Question) -> Iterator[str]:
     else:
         for index, level in enumerate(question.criteria):
             yield render(level) or f"Level {index}"
+
+
+def option_descriptions(question: Question) -> list[str]:
+    """Empty for a noul, whose yes and no do not resemble the states that they are true of."""
+    if isinstance(question, Noul):
+        return []
+    if not isinstance(question, Choice):
+        return [render(level) for level in question.criteria]
+    return [
+        ": ".join(filter(None, [_in_words(name), render(description)]))
+        for name, description in question.criteria.items()
+    ]
+
+
+def _in_words(name: str) -> str:
+    """`card_arrival` and `cardArrival` become two words."""
+    return re.sub(r"_+|(?<=[a-z])(?=[A-Z][a-z])", " ", name)

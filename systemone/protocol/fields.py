@@ -5,7 +5,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta, Struct
 
-from systemone.protocol.schema import Choice, Common, Noul, Probability, Text
+from systemone.protocol.schema import Abstention, Choice, Common, Noul, Probability, Text
 
 MAX_FIELDS = 64
 MAX_RECORD_FIELDS = 16
@@ -141,6 +141,7 @@ class _Value(Struct, kw_only=True, omit_defaults=True):
     calibrated: bool | None = None
     null_threshold: Probability | None = None
     accept: bool | None = None
+    reason: Abstention | None = None
     # With `raw`, the words before and after the span, which a calibration reads.
     neighbours: tuple[str, str] | None = None
 
@@ -202,6 +203,7 @@ class ChoiceValue(Struct, tag="choice", kw_only=True, omit_defaults=True):
     probabilities: dict[str, Probability]
     calibrated: bool | None = None
     accept: bool | None = None
+    reason: Abstention | None = None
 
 
 class NoulValue(Struct, tag="noul", kw_only=True, omit_defaults=True):
@@ -211,6 +213,7 @@ class NoulValue(Struct, tag="noul", kw_only=True, omit_defaults=True):
     noul: Probability
     calibrated: bool | None = None
     accept: bool | None = None
+    reason: Abstention | None = None
 
 
 NullableValue: TypeAlias = (
@@ -235,6 +238,7 @@ class ListValue(Struct, tag="list", kw_only=True, omit_defaults=True):
     records: list[dict[str, RecordValue]] | None = None
     calibrated: bool | None = None
     accept: bool | None = None
+    reason: Abstention | None = None
 
 
 class EstimateValue(Struct, tag="estimate", kw_only=True, omit_defaults=True):

@@ -17,6 +17,7 @@ NONE_OPTION = "none of these"
 Text: TypeAlias = str | dict[str, Any] | list[Any]
 Probability: TypeAlias = Annotated[float, Meta(ge=0, le=1)]
 ShortlistSize: TypeAlias = Annotated[int, Meta(ge=2, le=MAX_OPTIONS)]
+Abstention: TypeAlias = Literal["unsure", "out_of_scope", "suspended", "not_certified"]
 Rule: TypeAlias = Literal["any", "all", "mean"]
 
 
@@ -149,6 +150,8 @@ class QuestionDiagnostics(Struct, omit_defaults=True):
     # Present where a calibration applied, and `accept` where that has a threshold.
     calibrated: bool | None = None
     accept: bool | None = None
+    # Why an answer of a calibration or a classifier is not accepted.
+    reason: Abstention | None = None
     # Present while classifiers are loaded: the name of the classifier or model that answered.
     answered_by: str | None = None
     # Present where the question has a classifier: whether the state resembles its training rows.
@@ -212,6 +215,17 @@ class ModelLimits(Struct, rename="camel"):
     context_tokens: int | None
 
 
+class OptionGuarantee(Struct):
+    """For `precision`, at least `minimum` of the answers accepted as `option` are right.
+
+    For `recall`, at least `minimum` of its states are accepted as no other option.
+    """
+
+    option: str
+    figure: Literal["recall", "precision"]
+    minimum: Probability
+
+
 class Guarantee(Struct, rename="camel"):
     """With `confidence`, at most `maxError` of the accepted answers are wrong.
 
@@ -224,6 +238,7 @@ class Guarantee(Struct, rename="camel"):
     threshold: Probability
     coverage: Probability
     teacher: str | None
+    options: list[OptionGuarantee] = []
 
 
 class HeadCard(Struct):

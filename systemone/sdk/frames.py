@@ -87,8 +87,16 @@ def result_frame(
     columns = [*(_typed(call.typed.schema.attributes) if call.typed else _untyped(template))]
     answered = [None if isinstance(it, SystemOneError) else it for it in results]
     for name, spec in template.specs.items():
-        if any(it and _accept(name, it) is not None for it in answered):
-            columns.append((f"{name}.accept", "boolean", functools.partial(_accept, name)))
+        has_accept, has_reason = (
+            any(it and _detail(name, key, it) is not None for it in answered)
+            for key in ("accept", "reason")
+        )
+        if has_accept:
+            columns.append(
+                (f"{name}.accept", "boolean", functools.partial(_detail, name, "accept"))
+            )
+        if has_accept or has_reason:
+            columns.append((f"{name}.reason", "string", functools.partial(_detail, name, "reason")))
         if call.members.get("windows"):
             columns.append((f"{name}.span", "object", functools.partial(_span, name)))
         if has_pdfs:
@@ -154,10 +162,11 @@ def _probability(attribute: Attribute, result: Any) -> Any:
     return result.probabilities.get(attribute.path)
 
 
-def _accept(name: str, result: Any) -> bool | None:
-    diagnostics = getattr(getattr(result, "response", result), "diagnostics", None)
-    details = getattr(diagnostics, "questions", {}).get(name)
-    return details.accept if details else None
+def _detail(name: str, key: str, result: Any) -> Any:
+    """From a question's diagnostics, or from a field's answer."""
+    reply = getattr(result, "response", result)
+    details = getattr(getattr(reply, "diagnostics", None), "questions", reply.answers)
+    return getattr(details.get(name), key, None)
 
 
 def _decision_id(result: Any) -> str | None:

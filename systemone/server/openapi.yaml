@@ -82,6 +82,9 @@ QuestionDiagnostics.truncated: Always false, because a prompt is never cut.
 label_mass: The share of the model's probability that fell on the options. Near 0, the answer means little.
 calibrated: Present where a calibration applied.
 accept: Present where a threshold is certified. The certified error rate covers the answers for which it is true.
+reason: >-
+  Why an answer of a calibration or a classifier is not accepted. It is below the threshold, its state is unlike the
+  labelled rows, an alarm suspends `accept`, or no certificate covers the question or this request.
 answered_by: Present while classifiers are loaded. The classifier or model that answered.
 in_scope: Present where the question has a classifier. Whether the state resembles its training rows.
 suspended: Present while an alarm of the audit keeps `accept` false.
@@ -233,7 +236,7 @@ ReviewItem.question: The question's id in the decision's request.
 ReviewItem.type: The type of the question.
 ReviewItem.instructions: What was asked.
 ReviewItem.options: The labels that feedback takes.
-reason: An `audit` is a random sample of the accepted answers, and `abstained` was not accepted.
+ReviewItem.reason: An `audit` is a random sample of the accepted answers, and `abstained` was not accepted.
 descriptions: The same options, as the model read them.
 answer: The option that the decision gave.
 likeliest: The likeliest few options with their probabilities, the likeliest first.
@@ -314,6 +317,10 @@ maxError: The most that is wrong, as a share of the accepted answers.
 Guarantee.confidence: The probability with which that bound holds.
 threshold: The probability from which an answer is accepted.
 coverage: The share of the held-out rows that was accepted.
+Guarantee.options: The figures that are certified for single options, at the same confidence all together.
+OptionGuarantee.option: The option's name, a level's index, or `true` or `false`.
+figure: Which of the option's figures is certified.
+OptionGuarantee.minimum: The least that the figure is.
 teacher: If not null, the model whose answers stood in for labels.
 status: The server's state.
 version: The server's version.

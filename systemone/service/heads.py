@@ -10,8 +10,8 @@ from msgspec import structs
 from systemone.config.catalog import Catalog, EncoderOptions, Entry, load_catalog
 from systemone.config.settings import Settings
 from systemone.heads.base import Head
-from systemone.heads.classifier.head import Classifier, ClassifierHead
-from systemone.heads.classifier.stored import EncoderRecord
+from systemone.heads.classifier import Classifier, ClassifierHead
+from systemone.heads.classifier_file import EncoderRecord
 from systemone.heads.matching import NearMiss
 from systemone.heads.store import HeadStore, ModelHeads, read_heads
 from systemone.protocol.errors import SetupError, invalid

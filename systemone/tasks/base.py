@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from systemone.config.catalog import Entry
 from systemone.heads.base import Head
-from systemone.heads.classifier.head import Classifier
+from systemone.heads.classifier import Classifier
 from systemone.heads.matching import NearMiss
 from systemone.heads.store import NO_HEADS, ModelHeads
 from systemone.prompts.windows import Span

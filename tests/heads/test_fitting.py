@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from systemone.heads.calibration.fitting import fit
-from systemone.heads.calibration.maps import Transform, centre, log_softmax, logits_of
+from systemone.fit.maps import fit
 from systemone.heads.logits import softmax
+from systemone.heads.maps import Transform, centre, log_softmax, logits_of
 
 
 def world(rows, options=4):

@@ -4,8 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from systemone.heads.calibration.head import calibration_heads
-from systemone.heads.calibration.stored import encode_calibration, read_calibration
+from systemone.heads.calibration import calibration_heads, encode_calibration, read_calibration
 from systemone.protocol.errors import SetupError
 from systemone.protocol.fields import TextField, TextValue
 from tests.heads.calibrations import FROZEN, TEAM, ask, write_calibration
@@ -23,6 +22,7 @@ def test_a_matching_question_is_calibrated_under_any_id(start_fake, saved):
         assert list(answer) == ["type", "choice", "confidence", "probabilities"]
         assert answer["probabilities"]["a"] == pytest.approx(1 / (1 + math.exp(1 - lead / 2)))
         assert (details["calibrated"], details["accept"]) == (True, accept)
+        assert details.get("reason") == (None if accept else "unsure")
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,9 @@ from systemone.config.catalog import load_catalog
 from systemone.config.loading import load_settings
 from systemone.engines import loading
 from systemone.engines.base import Encoder
+from systemone.fit.embeddings import embed_texts
 from systemone.fit.evals.dataset import LabelledDataset
-from systemone.fit.training.embeddings import embed_texts
-from systemone.heads.classifier.stored import read_classifier
+from systemone.heads.classifier_file import read_classifier
 from systemone.prompts.builder import render
 from systemone.service.heads import encoder_entry
 

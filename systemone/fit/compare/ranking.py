@@ -13,9 +13,8 @@ from systemone.fit.compare.run import Measurement
 from systemone.fit.evals import metrics
 from systemone.fit.evals.dataset import LabelledDataset
 from systemone.fit.evals.metrics import Interval
-from systemone.heads.calibration.fitting import MIN_ROWS, fit
-from systemone.heads.calibration.maps import Floats, Labels, logits_of
-from systemone.heads.calibration.stored import Method
+from systemone.fit.maps import MIN_ROWS, fit
+from systemone.heads.maps import Floats, Labels, Method, logits_of
 from systemone.protocol.errors import SetupError
 from systemone.protocol.schema import MAX_OPTIONS
 

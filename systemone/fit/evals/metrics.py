@@ -11,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 from scipy.special import betaincinv
 
-from systemone.heads.calibration.maps import Floats, Labels
+from systemone.heads.maps import Floats, Labels
 
 Outcomes: TypeAlias = dict[str, Floats]
 Metrics: TypeAlias = dict[str, float]

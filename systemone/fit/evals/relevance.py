@@ -11,9 +11,10 @@ from systemone.fit.evals.dataset import LabelledDataset
 from systemone.fit.evals.labels import TRUE
 from systemone.fit.evals.predictions import EvalRun
 from systemone.fit.evals.runners import no_fingerprint
+from systemone.heads import calibration as stored
 from systemone.heads.base import CutOff
-from systemone.heads.calibration import stored
 from systemone.heads.certification import certify_recall, min_relevant
+from systemone.heads.maps import Map
 from systemone.inputs.tables.cells import Row, encode, normalize, to_text
 from systemone.protocol.errors import SetupError, invalid
 from systemone.protocol.schema import Diagnostics, Noul, NoulAnswer, Response, Usage
@@ -111,7 +112,7 @@ def certify_run(
     sample = sample_relevant(dataset, min_recall, set(relevant))
     cut_off = certify_recall([relevant[key] for key in sample.keys], min_recall)
     content = relevance_content(dataset.job.template.members["instructions"])
-    fitted = stored.Fitted(content, len(examples), stored.Map("raw", 1.0), cut_off=cut_off)
+    fitted = stored.Fitted(content, len(examples), Map("raw", 1.0), cut_off=cut_off)
     calibration = stored.Calibration(
         stored.VERSION, run.identity.model, runner.base_fingerprint, {ID: fitted}
     )

@@ -14,7 +14,7 @@ from systemone.fit.evals.evaluation import Evaluation, MetricResults, metrics_in
 from systemone.fit.evals.labels import option_names
 from systemone.fit.evals.metrics import BINS, Outcomes, bin_of
 from systemone.fit.evals.predictions import EvalRun, Example
-from systemone.heads.calibration.maps import Floats
+from systemone.heads.maps import Floats
 from systemone.inputs.tables.cells import to_text
 from systemone.prompts.builder import render
 from systemone.protocol.errors import shorten

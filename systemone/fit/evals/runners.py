@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import msgspec
 
 from systemone.heads.base import Content
-from systemone.heads.calibration.fields import field_content
-from systemone.heads.calibration.head import calibration_heads
-from systemone.heads.calibration.maps import logits_of
+from systemone.heads.calibration import calibration_heads
+from systemone.heads.field_calibration import field_content
+from systemone.heads.maps import logits_of
 from systemone.heads.matching import in_fitted_order
 from systemone.heads.store import ModelHeads
 from systemone.inputs.tables.cells import Row
@@ -94,6 +94,7 @@ class CalibratedRunner(RawRunner):
         for id, outcome in outcomes.items():
             reply.answers[id], detail = outcome.answer, reply.diagnostics.questions[id]
             detail.calibrated, detail.accept = outcome.detail.calibrated, outcome.detail.accept
+            detail.reason = outcome.detail.reason
         return reply
 
     def _calibrate(self, id: str, raw: object) -> Outcome:
@@ -107,7 +108,7 @@ class CalibratedRunner(RawRunner):
 def read_calibrations(paths: Sequence[str], template: RequestTemplate) -> ModelHeads:
     """Refuses files that would change no answer, since the user believes that they do."""
     heads = ModelHeads(head for path in paths for head in calibration_heads(path))
-    left = [id for id in template.ids if not heads.calibrated.find(_content(id, template))]
+    left = [id for id in template.ids if not heads.calibrated.find(content_of(id, template))]
     if paths and len(left) == len(template.ids):
         parts = "a question's type, instructions and options"
         if template.fields:
@@ -128,7 +129,7 @@ def no_fingerprint() -> SetupError:
     )
 
 
-def _content(id: str, template: RequestTemplate) -> Content:
+def content_of(id: str, template: RequestTemplate) -> Content:
     if isinstance(spec := template[id], Question):
         return Content.of(spec)
     return field_content(id, spec, template.locale)

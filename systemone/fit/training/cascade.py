@@ -7,13 +7,13 @@ from msgspec import Struct, structs
 from numpy.typing import NDArray
 
 from systemone.engines.base import Vectors
+from systemone.fit.maps import fit
 from systemone.fit.training.examples import NO_LABEL
 from systemone.fit.training.fitting import Target, fit_weights
 from systemone.heads.base import Threshold
-from systemone.heads.calibration.fitting import fit
-from systemone.heads.calibration.maps import Floats, Labels
-from systemone.heads.certification import NEVER, Evidence, Shortfall, certify
-from systemone.heads.classifier.stored import ALWAYS
+from systemone.heads.certification import Evidence, Goals, Shortfall, certify
+from systemone.heads.classifier_file import ALWAYS
+from systemone.heads.maps import Floats, Labels
 
 Candidate: TypeAlias = Literal["classifier", "cascade", "model"]
 Flags: TypeAlias = NDArray[np.bool_]
@@ -57,17 +57,16 @@ class HeldOut(Struct):
         right: Flags = self.logprobs(below).argmax(axis=1) == self.labels
         return right
 
-    def certify(self, kept: Candidate, rows: Labels, max_error: float) -> Threshold | Shortfall:
+    def certify(self, kept: Candidate, rows: Labels, goals: Goals) -> Threshold | Shortfall:
         stages = [] if kept == "model" else [self.classifier[rows]]
         if self.model is not None and kept != "classifier":
             stages.append(self.model[rows])
-        evidence = Evidence.of(stages, self.labels[rows])
-        evidence.top[~self.in_scope[rows]] = NEVER
-        return certify(evidence, max_error)
+        evidence = Evidence([*map(np.exp, stages)], self.labels[rows], self.in_scope[rows])
+        return certify(evidence, goals)
 
 
 def select(
-    embeddings: Vectors, target: Target, model_logits: Floats, max_error: float | None
+    embeddings: Vectors, target: Target, model_logits: Floats, goals: Goals
 ) -> CascadeChoice:
     """Compares the three by cross-validation within a random half of the labelled rows."""
     labelled = np.flatnonzero(target.labels != NO_LABEL)
@@ -81,9 +80,9 @@ def select(
     # The lowest gate that loses hardly any accuracy, since each row past it is far slower.
     accuracy = np.array([held_out.right(gate).mean() for gate in GATES])
     below = float(GATES[np.argmax(accuracy >= accuracy.max() - GATE_TOLERANCE)])
-    if max_error is not None:
+    if goals:
         # A certified cascade sends on all that the classifier does not accept.
-        certificate = held_out.certify("cascade", np.arange(len(rows)), max_error)
+        certificate = held_out.certify("cascade", np.arange(len(rows)), goals)
         below = certificate.probability if isinstance(certificate, Threshold) else below
     right: dict[Candidate, Flags] = {
         "classifier": held_out.classifier.argmax(axis=1) == labels,

@@ -7,9 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from systemone.fit.evals.labels import option_names
-from systemone.heads.calibration.fitting import MIN_ROWS
-from systemone.heads.calibration.maps import Labels
-from systemone.heads.certification import min_rows
+from systemone.heads.maps import Labels
 from systemone.inputs.tables.cells import Row
 from systemone.prompts.builder import render
 from systemone.protocol.errors import SetupError, SystemOneError, shorten
@@ -88,20 +86,6 @@ def read_examples(
         if own or not labels_of
     }
     return _limit(Examples([r for r, _ in rows.values()], [t for _, t in rows.values()], by_row))
-
-
-def check_count(subject: str, count: int, max_error: float | None, *, cascade: bool) -> None:
-    needed, purpose, remedy = MIN_ROWS, "training", "add more"
-    if max_error is not None:
-        needed, remedy = min_rows(max_error), "add more, or raise --max-error"
-        purpose = f"certifying an error of {max_error:g}, even if every answer is right,"
-    if cascade:
-        needed, purpose = 2 * needed, f"with --fallback, {purpose}"
-    if count < needed:
-        raise SetupError(
-            f"{subject} has {count:,} distinct rows, and {purpose} needs at least {needed:,}; "
-            + remedy
-        )
 
 
 def check_classes(

@@ -9,11 +9,11 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from systemone.engines.base import Vectors
+from systemone.fit.maps import FittedMap, fit
 from systemone.fit.training import ridge
 from systemone.fit.training.examples import NO_LABEL
-from systemone.heads.calibration.fitting import FittedMap, fit
-from systemone.heads.calibration.maps import Labels
-from systemone.heads.classifier.kernel import score_logits
+from systemone.heads.maps import Labels
+from systemone.heads.predictors import score_logits
 
 # The share of states like the training rows that are taken to be out of scope.
 OUT_OF_SCOPE = 0.025

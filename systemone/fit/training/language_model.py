@@ -13,8 +13,8 @@ from systemone.fit.evals.dataset import first_errors
 from systemone.fit.evals.runners import RawRunner
 from systemone.fit.training.examples import Examples
 from systemone.fit.training.options import TrainOptions
-from systemone.heads.calibration.maps import Floats, logits_of
-from systemone.heads.classifier.stored import FallbackModel
+from systemone.heads.classifier_file import FallbackModel
+from systemone.heads.maps import Floats, logits_of
 from systemone.prompts.builder import count_options
 from systemone.protocol.errors import SetupError
 from systemone.protocol.schema import Answer

@@ -19,6 +19,10 @@ class TrainOptions(TypedDict, total=False):
     encoder: str | None
     cache: bool
     max_error: float | None
+    # By `ID.OPTION`.
+    min_recall: Mapping[str, float]
+    min_precision: Mapping[str, float]
+    force: bool
     fallback: str | None
     teacher: str | None
     # The rest are for the fallback and the teacher.

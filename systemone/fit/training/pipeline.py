@@ -13,18 +13,20 @@ from systemone.config.loading import load_settings
 from systemone.config.settings import Settings
 from systemone.engines import loading
 from systemone.engines.base import Encoder, Vectors
+from systemone.fit.certificates import check_option_rows, check_replaceable, check_rows, read_goals
+from systemone.fit.embeddings import embed_texts
 from systemone.fit.evals.dataset import LabelledDataset, label_columns
-from systemone.fit.training.embeddings import embed_texts
-from systemone.fit.training.examples import Examples, check_classes, check_count, read_examples
+from systemone.fit.training.examples import Examples, check_classes, read_examples
 from systemone.fit.training.fitting import Target, fit_weights
 from systemone.fit.training.language_model import LanguageModels, is_url
 from systemone.fit.training.options import TrainOptions
 from systemone.fit.training.questions import QuestionReport, finish_question
 from systemone.fit.training.summary import summarise
-from systemone.heads.calibration.maps import Floats
-from systemone.heads.classifier import stored
-from systemone.heads.classifier.options import option_descriptions
-from systemone.prompts.builder import count_options
+from systemone.heads import classifier_file as stored
+from systemone.heads.base import Content
+from systemone.heads.certification import Goals
+from systemone.heads.maps import Floats
+from systemone.prompts.builder import count_options, option_descriptions
 from systemone.protocol.errors import SetupError
 from systemone.sdk.rows.job import BatchJob, RequestTemplate
 from systemone.service.bundles.loading import with_bundle
@@ -38,6 +40,8 @@ class TrainingResult(Struct, frozen=True):
     path: Path
     questions: dict[str, QuestionReport]
     summary: str
+    # The questions for which a certificate was asked, and none was found.
+    uncertified: list[str]
 
     def __str__(self) -> str:
         return self.summary
@@ -50,7 +54,14 @@ async def run_training(
     teacher, fallback = options.get("teacher"), options.get("fallback")
     settings = with_bundle(load_settings(options.get("config")))
     entry = _encoder_entry(options.get("encoder"), settings)
-    job, examples = _read(tables, RequestTemplate(questions, "questions"), options)
+    template = RequestTemplate(questions, "questions")
+    goals = read_goals(
+        template, options.get("max_error"), options.get("min_recall"), options.get("min_precision")
+    )
+    job, examples = _read(tables, template, goals, options)
+    wanted = {id: (Content.of(template.questions[id]), goals[id]) for id in examples.labels}
+    if not options.get("force"):
+        check_replaceable(out, wanted)
 
     encoder = await loading.load_engine(entry, settings)
     assert isinstance(encoder, Encoder)
@@ -59,7 +70,7 @@ async def run_training(
         try:
             if teacher:
                 teacher, examples = await models.teach(teacher, examples)
-                _check_examples(examples, job, options, teacher)
+                _check_examples(examples, job, goals, options, teacher)
             embeddings, targets = await _embed(encoder, job, examples, options.get("cache", True))
         finally:
             await encoder.close()
@@ -69,10 +80,10 @@ async def run_training(
             model, logits = await models.raw_logits(fallback, examples)
 
         log.info("Fitting %d rows", len(embeddings))
-        weights, max_error = fit_weights(embeddings, targets), options.get("max_error")
+        weights = fit_weights(embeddings, targets)
         outcomes = {
             id: finish_question(
-                id, job, examples, embeddings, target, weights, logits.get(id), max_error
+                id, job, examples, embeddings, target, weights, logits.get(id), goals[id]
             )
             for id, target in targets.items()
         }
@@ -88,14 +99,16 @@ async def run_training(
             questions=trained,
         )
         file = stored.StoredClassifier(description, weights.mean, weights.centres, weights.weights)
+        summary = "\n\n".join(summarise(id, outcome, teacher) for id, outcome in outcomes.items())
+        certified = {id: wanted[id] for id, it in trained.items() if it.fitted.threshold}
+        if not options.get("force"):
+            check_replaceable(out, certified, summary)
         write_file(out, stored.encode_classifier(file))
-    summary = "\n\n".join(summarise(id, outcome, teacher) for id, outcome in outcomes.items())
-    return TrainingResult(out, {id: outcome.report for id, outcome in outcomes.items()}, summary)
+    uncertified = [id for id in trained if goals[id] and id not in certified]
+    return TrainingResult(out, {id: it.report for id, it in outcomes.items()}, summary, uncertified)
 
 
 def _check_options(options: TrainOptions, out: Path, inputs: list[Path]) -> None:
-    if (max_error := options.get("max_error")) is not None and not 1e-9 < max_error < 1:
-        raise SetupError("--max-error: give a rate between 0 and 1, as in 0.05")
     if is_url(options.get("fallback") or ""):
         raise SetupError(
             "--fallback: name a model, which the server will load; a URL cannot be one"
@@ -122,7 +135,7 @@ def _encoder_entry(name: str | None, settings: Settings) -> Entry:
 
 
 def _read(
-    tables: list[Path], template: RequestTemplate, options: TrainOptions
+    tables: list[Path], template: RequestTemplate, goals: dict[str, Goals], options: TrainOptions
 ) -> tuple[BatchJob, Examples]:
     state, tags = options.get("state", ()), options.get("tags")
     pairs = [f"{id}={column}" for id, column in options.get("labels", {}).items()]
@@ -132,18 +145,23 @@ def _read(
     labels_of = LabelledDataset(job, columns, tags).labels if columns else None
     examples = read_examples(job, labels_of, drop_conflicts=options.get("drop_conflicts", False))
     cascade = bool(options.get("fallback"))
-    check_count(job.name, len(examples.rows), options.get("max_error"), cascade=cascade)
+    check_rows(job.name, len(examples.rows), Goals(options.get("max_error")), cascade=cascade)
     if labels_of:
-        _check_examples(examples, job, options)
+        _check_examples(examples, job, goals, options)
     return job, examples
 
 
 def _check_examples(
-    examples: Examples, job: BatchJob, options: TrainOptions, teacher: str | None = None
+    examples: Examples,
+    job: BatchJob,
+    goals: dict[str, Goals],
+    options: TrainOptions,
+    teacher: str | None = None,
 ) -> None:
-    max_error, cascade = options.get("max_error"), bool(options.get("fallback"))
-    for id in examples.labels:
-        check_count(f"`{id}`", len(examples.labelled(id)), max_error, cascade=cascade)
+    cascade = bool(options.get("fallback"))
+    for id, labels in examples.labels.items():
+        check_rows(f"`{id}`", len(examples.labelled(id)), goals[id], cascade=cascade)
+        check_option_rows(id, job.template.questions[id], labels, goals[id], cascade=cascade)
     check_classes(examples, job.template.questions, teacher)
 
 

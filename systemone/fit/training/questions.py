@@ -6,15 +6,15 @@ from msgspec import Struct
 from systemone.engines.base import Vectors
 from systemone.fit.evals.labels import option_names
 from systemone.fit.evals.metrics import compute_metrics, question_outcomes
+from systemone.fit.maps import fit
 from systemone.fit.training.cascade import CascadeChoice, HeldOut, select
 from systemone.fit.training.examples import Examples
 from systemone.fit.training.fitting import FittedWeights, Target
 from systemone.heads.base import Baseline, Content, Threshold
-from systemone.heads.calibration.fitting import fit
-from systemone.heads.calibration.maps import Floats, Labels
-from systemone.heads.calibration.stored import Fitted
-from systemone.heads.certification import Shortfall
-from systemone.heads.classifier.stored import Fallback, TrainedQuestion
+from systemone.heads.calibration import Fitted
+from systemone.heads.certification import Goals, Shortfall
+from systemone.heads.classifier_file import Fallback, TrainedQuestion
+from systemone.heads.maps import Floats, Labels
 from systemone.protocol.errors import shorten
 from systemone.protocol.schema import Score
 from systemone.sdk.rows.job import BatchJob
@@ -55,6 +55,7 @@ class TrainingOutcome(Struct):
     report: QuestionReport
     certificate: Threshold | Shortfall | None
     selection: CascadeChoice | None
+    labels: Labels
 
 
 def finish_question(
@@ -65,21 +66,21 @@ def finish_question(
     target: Target,
     weights: FittedWeights,
     model_logits: Floats | None,
-    max_error: float | None,
+    goals: Goals,
 ) -> TrainingOutcome:
     question = job.template.questions[id]
     rows, own = examples.labelled(id), weights.maps[id]
     held_out = HeldOut(target.labels[rows], weights.in_scope[rows], own.held_out)
     selection = model = None
     if model_logits is not None:
-        selection = select(embeddings, target, model_logits, max_error)
+        selection = select(embeddings, target, model_logits, goals)
         if selection.kept != "classifier":
             model = fit(model_logits[rows], held_out.labels)
             held_out.model = model.held_out
 
     kept, below = (selection.kept, selection.below) if selection else ("classifier", 0.0)
     tested = selection.unused if selection else np.arange(len(rows))
-    certificate = None if max_error is None else held_out.certify(kept, tested, max_error)
+    certificate = held_out.certify(kept, tested, goals) if goals else None
     threshold = certificate if isinstance(certificate, Threshold) else None
     if threshold and kept == "cascade":
         below = threshold.probability
@@ -105,7 +106,7 @@ def finish_question(
         Baseline(answers.tolist(), report.coverage, float(1 - held_out.in_scope.mean())),
         Fallback(below, model.map) if model else None,
     )
-    return TrainingOutcome(trained, report, certificate, selection)
+    return TrainingOutcome(trained, report, certificate, selection, held_out.labels)
 
 
 def _recall(

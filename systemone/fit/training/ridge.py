@@ -9,7 +9,7 @@ from msgspec import Struct
 from scipy import linalg
 
 from systemone.engines.base import Vectors
-from systemone.heads.classifier.kernel import Kernel
+from systemone.heads.predictors import Kernel
 
 RIDGE = 0.1
 

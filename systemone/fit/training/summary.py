@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from systemone.fit.evals.certificates import describe_certificate
+from systemone.fit.certificates import describe
 from systemone.fit.training.questions import TrainingOutcome
 from systemone.protocol.errors import shorten
 
@@ -30,11 +30,9 @@ def summarise(id: str, outcome: TrainingOutcome, teacher: str | None) -> str:
             f"The scores are from the other half, where {report.fallback_share:.0%} of the rows "
             "need the language model.",
         ]
-    if outcome.certificate is None:
-        lines.append("Coverage: no answer is marked `accept` without --max-error.")
-    else:
-        rows_per_evidence = 2 if outcome.selection else 1
-        lines += describe_certificate(outcome.certificate, teacher, rows_per_evidence)
+    lines += describe(
+        outcome.certificate, outcome.trained.fitted.content.names, outcome.labels, teacher
+    )
     if report.coverage is not None:
         lines.append("A state that is unlike the training rows is never accepted.")
     return "\n  ".join([*lines, *_weakest(outcome), *_suspects(outcome)])

@@ -35,6 +35,8 @@ class Record(Struct, omit_defaults=True):
     answers: dict[str, dict[str, Any]] | None = None
     # For the questions that have a threshold.
     accept: dict[str, bool] = {}
+    # Why an answer of a calibration or a classifier is not accepted.
+    reason: dict[str, str] = {}
     error: str | None = None
     identity: ModelIdentity | None = None
     latency_ms: float | None = None
@@ -59,6 +61,7 @@ class Record(Struct, omit_defaults=True):
         return cls(
             answers=msgspec.to_builtins(reply.answers),
             accept={name: it.accept for name, it in details.items() if it.accept is not None},
+            reason={name: it.reason for name, it in details.items() if it.reason},
             identity=ModelIdentity.of(reply),
             latency_ms=round(seconds * 1000, 3),
             calibrated=[name for name, it in details.items() if it.calibrated],

@@ -19,8 +19,8 @@ from systemone.config.settings import BackendSettings
 from systemone.engines import checkpoint
 from systemone.engines.encoder import checkpoint as encoder_files
 from systemone.heads.base import Content
-from systemone.heads.calibration.stored import read_calibration
-from systemone.heads.classifier.head import classifier_heads
+from systemone.heads.calibration import read_calibration
+from systemone.heads.classifier import classifier_heads
 from systemone.protocol.errors import SetupError
 from systemone.service.bundles import manifest as layout
 from systemone.service.bundles.loading import check_model

@@ -22,7 +22,7 @@ from systemone.config.atomic import sync, write_file
 from systemone.config.catalog import Catalog, load_catalog
 from systemone.config.settings import Settings
 from systemone.config.yaml_files import read_yaml
-from systemone.heads.classifier.stored import read_classifier
+from systemone.heads.classifier_file import read_classifier
 from systemone.protocol.errors import SetupError
 from systemone.service.bundles import manifest as layout
 from systemone.service.bundles.contents import (

@@ -4,7 +4,7 @@ from collections import deque
 
 from msgspec import structs
 
-from systemone.heads.base import Content, Head
+from systemone.heads.base import Head
 from systemone.prompts.builder import option_texts
 from systemone.protocol.drift import QuestionDrift, Share, Signal
 from systemone.protocol.schema import Answer, Choice, ChoiceAnswer, Question
@@ -45,8 +45,9 @@ class AnswerWindow:
             signals["answers"] = compare_distributions(baseline.answers, head.rows, self._counts)
         accepted = out_of_scope = None
         if threshold and threshold.rows:
-            coverage = threshold.accepted / threshold.rows
-            accepted = share("accepted", coverage, threshold.rows, self._accepted, worse=-1)
+            accepted = share(
+                "accepted", threshold.coverage, threshold.rows, self._accepted, worse=-1
+            )
         if baseline and (unlike := baseline.out_of_scope) is not None:
             out_of_scope = share("out_of_scope", unlike, head.rows, self._out_of_scope, worse=1)
         return QuestionDrift(
@@ -61,7 +62,7 @@ class AnswerWindow:
                     baseline.answers[i] if baseline else None, count / total if total else None
                 )
                 for i, (name, count) in enumerate(
-                    zip(_names(head.content), self._counts, strict=True)
+                    zip(head.content.names, self._counts, strict=True)
                 )
             },
             accepted=accepted,
@@ -81,13 +82,3 @@ class AnswerWindow:
         self._counts[option] += step
         self._accepted += step * accepted
         self._out_of_scope += step * out_of_scope
-
-
-def _names(content: Content) -> list[str]:
-    if content.type == "noul":
-        return ["true", "false"]
-    if content.type == "score":
-        return [str(level) for level in range(len(content.options))]
-    # A file keeps an option as `NAME: DESCRIPTION`, and a name may hold `: ` itself.
-    names = [text.partition(": ")[0] for text in content.options]
-    return names if len(set(names)) == len(names) else list(content.options)

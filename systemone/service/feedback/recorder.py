@@ -97,7 +97,7 @@ class Recorder:
     def _suspend_if_alarmed(self, head: RecordedHead, detail: QuestionDiagnostics) -> None:
         if (status := self._store.audits.get(head.digest)) is None or status.alarm is None:
             return
-        detail.accept, detail.suspended = False, True
+        detail.accept, detail.reason, detail.suspended = False, "suspended", True
         if head.digest not in self._suspended:
             self._suspended.add(head.digest)
             log.warning(

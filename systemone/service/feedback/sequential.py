@@ -9,7 +9,7 @@ of at most ALPHA, however often it is looked at.
 import numpy as np
 from numpy.typing import ArrayLike
 
-from systemone.heads.calibration.maps import Floats
+from systemone.heads.maps import Floats
 
 ALPHA = 0.05
 ALARM_EVIDENCE = 1 / ALPHA

@@ -7,8 +7,9 @@ from typing import Any, Protocol
 import msgspec
 from msgspec import Struct
 
-from systemone.heads.base import Head, Prediction
-from systemone.heads.classifier.head import ClassifierHead
+from systemone.heads.base import MIN_PROBABILITY, Head, Prediction
+from systemone.heads.classifier import ClassifierHead
+from systemone.heads.classifier_file import ALWAYS
 from systemone.heads.logits import softmax
 from systemone.heads.matching import in_fitted_order
 from systemone.protocol.schema import (
@@ -33,16 +34,22 @@ class Outcome(Struct):
 
     def set_scope(self, *, in_scope: bool) -> None:
         self.detail.in_scope = in_scope
-        self.detail.accept = self.detail.accept and in_scope
+        if not in_scope and self.detail.reason != "not_certified":
+            self.detail.accept, self.detail.reason = False, "out_of_scope"
 
     def needs_fallback(self, head: ClassifierHead) -> bool:
         """For a classifier's outcome."""
-        return head.needs_fallback(self.probability, in_scope=bool(self.detail.in_scope))
+        if head.fallback is None:
+            return False
+        # Such an answer reaches the threshold, but not the one for its option.
+        is_refused = self.detail.reason == "unsure" and self.probability >= MIN_PROBABILITY
+        return is_refused or not self.detail.in_scope or self.probability < head.fallback.below
 
     def or_fallback(self, other: "Outcome", head: ClassifierHead) -> "Outcome":
         """A classifier's outcome, or the one that its cascade's language model gave."""
         in_scope = bool(self.detail.in_scope)
-        if head.outranks(self.probability, other.probability, in_scope=in_scope):
+        is_used = head.fallback is not None and head.fallback.below < ALWAYS and in_scope
+        if is_used and self.probability > other.probability and not other.detail.accept:
             self.detail.latency_ms = other.detail.latency_ms
             return self
         other.set_scope(in_scope=in_scope)
@@ -82,6 +89,7 @@ def apply_head(
         label_mass=scores.label_mass,
         calibrated=prediction.calibrated,
         accept=prediction.accept,
+        reason=prediction.reason,
         temperature=scores.temperature if request.raw else None,
     )
     return Outcome(given, detail, max(prediction.probabilities))

@@ -8,8 +8,8 @@ from msgspec import structs
 from numpy.typing import ArrayLike
 
 from systemone.engines.base import Vectors
-from systemone.heads.calibration.maps import Floats
 from systemone.heads.logits import softmax
+from systemone.heads.maps import Floats
 from systemone.prompts.builder import render
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import invalid

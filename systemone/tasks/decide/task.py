@@ -9,7 +9,7 @@ from msgspec import structs
 from systemone.config.versioned import fingerprint
 from systemone.engines.scheduling.concurrency import together
 from systemone.heads.base import Head
-from systemone.heads.classifier.head import ClassifierHead
+from systemone.heads.classifier import ClassifierHead
 from systemone.heads.matching import in_fitted_order
 from systemone.prompts.builder import render
 from systemone.protocol import assets

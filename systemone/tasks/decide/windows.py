@@ -93,6 +93,8 @@ async def answer_each(
         if len(parts) > 1:  # a calibration was fitted and certified on whole states
             outcome.detail.calibrated = None
             outcome.detail.accept = outcome.detail.accept and False
+            if outcome.detail.accept is False:
+                outcome.detail.reason = "not_certified"
     return whole
 
 

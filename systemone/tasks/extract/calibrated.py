@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from systemone.heads.calibration.fields import Calibratable, FieldHead, field_content
+from systemone.heads.field_calibration import Calibratable, FieldHead, field_content
 from systemone.heads.store import ModelHeads
 from systemone.protocol.fields import Field, NullableValue, Value
 

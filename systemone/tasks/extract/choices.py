@@ -51,18 +51,15 @@ async def decide_fields(
 def choice_value(
     answer: Answer, detail: QuestionDiagnostics | None = None
 ) -> fields.ChoiceValue | fields.NoulValue:
-    calibrated, accept = (detail.calibrated, detail.accept) if detail else (None, None)
+    judged = {key: getattr(detail, key) for key in ("calibrated", "accept", "reason") if detail}
     if isinstance(answer, NoulAnswer):
         is_true = answer.noul >= 0.5
-        return fields.NoulValue(
-            value=is_true, noul=answer.noul, calibrated=calibrated, accept=accept
-        )
+        return fields.NoulValue(value=is_true, noul=answer.noul, **judged)
     assert isinstance(answer, ChoiceAnswer)
     return fields.ChoiceValue(
         value=answer.choice,
         choice=answer.choice,
         confidence=answer.confidence,
         probabilities=answer.probabilities,
-        calibrated=calibrated,
-        accept=accept,
+        **judged,
     )

@@ -16,8 +16,7 @@ from systemone.config.versioned import fingerprint
 from systemone.engines.base import Encoder, PairTokenizer, Vectors
 from systemone.engines.scheduling.embedding import EmbeddingScheduler
 from systemone.engines.scheduling.workers import WorkerPool
-from systemone.heads.classifier.options import option_descriptions
-from systemone.prompts.builder import render
+from systemone.prompts.builder import option_descriptions, render
 from systemone.prompts.length import refuse_if_far_too_long
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SystemOneError, shorten

@@ -29,21 +29,29 @@ def added_columns(
 ) -> Iterator[Column]:
     """`example` is an answered row, which shows which questions have a threshold."""
     thresholds = example.accept if example else {}
+    fitted = {*thresholds, *(example.reason if example else ())}
+
+    def judgement(name: str) -> Iterator[Column]:
+        if name in thresholds:
+            yield Column(f"{name}.accept", bool, lambda record: record.accept.get(name))
+        if name in fitted:
+            yield Column(f"{name}.reason", str, lambda record: record.reason.get(name))
+
     if nested:
         yield Column("answers", dict, lambda record: record.answers)
         if thresholds:
             yield Column("accept", dict, lambda record: record.accept or None)
+        if fitted:
+            yield Column("reason", dict, lambda record: record.reason or None)
     else:
         for name, question in template.questions.items():
             for path, kind in of_question(question, probabilities):
                 yield Column(".".join([name, *path]), kind, partial(_follow, [name, *path]))
-            if name in thresholds:
-                yield Column(f"{name}.accept", bool, partial(_accept, name))
+            yield from judgement(name)
         for name, field in template.fields.items():
             for key, kind in of_field(field).items():
                 yield Column(f"{name}.{key}", kind, partial(_follow, [name, key]))
-            if name in thresholds:
-                yield Column(f"{name}.accept", bool, partial(_accept, name))
+            yield from judgement(name)
     if pages and nested:
         yield Column("pages", dict, lambda record: record.pages or None)
     elif pages:
@@ -72,7 +80,3 @@ def _follow(path: list[str], record: Record) -> Any:
 
 def _page(name: str, record: Record) -> Any:
     return record.pages.get(name)
-
-
-def _accept(name: str, record: Record) -> bool | None:
-    return record.accept.get(name)

@@ -104,6 +104,15 @@ def test_without_a_certificate_the_map_is_kept_and_the_status_says_so(workspace)
     assert (fitted["rows"], "threshold" in fitted) == (60, False)
 
 
+def test_a_certified_file_stays_unless_the_new_one_certifies_as_much(calibrated):
+    flags = ["--out", "c.json", "--max-error", 0.2, "--min-recall", "team.billing=0.9"]
+    assert "rows of `billing` are accepted as another" in calibrated.run("calibrate", *flags)
+    before = Path("c.json").read_bytes()
+    calibrated.set_rows([row | {"state": "the same"} for row in tickets(200)])
+    assert "is left as it was" in calibrated.run("calibrate", *flags, status=3)
+    assert Path("c.json").read_bytes() == before
+
+
 def test_an_option_with_no_rows_is_pointed_out(workspace):
     workspace.set_questions("team")
     workspace.set_rows([row for row in tickets(60) if row["team"] != "billing"])

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from systemone.engines.base import GenerateResult
-from systemone.heads.calibration.field_fitting import fit_field
-from systemone.heads.calibration.stored import FEATURES
+from systemone.fit.field_calibration import fit_field
+from systemone.heads.field_calibration import FEATURES
 from tests.fakes import FakeEngine
 from tests.fit.evals.workspace import read_csv
 from tests.tasks.extract.contract import extract

@@ -5,6 +5,7 @@ import threading
 import weakref
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import systemone
@@ -65,10 +66,21 @@ def test_a_confident_answer_about_an_unrelated_state_is_not_accepted(served):
     )
     assert (typical["accept"], typical["in_scope"]) == (True, True)
     assert (unrelated["accept"], unrelated["in_scope"]) == (False, False)
+    assert (typical.get("reason"), unrelated["reason"]) == (None, "out_of_scope")
 
 
 def test_a_temperature_voids_the_guarantee(served):
-    assert "accept" not in ask(served, temperature=2)["diagnostics"]["questions"]["team"]
+    detail = ask(served, temperature=2)["diagnostics"]["questions"]["team"]
+    assert (detail.get("accept"), detail["reason"]) == (None, "not_certified")
+
+
+def test_tables_say_why_an_answer_is_not_accepted(run, triage):
+    states = [TYPICAL, UNRELATED]
+    run("batch", [{"state": it} for it in states], "--classifier", triage, "--out", "out.csv")
+    with systemone.SystemOne("minilm", classifier=[triage]) as one:
+        frame = one.decide_many(pd.Series(states), QUESTIONS)
+    for table in (frame, pd.read_csv("out.csv")):
+        assert table["team.reason"].fillna("").tolist() == ["", "out_of_scope"]
 
 
 def test_options_in_another_order_get_the_same_answer_in_that_order(served):

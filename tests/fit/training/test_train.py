@@ -8,8 +8,8 @@ import pytest
 import systemone
 from systemone import SetupError
 from systemone.fit.training import examples, ridge
-from systemone.heads.classifier.kernel import Kernel
-from systemone.heads.classifier.stored import read_classifier
+from systemone.heads.classifier_file import read_classifier
+from systemone.heads.predictors import Kernel
 from tests.fit.evals.workspace import write_csv
 from tests.fit.training.tickets import QUESTIONS, TEAM, TYPICAL, tickets
 
@@ -50,6 +50,32 @@ def test_labels_that_say_nothing_certify_nothing(run):
     assert (result.exit_code, "No threshold is certified" in result.stdout) == (3, True)
 
 
+def test_a_certified_file_is_not_replaced_by_one_that_lost_a_certificate(run, triage):
+    before = Path(triage).read_bytes()
+    shuffled = [a | {"team": b["team"]} for a, b in zip(tickets(), tickets(seed=1), strict=True)]
+    for rows, flags, questions, status in (
+        (shuffled, ["--max-error", 0.05], QUESTIONS, 3),
+        (tickets(), [], QUESTIONS, 1),
+        (tickets(), ["--max-error", 0.05], TEAM, 1),
+    ):
+        result = run("train", rows, "--out", triage, *flags, questions=questions)
+        assert (result.exit_code, Path(triage).read_bytes()) == (status, before)
+        assert "is left as it was, since it certifies the error rate of" in result.stderr
+    assert run("train", tickets(), "--out", triage, "--force").exit_code == 0
+    assert Path(triage).read_bytes() != before
+
+
+def test_an_options_figures_are_certified_listed_and_kept(run, start_fake):
+    flags = ["--max-error", 0.1, "--out", "triage", "--min-precision", "urgent.yes=0.9"]
+    printed = run("train", tickets(), *flags, "--min-recall", "team.billing=0.9").stdout
+    assert "at most 10% of the rows of `billing` are accepted as another option" in printed
+    assert "at most 10% of the answers accepted as `true` are wrong" in printed
+    cards = start_fake({"classifier": ["triage"]}).http.get("/v1/models").json()["models"]
+    (option,) = cards[0]["heads"][0]["guarantee"]["options"]
+    assert option == {"option": "billing", "figure": "recall", "minimum": 0.9}
+    assert "certifies the recall for `billing` of `team`" in run("train", tickets(), *flags).stderr
+
+
 def conflicting():
     rows = tickets()
     other = "billing" if rows[0]["team"] != "billing" else "shipping"
@@ -62,8 +88,11 @@ def conflicting():
         ([r for r in tickets() if r["team"] != "billing"], [], "no row has the label `billing`"),
         ([row | {"urgent": False} for row in tickets()], [], "`urgent`: every row has the label"),
         (conflicting(), [], "rows 2 and 202 have the same text"),
-        (tickets(58), ["--max-error", 0.05], "has 58 distinct rows, and certifying"),
-        (tickets(5) * 40, [], "has 5 distinct rows"),
+        (tickets(58), ["--max-error", 0.05], "has 58 labelled rows, and certifying"),
+        (tickets(5) * 40, [], "has 5 labelled rows"),
+        (tickets(), ["--min-recall", "team.billing=0.99"], "needs at least 299"),
+        (tickets(), ["--min-precision", "team.biling=0.9"], "the nearest: `billing`"),
+        (tickets(), ["--min-recall", "0.9"], "write ID.OPTION=SHARE"),
         (tickets(100), ["--max-error", 0.05, "--fallback", "a/b"], "needs at least 118"),
         (tickets(), ["--max-error", 5], "a rate between 0 and 1"),
         (tickets(), ["--encoder", "smollm2-135m"], "is not a sentence encoder"),

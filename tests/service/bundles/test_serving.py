@@ -7,7 +7,8 @@ import pytest
 
 from systemone import Noul, SetupError, SystemOne
 from systemone.heads.base import Content
-from systemone.heads.calibration.stored import Calibration, Fitted, Map, encode_calibration
+from systemone.heads.calibration import Calibration, Fitted, encode_calibration
+from systemone.heads.maps import Map
 from systemone.server import lifecycle
 from tests.servers import TICKET
 from tests.service.bundles.conftest import run

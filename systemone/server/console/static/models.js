@@ -60,11 +60,12 @@ function heads(all) {
   return h("div.heads", h("h3", title), table(title, ["Question", "File", "Guarantee"], all.map(row)));
 }
 
-function promise({ maxError, confidence, threshold, coverage, teacher }) {
+function promise({ maxError, confidence, threshold, coverage, teacher, options }) {
   const exactly = (share) => `${Number((share * 100).toPrecision(6))}%`;
   const wrong = teacher ? `differ from those of ${teacher}` : "are wrong";
   return [
-    h("div", `At most ${exactly(maxError)} of the accepted answers ${wrong}, with ${exactly(confidence)} confidence.`),
+    maxError < 1 && h("div", `At most ${exactly(maxError)} of the accepted answers ${wrong}, with ${exactly(confidence)} confidence.`),
+    ...options.map(({ option, figure, minimum }) => h("div", `The ${figure} of ${option} is at least ${exactly(minimum)}.`)),
     h("div.note", `The threshold is ${threshold.toFixed(3)}, and ${percent(coverage)} of the held-out rows were accepted.`),
   ];
 }

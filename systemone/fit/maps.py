@@ -1,15 +1,16 @@
 """Fits maps from the simplest to the richest, and keeps a richer one only where it pays."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
 from msgspec import Struct
 from scipy.optimize import minimize
+from sklearn.model_selection import KFold, StratifiedKFold
 from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
-from systemone.heads.calibration.maps import Floats, Labels, Transform, centre, log_softmax
-from systemone.heads.calibration.stored import Map, Method
+from systemone.heads.maps import Floats, Labels, Map, Method, Transform, centre, log_softmax
 from systemone.protocol.schema import MAX_OPTIONS
 
 FOLDS = 5
@@ -49,6 +50,13 @@ def fit(
     return best
 
 
+def folds(labels: Labels) -> list[tuple[Labels, Labels]]:
+    """The rows to fit on and to predict. Every fold has its share of each label."""
+    kind = StratifiedKFold if np.bincount(labels).max() >= FOLDS else KFold
+    with warnings.catch_warnings(action="ignore"):  # about labels with fewer rows than folds
+        return list(kind(FOLDS, shuffle=True, random_state=0).split(labels, labels))
+
+
 Fitter = Callable[[Floats, Labels], Map]
 # A fitter, after the held-out log-probabilities of its maps.
 Trial = tuple[Floats, Fitter]
@@ -77,13 +85,9 @@ def _divide(matrix: Map, temperature: float) -> Map:
 
 
 def _cross_validate(fitter: Fitter, x: Floats, labels: Labels) -> Floats:
-    # Stratified, so that every fold has its share of each.
-    shuffled = np.random.default_rng(0).permutation(len(labels))
-    stratified = shuffled[np.argsort(labels[shuffled], kind="stable")]
     held_out = np.empty_like(x)
-    for fold in range(FOLDS):
-        test = stratified[fold::FOLDS]
-        fitted = fitter(np.delete(x, test, axis=0), np.delete(labels, test))
+    for train, test in folds(labels):
+        fitted = fitter(x[train], labels[train])
         held_out[test] = log_softmax(Transform(fitted)(x[test]))
     return held_out
 

@@ -4,21 +4,24 @@ import math
 import re
 import zlib
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Annotated, TypeAlias
 
 import msgspec
-from msgspec import structs
+from msgspec import Meta, Struct, structs
 
-from systemone.heads.base import Content, Head
-from systemone.heads.calibration.stored import FittedField, Logistic
+from systemone.heads.base import Content, Head, Threshold
 from systemone.heads.logits import softmax
+from systemone.heads.maps import Coefficient
 from systemone.prompts.builder import render
 from systemone.protocol import fields
 from systemone.protocol.fields import ListValue, NullableValue
+from systemone.protocol.schema import Probability
 
 # The answers that a calibration of a field applies to.
 Calibratable: TypeAlias = NullableValue | ListValue
 
+# How many numbers a field's calibration reads from a raw answer.
+FEATURES = 7
 NULL_LOGIT, CONFIDENCE_LOGIT = 0, 1
 # Beyond this, a raw probability is rounding noise or a rule's certainty.
 MAX_LOGIT = 8.0
@@ -29,6 +32,25 @@ WORD_SCALE = 3.0
 Words: TypeAlias = dict[str, float]
 
 
+class Logistic(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A probability's logit is `weights @ x + bias`, for the features `x` of a raw answer."""
+
+    weights: Annotated[list[Coefficient], Meta(min_length=FEATURES, max_length=FEATURES)]
+    bias: Coefficient
+    # The weights of the answer's `word_features`, which add to the logit.
+    words: dict[str, Coefficient] = {}
+
+
+class FittedField(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    content: Content
+    rows: int
+    p_null: Logistic
+    confidence: Logistic
+    null_threshold: Probability
+    # On the probability that `value` is right, be it null or not.
+    threshold: Threshold | None = None
+
+
 class FieldHead(Head, frozen=True, kw_only=True, eq=False):
     fitted: FittedField
 
@@ -37,17 +59,20 @@ class FieldHead(Head, frozen=True, kw_only=True, eq=False):
         p_null = _probability(self.fitted.p_null, values, words)
         confidence = _probability(self.fitted.confidence, values, words)
         if isinstance(raw, ListValue):
-            accept = self.accepts(confidence)
-            return structs.replace(raw, confidence=confidence, calibrated=True, accept=accept)
+            accept, reason = self.judge([confidence])
+            return structs.replace(
+                raw, confidence=confidence, calibrated=True, accept=accept, reason=reason
+            )
         own_threshold = getattr(field, "null_threshold", None)
         threshold = own_threshold or self.fitted.null_threshold
         if raw.guess is None:
             p_null, confidence = max(p_null, raw.p_null), 0.0
         is_null = raw.guess is None or p_null > threshold
         # The guarantee was certified with the fitted threshold, and holds for no other.
-        accept = None
-        if threshold == self.fitted.null_threshold:
-            accept = self.accepts(probability_right(p_null, confidence, is_null=is_null))
+        accept, reason = self.judge(
+            [probability_right(p_null, confidence, is_null=is_null)],
+            is_covered=threshold == self.fitted.null_threshold,
+        )
         return structs.replace(
             raw,
             value=None if is_null else raw.guess,
@@ -56,6 +81,7 @@ class FieldHead(Head, frozen=True, kw_only=True, eq=False):
             calibrated=True,
             null_threshold=threshold,
             accept=accept,
+            reason=reason,
         )
 
 

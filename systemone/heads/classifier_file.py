@@ -12,7 +12,8 @@ from systemone.config.catalog import Source
 from systemone.config.versioned import decode_versioned
 from systemone.engines.base import Vectors
 from systemone.heads.base import Baseline
-from systemone.heads.calibration.stored import Fitted, Map
+from systemone.heads.calibration import Fitted
+from systemone.heads.maps import Map
 from systemone.protocol.errors import SetupError
 
 VERSION = 1

@@ -8,9 +8,9 @@ from msgspec import Struct, structs
 from systemone.config.versioned import fingerprint
 from systemone.engines.base import Vectors
 from systemone.heads.base import Head
-from systemone.heads.calibration.maps import Transform
-from systemone.heads.classifier.kernel import Kernel, score_logits
-from systemone.heads.classifier.stored import ALWAYS, Fallback, StoredClassifier, read_classifier
+from systemone.heads.classifier_file import Fallback, StoredClassifier, read_classifier
+from systemone.heads.maps import Transform
+from systemone.heads.predictors import Kernel, score_logits
 
 
 class ClassifierOutput(Struct):
@@ -46,15 +46,6 @@ class ClassifierHead(Head, frozen=True, kw_only=True, eq=False):
     fallback: Fallback | None
     # The head for the language model's logits, in a cascade.
     fallback_head: Head | None = None
-
-    def needs_fallback(self, probability: float, *, in_scope: bool) -> bool:
-        """`probability` is that of the classifier's answer."""
-        return self.fallback is not None and (not in_scope or probability < self.fallback.below)
-
-    def outranks(self, probability: float, model_probability: float, *, in_scope: bool) -> bool:
-        """Whether to keep this answer after all, now that the language model has given its own."""
-        is_used = self.fallback is not None and self.fallback.below < ALWAYS
-        return is_used and in_scope and probability > model_probability
 
 
 def classifier_heads(path: str | Path) -> list[ClassifierHead]:

@@ -1,20 +1,32 @@
-"""The arithmetic of a map, which fitting and serving share."""
+"""A map from raw logits to calibrated ones, as it is stored and as it is applied."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
+from msgspec import Meta, Struct
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
-from systemone.heads.calibration.stored import Map
-
 Floats: TypeAlias = NDArray[np.float64]
 Labels: TypeAlias = NDArray[np.intp]
+Flags: TypeAlias = NDArray[np.bool_]
+Method: TypeAlias = Literal["raw", "temperature", "bias", "matrix"]
+# Bounded, so that no logit overflows.
+Coefficient: TypeAlias = Annotated[float, Meta(ge=-1e9, le=1e9)]
 
 # No label is read as further than this below the likeliest. A reply's `1 - noul` holds no more,
 # and a map must see the same logits when it serves as when it was fitted on replies.
 DEEPEST_LOGIT = 32.0
+
+
+class Map(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Calibrated logits are `x / temperature + bias + weights @ x`, for centred logits `x`."""
+
+    method: Method
+    temperature: Annotated[float, Meta(ge=1e-6)]
+    bias: list[Coefficient] | None = None
+    weights: list[list[Coefficient]] | None = None
 
 
 class Transform:

@@ -1,31 +1,17 @@
 """A calibration file: a map for each question or field, tied to one model's base fingerprint."""
 
 from pathlib import Path
-from typing import Annotated, Final, Literal, TypeAlias
+from typing import Any, Final, Literal
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Struct
 
-from systemone.config.versioned import read_versioned
-from systemone.heads.base import Baseline, Content, CutOff, Threshold
-from systemone.protocol.schema import Probability
+from systemone.config.versioned import fingerprint, read_versioned
+from systemone.heads.base import Baseline, Content, CutOff, Head, Threshold
+from systemone.heads.field_calibration import FieldHead, FittedField
+from systemone.heads.maps import Map, Transform
 
 VERSION: Final = 3
-# How many numbers a field's calibration reads from a raw answer.
-FEATURES = 7
-
-Method: TypeAlias = Literal["raw", "temperature", "bias", "matrix"]
-# Bounded, so that no logit overflows.
-Coefficient: TypeAlias = Annotated[float, Meta(ge=-1e9, le=1e9)]
-
-
-class Map(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """Calibrated logits are `x / temperature + bias + weights @ x`, for centred logits `x`."""
-
-    method: Method
-    temperature: Annotated[float, Meta(ge=1e-6)]
-    bias: list[Coefficient] | None = None
-    weights: list[list[Coefficient]] | None = None
 
 
 class Fitted(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -45,25 +31,6 @@ class Fitted(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
         ]
         if any(len(vector) != len(self.content.options) for vector in vectors):
             raise ValueError("the map needs one number for each option")
-
-
-class Logistic(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """A probability's logit is `weights @ x + bias`, for the features `x` of a raw answer."""
-
-    weights: Annotated[list[Coefficient], Meta(min_length=FEATURES, max_length=FEATURES)]
-    bias: Coefficient
-    # The weights of the answer's `word_features`, which add to the logit.
-    words: dict[str, Coefficient] = {}
-
-
-class FittedField(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    content: Content
-    rows: int
-    p_null: Logistic
-    confidence: Logistic
-    null_threshold: Probability
-    # On the probability that `value` is right, be it null or not.
-    threshold: Threshold | None = None
 
 
 class Calibration(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -89,3 +56,34 @@ def read_calibration(path: str | Path) -> Calibration:
 
 def encode_calibration(calibration: Calibration) -> bytes:
     return msgspec.json.format(msgspec.json.encode(calibration), indent=1) + b"\n"
+
+
+def calibration_heads(path: str | Path) -> list[Head]:
+    file = read_calibration(path)
+
+    def shared(id: str, fitted: Fitted | FittedField) -> dict[str, Any]:
+        return {
+            "id": id,
+            "kind": "calibration",
+            "path": str(path),
+            "model": file.model,
+            "content": fitted.content,
+            "rows": fitted.rows,
+            "digest": fingerprint(file.base_fingerprint, fitted),
+            "fingerprint": fingerprint(fitted),
+            "base_fingerprint": file.base_fingerprint,
+            "threshold": fitted.threshold,
+            # Until its model has loaded with the same fingerprint.
+            "outdated": file.may_be_outdated,
+        }
+
+    questions = [
+        Head(
+            **shared(id, it),
+            transform=Transform(it.map).of_one,
+            baseline=it.baseline,
+            cut_off=it.cut_off,
+        )
+        for id, it in file.questions.items()
+    ]
+    return questions + [FieldHead(**shared(id, it), fitted=it) for id, it in file.fields.items()]

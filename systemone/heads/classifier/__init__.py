@@ -1,1 +1,0 @@
-"""Trained heads: probabilities from a state's embedding, with no language model."""
