@@ -138,7 +138,8 @@ class _Rule:
         rows, wrong, predicted = np.array(tallies).T
         # Testing starts at the threshold that the probabilities say is likeliest to pass.
         chances = [_p_value(*it, rate) for it in zip(rows, predicted, strict=True)]
-        start = step = int(np.argmin(np.where(rows > 0, chances, 2)))
+        could_pass = rows >= min(rows.max(), math.log(level) / math.log1p(-rate))
+        start = step = int(np.argmin(np.where(could_pass, chances, 2)))
         while step < len(THRESHOLDS) and _p_value(rows[step], wrong[step], rate) <= level:
             step += 1
         if step == start:

@@ -51,8 +51,8 @@ def train(rows, **options):
 
 def test_a_cascade_sends_the_model_only_what_the_classifier_does_not_accept(engines, start_fake):
     engines.logprobs = knowing(by_spacing)
-    report, _ = train(tickets(300) + coded(90), fallback="fake/fake", max_error=0.1)
-    assert report.accuracy > 0.93
+    report, _ = train(tickets(300) + coded(90), fallback="fake/fake", max_error=0.05)
+    assert report.accuracy > 0.95
     assert 0.1 < report.fallback_share < 0.5
     assert report.coverage > 0.85
 

@@ -89,7 +89,7 @@ def test_a_request_in_flight_ends_with_the_files_that_it_began_with(served, serv
 
 
 def test_a_classifier_on_another_encoder_brings_it_along(served, triage):
-    systemone.train(tickets(), QUESTIONS, triage, encoder="all-mpnet-base-v2")
+    systemone.train(tickets(), QUESTIONS, triage, encoder="all-mpnet-base-v2", force=True)
     first = served.encoder
     reload()
     added = served.encoder
@@ -121,6 +121,7 @@ def test_the_models_route_lists_each_guarantee(served):
         "threshold": 0.9,
         "coverage": 0.75,
         "teacher": None,
+        "options": [],
     }
     assert listed["calibration", "c.json", "urgency"] is None
     assert listed["classifier", "triage", "team"]["maxError"] == 0.05
