@@ -47,13 +47,17 @@ class Connections:
 
     def __init__(self, base: httpx2.URL, headers: dict[str, str], max_in_flight: int) -> None:
         limits = httpx2.Limits(max_connections=None, keepalive_expiry=30)
+        direct = None
+        # With a transport of its own, it ignores HTTP_PROXY: a proxy cannot reach our loopback.
+        if _is_local(base.host):
+            # Loading the certificates takes 50 ms, and plain HTTP has no use for them.
+            direct = httpx2.AsyncHTTPTransport(limits=limits, verify=base.scheme == "https")
         self.http = httpx2.AsyncClient(
             base_url=base,
             headers=headers,
             timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
             limits=limits,
-            # With a transport of its own, it ignores HTTP_PROXY: a proxy cannot reach our loopback.
-            transport=httpx2.AsyncHTTPTransport(limits=limits) if _is_local(base.host) else None,
+            transport=direct,
         )
         self.in_flight = asyncio.Semaphore(max_in_flight)
         self._lifetime = self._close_when_finalised()

@@ -16,7 +16,7 @@ from systemone import AsyncSystemOne, Response, SetupError, SystemOne, SystemOne
 from systemone.cli import main
 from systemone.protocol.context import RequestContext
 from systemone.protocol.fields import Extraction
-from systemone.sdk import client
+from systemone.sdk import client, replies
 from systemone.sdk.client import Client
 from systemone.server.openapi import descriptions_and_examples
 from tests.fakes import FakeEngine
@@ -32,6 +32,12 @@ def _short_pauses(monkeypatch):
     monkeypatch.setattr(client, "JITTER_SECONDS", (0, 0))
     monkeypatch.setattr(client, "RECONNECT_SECONDS", 0.01)
     monkeypatch.setattr(client, "FIRST_CONTACT_SECONDS", 0.2)
+
+
+@pytest.fixture
+def _short_retry_after(monkeypatch):
+    read = replies._retry_after
+    monkeypatch.setattr(replies, "_retry_after", lambda headers: read(headers) and 0.01)
 
 
 @pytest.fixture
@@ -172,6 +178,7 @@ def test_a_timeout_ends_the_call_and_the_server_s_work(server):
     assert len(server.engine.calls) <= 1
 
 
+@pytest.mark.usefixtures("_short_retry_after")
 def test_it_waits_for_a_model_that_is_loading(start_fake, caplog):
     def load_once_waited_for(chat):
         wait_until(lambda: "Waiting for" in caplog.text)
@@ -216,7 +223,7 @@ def test_a_server_that_is_down_is_waited_for_only_if_it_has_answered(other, monk
         with pytest.raises(SystemOneError):
             one.decide(**TICKET)
         assert [one.decide(**TICKET).model for _ in range(2)] == ["theirs"] * 2
-        monkeypatch.setattr(client, "DEFAULT_TIMEOUT_SECONDS", 1)
+        monkeypatch.setattr(client, "DEFAULT_TIMEOUT_SECONDS", 0.6)
         with pytest.raises(SystemOneError, match=other.url):
             one.decide(**TICKET)
         asked = len(other.requests)
@@ -225,8 +232,8 @@ def test_a_server_that_is_down_is_waited_for_only_if_it_has_answered(other, monk
         assert len(other.requests) == asked + 1
 
 
-def test_many_states_are_answered_through_a_restart_of_the_server(start_fake, caplog, monkeypatch):
-    monkeypatch.setattr("systemone.sdk.replies._retry_after", lambda headers: 0.01)
+@pytest.mark.usefixtures("_short_retry_after")
+def test_many_states_are_answered_through_a_restart_of_the_server(start_fake, caplog):
     first, states = start_fake(), [f"Ticket {number}" for number in range(100)]
     first.engine.seconds = 0.02
     with SystemOne(url=first.url) as one, ThreadPoolExecutor() as pool:
