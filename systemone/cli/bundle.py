@@ -9,6 +9,7 @@ from systemone.cli.options import calibration_option, classifier_option, engine_
 from systemone.config.settings import Settings
 
 if TYPE_CHECKING:
+    from systemone.heads.base import Kind
     from systemone.service.bundles.loading import Bundle
 
 PLATFORMS = ["linux-x86_64-cuda", "linux-aarch64-cuda", "linux-x86_64", "linux-aarch64"]
@@ -53,7 +54,7 @@ def create(
     in, so give --dtype the one that the site should run.
     """
     from systemone.service.bundles.create import create as create_bundle
-    from systemone.service.bundles.wheels import Wheels
+    from systemone.service.bundles.install import Wheels
 
     if python and not wheels:
         raise click.UsageError("--python is for --wheels; give both or neither")
@@ -65,7 +66,7 @@ def create(
     if (settings.backend.dtype, made.manifest.backend.dtype) == ("auto", "float32"):
         click.echo("It runs in float32. For a GPU, make it with --dtype bfloat16 instead.")
     if packages:
-        click.echo(f"To install at the site, in its folder:\n  {packages.install_command}")
+        click.echo("To install at the site, in its folder: sh INSTALL.txt")
 
 
 @bundle.command()
@@ -117,8 +118,8 @@ def verify(folder: str, tolerance: float | None, **engine: str | None) -> None:
 @click.argument("folder", metavar="DIR")
 @calibration_option
 @classifier_option
-@click.option("--no-calibration", is_flag=True, help="Remove the calibrations.")
-@click.option("--no-classifier", is_flag=True, help="Remove the classifiers and their encoders.")
+@click.option("--no-calibration", is_flag=True, help="Remove the earlier calibrations.")
+@click.option("--no-classifier", is_flag=True, help="Remove the earlier classifiers.")
 @engine_options
 def update(
     folder: str,
@@ -128,20 +129,20 @@ def update(
     no_classifier: bool,
     **engine: str | None,
 ) -> None:
-    """Replace a bundle's calibrations or classifiers, and leave its weights where they are.
+    """Add calibrations or classifiers to a bundle, and leave its weights where they are.
 
-    The files given replace all those of their kind. They are tried first, and if one does not fit,
-    the bundle stays as it was.
+    An earlier file is removed only if the new ones answer all its questions. They are tried first,
+    and if one does not fit, the bundle stays as it was.
     """
     from systemone.service.bundles.update import update_bundle
 
-    if (calibration and no_calibration) or (classifier and no_classifier):
-        raise click.UsageError("Either replace a kind of file or remove it.")
+    removed: dict[Kind, bool] = {"calibration": no_calibration, "classifier": no_classifier}
     updated, changes = update_bundle(
         Path(folder),
         _settings(engine),
-        calibrations=calibration if calibration or no_calibration else None,
-        classifiers=classifier if classifier or no_classifier else None,
+        calibrations=calibration,
+        classifiers=classifier,
+        remove=[kind for kind in removed if removed[kind]],
     )
     _describe(updated)
     for name, change in changes.items():

@@ -120,10 +120,10 @@ def with_rerank_task(entry: Entry, folder: Path) -> Entry:
     return structs.replace(entry, tasks=["rerank"], encoder=EncoderOptions())
 
 
-def calibration_files(given: Iterable[str]) -> dict[str, Path]:
+def calibration_files(given: Iterable[str], first_number: int = 1) -> dict[str, Path]:
     named = {}
     paths = dict.fromkeys(Path(path).expanduser().resolve() for path in given)
-    for number, path in enumerate(paths, start=1):
+    for number, path in enumerate(paths, start=first_number):
         if not path.is_file():
             raise SetupError(f"{path}: is not a file; name one that `systemone calibrate` made")
         stem = re.sub(r"[^\w-]+", "-", path.stem, flags=re.ASCII)

@@ -36,6 +36,7 @@ from systemone.service.bundles.contents import (
     with_rerank_task,
     write_documents,
 )
+from systemone.service.bundles.install import Wheels, manual_files
 from systemone.service.bundles.loading import Bundle, check_entry, serving_settings
 from systemone.service.bundles.manifest import (
     File,
@@ -46,7 +47,6 @@ from systemone.service.bundles.manifest import (
     is_system_file,
 )
 from systemone.service.bundles.probes import Recording, record_probes, requests_for
-from systemone.service.bundles.wheels import Wheels
 
 FILES = (layout.MANIFEST, layout.CATALOG, layout.PROBES, layout.INSTALL)
 
@@ -80,7 +80,7 @@ def create(
             structs.replace(it, calibration=of_reranker) if it.name == beside.reranker else it
             for it in (entry, *encoders)
         ]
-        files |= copy_files(classifiers.files, folder)
+        files |= copy_files(classifiers.files | manual_files(), folder)
         catalog = {"models": msgspec.to_builtins(entries)}
         files |= write_documents({layout.CATALOG: as_yaml(catalog)}, folder)
 
@@ -93,7 +93,7 @@ def create(
         dtype = cast(Dtype, recording.setup.precision.partition("+")[0])
         manifest = Manifest(
             format="systemone-bundle",
-            version=2,
+            version=layout.VERSION,
             created=datetime.datetime.now(datetime.UTC).replace(microsecond=0),
             model=entry.name,
             origin=listed.source.hub and f"{listed.source.hub}@{source.name}",

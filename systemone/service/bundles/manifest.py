@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Final, Literal, TypeVar
 
 import msgspec
 import yaml
@@ -20,7 +20,7 @@ from systemone.protocol.schema import ShortlistSize
 T = TypeVar("T")
 
 FORMAT = "systemone-bundle"
-VERSION = 2
+VERSION: Final = 3
 
 MANIFEST = "manifest.json"
 CATALOG = "models.yaml"
@@ -35,13 +35,18 @@ CALIBRATION = "calibration"
 CLASSIFIER = "classifier"
 ENCODER = "encoder"
 WHEELS = "wheels"
+# The manual and the deployment files, laid out as in a clone so that their links work.
+MANUAL = "manual"
 
 _NAME = r"\w[\w.+-]*"
 ENCODER_FOLDER = re.compile(rf"{ENCODER}-[0-9a-f]+")
 _MODEL = rf"({MODEL}|{ENCODER_FOLDER.pattern})"
 # A sentence encoder keeps each later layer in a subfolder, such as `1_Pooling`.
 _LAYER = r"\d+_\w+"
-ALLOWED_FOLDER = re.compile(rf"{_MODEL}(/{_LAYER})?|{CALIBRATION}|{CLASSIFIER}|{WHEELS}", re.ASCII)
+_MANUAL_FOLDER = rf"{MANUAL}(/\w+)*"
+ALLOWED_FOLDER = re.compile(
+    rf"{_MODEL}(/{_LAYER})?|{CALIBRATION}|{CLASSIFIER}|{WHEELS}|{_MANUAL_FOLDER}", re.ASCII
+)
 # The allowlist of paths. It excludes code, pickles and anything outside the folder.
 ALLOWED_PATH = re.compile(
     rf"{_MODEL}/({_LAYER}/)?{_NAME}\.(safetensors|json|jinja|txt|model|md)"
@@ -49,6 +54,7 @@ ALLOWED_PATH = re.compile(
     rf"|{CALIBRATION}/{_NAME}\.json"
     rf"|{CLASSIFIER}/{_NAME}\.safetensors"
     rf"|{WHEELS}/({_NAME}\.whl|requirements\.txt)"
+    rf"|{_MANUAL_FOLDER}/{_NAME}\.(md|png|yaml|service)"
     rf"|{'|'.join(map(re.escape, (CATALOG, PROBES, INSTALL)))}",
     re.ASCII,
 )
@@ -86,7 +92,7 @@ class PinnedSettings(Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
 
 class Manifest(Struct, frozen=True, kw_only=True):
     format: Literal["systemone-bundle"]
-    version: Literal[1, 2]
+    version: Literal[1, 2, 3]
     created: datetime.datetime
     model: str
     # A hub id with its commit; None for a model from a folder.
@@ -160,7 +166,10 @@ def as_json(document: object) -> bytes:
 
 
 def check_integrity(folder: Path, *, wheels: bool) -> Manifest:
-    """Returns the manifest of an intact bundle. The wheels are checked only with `wheels`."""
+    """Returns the manifest of an intact bundle.
+
+    A server reads neither the wheels nor the manual, so they are checked only with `wheels`.
+    """
     if not os.path.isdir(folder):
         raise SetupError(f"{folder}: is not a folder that this user can open; check the path")
     try:
@@ -178,11 +187,13 @@ def check_integrity(folder: Path, *, wheels: bool) -> Manifest:
             "or make one with `systemone bundle create`"
         )
     manifest = read_manifest(folder)
+    if not wheels:  # an operator may edit a deployment file where it lies
+        found = {name: it for name, it in found.items() if not name.startswith(f"{MANUAL}/")}
     problems = dict.fromkeys(found.keys() - manifest.files, "is not in the manifest; remove it")
     wanted = {
         name: file
         for name, file in manifest.files.items()
-        if wheels or not name.startswith(f"{WHEELS}/")
+        if wheels or not name.startswith((f"{WHEELS}/", f"{MANUAL}/"))
     }
     with progress_bar("Checking", sum(file.bytes for file in wanted.values())) as bar:
         for name, file in wanted.items():

@@ -1,4 +1,4 @@
-"""Replaces a bundle's calibrations and classifiers in place, once they have been tried.
+"""Changes a bundle's calibrations and classifiers in place, once they have been tried.
 
 A crash leaves either the old bundle or the new one. The new files are prepared in a subfolder, and
 their manifest is written last. From then on the change is only renames and deletions, which the
@@ -8,9 +8,10 @@ next run finishes if this one is killed.
 import fcntl
 import logging
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,10 @@ from systemone.config.atomic import sync, write_file
 from systemone.config.catalog import Catalog, load_catalog
 from systemone.config.settings import Settings
 from systemone.config.yaml_files import read_yaml
+from systemone.heads.base import Head, Kind
 from systemone.heads.classifier_file import read_classifier
+from systemone.heads.matching import QuestionIndex
+from systemone.heads.store import READERS
 from systemone.protocol.errors import SetupError
 from systemone.service.bundles import manifest as layout
 from systemone.service.bundles.contents import (
@@ -53,24 +57,28 @@ def update_bundle(
     folder: Path,
     settings: Settings,
     *,
-    calibrations: Sequence[str] | None,
-    classifiers: Sequence[str] | None,
+    calibrations: Sequence[str],
+    classifiers: Sequence[str],
+    remove: Collection[Kind] = (),
 ) -> tuple[Bundle, dict[str, str]]:
-    """None keeps the files of that kind. Returns the bundle, and what became of each file."""
+    """Returns the bundle, and what became of each file.
+
+    An earlier file stays unless the new ones answer all its questions, or `remove` has its kind.
+    """
     folder = folder.expanduser().resolve()
     with locked(folder):
         changes = _apply_committed(folder)  # of an update that was killed
         bundle = open_bundle(folder)
-        if calibrations is None and classifiers is None:
+        if not (calibrations or classifiers or remove):
             if not changes:
                 raise SetupError("give the new files with --calibration or --classifier")
             return bundle, changes
         with _staging_folder(folder) as staging:
             update = _Update(bundle, staging, settings)
-            if calibrations is not None:
-                update.replace_calibrations(calibrations)
-            if classifiers is not None:
-                update.replace_classifiers(classifiers)
+            if calibrations or "calibration" in remove:
+                update.add_calibrations(calibrations, keep="calibration" not in remove)
+            if classifiers or "classifier" in remove:
+                update.add_classifiers(classifiers, keep="classifier" not in remove)
             _commit(staging, manifest := update.finish())
         changes |= _apply_committed(folder)
     if bundle.manifest.version < layout.VERSION and layout.INSTALL in manifest.files:
@@ -89,19 +97,24 @@ class _Update:
         self._classifiers = bundle.manifest.classifiers
         self._has_new_calibrations = False
 
-    def replace_calibrations(self, paths: Sequence[str]) -> None:
-        named = calibration_files(paths)
-        self._files = _without(self._files, {layout.CALIBRATION})
-        self._files |= copy_files(named, self._staging)
+    def add_calibrations(self, paths: Sequence[str], *, keep: bool) -> None:
         (model, *encoders), reranker = self._catalog["models"], self._bundle.manifest.reranker
+        old = [name for entry in (model, *encoders) for name in entry.get("calibration", ())]
+        kept = self._still_needed("calibration", old, paths) if keep else {}
+        taken = [int(number[0]) for name in kept if (number := re.search(r"\d+", name))]
+        new = calibration_files(paths, first_number=max(taken, default=0) + 1)
+        self._replace_folder(layout.CALIBRATION, kept, new)
+        named = kept | new
         model["calibration"], of_reranker = split_calibrations(named, reranker)
         for entry in encoders:
             if entry["name"] == reranker:
                 entry["calibration"] = of_reranker
-        self._has_new_calibrations = bool(named)
+        self._has_new_calibrations = bool(new)
 
-    def replace_classifiers(self, paths: Sequence[str]) -> None:
+    def add_classifiers(self, paths: Sequence[str], *, keep: bool) -> None:
         folder, (model, *encoders) = self._bundle.folder, self._catalog["models"]
+        others = self._still_needed("classifier", self._classifiers, paths) if keep else {}
+        paths = [*map(str, others.values()), *paths]
         old, new = (
             _encoder_digests([folder / it for it in self._classifiers]),
             _encoder_digests(paths),
@@ -122,15 +135,45 @@ class _Update:
             it["source"]["folder"] for it in kept
         }
         self._catalog["models"] = [model, *kept]
-        self._files = _without(self._files, {layout.CLASSIFIER, *unused})
-        self._files |= copy_files(self._new.files, self._staging)
+        self._files = _without(self._files, unused)
+        files = {name: path for name, path in self._new.files.items() if name not in others}
+        self._replace_folder(layout.CLASSIFIER, others, files)
         self._classifiers = list(self._new.files)
-        for name in [it for it in self._recording.probes if it.startswith(PROBE_PREFIX)]:
-            del self._recording.probes[name]
+        unchanged = {PROBE_PREFIX + Path(name).stem for name in others}
+        for name in self._recording.probes.keys() - unchanged:
+            if name.startswith(PROBE_PREFIX):
+                del self._recording.probes[name]
+
+    def _still_needed(
+        self, kind: Kind, names: Sequence[str], paths: Sequence[str]
+    ) -> dict[str, Path]:
+        """Those of the bundle's files that answer a question that none of the new ones does.
+
+        In a file of the same name, a question with the same id is a new wording of it.
+        """
+        new = [head for path in paths for head in READERS[kind](path)]
+        index, ids = QuestionIndex(new), {(head.file, head.id) for head in new}
+
+        def is_replaced(head: Head) -> bool:
+            if (found := index.find(head.content)) is None:
+                return (head.file, head.id) in ids
+            return kind == "classifier" or found.model == head.model
+
+        files = {name: self._bundle.folder / name for name in names}
+        return {
+            name: path
+            for name, path in files.items()
+            if not all(map(is_replaced, READERS[kind](str(path))))
+        }
+
+    def _replace_folder(self, folder: str, kept: Collection[str], new: dict[str, Path]) -> None:
+        files = _without(self._files, {folder}) | {name: self._files[name] for name in kept}
+        self._files = files | copy_files(new, self._staging)
 
     def finish(self) -> Manifest:
         if self._has_new_calibrations or self._new.files:
-            self._recording.probes.update(self._try())
+            for name, probe in self._try().items():
+                self._recording.probes.setdefault(name, probe)
         documents = {
             layout.CATALOG: as_yaml(self._catalog),
             layout.PROBES: as_json(self._recording),
@@ -138,7 +181,7 @@ class _Update:
         files = self._files | write_documents(documents, self._staging)
         return structs.replace(
             self._bundle.manifest,
-            version=2,
+            version=layout.VERSION,
             files=dict(sorted(files.items())),
             classifiers=self._classifiers,
         )

@@ -53,8 +53,16 @@ def test_the_manifest_lists_every_file_with_its_sum(bundle):
         for name, content in files.items()
     }
     assert {"model/LICENSE", "model/model.safetensors", "models.yaml"} < files.keys()
-    assert (manifest["version"], manifest["licence"]) == (2, "apache-2.0")
+    assert (manifest["version"], manifest["licence"]) == (3, "apache-2.0")
     assert list(probes_of(bundle)) == ["ticket", "json", "many-options", "long-state", "image"]
+
+
+def test_it_carries_the_manual_and_the_deployment_files_which_may_be_edited(bundle):
+    for name in ("CHANGELOG.md", "docs/operations/bundles.md", "deploy/systemone.service"):
+        assert (bundle / "manual" / name).read_bytes() == (ROOT / name).read_bytes()
+    (bundle / "manual/deploy/kubernetes.yaml").rename(bundle / "manual/deploy/kubernetes.yaml~")
+    assert served(bundle)[1].name == "little"
+    assert "kubernetes.yaml: is missing" in run("bundle", "verify", bundle).output
 
 
 def test_the_probes_are_asked_of_the_copy(create, engines, tmp_path):

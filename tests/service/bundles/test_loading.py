@@ -26,9 +26,9 @@ def test_a_bundle_of_version_1_opens():
 
 
 def test_a_newer_version_is_refused_untouched(bundle):
-    newer = '{"format": "systemone-bundle", "version": 3, "files": ["of another shape"]}'
+    newer = '{"format": "systemone-bundle", "version": 4, "files": ["of another shape"]}'
     (bundle / "manifest.json").write_text(newer)
-    with pytest.raises(SetupError, match=r"has version 3.*upgrade systemone"):
+    with pytest.raises(SetupError, match=r"has version 4.*upgrade systemone"):
         open_bundle(bundle)
     assert (bundle / "manifest.json").read_text() == newer
 

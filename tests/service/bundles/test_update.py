@@ -15,8 +15,9 @@ from tests.heads.calibrations import FROZEN, TEAM
 from tests.service.bundles.conftest import run
 
 
-def train(name, encoder, rows=60):
-    systemone.train(tickets(rows), {"team": QUESTIONS["team"]}, name, encoder=encoder, cache=False)
+def train(name, encoder, rows=60, ids=("team",)):
+    questions = {id: QUESTIONS[id] for id in ids}
+    systemone.train(tickets(rows), questions, name, encoder=encoder, cache=False)
     return name
 
 
@@ -77,6 +78,25 @@ def test_a_classifier_is_replaced_with_no_weights_copied_or_model_loaded(engines
     assert served(monkeypatch) == [("calibration", "1-old.json"), ("classifier", "new")]
 
 
+def test_files_for_other_questions_stay_unless_they_are_removed(monkeypatch):
+    other = next(id for id in QUESTIONS if id != "team")
+    reworded = json.loads(FROZEN.read_text())["questions"]
+    for question in reworded.values():
+        question["content"]["instructions"] = "Who else?"
+    Path("elsewhere").mkdir()
+    flags = ["--calibration", calibrate("elsewhere/old.json", questions=reworded)]
+    flags += ["--classifier", train("second", "words", ids=[other])]
+    assert "removed" not in command("bundle", "update", "bundle", *flags)
+    calibrations = [("calibration", "1-old.json"), ("calibration", "2-old.json")]
+    assert served(monkeypatch) == [*calibrations, ("classifier", "old"), ("classifier", "second")]
+    assert "classifier old" in command("bundle", "verify", "bundle")
+
+    clash = run("bundle", "update", "bundle", "--classifier", train("old", "words", ids=[other]))
+    assert (clash.exit_code, "rename one of them" in clash.output) == (1, True)
+    command("bundle", "update", "bundle", "--no-classifier", "--classifier", "old")
+    assert served(monkeypatch) == [*calibrations, ("classifier", "old")]
+
+
 def test_a_new_encoder_takes_the_place_of_the_old_one():
     (old,) = Path("bundle").glob("encoder-*")
     (model_folder("other", encoder=True) / "config.json").write_text('{"other": true}')
@@ -94,7 +114,7 @@ def test_each_kind_is_replaced_or_removed_alone(monkeypatch):
     assert served(monkeypatch) == [("calibration", "1-new.json")]
     command("bundle", "update", "bundle", "--no-calibration")
     left = {path.name for path in Path("bundle").iterdir()}
-    assert left == {"manifest.json", "models.yaml", "probes.json", "model"}
+    assert left == {"manifest.json", "models.yaml", "probes.json", "model", "manual"}
 
 
 def test_a_refused_update_changes_nothing():

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -10,8 +11,8 @@ import pytest
 
 from systemone.cli.bundle import PLATFORMS
 from systemone.protocol.errors import SetupError
-from systemone.service.bundles import wheels
-from systemone.service.bundles.wheels import GLIBC_MINOR, Wheels
+from systemone.service.bundles import install
+from systemone.service.bundles.install import GLIBC_MINOR, Wheels
 from systemone.version import VERSION
 from tests.servers import ROOT
 from tests.service.bundles.conftest import run
@@ -52,7 +53,7 @@ def test_every_locked_package_has_a_wheel_for_the_stated_glibc(platform):
 
 
 @needs_uv
-def test_the_bundles_own_command_installs_our_wheel(model, engines, tmp_path, monkeypatch):
+def test_its_script_installs_anew_and_keeps_what_was_there(model, engines, tmp_path, monkeypatch):
     """Without the dependencies, which are gigabytes."""
     monkeypatch.setattr(Wheels, "_download", lambda *_: None)
     out = tmp_path / "out"
@@ -63,18 +64,24 @@ def test_the_bundles_own_command_installs_our_wheel(model, engines, tmp_path, mo
     assert "systemone/models.yaml" in zipfile.ZipFile(out / wheel).namelist()
     assert run("bundle", "verify", out).exit_code == 0
 
-    command = (out / "INSTALL.txt").read_text().splitlines()[-1]
-    assert command in result.output
-    command = command.replace("/opt/systemone", str(tmp_path / "site"))
-    command = re.sub(r"^python3\.\d+", sys.executable, command)
-    subprocess.run(command, shell=True, cwd=out, check=True, env={"PIP_CONFIG_FILE": "/dev/null"})
-    assert (tmp_path / "site/bin/systemone").exists()
+    def install():
+        env = {"PIP_CONFIG_FILE": "/dev/null", "PATH": f"{sys.prefix}/bin:{os.defpath}"}
+        return subprocess.run(["sh", "out/INSTALL.txt", "site"], cwd=tmp_path, env=env).returncode
+
+    (program := tmp_path / "site/bin/systemone").parent.mkdir(parents=True)
+    program.write_text(earlier := "#!/bin/sh\necho systemone, version 0.1.0\n")
+    program.chmod(0o755)
+    (out / wheel).rename(out / "aside")
+    assert (install(), program.read_text()) == (1, earlier)
+    (out / "aside").rename(out / wheel)
+    assert (install(), "systemone.cli" in program.read_text()) == (0, True)
+    assert (tmp_path / "site-0.1.0/bin/systemone").read_text() == earlier
 
 
 @needs_uv
 def test_an_installed_package_needs_a_clone_and_says_so(tmp_path, monkeypatch):
     monkeypatch.setattr(
-        wheels, "__file__", str(tmp_path / "site/systemone/service/bundles/wheels.py")
+        install, "__file__", str(tmp_path / "site/systemone/service/bundles/install.py")
     )
     monkeypatch.chdir(ROOT / "tests")
     assert "torch" in locked("linux-x86_64", "3.12")

@@ -1,4 +1,4 @@
-"""Our wheel and the locked dependencies for one platform, with the command that installs them."""
+"""What a site needs to install systemone: wheels, the script that installs them, and the manual."""
 
 import logging
 import os
@@ -15,12 +15,43 @@ from packaging.utils import parse_wheel_filename
 from systemone.config.atomic import write_file
 from systemone.engines.checkpoint import sha256_of
 from systemone.protocol.errors import SetupError
-from systemone.service.bundles.manifest import INSTALL, WHEELS
+from systemone.service.bundles.manifest import ALLOWED_PATH, INSTALL, MANUAL, WHEELS
 
 log = logging.getLogger(__name__)
 
 # The oldest glibc 2.x that every locked package has a wheel for.
 GLIBC_MINOR = {"x86_64": 31, "aarch64": 34}
+MANUAL_FILES = ["README.md", "CHANGELOG.md", "docs/**/*", "deploy/*"]
+# The environment is always a new one: pip would keep a package that has the same version.
+INSTALL_SCRIPT = """\
+# For {platform}, with glibc 2.{glibc} or later. Stop the server, and run: sh INSTALL.txt [FOLDER]
+set -eu
+prefix=$(realpath --canonicalize-missing --no-symlinks "${{1:-/opt/systemone}}")
+cd "$(dirname "$0")"
+if [ -e "$prefix" ]; then
+  version=$("$prefix/bin/systemone" --version 2>/dev/null) || version=earlier
+  earlier="$prefix-${{version##* }}"
+  mv --no-target-directory --backup=numbered "$prefix" "$earlier"
+  trap 'rm -rf "$prefix"; mv "$earlier" "$prefix"; echo "$prefix is as it was." >&2' EXIT
+  trap 'exit 1' HUP INT TERM
+fi
+python{python} -m venv "$prefix"
+"$prefix/bin/pip" install --quiet --disable-pip-version-check --no-index --no-deps \\
+  --find-links {wheels} --requirement {wheels}/requirements.txt
+"$prefix/bin/pip" list --disable-pip-version-check | grep '^systemone '
+trap - EXIT
+echo "Installed in $prefix.${{earlier:+ The earlier installation is now $earlier.}}"
+"""
+
+
+def manual_files() -> dict[str, Path]:
+    """By their paths in a bundle."""
+    if (clone := _find_clone()) is None:
+        log.warning("The bundle gets no manual or deployment files; make it in a clone for those")
+        return {}
+    found = (path for pattern in MANUAL_FILES for path in clone.glob(pattern))
+    files = {f"{MANUAL}/{path.relative_to(clone).as_posix()}": path for path in found}
+    return {name: path for name, path in files.items() if ALLOWED_PATH.fullmatch(name)}
 
 
 class Wheels:
@@ -29,19 +60,16 @@ class Wheels:
         self._platform, self._python = platform, python
         self._machine = platform.split("-")[1]
         self._glibc = GLIBC_MINOR[self._machine]
-        self._clone = _find_clone()
+        if (clone := _find_clone()) is None:
+            raise SetupError(
+                "--wheels needs systemone's source and uv.lock, which an installed package lacks; "
+                "run this command inside a clone of systemone"
+            )
+        self._clone = clone
         uv = shutil.which("uv", path=self._clone / ".tools/uv/bin") or shutil.which("uv")
         if uv is None:
             raise SetupError("--wheels needs uv; run `scripts/install`, or `pip install uv`")
         self._uv = uv
-
-    @property
-    def install_command(self) -> str:
-        """To run in the bundle's folder."""
-        return (
-            f"python{self._python} -m venv /opt/systemone && /opt/systemone/bin/pip install "
-            f"--no-index --no-deps --find-links {WHEELS} -r {WHEELS}/requirements.txt"
-        )
 
     def write(self, bundle: Path) -> list[Path]:
         folder = bundle / WHEELS
@@ -53,11 +81,10 @@ class Wheels:
             name, version, *_ = parse_wheel_filename(wheel.name)
             lines.append(f"{name}=={version} --hash=sha256:{sha256_of(wheel)}\n")
         write_file(folder / "requirements.txt", "".join(lines).encode())
-        instructions = (
-            f"# For {self._platform}, with glibc 2.{self._glibc} or later. Run it in this folder.\n"
-            f"{self.install_command}\n"
+        script = INSTALL_SCRIPT.format(
+            platform=self._platform, glibc=self._glibc, python=self._python, wheels=WHEELS
         )
-        write_file(bundle / INSTALL, instructions.encode())
+        write_file(bundle / INSTALL, script.encode())
         return [*folder.iterdir(), bundle / INSTALL]
 
     def locked(self) -> list[str]:
@@ -114,12 +141,9 @@ class Wheels:
         return done.stdout
 
 
-def _find_clone() -> Path:
+def _find_clone() -> Path | None:
     """The one that this code runs from, or else the one that the user is in."""
     for folder in (Path(__file__).parents[3], Path.cwd(), *Path.cwd().parents):
         if (folder / "uv.lock").is_file() and (folder / "systemone/version.py").is_file():
             return folder
-    raise SetupError(
-        "--wheels needs systemone's source and uv.lock, which an installed package lacks; "
-        "run this command inside a clone of systemone"
-    )
+    return None
