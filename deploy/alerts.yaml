@@ -1,6 +1,80 @@
 # Example alerting rules for Prometheus: list this file under `rule_files`.
-# docs/guides/feedback.md says what to do about each.
+# They expect the servers to be scraped as the job `systemone`.
 groups:
+  # docs/operations/serving.md says what to do about each.
+  - name: systemone-health
+    rules:
+      - alert: SystemOneDown
+        # Service discovery drops a server that is gone, which leaves no series.
+        expr: up{job="systemone"} == 0 or absent(up{job="systemone"})
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "systemone cannot be scraped {{ $labels.instance }}"
+
+      - alert: SystemOneNotReady
+        expr: systemone_ready == 0
+        # Longer than a start with compiled kernels.
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.model }} on {{ $labels.instance }} does not answer; the log says why"
+
+      - alert: SystemOneEngineRestarted
+        expr: increase(systemone_engine_restarts_total[15m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "The engine of {{ $labels.model }} on {{ $labels.instance }} restarted; the log says why"
+
+      # One restart may be an upgrade.
+      - alert: SystemOneRestarting
+        expr: changes(process_start_time_seconds{job="systemone"}[30m]) > 1
+        labels:
+          severity: critical
+        annotations:
+          summary: "The server on {{ $labels.instance }} keeps restarting"
+
+      - alert: SystemOneOverloaded
+        expr: |
+          sum by (job, instance) (rate(systemone_requests_total{code="OVERLOADED"}[5m]))
+            / sum by (job, instance) (rate(systemone_requests_total{route=~"/v1/.*"}[5m])) > 0.05
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} refuses {{ $value | humanizePercentage }} of its requests: it is too busy, or cannot write its database"
+
+      - alert: SystemOneFailing
+        expr: |
+          sum by (job, instance) (rate(systemone_requests_total{route=~"/v1/.*",code=~"BACKEND_(NOT_READY|UNAVAILABLE|PROTOCOL_ERROR)|.*_TIMEOUT|INTERNAL_ERROR"}[5m]))
+            / sum by (job, instance) (rate(systemone_requests_total{route=~"/v1/.*"}[5m])) > 0.05
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} fails {{ $value | humanizePercentage }} of its requests"
+
+      - alert: SystemOneDecisionsLost
+        expr: increase(systemone_recorded_decisions_total{outcome="lost"}[15m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} could not store decisions, so they can get no feedback"
+
+      - alert: SystemOneLabelMassLow
+        expr: |
+          rate(systemone_label_mass_bucket{le="0.5"}[30m])
+            / ignoring (le) rate(systemone_label_mass_count[30m]) > 0.2
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.model }} often answers with no option's label: the prompt does not suit the traffic"
+
+  # docs/guides/feedback.md says what to do about each.
   - name: systemone-guarantees
     rules:
       - alert: SystemOneGuaranteeBroken

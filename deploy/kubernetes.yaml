@@ -36,11 +36,13 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 3
             failureThreshold: 240
+          # The only replica stays in the Service while its engine restarts, so that callers get a
+          # 503 with Retry-After and not a refused connection. With several replicas, use /readyz.
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
-            periodSeconds: 2
-            timeoutSeconds: 2
-            failureThreshold: 2
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+            failureThreshold: 3
           # Not /readyz: the server restarts its own engine, and exits if that does not help.
           livenessProbe:
             httpGet: {path: /healthz, port: http}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import prometheus_client
 from prometheus_client import CollectorRegistry, Counter, Histogram
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from systemone.protocol.batch import BatchResponse
@@ -13,6 +13,7 @@ from systemone.protocol.schema import Response
 from systemone.service.service import Service
 from systemone.tasks.registry import TaskResponse
 from systemone.tasks.scorers.language_model import LanguageModel
+from systemone.version import VERSION
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 SECONDS = (0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
@@ -24,6 +25,7 @@ class Metrics:
         self._registry = registry = CollectorRegistry()
         registry.register(_ModelCollector(service))
         registry.register(_ReloadCollector(service))
+        registry.register(_InfoCollector(service))
         self._requests = Counter(
             "systemone_requests", "Requests, by outcome", ["route", "code"], registry=registry
         )
@@ -93,7 +95,8 @@ class _ModelCollector(Collector):
         )
         for model in self._service.pool:
             labels = [model.entry.name]
-            ready.add_metric(labels, model.supervisor.ready)
+            if model.identity or not model.on_demand:  # one that nothing has needed is no fault
+                ready.add_metric(labels, model.supervisor.ready)
             restarts.add_metric(labels, model.supervisor.restarts)
             if model.scorer is not None:
                 tokens.add_metric(labels, model.scorer.scheduler.tokens.used)
@@ -101,6 +104,31 @@ class _ModelCollector(Collector):
             if isinstance(model.scorer, LanguageModel):
                 pixels.add_metric(labels, model.scorer.scheduler.pixels.used)
         yield from (ready, tokens, pixels, running, restarts)
+
+
+class _InfoCollector(Collector):
+    """What is running, so that a dashboard can tell servers and their changes apart."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    def collect(self) -> Iterator[Metric]:
+        yield InfoMetricFamily("systemone_build", "The release", {"version": VERSION})
+        models = InfoMetricFamily("systemone_model", "Each loaded model, and how it computes")
+        for model in self._service.pool:
+            if identity := model.identity:
+                labels = {
+                    "model": model.entry.name,
+                    "backend": identity.info.backend,
+                    "precision": identity.info.precision,
+                    "base_fingerprint": identity.base_fingerprint,
+                }
+                models.add_metric([], labels)
+        files = InfoMetricFamily("systemone_file", "Each calibrated or trained question")
+        heads = ((it.kind, it.file, it.id, it.digest) for it in self._service.fitted)
+        for kind, file, id, digest in dict.fromkeys(heads):
+            files.add_metric([], {"kind": kind, "file": file, "question": id, "digest": digest})
+        yield from (models, files)
 
 
 class _ReloadCollector(Collector):

@@ -25,6 +25,12 @@ def test_a_bundle_of_version_1_opens():
     assert list(read_json(VERSION_1 / "probes.json", Recording).probes) == ["json"]
 
 
+def test_a_bundle_of_version_2_opens():
+    opened = open_bundle(VERSION_1.with_name("version-2"), wheels=True)
+    assert (opened.manifest.version, opened.manifest.model) == (2, "little")
+    assert len(read_json(opened.folder / "probes.json", Recording).probes) == 5
+
+
 def test_a_newer_version_is_refused_untouched(bundle):
     newer = '{"format": "systemone-bundle", "version": 4, "files": ["of another shape"]}'
     (bundle / "manifest.json").write_text(newer)

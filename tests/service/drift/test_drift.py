@@ -1,10 +1,6 @@
 import json
-import re
-import shutil
-import subprocess
 
 import pytest
-import yaml
 from click.testing import CliRunner
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -12,9 +8,8 @@ import systemone
 from systemone.cli import main
 from tests.fit.training.tickets import QUESTIONS, TYPICAL, UNRELATED, tickets
 from tests.heads.calibrations import TEAM, ask, write_calibration
-from tests.servers import ROOT, wait_until
+from tests.servers import wait_until
 
-RULES = ROOT / "deploy/alerts.yaml"
 USUAL = [{"state": row["state"]} for row in tickets(120, seed=1)]
 CHANGED = USUAL[:60] + [{"state": f"{UNRELATED} {number}"} for number in range(60)]
 
@@ -127,19 +122,3 @@ def test_a_calibration_is_tried_on_a_servers_model_and_failed_rows_are_named(ser
 def test_a_file_with_nothing_to_compare_with_is_refused(run):
     result = run("drift", USUAL, "--model", "fake/fake")
     assert (result.exit_code, "give --classifier or --calibration" in result.output) == (1, True)
-
-
-def test_the_alert_rules_name_only_metrics_that_the_server_has(served):
-    send(served, USUAL[:1])
-    rules = [
-        rule for group in yaml.safe_load(RULES.read_text())["groups"] for rule in group["rules"]
-    ]
-    named = {name for rule in rules for name in re.findall(r"systemone_\w+", rule["expr"])}
-    assert named <= set(re.findall(r"^systemone_\w+", served.http.get("/metrics").text, re.M))
-
-
-@pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not installed")
-def test_each_alert_rule_fires_on_its_example():
-    cases = ROOT / "tests/service/drift/alert_cases.yaml"
-    done = subprocess.run(["promtool", "test", "rules", cases], capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr

@@ -1,0 +1,8 @@
+models:
+- name: little
+  source:
+    folder: model
+  tasks:
+  - decide
+  - extract
+  prompt: {}
