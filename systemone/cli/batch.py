@@ -8,7 +8,7 @@ from systemone.cli.rows import EXIT_CHECK_FAILED, OUTPUT, TableOptions, row_opti
 
 
 @click.command()
-@row_options(fields=True, files="one")
+@row_options(fields=True, files="one", by_row=True)
 @pdf_options("COLUMN", "A column of paths of PDFs, which are the states.")
 @calibration_option
 @classifier_option
@@ -29,7 +29,9 @@ def batch(out: Path, probabilities: bool, diagnostics: bool, **options: Any) -> 
         raise click.UsageError("With --pdf and --url, give the calibration to the server.")
     if options["file"].suffix.lower() == ".pdf":
         raise click.UsageError("FILE is a table: list PDFs in a column, and name it with --pdf.")
-    inputs = TableOptions([options.pop("file")], **options)
+    inputs = TableOptions([options.pop("file")], by_row=True, **options)
+    if pdfs and inputs.template.varies:
+        raise click.UsageError("With --pdf, every row is asked the same --questions or --fields.")
     inputs.check_outputs(out)
     job = inputs.job(pdfs=pdfs)
     failed = inputs.run(

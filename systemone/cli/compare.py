@@ -10,7 +10,7 @@ from systemone.config.atomic import write_file
 
 
 @click.command()
-@table_options(fields=False)
+@table_options(fields=False, by_row=True)
 @label_option
 @click.option(
     "--model",
@@ -31,7 +31,7 @@ from systemone.config.atomic import write_file
     "--key",
     "keys",
     multiple=True,
-    help="An API key for all servers, or one for each --url.  [default: $SYSTEMONE_API_KEY]",
+    help="The API key of each --url, in order.  [default: $SYSTEMONE_API_KEY, for one server]",
 )
 @engine_options
 @timeout_option
@@ -72,7 +72,7 @@ def compare(
 
     where = {name: options[name] for name in ("timeout", "engine", "dtype", "config")}
     candidates = list_candidates(models, options["classifier"], urls, keys, **where)
-    inputs = TableOptions(**options)
+    inputs = TableOptions(by_row=True, **options)
     inputs.check_outputs(report, json_file)
     run = ComparisonRun(partial(inputs.dataset, labels), options["concurrency"], report)
     for name, count in run.dataset.counts.items():

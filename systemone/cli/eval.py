@@ -16,7 +16,7 @@ from systemone.config.atomic import write_file
 
 
 @click.command("eval")
-@row_options(fields=True)
+@row_options(fields=True, by_row=True)
 @label_option
 @calibration_option
 @classifier_option
@@ -26,14 +26,14 @@ from systemone.config.atomic import write_file
 @click.option(
     "--min",
     "minima",
-    metavar="[ID.]SCORE=N",
+    metavar="[ID.[OPTION.]]SCORE=N",
     multiple=True,
-    help="Fail if a metric is below this, as in accuracy=0.9.",
+    help="Fail if a metric is below this, as in accuracy=0.9 or team.fraud.recall=0.9.",
 )
 @click.option(
     "--max",
     "maxima",
-    metavar="[ID.]SCORE=N",
+    metavar="[ID.[OPTION.]]SCORE=N",
     multiple=True,
     help="Fail if a metric is above this, as in team.ece=0.05.",
 )
@@ -52,10 +52,10 @@ def evaluate(
     outside --min or --max.
     """
     from systemone.fit.evals.evaluation import Evaluation, read_evaluation
-    from systemone.fit.evals.gates import parse_gates
-    from systemone.fit.evals.report import as_text
+    from systemone.fit.evals.gates import check_gates, parse_gates
+    from systemone.fit.evals.report import as_text, render_report
 
-    inputs = TableOptions(**options)
+    inputs = TableOptions(by_row=True, **options)
     inputs.check_outputs(json_file, report, reading=compare)
     gates = parse_gates(minima, maxima, inputs.template, comparing=compare is not None)
     baseline = read_evaluation(compare) if compare else None
@@ -69,10 +69,8 @@ def evaluate(
         if json_file:
             write_file(json_file, evaluation.encode())
         if report:
-            from systemone.fit.evals.report import render_report
-
             write_file(report, render_report(evaluation, run).encode())
-    failures = [failure for gate in gates for failure in gate.failures(evaluation)]
+    failures = [*check_gates(gates, evaluation)]
     for failure in failures:
         click.echo(failure, err=True)
     if failures or run.failures:

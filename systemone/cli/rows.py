@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
@@ -50,9 +49,11 @@ def label_option(command: Command) -> Command:
     return label(tags(command))
 
 
-def row_options(*, fields: bool, files: FileCount = "several") -> Callable[[Command], Command]:
+def row_options(
+    *, fields: bool, files: FileCount = "several", by_row: bool = False
+) -> Callable[[Command], Command]:
     """`table_options`, and the one model or server that is asked."""
-    table = table_options(fields=fields, files=files, needs_questions=False)
+    table = table_options(fields=fields, files=files, needs_questions=False, by_row=by_row)
     concurrency = click.option(
         "--concurrency",
         type=click.IntRange(1, 4096),
@@ -63,9 +64,13 @@ def row_options(*, fields: bool, files: FileCount = "several") -> Callable[[Comm
 
 
 def table_options(
-    *, fields: bool, files: FileCount = "several", needs_questions: bool = True
+    *,
+    fields: bool,
+    files: FileCount = "several",
+    needs_questions: bool = True,
+    by_row: bool = False,
 ) -> Callable[[Command], Command]:
-    """The values go to `TableOptions`."""
+    """The values go to `TableOptions`. `by_row` is whether a row may have its own questions."""
     options = [
         click.argument(
             "file", type=TABLE, nargs=1 if files == "one" else -1, required=files != "optional"
@@ -73,8 +78,9 @@ def table_options(
         click.option(
             "--questions",
             type=INPUT,
-            required=needs_questions,
-            help="JSON or YAML: a request's `questions` object.",
+            required=needs_questions and not by_row,
+            help="JSON or YAML: a request's `questions` object."
+            + " {COLUMN} stands for a row's cell.  [default: the rows' own]" * by_row,
         ),
         click.option(
             "--state",
@@ -125,24 +131,32 @@ class TableOptions:
         tags: str | None = None,
         template: "RequestTemplate | None" = None,
         raw_runner: "type[BatchRunner] | None" = None,
+        by_row: bool = False,
         **where: Any,
     ) -> None:
         """`template` and `raw_runner` are for rows that are not asked as --questions."""
         from systemone.sdk.rows.job import RequestTemplate
+        from systemone.sdk.rows.row_questions import read_questions
 
         log_plainly()
         path = template.path if template else questions or fields
-        if path is None or (questions and fields):
+        if (path is None and not by_row) or (questions and fields):
             raise click.UsageError("Give either --questions or --fields.")
-        if questions and reference_date:
+        if reference_date and not fields:
             raise click.UsageError("--reference-date is for --fields.")
         if locale and not fields:
             raise click.UsageError("--locale is for --fields.")
         if fields and where.get("classifier"):
             raise click.UsageError("--classifier is for --questions.")
-        key = "questions" if questions else "fields"
-        date = reference_date and reference_date.date()
-        self.template = template or RequestTemplate(path, key, date, locale)
+        if template is None and by_row and not fields:
+            template = read_questions(questions, file, state, encoding)
+        elif template is None:
+            assert path is not None
+            date = reference_date and reference_date.date()
+            template = RequestTemplate(path, "fields" if fields else "questions", date, locale)
+        if template.varies and calibration and where["url"]:
+            raise click.UsageError("With a question in each row, give the server the calibration.")
+        self.template, path = template, template.path
         self._tags, self._raw_runner = tags, raw_runner
         self._table = file, state, image, encoding
         self._inputs = [*file, path, *map(Path, calibration), Path(where["config"] or file[0])]
@@ -193,8 +207,8 @@ class TableOptions:
         runner = (self._raw_runner or RawRunner) if raw else BatchRunner
         if raw:
             where["classifier"] = None
-        elif not job.has_images:
-            where["only_questions"] = self.template.questions
+        else:
+            where["only_questions"] = job.fixed_questions
 
         async def main() -> T:
             backend = connect(**where)
@@ -211,13 +225,30 @@ class TableOptions:
 
     @contextmanager
     def predictions(
-        self, dataset: "LabelledDataset", out: Path | None, *, raw: bool = False
+        self,
+        dataset: "LabelledDataset",
+        out: Path | None,
+        *,
+        raw: bool = False,
     ) -> Iterator["EvalRun"]:
-        """Answers the labelled rows. They stay in a resume journal until the block has ended."""
+        """Answers the labelled rows. They stay in resume journals until the block has ended."""
         from systemone.fit.evals.predictions import predict
 
-        with self.journal(dataset.job, fingerprint(dataset.digest, raw), out) as journal:
-            yield self.run(dataset.job, partial(predict, dataset, journal), raw=raw)
+        job, digest = dataset.job, fingerprint(dataset.digest, raw)
+
+        async def work(runner: "BatchRunner") -> "EvalRun":
+            run = await predict(dataset, journal, runner)
+            return run
+
+        with self.journal(job, digest, out) as journal:
+            if (run := self.run(job, work, raw=raw)).examples:
+                yield run
+                return
+        # Only now, since a journal would be kept for an error, and there is nothing to resume.
+        raise SetupError(
+            f"{job.name}: the classifier was trained on all {len(run.latency_ms):,} of these rows, "
+            "and would get them right from memory; evaluate it on rows that it has not seen"
+        )
 
     def journal(self, job: "BatchJob", digest: str, out: Path | None = None) -> "Journal":
         """Beside `out`, or else in the temporary folder. `digest` identifies the work."""

@@ -12,11 +12,15 @@ from systemone.heads.classifier_file import Fallback, StoredClassifier, read_cla
 from systemone.heads.maps import Transform
 from systemone.heads.predictors import Kernel, score_logits
 
+# The same text's vectors differ only by rounding, which depends on the rest of their batches.
+SAME_TEXT_COSINE = 0.9999
+
 
 class ClassifierOutput(Struct):
     # Of every option of every question.
     logits: list[float]
     in_scope: bool
+    was_trained_on: bool
 
 
 class Classifier:
@@ -36,7 +40,9 @@ class Classifier:
         nearest = cosines[0, : self.description.labelled_centres].max()
         scores = self._kernel.features(embedding, cosines) @ self._weights
         in_scope = bool(nearest >= self.description.min_similarity)
-        return ClassifierOutput(score_logits(scores[0]).tolist(), in_scope)
+        return ClassifierOutput(
+            score_logits(scores[0]).tolist(), in_scope, bool(nearest >= SAME_TEXT_COSINE)
+        )
 
 
 class ClassifierHead(Head, frozen=True, kw_only=True, eq=False):

@@ -156,6 +156,8 @@ class QuestionDiagnostics(Struct, omit_defaults=True):
     answered_by: str | None = None
     # Present where the question has a classifier: whether the state resembles its training rows.
     in_scope: bool | None = None
+    # Present where that classifier was trained on this very state.
+    training_row: bool | None = None
     # Present while an alarm of the audit keeps `accept` false.
     suspended: bool | None = None
     # Present where the question all but matches a calibrated or trained one: how it differs.

@@ -1,7 +1,9 @@
 """Where a program's questions go: to a model in this process, or to a server."""
 
 import asyncio
+import logging
 import os
+import re
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
@@ -21,6 +23,8 @@ from systemone.service.feedback.service import FeedbackService
 from systemone.service.feedback.store import DecisionStore
 from systemone.service.local import Local
 from systemone.service.service import Service
+
+log = logging.getLogger(__name__)
 
 
 class Backend(Protocol):
@@ -86,6 +90,29 @@ def connect(
         )
     api_key = api_key or os.environ.get("SYSTEMONE_API_KEY")
     return Client(url, model=model, api_key=api_key, timeout=timeout)
+
+
+def keys_for(urls: Sequence[str], keys: Sequence[str]) -> list[str]:
+    """The API key for each of several servers, or an empty one. No key is shared between two."""
+    is_one_server = len({_server_of(url) for url in urls}) <= 1
+    if not keys:
+        keys = os.environ.get("SYSTEMONE_API_KEY", "").split()
+        if len(keys) == 1 and not is_one_server:
+            log.warning("SYSTEMONE_API_KEY is sent to none of these servers; give each its --key")
+            keys = []
+    if not keys or (len(keys) == 1 and is_one_server):
+        return [keys[0] if keys else ""] * len(urls)
+    if len(keys) != len(urls):
+        raise SetupError(
+            "--key: give one for each --url, in their order, and --key '' for a server that needs "
+            "none, so that no server sees another's"
+        )
+    return list(keys)
+
+
+def _server_of(url: str) -> str:
+    """A gateway may put several owners' servers under one host, so the path counts too."""
+    return re.sub(r"(/v1(/systemone)?)?/*$", "", url.partition("#")[0])
 
 
 def _paths(files: Sequence[str | os.PathLike[str]]) -> list[str]:

@@ -5,16 +5,18 @@ Its columns are a class's attributes, or else those of `batch`.
 
 import datetime
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import msgspec
 import numpy as np
 
 from systemone.config.extras import require
+from systemone.inputs.tables.cells import normalize
 from systemone.protocol.errors import SystemOneError, invalid
 from systemone.protocol.fields import ForecastField, ListField
-from systemone.protocol.schema import MAX_OPTIONS, Choice, Request
+from systemone.protocol.schema import MAX_OPTIONS, Choice, Noul, Request, Score
 from systemone.sdk.calls import Call
 from systemone.sdk.columns import follow, of_field, of_question
 from systemone.sdk.encoding import Template
@@ -24,8 +26,16 @@ from systemone.sdk.typed.questions import TypedResponse, probability_of_value
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+log = logging.getLogger(__name__)
+
 # They allow missing values, so that a failed row does not change a column's type.
 DTYPES = {bool: "boolean", int: "Int64", float: "float64", str: "string"}
+YES_OR_NO = ("true", "false", "yes", "no", "t", "f", "y", "n")
+# What follows an id in the name of a result's column.
+ANSWER_PARTS = {
+    *("choice", "noul", "score", "value", "confidence", "probability", "probabilities"),
+    *("accept", "reason", "shortlist", "p null", "p10", "p90"),
+}
 
 # Its name, its dtype, and what takes its value from a result.
 Column: TypeAlias = tuple[str, str, Callable[[Any], Any]]
@@ -47,13 +57,18 @@ def is_frame(states: object) -> bool:
     return hasattr(states, "iloc")
 
 
-def states_of(frame: Any) -> list[Any]:
+def states_of(frame: Any, specs: Mapping[str, Any]) -> list[Any]:
     """One column gives its cells. Several give an object for each row, as `batch` does."""
     pd = require("pandas", "pandas")
     frame = frame.to_frame() if isinstance(frame, pd.Series) else frame
     names = [*map(str, frame.columns)]
     if not names or len(set(names)) < len(names):
         raise invalid("states", "the DataFrame needs at least one column, each with its own name")
+    if hidden := _label_columns(frame, specs):
+        listed = "`, `".join(map(str, hidden))
+        log.warning("The model is not shown `%s`, since it has labels or earlier answers", listed)
+        frame = frame.drop(columns=hidden)
+        names = [*map(str, frame.columns)]
     rows = ([_plain(pd, cell) for cell in row] for row in frame.itertuples(index=False, name=None))
     if len(names) == 1:
         return [str(cell) if isinstance(cell, int | float) else cell for (cell,) in rows]
@@ -63,6 +78,36 @@ def states_of(frame: Any) -> list[Any]:
         else None
         for row in rows
     ]
+
+
+def _label_columns(frame: Any, specs: Mapping[str, Any]) -> list[Any]:
+    """Those named after an id, from which `eval` and `train` read labels, or after its answer."""
+    by_name, found = {normalize(id): it for id, it in specs.items()}, []
+    for column in frame.columns if len(frame.columns) > 1 else ():
+        name = normalize(str(column))
+        if name in by_name and not _has_labels(frame[column], by_name[name]):
+            remedy = "drop it if it has the right answers, or else rename it"
+            raise invalid("states", f"the column `{column}` is named as what is asked; {remedy}")
+        if name in by_name or _is_answer(name, by_name):
+            found.append(column)
+    if len(found) == len(frame.columns):
+        raise invalid("states", "every column has labels; pass the columns that the model reads")
+    return found
+
+
+def _has_labels(column: Any, spec: Any) -> bool:
+    """A field's value can be anything, so its column could as well be the text to read."""
+    if not isinstance(spec, Noul | Choice | Score):
+        return False
+    criteria: Any = spec.criteria or {}
+    names = [*criteria.values(), *YES_OR_NO] if isinstance(spec, Noul) else criteria
+    known, cells = {*map(normalize, names), ""}, column.dropna().astype(str).map(normalize)
+    return cells.empty or bool((cells.isin(known) | cells.str.fullmatch(r"[\d.]+")).mean() > 0.5)
+
+
+def _is_answer(name: str, ids: Iterable[str]) -> bool:
+    parts = (name.removeprefix(f"{id}.") for id in ids if name.startswith(f"{id}."))
+    return any(part.partition(".")[0] in ANSWER_PARTS for part in parts)
 
 
 def _plain(pd: Any, cell: Any) -> Any:

@@ -1,5 +1,6 @@
 """Answers one call for many states. The results keep their order, and a bad state fails alone."""
 
+import datetime
 import logging
 from collections.abc import Iterable, Mapping
 from contextlib import aclosing
@@ -24,7 +25,10 @@ MAX_STATES = 100_000
 
 
 async def answer_many(backend: Backend, call: Call, states: Any, progress: bool) -> Any:
-    listed, template = _listed(states), await call.template()
+    if "fields" in call.members and not call.members.get("reference_date"):
+        call.members["reference_date"] = datetime.date.today()  # the run may pass midnight
+    template = await call.template()
+    listed = _listed(states, template)
     results = await _StateRunner(backend, call, template).read(listed, progress) if listed else []
     if failed := [it for it in results if isinstance(it, SystemOneError)]:
         log.warning("%s of %s states failed; the first: %s", len(failed), len(results), failed[0])
@@ -34,7 +38,7 @@ async def answer_many(backend: Backend, call: Call, states: Any, progress: bool)
     return results
 
 
-def _listed(states: Any) -> list[Any]:
+def _listed(states: Any, template: Template) -> list[Any]:
     if hasattr(states, "to_pandas"):
         raise invalid("states", "convert this table with `.to_pandas()`")
     if isinstance(states, str | bytes | Mapping) or not isinstance(states, Iterable):
@@ -44,7 +48,7 @@ def _listed(states: Any) -> list[Any]:
     if len(listed) > MAX_STATES:
         remedy = "split them, or use `systemone batch`"
         raise invalid("states", f"has more than {MAX_STATES:,}; {remedy}", limit=MAX_STATES)
-    return frames.states_of(listed) if frames.is_frame(listed) else listed
+    return frames.states_of(listed, template.specs) if frames.is_frame(listed) else listed
 
 
 class _StateRunner(Runner[tuple[int, Any]]):

@@ -4,6 +4,7 @@ The outcomes keep their order, and a bad item fails alone. One of our servers is
 items in one request, through its route for many states.
 """
 
+import logging
 import secrets
 import sys
 import time
@@ -21,10 +22,12 @@ from systemone.engines.scheduling.concurrency import together
 from systemone.inputs.tables.cells import encode
 from systemone.protocol.errors import SystemOneError
 from systemone.protocol.fields import Extraction
-from systemone.protocol.schema import Response
+from systemone.protocol.schema import Diagnostics, Response
 from systemone.sdk.backends import Backend
 from systemone.sdk.client import Client
 from systemone.sdk.replies import check_answers
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -71,10 +74,11 @@ class Runner(ABC, Generic[T]):
         self.run_id = secrets.token_hex(8)
         # The first error that every further item would get too. None is started after it.
         self.failure: SystemOneError | None = None
-        self._specs, self._concurrency = specs, concurrency
+        self._specs, self.concurrency = specs, concurrency
         self._sends_groups, self._max_group = False, sys.maxsize
         # What the groups' requests have given for the items that are not yet read, by `call_id`.
         self._from_groups: dict[str, Response | SystemOneError] = {}
+        self._near_misses: set[str] = set()
 
     @abstractmethod
     def call_id(self, item: T) -> str: ...
@@ -94,6 +98,17 @@ class Runner(ABC, Generic[T]):
     @abstractmethod
     def state(self, item: T) -> Any:
         """For a group's request. An item for which it gives None, or raises, is sent alone."""
+
+    def specs(self, item: T) -> Mapping[str, Any]:
+        """The questions or fields that the item is asked."""
+        return self._specs
+
+    def is_items_own(self, error: SystemOneError) -> bool:
+        """Whether other items can still be answered."""
+        detail = error.detail or {}
+        # A model's limit on options is known only to the model.
+        is_too_many = str(detail.get("place")).endswith((".criteria", ".shortlist"))
+        return error.code in ITEM_ERROR_CODES and not is_too_many and "near_miss" not in detail
 
     async def answer(self, item: T) -> Response | Extraction:
         reply = self._from_groups.pop(self.call_id(item), None) or await self.send(item)
@@ -115,7 +130,7 @@ class Runner(ABC, Generic[T]):
         They go one at a time until one succeeds, so that a wrong key or URL costs one request.
         """
         await self.backend.open()
-        bulk, start = Bulk(fixed=self._concurrency), min([done, *(log.groups if log else ())])
+        bulk, start = Bulk(fixed=self.concurrency), min([done, *(log.groups if log else ())])
         waiting = islice(items, start, None)
 
         def next_job() -> Job[list[ItemResult[T]]] | None:
@@ -178,14 +193,23 @@ class Runner(ABC, Generic[T]):
     async def _attempt(self, item: T, started: float, bulk: Bulk) -> ItemResult[T]:
         try:
             reply = await self.answer(item)
-            check_answers(self._specs, reply)
+            check_answers(self.specs(item), reply)
         except SystemOneError as error:
-            if error.code not in ITEM_ERROR_CODES:
+            if not self.is_items_own(error):
                 self.failure = self.failure or error
             return ItemResult(item, error.with_traceback(None), 0)
         # Other makers' servers report no diagnostics, and are not sent a route of ours.
-        if isinstance(reply, Response) and reply.diagnostics and isinstance(self.backend, Client):
-            self._sends_groups = self._sends_groups or self.can_group()
+        if isinstance(reply, Response) and reply.diagnostics:
+            self._warn_of_near_misses(reply.diagnostics)
+            if isinstance(self.backend, Client):
+                self._sends_groups = self._sends_groups or self.can_group()
         seconds = time.perf_counter() - started
         bulk.count_answer(seconds < TARGET_SECONDS)
         return ItemResult(item, reply, seconds)
+
+    def _warn_of_near_misses(self, diagnostics: Diagnostics) -> None:
+        """For a server that is set to answer them."""
+        for id, detail in diagnostics.questions.items():
+            if detail.near_miss and id not in self._near_misses:
+                self._near_misses.add(id)
+                logger.warning("`%s` %s, so it gets no `accept`", id, detail.near_miss)

@@ -87,6 +87,7 @@ reason: >-
   labelled rows, an alarm suspends `accept`, or no certificate covers the question or this request.
 answered_by: Present while classifiers are loaded. The classifier or model that answered.
 in_scope: Present where the question has a classifier. Whether the state resembles its training rows.
+training_row: Present where the classifier was trained on this state, so that the answer says nothing about its accuracy.
 suspended: Present while an alarm of the audit keeps `accept` false.
 near_miss: Present where the question almost matches a calibrated or trained one. It says how they differ.
 

@@ -76,8 +76,9 @@ def test_sorted_keys_are_asked_in_the_calibrated_order_and_answered_in_the_calle
 LONGER = TEAM | {"criteria": TEAM["criteria"] | {"c": None}}
 
 
-def test_a_near_miss_is_flagged_and_counted(start):
-    server, metric = start(), 'systemone_near_misses_total{file="c.json",question="team"}'
+def test_a_setting_answers_a_near_miss_and_it_is_counted(start):
+    server = start({"request.near_miss": "flag"})
+    metric = 'systemone_near_misses_total{file="c.json",question="team"}'
     assert "near_miss" not in ask(server, 10)[1]
     assert f"{metric} 0.0" in server.http.get("/metrics").text
     details = ask(server, 10, LONGER)[1]
@@ -88,8 +89,8 @@ def test_a_near_miss_is_flagged_and_counted(start):
     assert f"{metric} 1.0" in server.http.get("/metrics").text
 
 
-def test_a_setting_refuses_a_near_miss_unless_the_request_is_raw(start):
-    server = start({"request.near_miss": "refuse"})
+def test_a_near_miss_is_refused_unless_the_request_is_raw(start):
+    server = start()
     reply = server.post({"state": "s", "questions": {"t": LONGER}})
     assert reply.status_code == 400
     assert "questions.t: resembles `team`" in reply.text

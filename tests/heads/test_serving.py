@@ -29,7 +29,8 @@ def test_a_matching_question_is_calibrated_under_any_id(start_fake, saved):
     "change", [{"instructions": "Who?"}, {"criteria": {"a": "other", "b": None}}]
 )
 def test_another_question_is_left_as_it_was(start_fake, saved, server, change):
-    answer, details = ask(start_fake({"calibration": [saved()]}), 4, TEAM | change)
+    flagging = start_fake({"calibration": [saved()], "request.near_miss": "flag"})
+    answer, details = ask(flagging, 4, TEAM | change)
     assert answer == ask(server, 4, TEAM | change)[0]
     assert not {"calibrated", "accept"} & set(details)
 

@@ -26,6 +26,7 @@ class Ticket:
 def s1(request, triage, start_fake, monkeypatch, tmp_path):  # noqa: F811
     monkeypatch.setenv("SYSTEMONE_DATA_DIR", str(tmp_path / "data"))
     monkeypatch.setenv("SYSTEMONE_FEEDBACK_AUDIT_RATE", "1")
+    monkeypatch.setenv("SYSTEMONE_REQUEST_NEAR_MISS", "flag")  # as `Ticket.team` is one
     if request.param == "in process":
         client = SystemOne("fake/fake", classifier=[triage])
     else:

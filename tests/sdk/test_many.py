@@ -98,6 +98,16 @@ def test_several_columns_make_an_object_and_questions_give_the_columns_of_batch(
     pd.testing.assert_series_equal(empty.dtypes, result.dtypes)
 
 
+def test_the_model_is_shown_no_column_of_labels_or_of_earlier_answers(one, engine):
+    frame = pd.DataFrame({"text": ["a parcel", "a bill"], "Team": ["Shipping", None]})
+    frame = frame.join(one.decide_many(frame, TEAM).filter(like="team."))
+    one.decide_many(frame, TEAM)
+    one.decide_many(frame["text"], TEAM)
+    assert len({*engine.prompts}) == 2
+    with pytest.raises(SystemOneError, match="the column `team` is named as what is asked"):
+        one.decide_many(pd.DataFrame({"id": [1], "team": ["We are a team of five"]}), TEAM)
+
+
 def test_fields_and_pdfs_in_a_frame(one, engine, tmp_path):
     engine.logits, engine.logprobs = replying(sum='"12"', all='"12"'), present
     (tmp_path / "a.pdf").write_bytes(document("", "Pay 12"))

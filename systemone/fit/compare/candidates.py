@@ -25,8 +25,10 @@ from systemone.config.logs import configure_logging
 from systemone.config.settings import LogSettings
 from systemone.config.versioned import fingerprint
 from systemone.protocol.errors import SetupError, SystemOneError
-from systemone.sdk.backends import Backend, connect
+from systemone.sdk.backends import Backend, connect, keys_for
+from systemone.sdk.client import Client
 from systemone.sdk.rows.job import BatchJob
+from systemone.version import VERSION as RELEASE
 
 
 class Candidate(Struct, frozen=True):
@@ -39,10 +41,10 @@ class Candidate(Struct, frozen=True):
     def connect(self, job: BatchJob) -> Backend:
         if self.kind == "server":
             url, _, model = self.given.partition("#")
-            return connect(model or None, url=url, **self.options)
+            return Client(url, model=model or None, **self.options)
         if self.kind == "model":
             return connect(self.given, classifier=None, **self.options)
-        questions = None if job.has_images else job.template.questions
+        questions = job.fixed_questions
         return connect(classifier=[self.given], only_questions=questions, **self.options)
 
     def digest(self) -> str:
@@ -54,7 +56,7 @@ class Candidate(Struct, frozen=True):
         if self.kind == "model":
             entry = load_catalog(settings.catalog).find(self.given)
             paths[-1:] = [*entry.calibration, *filter(None, [entry.source.folder])]
-        backend = self.options["engine"], self.options["dtype"]
+        backend = self.options["engine"], self.options["dtype"], RELEASE
         return fingerprint(self.kind, self.given, entry, settings, backend, [*map(_files, paths)])
 
 
@@ -67,16 +69,15 @@ def list_candidates(
     **local: str | None,
 ) -> list[Candidate]:
     """`local` has the engine, the dtype and the config of the candidates that are loaded here."""
-    if len(keys) not in (0, 1, len(urls)):
-        raise SetupError("--key: give one for all servers, or one for each --url, in their order")
+    keys = keys_for(urls, keys)
     load_settings(local["config"])  # a mistake in them is no one candidate's failure
     options = {**local, "timeout": timeout}
     candidates = [
         *(Candidate(Path(it).name or it, "model", it, options) for it in models),
         *(Candidate(Path(it).name or it, "classifier", it, options) for it in classifiers),
     ]
-    for index, url in enumerate(urls):
-        remote = {"api_key": keys[index % len(keys)] if keys else None, "timeout": timeout}
+    for url, key in zip(urls, keys, strict=True):
+        remote = {"api_key": key, "timeout": timeout}
         without_password = re.sub(r"(^|//)[^/]*@", r"\1", url)
         candidates.append(Candidate(without_password, "server", url, remote))
     if len(candidates) < 2:

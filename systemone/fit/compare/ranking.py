@@ -1,6 +1,5 @@
 """The outcome of a comparison, as `compare --json` stores it."""
 
-import math
 from collections.abc import Mapping
 from itertools import combinations
 
@@ -12,14 +11,15 @@ from systemone.engines.machine import Machine, describe_machine
 from systemone.fit.compare.run import Measurement
 from systemone.fit.evals import metrics
 from systemone.fit.evals.dataset import LabelledDataset
-from systemone.fit.evals.metrics import Interval
+from systemone.fit.evals.metrics import Z_INTERVAL, Interval
 from systemone.fit.maps import MIN_ROWS, fit
 from systemone.heads.maps import Floats, Labels, Method, logits_of
 from systemone.protocol.errors import SetupError
 from systemone.protocol.schema import MAX_OPTIONS
 
-# The standard normal quantiles for a 95% interval, and for a test with a power of 80%.
-Z_INTERVAL, Z_POWER = 1.96, 0.84
+VERSION = 1
+# The standard normal quantile for a test with a power of 80%.
+Z_POWER = 0.84
 
 
 class Pair(Struct):
@@ -37,16 +37,12 @@ class Pair(Struct):
     @classmethod
     def of(cls, higher: str, lower: str, differences: Floats, smallest: float = 1.0) -> "Pair":
         """`differences` has one for each row. `smallest` is what one answer changes in a row."""
-        # As in Bonett and Price's interval, each side gets one more row in its favour. Without
-        # them, as with a bootstrap, four rows that all favour one side would look like proof.
-        size = max(float(np.abs(differences).max()), smallest)
-        padded = np.append(differences, [size, -size])
-        margin = Z_INTERVAL * padded.std() / math.sqrt(len(padded))
-        low, high = np.clip(padded.mean() + np.array([-margin, margin]), -1, 1).tolist()
+        low, high = metrics.paired_interval(differences, smallest)
         difference = round(float(differences.mean()), 12) or 0.0  # a tie has no sign
         distinct, needed = low > 0, None
         if difference > 0 and not distinct:
-            exact = ((Z_INTERVAL + Z_POWER) * padded.std() / difference) ** 2
+            margin = (high - low) / 2 * (1 + Z_POWER / Z_INTERVAL)
+            exact = len(differences) * (margin / difference) ** 2
             needed = int(float(f"{exact:.2g}"))
         return cls(higher, lower, difference, (low, high), distinct, needed)
 
@@ -102,13 +98,15 @@ class CandidateScores:
     ) -> Floats:
         """Which rows are right, raw and calibrated. A row that has no answer is wrong."""
         answered = np.flatnonzero([row in answers for row in rows])
-        raw = calibrated = np.array([answers[rows[index]] for index in answered])
+        raw = calibrated = metrics.padded([answers[rows[index]] for index in answered])
         truth = column[answered]
         method: Method = "raw"
         if len(answered) >= MIN_ROWS:
             fitted = fit(logits_of(raw), truth, matrix=raw.shape[1] <= MAX_OPTIONS)
             if (method := fitted.map.method) != "raw":
-                calibrated = np.exp(fitted.held_out)
+                has_option = metrics.padded([[1] * len(answers[rows[i]]) for i in answered])
+                calibrated = np.exp(fitted.held_out) * has_option
+                calibrated /= calibrated.sum(axis=1, keepdims=True)
         right, scores = np.zeros((2, len(rows))), []
         for is_right, probabilities in zip(right, (raw, calibrated), strict=True):
             found: metrics.Metrics = {}
@@ -129,9 +127,6 @@ def _overall(by_row: Floats, questions: list[Quality]) -> Quality:
 
     log_loss, ece = mean([it.log_loss for it in questions]), mean([it.ece for it in questions])
     return Quality(*metrics.share_with_interval(by_row), log_loss, ece)
-
-
-VERSION = 1
 
 
 class RowLatency(Struct):

@@ -6,13 +6,25 @@ from itertools import pairwise
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from systemone.fit.compare.ranking import Comparison, Pair, Ranked
-from systemone.fit.evals.report import BLUE, GREY, ORANGE, data_url, new_figure, render_page
+from systemone.fit.evals.report import (
+    BLUE,
+    GREY,
+    ORANGE,
+    aligned,
+    data_url,
+    format_interval,
+    new_figure,
+    render_page,
+)
 
-HEADINGS = ["", "candidate", "raw", "calibrated", "behind the first", "log loss", "p50", "memory"]
+HEADINGS = [
+    ["", "", "raw", "calibrated", "", "raw", "calibrated", "", ""],
+    ["", "candidate", *["accuracy"] * 2, "behind the first", *["log loss"] * 2, "p50", "memory"],
+]
 
 
 def as_text(comparison: Comparison) -> str:
-    first, table = comparison.ranking[0], [HEADINGS]
+    first, table = comparison.ranking[0], [*HEADINGS]
     for place, it in enumerate(comparison.ranking, 1):
         table.append(
             [
@@ -21,16 +33,15 @@ def as_text(comparison: Comparison) -> str:
                 number(it.raw.accuracy),
                 number(it.calibrated.accuracy),
                 "" if it is first else gap(comparison.pair(first, it)),
+                number(it.raw.log_loss),
                 number(it.calibrated.log_loss),
                 milliseconds(it.latency_ms.p50),
                 memory(it),
             ]
         )
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    form = "  ".join(f"{{:{'<' if i == 1 else '>'}{width}}}" for i, width in enumerate(widths))
     paragraphs = [
         [f"Accuracy on {comparison.rows:,} rows of {comparison.file}, with 95% paired intervals"],
-        [form.format(*cells) for cells in table],
+        aligned(table, "><>>>>>>>"),
         [*findings(comparison)],
         [*problems(comparison)],
     ]
@@ -67,8 +78,7 @@ def problems(comparison: Comparison) -> Iterator[str]:
 
 
 def gap(pair: Pair) -> str:
-    low, high = pair.interval
-    return f"{pair.difference:.3f} ({low:+.3f} to {high:+.3f})"
+    return f"{pair.difference:.3f} ({format_interval(pair.interval, '+')})"
 
 
 def number(value: float | None) -> str:
@@ -104,7 +114,10 @@ def _rows(count: int, first: str) -> str:
 
 
 def render_comparison(comparison: Comparison) -> str:
-    show = {it.__name__: it for it in (findings, problems, gap, number, milliseconds, memory)}
+    show = {
+        it.__name__: it
+        for it in (findings, problems, format_interval, gap, number, milliseconds, memory)
+    }
     return render_page("comparison.html", comparison=comparison, show=show, plot=_plot(comparison))
 
 

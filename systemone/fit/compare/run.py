@@ -5,22 +5,28 @@ import logging
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import msgspec
+import numpy as np
 from msgspec import Struct
 
 from systemone.config.atomic import is_stream, write_errors, write_file
 from systemone.config.versioned import fingerprint, read_versioned
 from systemone.fit.compare.candidates import Candidate, MemoryMeter, run_isolated
-from systemone.fit.compare.overlap import training_rows
 from systemone.fit.evals.dataset import LabelledDataset
-from systemone.fit.evals.predictions import EvalRun, predict
+from systemone.fit.evals.predictions import decode_answer, predict
 from systemone.protocol.errors import SetupError, SystemOneError
 from systemone.sdk.rows.journal import Journal, path_beside, temporary_path
 from systemone.sdk.rows.runner import BatchRunner, ModelIdentity
 
+log = logging.getLogger(__name__)
+
 VERSION = 1
+# The files of this and of earlier runs: a `fingerprint` and an extension.
+SAVED_FILES = "[0-9a-f]" * 12 + ".*"
+PROBED_ROWS, SAME_WITHIN = 5, 0.005
 
 
 class Measurement(Struct, kw_only=True):
@@ -50,10 +56,6 @@ def measure(candidate: Candidate, dataset: LabelledDataset, concurrency: int, ou
     """Writes a `Measurement` to `out`. Until then, the answers are in a journal beside it."""
     with Journal(out.with_suffix(".resume"), dataset.job, dataset.digest) as journal:
         measurement = asyncio.run(_ask(candidate, dataset, journal, concurrency))
-        if candidate.kind == "classifier":
-            config, answered = candidate.options["config"], set(measurement.latency_ms)
-            found = training_rows(candidate.given, config, dataset, answered)
-            measurement.training_rows = asyncio.run(found)
         write_file(out, msgspec.json.encode(measurement))
 
 
@@ -78,30 +80,39 @@ async def _ask(
             run = await predict(dataset, journal, _SingleRows(backend, dataset.job, concurrency))
     finally:
         await backend.close()
-    measurement = _by_row(run, dataset, journal)
-    if meter:
-        measurement.memory_bytes = meter.resident_bytes
-        measurement.gpu_memory_bytes = meter.gpu_bytes
-    return measurement
+    probabilities = {
+        name: {it.index: it.answer for it in examples} for name, examples in run.examples.items()
+    }
+    return Measurement(
+        identity=run.identity,
+        probabilities=probabilities,
+        failures={index: it.error for index, it in run.failures.items()},
+        latency_ms=run.latency_ms,
+        memory_bytes=meter.resident_bytes if meter else None,
+        gpu_memory_bytes=meter.gpu_bytes if meter else None,
+        training_rows=sorted({it.index for own in run.training_rows.values() for it in own}),
+    )
 
 
-def _by_row(run: EvalRun, dataset: LabelledDataset, journal: Journal) -> Measurement:
-    found = Measurement(identity=run.identity, probabilities={name: {} for name in run.examples})
-    examples = {name: iter(own) for name, own in run.examples.items()}
-    for index, (row, record) in enumerate(journal.join(dataset.rows())):
-        if record.latency_ms is None:
-            found.failures[index] = str(record.error)
-            continue
-        found.latency_ms[index] = record.latency_ms
-        for name in dataset.labels(row):
-            found.probabilities[name][index] = next(examples[name]).answer
-    return found
-
-
-log = logging.getLogger(__name__)
-
-# The files of this and of earlier runs: a `fingerprint` and an extension.
-SAVED_FILES = "[0-9a-f]" * 12 + ".*"
+async def _is_unchanged(server: Candidate, dataset: LabelledDataset, saved: Measurement) -> bool:
+    """Asks a few rows again. A server without a fingerprint must also answer them as before."""
+    answered = ((i, row) for i, row in enumerate(dataset.rows()) if i in saved.latency_ms)
+    runner = BatchRunner(server.connect(dataset.job), dataset.job)
+    try:
+        for index, row in islice(answered, PROBED_ROWS):
+            record = await runner.ask_again(row)
+            if record.identity == saved.identity and saved.identity.fingerprint:
+                return True
+            if record.identity is None or record.identity.conflicts_with(saved.identity):
+                return False
+            for name, rows in saved.probabilities.items():
+                if index in rows:
+                    now = decode_answer(dataset.spec(row, name), record, name)
+                    if not np.allclose(now, rows[index], atol=SAME_WITHIN):
+                        return False
+    finally:
+        await runner.backend.close()
+    return True
 
 
 class ComparisonRun:
@@ -116,6 +127,10 @@ class ComparisonRun:
         self.errors: dict[str, str] = {}
         self._read_dataset, self._concurrency = read_dataset, concurrency
         self._digest = fingerprint(dataset.job.sha256, dataset.digest, concurrency)
+        if dataset.job.reads_files:
+            self._digest = fingerprint(
+                self._digest, [*map(dataset.job.files_digest, dataset.rows())]
+            )
         self.folder = temporary_path(self._digest) if is_stream(report) else path_beside(report)
 
     def measure_all(self, candidates: Sequence[Candidate]) -> None:
@@ -145,16 +160,25 @@ class ComparisonRun:
 
     def _measure(self, candidate: Candidate) -> Measurement:
         out = self.folder / f"{fingerprint(self._digest, candidate.digest())}.json"
+        is_server = candidate.kind == "server"
+        saved = _read(out) if is_server and out.exists() else None
+        if saved and not asyncio.run(_is_unchanged(candidate, self.dataset, saved)):
+            log.info("Its model has changed since an earlier run, so it is asked again")
+            out.unlink()
         if out.exists():
             log.info("Its results are saved from an earlier run, in %s", out)
-        elif candidate.kind == "server":
+        elif is_server:
             measure(candidate, self.dataset, self._concurrency, out)
         else:
-            work = partial(_read_and_measure, self._read_dataset, candidate, self._concurrency, out)
-            run_isolated(work)
-        measurement = read_versioned(out, Measurement, VERSION, "a result", "systemone compare")
-        check_unseen(measurement)
+            run_isolated(
+                partial(_read_and_measure, self._read_dataset, candidate, self._concurrency, out)
+            )
+        check_unseen(measurement := _read(out))
         return measurement
+
+
+def _read(path: Path) -> Measurement:
+    return read_versioned(path, Measurement, VERSION, "a result", "systemone compare")
 
 
 def _read_and_measure(

@@ -3,20 +3,35 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, TypeAlias
 
 from systemone.config.versioned import fingerprint
 from systemone.fit.evals.field_labels import field_label_parser
-from systemone.fit.evals.labels import UNLABELLED, LabelError, LabelParser, TagParser, option_names
+from systemone.fit.evals.labels import (
+    UNLABELLED,
+    LabelError,
+    LabelParser,
+    RowLabelParser,
+    TagParser,
+    option_names,
+)
 from systemone.inputs.tables.cells import Row, closest_matches, encode, problem_with, to_text
 from systemone.inputs.tables.reading import Table
-from systemone.protocol.errors import SetupError, shorten
+from systemone.protocol.errors import SetupError, SystemOneError, shorten
+from systemone.protocol.fields import Field
 from systemone.protocol.schema import Choice, Noul, Question
 from systemone.sdk.rows.job import BatchJob, RequestTemplate
+from systemone.sdk.rows.row_questions import from_json
 
 log = logging.getLogger(__name__)
 
 MAX_ERRORS_SHOWN = 10
+# Beside a whole request, this column may have an object of the labels by id.
+LABELS_COLUMN = "labels"
+
+# From a row, and its cell in the column of labels.
+Parser: TypeAlias = Callable[[Row, Any], Any]
 
 
 def label_columns(
@@ -26,7 +41,8 @@ def label_columns(
     nouls = _nouls(template) if tags else []
     if tags and not nouls:
         raise SetupError(f"--tags {tags}: {template.path} has no noul question")
-    columns = {name: name for name in template.ids} | dict.fromkeys(nouls, tags or "")
+    columns = {name: template.default_labels.get(name, name) for name in template.ids}
+    columns |= dict.fromkeys(nouls, tags or "")
     for pair in pairs:
         # An id may hold `=` itself.
         names = [name for name in template.ids if pair.startswith(f"{name}=")]
@@ -44,10 +60,8 @@ class LabelledDataset:
     def __init__(self, job: BatchJob, columns: dict[str, str], tags: str | None = None) -> None:
         self.job = job
         self._columns = [_find_columns(table, job, columns, tags) for table in job.tables]
-        self._parsers = [
-            _parsers(table, job.template, own, tags)
-            for table, own in zip(job.tables, self._columns, strict=True)
-        ]
+        self._check_hidden()
+        self._parsers = [_parsers(job, file, own, tags) for file, own in enumerate(self._columns)]
         # Identifies which rows are asked what, for the resume journal.
         self.digest = fingerprint(job.digest, *self._columns, tags)
         # How many rows have a label for each id, and how many `rows` yields.
@@ -57,17 +71,20 @@ class LabelledDataset:
 
     def rows(self) -> Iterator[Row]:
         """The rows with a label, and the unreadable rows, so that those count as failed."""
-        return (row for row in self.job.rows() if row.error or self.labels(row))
+        return (row for row in self.job.rows() if self._is_unreadable(row) or self.labels(row))
+
+    def spec(self, row: Row, name: str) -> Question | Field:
+        return self.job.request(row).questions.get(name) or self.job.template[name]
 
     def labels(self, row: Row) -> dict[str, Any]:
         """The row's labels by id. A question's is an index into its `option_names`."""
         labels = {}
-        for name, index in () if row.error else self._columns[row.file].items():
+        for name, index in () if self._is_unreadable(row) else self._columns[row.file].items():
             try:
                 # `#N/A` is how a lookup says that it found no label.
                 if (problem := problem_with(cell := row.cells[index])) and cell != "#N/A":
                     raise LabelError(problem)
-                label = self._parsers[row.file][name](cell)
+                label = self._parsers[row.file][name](row, cell)
             except LabelError as error:
                 column, text = self.job.tables[row.file].columns[index], shorten(to_text(cell))
                 raise LabelError(f"column `{column}`: the label `{text}` {error}") from error
@@ -78,15 +95,35 @@ class LabelledDataset:
     def key(self, row: Row, name: str, label: Any) -> str:
         """A hash of the state and the label, by which `--compare` pairs the rows of two runs."""
         # Options may be put in another order; a level or a side is known by its index.
-        if isinstance(question := self.job.template[name], Choice):
+        if isinstance(question := self.spec(row, name), Choice):
             label = option_names(question)[label]
-        return fingerprint(encode([self.job.state(row), self.job.images(row), label]))
+        parts = [self.job.state(row), self.job.images(row), label]
+        if self.job.template.varies:  # the state alone may be the same in many rows
+            parts.append(self.job.question_cells(row))
+        return fingerprint(encode(parts))
 
     def keys(self) -> Iterator[tuple[str, str]]:
         """The id and the `key` of every label."""
         for row in self.rows():
             for name, label in self.labels(row).items():
                 yield name, self.key(row, name, label)
+
+    def _is_unreadable(self, row: Row) -> bool:
+        try:
+            self.job.request(row)
+        except SystemOneError:
+            return True
+        return bool(row.error)
+
+    def _check_hidden(self) -> None:
+        for file, (table, own) in enumerate(zip(self.job.tables, self._columns, strict=True)):
+            for name, index in own.items():
+                if index in self.job.columns_shown(file):
+                    raise SetupError(
+                        f"{table.path}: the column `{table.columns[index]}` has the labels of "
+                        f"`{name}`, and the model would read it; keep it out of the state and the "
+                        "questions"
+                    )
 
     def _validate(self) -> None:
         errors, job = [], self.job
@@ -97,13 +134,15 @@ class LabelledDataset:
                 errors.append(f"{job.place(row)}, {error}")
             else:
                 self.counts.update(labels.keys())
-                self.row_count += bool(labels or row.error)
+                self.row_count += bool(labels) or self._is_unreadable(row)
             if len(errors) > MAX_ERRORS_SHOWN:
                 break
         if errors:
             raise SetupError(first_errors(errors))
         if not self.counts:
-            cause = next((f" ({job.short_place(row)} {row.error})" for row in self.rows()), "")
+            cause = next(
+                (f" ({job.short_place(it)} {it.error})" for it in self.rows() if it.error), ""
+            )
             raise SetupError(f"{job.name}: no row has a label{cause}")
         for name in set(job.template.ids) - self.counts.keys():
             log.warning("No row has a label for `%s`, so it is left out", name)
@@ -120,7 +159,9 @@ def _find_columns(
     has_several_nouls = len(_nouls(job.template)) > 1
     names = {}
     for id, column in columns.items():
-        if table.has(column) or not any(other.has(column) for other in job.tables):
+        if job.template.varies and not table.has(column) and table.has(LABELS_COLUMN):
+            names[id] = LABELS_COLUMN
+        elif table.has(column) or not any(other.has(column) for other in job.tables):
             names[id] = column
         elif table.has(id):
             names[id] = id
@@ -134,26 +175,49 @@ def _find_columns(
 
 
 def _parsers(
-    table: Table, template: RequestTemplate, columns: dict[str, int], tags: str | None
-) -> dict[str, Callable[[Any], Any]]:
+    job: BatchJob, file: int, columns: dict[str, int], tags: str | None
+) -> dict[str, Parser]:
     """For one file, since each spells its dates and numbers in its own way."""
-    nouls = _nouls(template)
+    table, nouls = job.tables[file], _nouls(job.template)
     tag_parser = TagParser(nouls)
     tags_column = table.column(tags) if tags and table.has(tags) else None
-    parsers: dict[str, Callable[[Any], Any]] = {}
-    for id, index in columns.items():
-        if not isinstance(spec := template[id], Question):
+
+    def parser_for(id: str, index: int) -> Parser:
+        if not isinstance(spec := job.template[id], Question):
             cells = (row.cells[index] for row in table.rows() if not row.error)
-            parsers[id] = field_label_parser(spec, cells)
+            parse = field_label_parser(spec, cells)
         elif id in nouls and index == tags_column:
-            parsers[id] = tag_parser.parser_for(id)
+            parse = tag_parser.parser_for(id)
+        elif job.template.varies:
+            return _parser_by_row(job, file, id, index)
         else:
-            parsers[id] = LabelParser(spec)
-    return parsers
+            parse = LabelParser(spec)
+        return lambda _, cell: parse(cell)
+
+    return {id: parser_for(id, index) for id, index in columns.items()}
+
+
+def _parser_by_row(job: BatchJob, file: int, id: str, index: int) -> Parser:
+    def labelled(row: Row, cell: Any) -> Iterator[tuple[Any, Question, dict[str, str]]]:
+        """Nothing if the row does not ask this question."""
+        with suppress(SystemOneError):
+            request = job.request(row)
+            if question := request.questions.get(id):
+                by_id = from_json(cell)
+                label = by_id.get(id) if isinstance(by_id, dict) else cell
+                yield label, question, request.lettered.get(id, {})
+
+    table, rows = job.tables[file], (it for it in job.rows() if it.file == file and not it.error)
+    parse = RowLabelParser(
+        f"{table.path}, column `{table.columns[index]}`",
+        (it for row in rows for it in labelled(row, row.cells[index])),
+    )
+    return lambda row, cell: next((parse(*it) for it in labelled(row, cell)), UNLABELLED)
 
 
 def _nouls(template: RequestTemplate) -> list[str]:
-    return [name for name in template.ids if isinstance(template[name], Noul)]
+    kinds = {name: {*map(type, template.variants(name))} for name in template.ids}
+    return [name for name, own in kinds.items() if own == {Noul}]
 
 
 def _column_hint(name: str, is_tags: bool, has_several_nouls: bool) -> str:

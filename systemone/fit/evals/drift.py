@@ -1,45 +1,31 @@
 """Answers rows that have no labels, and compares the answers with those at training time."""
 
-import logging
-
 import msgspec
 
-from systemone.fit.evals.dataset import first_errors
+from systemone.fit.evals.predictions import answer_rows
 from systemone.fit.evals.runners import CalibratedRunner
 from systemone.heads.base import Head
 from systemone.protocol.drift import DriftReport
 from systemone.protocol.errors import SetupError
 from systemone.protocol.schema import Answer
 from systemone.sdk.rows.journal import Journal
-from systemone.sdk.rows.runner import BatchRunner, ModelIdentity
+from systemone.sdk.rows.runner import BatchRunner
 from systemone.service.drift.window import AnswerWindow
 from systemone.service.local import Local
-
-log = logging.getLogger(__name__)
 
 
 async def measure_drift(journal: Journal, runner: BatchRunner) -> tuple[DriftReport, int]:
     """Also returns how many rows failed."""
     job, heads = runner.job, await _find_heads(runner)
     total = sum(table.count for table in job.tables)
-    await journal.complete(runner, job.rows(), total)
+    run = await answer_rows(journal, runner, job.rows, total)
     windows = {id: AnswerWindow(head, total) for id, head in heads.items()}
-    errors, answered_row = [], None
-    for row, record in journal.join(job.rows()):
-        if record.answers is None:
-            errors.append(f"{job.short_place(row)}: {record.error}")
-            continue
-        answered_row = row
+    for _, record in journal.join(job.rows()):
         for id in windows.keys() & record.calibrated:
+            assert record.answers is not None
             answer, accept = msgspec.convert(record.answers[id], Answer), record.accept.get(id)
             windows[id].add(job.template.questions[id], answer, accept, id in record.out_of_scope)
-    if answered_row is None:
-        raise SetupError(f"{job.name}: no row was answered\n{first_errors(errors)}".strip())
-    if errors:
-        log.warning("%s rows failed and are left out:\n%s", len(errors), first_errors(errors))
-    # If every answer came from the journal, one request checks that the files are the same.
-    journal.check_model(runner.identity or ModelIdentity.of(await runner.answer(answered_row)))
-    return DriftReport([windows[id].report(head) for id, head in heads.items()]), len(errors)
+    return DriftReport([windows[id].report(head) for id, head in heads.items()]), len(run.failures)
 
 
 async def _find_heads(runner: BatchRunner) -> dict[str, Head]:

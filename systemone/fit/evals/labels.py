@@ -4,8 +4,9 @@ One cell of tags, such as `pin; new`, labels many nouls.
 """
 
 import functools
+import logging
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -17,8 +18,10 @@ from systemone.inputs.tables.cells import (
     to_text,
 )
 from systemone.prompts.builder import option_texts, render
-from systemone.protocol.errors import shorten
+from systemone.protocol.errors import SetupError, shorten
 from systemone.protocol.schema import Choice, Noul, Question
+
+log = logging.getLogger(__name__)
 
 YES = ("true", "yes", "y", "t", "1")
 NO = ("false", "no", "n", "f", "0")
@@ -162,3 +165,81 @@ class TagParser:
             problem = str(error).replace("is not an option", "is not the id of a noul")
             raise LabelError(f"has the tag `{shorten(tag.strip())}`, which {problem}") from error
         return self._ids[index]
+
+
+def _as_text(cell: Any, question: Choice, lettered: Mapping[str, str]) -> int:
+    try:
+        return LabelParser(question).index_of(to_text(cell))
+    except LabelError:
+        descriptions = [_key(render(it)) for it in question.criteria.values()]
+        if descriptions.count(key := _key(to_text(cell))) != 1:
+            raise
+        return descriptions.index(key)
+
+
+def _as_letter(cell: Any, question: Choice, lettered: Mapping[str, str]) -> int:
+    names = {_key(letter): name for letter, name in lettered.items() if name}
+    if name := names.get(_key(to_text(cell).strip("() "))):
+        return option_names(question).index(name)
+    raise LabelError("is not the letter of an option")
+
+
+def _as_index(cell: Any, question: Choice, lettered: Mapping[str, str], first: int) -> int:
+    listed = lettered.values() or question.criteria
+    if name := {str(index): name for index, name in enumerate(listed, first)}.get(
+        _key(to_text(cell))
+    ):
+        return option_names(question).index(name)
+    raise LabelError(f"is not the index of an option, counted from {first}")
+
+
+READINGS: dict[str, Callable[[Any, Choice, Mapping[str, str]], int]] = {
+    "an option's text": _as_text,
+    "an option's letter": _as_letter,
+    "an index from 0": functools.partial(_as_index, first=0),
+    "an index from 1": functools.partial(_as_index, first=1),
+}
+
+
+class RowLabelParser:
+    """For rows that have their own options. The whole column shows how it names a choice's.
+
+    A `2` among the options 1, 2 and 4 could be a text or an index, but seldom in every row.
+    """
+
+    def __init__(
+        self, place: str, column: Iterable[tuple[Any, Question, Mapping[str, str]]]
+    ) -> None:
+        """`column` has each cell with its question and that one's options by letter."""
+        found: dict[str, list[int | None]] = {name: [] for name in READINGS}
+        has_lists = False
+        for cell, question, lettered in column:
+            if isinstance(question, Choice) and not _is_missing(cell, question):
+                has_lists |= bool(lettered)
+                for name, read in READINGS.items():
+                    try:
+                        found[name].append(read(cell, question, lettered))
+                    except LabelError:
+                        found[name].append(None)
+        best = min(found, key=lambda name: found[name].count(None))
+        text, *others = READINGS
+        rivals = [it for it in others if None not in found[it] and found[it] != found[text]]
+        # A request's own options have names, and a label that is one means it.
+        if has_lists and None not in found[text] and rivals:
+            raise SetupError(
+                f"{place}: every label could be {text} or {rivals[0]}; write each as a letter in "
+                "brackets, such as (B)"
+            )
+        if best != text:
+            log.info("%s: each label is read as %s", place, best)
+        self._read = READINGS[best]
+
+    def __call__(self, cell: Any, question: Question, lettered: Mapping[str, str]) -> Any:
+        if isinstance(question, Choice) and not _is_missing(cell, question):
+            return self._read(cell, question, lettered)
+        return LabelParser(question)(cell)
+
+
+def _is_missing(cell: Any, question: Choice) -> bool:
+    key = _key(to_text(cell))
+    return is_empty(cell) or (key in MISSING and key not in map(_key, question.criteria))

@@ -5,7 +5,7 @@ so they are all that a later run needs to compare itself with this one.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -16,6 +16,8 @@ from systemone.heads.maps import Floats, Labels
 Outcomes: TypeAlias = dict[str, Floats]
 Metrics: TypeAlias = dict[str, float]
 Interval: TypeAlias = tuple[float, float]
+# Each metric's value and interval. The rows may be too alike to give an interval.
+Estimates: TypeAlias = dict[str, tuple[float, Interval | None]]
 
 BINS = 10
 RESAMPLES = 1000
@@ -27,13 +29,27 @@ MEANS = {
     "coverage": "accept",
     "mean_error": "error",
     "within_p10_p90": "within",
+    "changed_when_reversed": "changed",
 }
 FIELD_PROPORTIONS = ("value_accuracy", "null_precision", "null_recall")
-PROPORTIONS = ("accuracy", "coverage", "accepted_error", *FIELD_PROPORTIONS, "within_p10_p90")
+# Shares of all rows, which two runs can be compared on row by row.
+SHARES = ("accuracy", "coverage", "within_p10_p90", "changed_when_reversed")
+PROPORTIONS = (*SHARES, "accepted_error", *FIELD_PROPORTIONS)
+OPTION_METRICS = ("recall", "precision", "accepted_recall", "accepted_precision")
+# The standard normal quantile for a 95% interval.
+Z_INTERVAL = 1.96
 ORDER = (
     *("accuracy", "log_loss", "ece", "brier", "macro_f1", "coverage", "accepted_error"),
-    *(*FIELD_PROPORTIONS, "row_f1", "mean_error", "within_p10_p90"),
+    *(*FIELD_PROPORTIONS, "row_f1", "mean_error", "within_p10_p90", "changed_when_reversed"),
 )
+
+
+def padded(probabilities: Sequence[Sequence[float]]) -> Floats:
+    """Where rows have their own options, one with fewer gives the rest a probability of 0."""
+    table = np.zeros((len(probabilities), max(map(len, probabilities), default=0)))
+    for row, own in zip(table, probabilities, strict=True):
+        row[: len(own)] = own
+    return table
 
 
 def question_outcomes(probabilities: Floats, labels: Labels, *, is_scale: bool) -> Outcomes:
@@ -65,30 +81,73 @@ def compute_metrics(outcomes: Outcomes) -> Metrics:
     return {name: metrics[name] for name in ORDER if name in metrics}
 
 
-def with_intervals(outcomes: Outcomes) -> dict[str, tuple[float, Interval]]:
+def with_intervals(outcomes: Outcomes) -> Estimates:
     """A proportion gets an exact interval, and any other metric a bootstrap interval."""
-    found = _bootstrap(lambda rows: compute_metrics(take(outcomes, rows)), _count(outcomes))
-    for name, values in _averaged(outcomes).items():
-        # A forecast's row is itself a share of several steps, so it is no binomial trial.
-        if name in PROPORTIONS and len(values) and np.isin(values, (0, 1)).all():
-            found[name] = found[name][0], exact_interval(int(values.sum()), len(values))
-    if "macro_f1" in found and found["macro_f1"][0] in (0, 1):  # every resample is the same
-        found["macro_f1"] = found["macro_f1"][0], _macro_f1_bounds(outcomes)
+    found: Estimates = {}
+    averaged = _averaged(outcomes)
+    resampled = _bootstrap(lambda rows: compute_metrics(take(outcomes, rows)), _count(outcomes))
+    for name, (value, (low, high)) in resampled.items():
+        if name in PROPORTIONS and len(averaged[name]):
+            found[name] = share_with_interval(averaged[name])
+        elif low < high:
+            found[name] = value, (low, high)
+        # Every resample was the same, which does not make further rows the same.
+        elif name == "macro_f1":
+            found[name] = value, _macro_f1_bounds(outcomes)
+        elif name == "row_f1" and not math.isnan(value):
+            rows = int((outcomes["rows"] > 0).sum())
+            found[name] = value, _f1_bounds(rows * value / (2 - value), rows)
+        else:
+            found[name] = value, None
     return found
 
 
-def share_with_interval(shares: Floats) -> tuple[float, Interval]:
-    """The mean of the rows' shares. Its interval is exact where every share is 0 or 1."""
-    if np.isin(shares, (0, 1)).all():
-        return _mean(shares), exact_interval(int(shares.sum()), len(shares))
+def by_option(outcomes: Outcomes) -> dict[int, Estimates]:
+    """For the options that occur. The two `accepted_` metrics are those that `train` certifies."""
+    labels, answers, found = outcomes["label"], outcomes["answer"], {}
+    right = labels == answers
+    for option in np.union1d(labels, answers):
+        labelled, answered = labels == option, answers == option
+        trials = [right[labelled], right[answered]]
+        if "accept" in outcomes:
+            accepted = outcomes["accept"] > 0
+            trials += [(right | ~accepted)[labelled], right[answered & accepted]]
+        estimates: Estimates = {
+            name: share_with_interval(own) if len(own) else (math.nan, None)
+            for name, own in zip(OPTION_METRICS, trials, strict=False)
+        }
+        found[int(option)] = estimates
+    return found
+
+
+def share_with_interval(shares: np.ndarray) -> tuple[float, Interval]:
+    """The mean of the rows' shares, such as each row's share of right answers.
+
+    Shares vary most when each is 0 or 1, so the exact interval also serves where all are equal.
+    """
+    if np.isin(shares, (0, 1)).all() or np.ptp(shares) == 0:
+        return _mean(shares), exact_interval(float(shares.sum()), len(shares))
     return _bootstrap(lambda rows: {"mean": _mean(shares[rows])}, len(shares))["mean"]
 
 
-def exact_interval(successes: int, trials: int) -> Interval:
+def exact_interval(successes: float, trials: int) -> Interval:
     """The 95% Clopper-Pearson interval."""
     failures = trials - successes
     low = float(betaincinv(successes, failures + 1, 0.025)) if successes else 0.0
     high = float(betaincinv(successes + 1, failures, 0.975)) if failures else 1.0
+    return low, high
+
+
+def paired_interval(differences: Floats, smallest: float = 1.0) -> Interval:
+    """Bonett and Price's, for the mean of each row's change in a share.
+
+    Each side gets one more row in its favour, of at least `smallest`. Without them, as with a
+    bootstrap, four rows that all favour one side would look like proof.
+    """
+    size = max(float(np.abs(differences).max()), smallest)
+    rows = np.append(differences, [size, -size])
+    margin = Z_INTERVAL * rows.std() / math.sqrt(len(rows))
+    low, high = np.clip(rows.mean() + np.array([-margin, margin]), -1, 1).tolist()
     return low, high
 
 
@@ -99,7 +158,11 @@ def changes(before: Outcomes, after: Outcomes) -> dict[str, tuple[float, Interva
         old, new = compute_metrics(take(before, rows)), compute_metrics(take(after, rows))
         return {name: new[name] - old[name] for name in new if name in old}
 
-    return _bootstrap(difference, _count(after))
+    found, old, new = _bootstrap(difference, _count(after)), _averaged(before), _averaged(after)
+    for name in found.keys() & SHARES:
+        value, (low, high) = found[name][0], paired_interval(new[name].astype(float) - old[name])
+        found[name] = value, (min(low, value), max(high, value))
+    return found
 
 
 def take(outcomes: Outcomes, rows: Labels) -> Outcomes:
@@ -165,11 +228,15 @@ def _macro_f1(labels: Labels, answers: Labels) -> float:
 
 
 def _macro_f1_bounds(outcomes: Outcomes) -> Interval:
-    """The mean of each option's exact interval: F1 is 2J / (1 + J), and J is a proportion."""
     labels, answers, bounds = outcomes["label"], outcomes["answer"], []
     for option in np.union1d(labels, answers):
         labelled, answered = labels == option, answers == option
-        bounds.append(exact_interval((labelled & answered).sum(), (labelled | answered).sum()))
-    jaccard = np.array(bounds)
-    low, high = (2 * jaccard / (1 + jaccard)).mean(axis=0).tolist()
+        bounds.append(_f1_bounds((labelled & answered).sum(), (labelled | answered).sum()))
+    low, high = np.mean(bounds, axis=0).tolist()
+    return low, high
+
+
+def _f1_bounds(both: float, either: int) -> Interval:
+    """F1 is 2J / (1 + J), where the Jaccard index J is a proportion."""
+    low, high = (2 * it / (1 + it) for it in exact_interval(both, either))
     return low, high

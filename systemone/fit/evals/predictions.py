@@ -1,6 +1,7 @@
-"""Runs a model over a labelled dataset, and pairs its answers with the labels."""
+"""Runs a model over a table's rows, and pairs its answers with their labels."""
 
 import logging
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
@@ -8,12 +9,13 @@ from msgspec import Struct
 
 from systemone.fit.evals.dataset import LabelledDataset, first_errors
 from systemone.inputs.tables.cells import Row, to_text
+from systemone.prompts.builder import render
 from systemone.protocol.errors import SetupError, shorten
-from systemone.protocol.fields import Value
+from systemone.protocol.fields import Field, Value
 from systemone.protocol.schema import Answer, Question
 from systemone.sdk.rows.job import BatchJob
 from systemone.sdk.rows.journal import Journal
-from systemone.sdk.rows.runner import BatchRunner, ModelIdentity
+from systemone.sdk.rows.runner import BatchRunner, ModelIdentity, Record
 from systemone.tasks.decide.answers import probabilities_of
 
 log = logging.getLogger(__name__)
@@ -39,53 +41,74 @@ class Example(Struct):
     answer: Any
     accept: bool | None
     # Only where the run has several files.
-    file: str | None = None
+    file: str | None
+    # The row's position among the dataset's, and what it was asked.
+    index: int
+    spec: Question | Field
+    # Whether the answer is another with the options reversed, where that was tried.
+    changed: bool | None = None
 
 
 class EvalRun(Struct):
     runner: BatchRunner
     identity: ModelIdentity
-    examples: dict[str, list[Example]]
-    calibrated: set[str]
-    failures: list[Failure]
+    # By the row's position.
+    failures: dict[int, Failure]
+    latency_ms: dict[int, float] = {}
+    examples: dict[str, list[Example]] = {}
+    # Those that a classifier was trained on, and would get right from memory.
+    training_rows: dict[str, list[Example]] = {}
+    calibrated: set[str] = set()
+
+
+async def answer_rows(
+    journal: Journal, runner: BatchRunner, rows: Callable[[], Iterator[Row]], total: int
+) -> EvalRun:
+    """The answers are left in the journal. Raises if there is none."""
+    await journal.complete(runner, rows(), total)
+    job, failures, latency_ms, messages, answered = runner.job, {}, {}, [], None
+    for index, (row, record) in enumerate(journal.join(rows())):
+        if record.latency_ms is None:
+            failures[index] = Failure(row.number, str(record.error), job.file_of(row))
+            messages.append(f"{job.short_place(row)}: {record.error}")
+        else:
+            answered, latency_ms[index] = row, record.latency_ms
+    if answered is None:
+        raise SetupError(f"{job.name}: every row failed:\n{first_errors(messages)}".strip())
+    if failures:
+        log.warning("%s rows failed and are left out:\n%s", len(failures), first_errors(messages))
+    if runner.identity is None:  # every answer came from the journal, so the model is unchecked
+        journal.check_model((await runner.ask_again(answered)).identity)
+    assert runner.identity is not None
+    return EvalRun(runner, runner.identity, failures, latency_ms)
 
 
 async def predict(dataset: LabelledDataset, journal: Journal, runner: BatchRunner) -> EvalRun:
-    await journal.complete(runner, dataset.rows(), dataset.row_count)
-    job = dataset.job
-    examples: dict[str, list[Example]] = {n: [] for n in job.template.ids if dataset.counts[n]}
-    calibrated: set[str] = set()
-    failures: list[Failure] = []
-    messages = []
-    answered_row = None
-    for row, record in journal.join(dataset.rows()):
+    run, job = await answer_rows(journal, runner, dataset.rows, dataset.row_count), dataset.job
+    for index, (row, record) in enumerate(journal.join(dataset.rows())):
         if record.answers is None:
-            failures.append(Failure(row.number, str(record.error), job.file_of(row)))
-            messages.append(f"{job.short_place(row)}: {record.error}")
             continue
-        answered_row, excerpt = row, _excerpt(job, row)
-        calibrated.update(record.calibrated)
+        run.calibrated.update(record.calibrated)
+        excerpt, file = _excerpt(job, row), job.file_of(row)
         for name, label in dataset.labels(row).items():
-            answer, key = _decode(job, name, record.answers[name]), dataset.key(row, name, label)
-            accept, file = record.accept.get(name), job.file_of(row)
-            examples[name].append(Example(row.number, key, excerpt, label, answer, accept, file))
-    errors = first_errors(messages)
-    if answered_row is None:
-        raise SetupError(f"{job.name}: every row failed:\n{errors}")
-    if failures:
-        log.warning("%s rows failed and are left out:\n%s", len(failures), errors)
-    # If every answer came from the journal, one request checks that the model is the same.
-    identity = runner.identity or ModelIdentity.of(await runner.answer(answered_row))
-    journal.check_model(identity)
-    return EvalRun(runner, identity, {n: e for n, e in examples.items() if e}, calibrated, failures)
+            spec, key = dataset.spec(row, name), dataset.key(row, name, label)
+            answer, accept = decode_answer(spec, record, name), record.accept.get(name)
+            example = Example(row.number, key, excerpt, label, answer, accept, file, index, spec)
+            kind = run.training_rows if name in record.training_row else run.examples
+            kind.setdefault(name, []).append(example)
+    run.examples = {name: run.examples[name] for name in job.template.ids if name in run.examples}
+    return run
 
 
-def _decode(job: BatchJob, name: str, answer: dict[str, Any]) -> Any:
-    if isinstance(question := job.template[name], Question):
-        return probabilities_of(question, msgspec.convert(answer, Answer))
-    return msgspec.convert(answer, Value)
+def decode_answer(spec: Question | Field, record: Record, name: str) -> Any:
+    assert record.answers is not None
+    if isinstance(spec, Question):
+        return probabilities_of(spec, msgspec.convert(record.answers[name], Answer))
+    return msgspec.convert(record.answers[name], Value)
 
 
 def _excerpt(job: BatchJob, row: Row) -> str:
-    parts = [*map(shorten, job.images(row)), to_text(job.state(row))]
+    images = (shorten(to_text(it)) for it in job.images(row))
+    asked = job.request(row).questions.values() if job.template.varies else ()
+    parts = [*images, *(render(it.instructions) for it in asked), to_text(job.state(row))]
     return shorten(" ".join(parts).strip(), MAX_EXCERPT_CHARS)

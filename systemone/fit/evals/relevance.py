@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct
-
 from systemone.fit.evals.dataset import LabelledDataset
 from systemone.fit.evals.labels import TRUE
 from systemone.fit.evals.predictions import EvalRun
@@ -69,23 +67,12 @@ class RelevanceRunner(BatchRunner):
         return Response(ranking.model, answers, usage, diagnostics)
 
 
-class _Sample(Struct):
-    """The relevant pairs that count as evidence, by their `LabelledDataset.key`."""
-
-    keys: list[str]
-    queries: int
-
-    @property
-    def is_one_for_each_query(self) -> bool:
-        return len(self.keys) == self.queries
-
-
 def sample_relevant(
     dataset: LabelledDataset, min_recall: float, scored: set[str] | None = None
-) -> _Sample:
-    """A query's documents tend to be missed together, so each query gives one, picked by its hash.
+) -> list[str]:
+    """The keys of the relevant pairs that count as evidence.
 
-    Where the queries are too few for that, every relevant document counts.
+    A query's documents tend to be missed together, so each query gives one, picked by its hash.
     """
     by_query, job = defaultdict(set), dataset.job
     for row in dataset.rows():
@@ -93,14 +80,13 @@ def sample_relevant(
             key = dataset.key(row, ID, TRUE)
             if scored is None or key in scored:
                 by_query[normalize(_pair(job, row)[0])].add(key)
-    if len(by_query) >= (needed := min_relevant(min_recall)):
-        return _Sample([min(keys) for keys in by_query.values()], len(by_query))
-    if len(every := [key for keys in by_query.values() for key in keys]) < needed:
+    if len(by_query) < (needed := min_relevant(min_recall)):
         raise SetupError(
-            f"{job.name}: has {len(every):,} relevant documents, and certifying a recall of "
-            f"{min_recall:g} needs at least {needed:,}; label more, or lower --min-recall"
+            f"{job.name}: has relevant documents for {len(by_query):,} queries, and certifying a "
+            f"recall of {min_recall:g} needs at least {needed:,}; label more queries, or lower "
+            "--min-recall"
         )
-    return _Sample(every, len(by_query))
+    return [min(keys) for keys in by_query.values()]
 
 
 def certify_run(
@@ -110,19 +96,17 @@ def certify_run(
     assert isinstance(runner, RelevanceRunner)
     relevant = {it.key: it.answer[TRUE] for it in examples if it.label == TRUE}
     sample = sample_relevant(dataset, min_recall, set(relevant))
-    cut_off = certify_recall([relevant[key] for key in sample.keys], min_recall)
+    cut_off = certify_recall([relevant[key] for key in sample], min_recall)
     content = relevance_content(dataset.job.template.members["instructions"])
     fitted = stored.Fitted(content, len(examples), Map("raw", 1.0), cut_off=cut_off)
     calibration = stored.Calibration(
         stored.VERSION, run.identity.model, runner.base_fingerprint, {ID: fitted}
     )
     others = [it.answer[TRUE] for it in examples if it.label != TRUE]
-    return calibration, "\n".join(_describe(cut_off, sample, [*relevant.values()], others))
+    return calibration, "\n".join(_describe(cut_off, [*relevant.values()], others))
 
 
-def _describe(
-    cut_off: CutOff, sample: _Sample, relevant: list[float], others: list[float]
-) -> Iterator[str]:
+def _describe(cut_off: CutOff, relevant: list[float], others: list[float]) -> Iterator[str]:
     yield (
         f"Certified: a relevance_score of {cut_off.score:.6g} or more keeps at least "
         f"{cut_off.min_recall * 100:g}% of the relevant documents, with "
@@ -132,11 +116,6 @@ def _describe(
         if scores:
             kept = sum(score >= cut_off.score for score in scores)
             yield f"It keeps {kept:,} of {len(scores):,} {kind} ones ({kept / len(scores):.0%})."
-    if not sample.is_one_for_each_query:
-        yield (
-            "Warning: this holds for further documents of the same queries. For new queries, label "
-            f"documents of at least {min_relevant(cut_off.min_recall):,}, not {sample.queries:,}."
-        )
 
 
 def _pair(job: BatchJob, row: Row) -> tuple[str, str]:

@@ -3,7 +3,7 @@
 import base64
 import io
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from systemone.fit.evals.evaluation import Evaluation, MetricResults, metrics_in
 from systemone.fit.evals.labels import option_names
-from systemone.fit.evals.metrics import BINS, Outcomes, bin_of
+from systemone.fit.evals.metrics import BINS, Interval, Outcomes, bin_of
 from systemone.fit.evals.predictions import EvalRun, Example
 from systemone.heads.maps import Floats
 from systemone.inputs.tables.cells import to_text
@@ -23,15 +23,31 @@ from systemone.protocol.schema import Question
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+# A list shows this many rows, and the rest when it is expanded, up to a limit that it states.
+ROWS_SHOWN, MAX_ROWS = 20, 1000
+# With more options a matrix is unreadable, so the confusions are listed instead.
+MAX_MATRIX_OPTIONS = 12
+OPTION_WIDTH = 40
+BLUE, ORANGE, GREY = "#2563a8", "#c2570c", "#8a8f98"
+MAX_POINTS = 400
+
 
 def as_text(evaluation: Evaluation) -> str:
     lines = [f"{evaluation.model} on {evaluation.file}, with 95% intervals"]
     for name, result in evaluation.results.items():
         lines += ["", f"{name}: {describe(result)}"]
-        for metric, value, interval, change, change_interval in metric_rows(result):
-            compared = f"  change {change}  {change_interval}" if change else ""
-            lines.append(f"  {metric:<15}{value:>8}  {interval:<16}{compared}".rstrip())
+        rows = [[*cells[:3], cells[3] and "change", *cells[3:]] for cells in metric_rows(result)]
+        lines += (f"  {line}" for line in aligned(rows, "<><<><"))
+        if options := [*option_rows(result)]:
+            lines += ["", *(f"  {line}" for line in aligned(options, "<>" + "<" * 4))]
     return "\n".join(lines)
+
+
+def aligned(rows: Sequence[Sequence[str]], alignments: str) -> list[str]:
+    """The lines of a table. `alignments` has a `<` or a `>` for each column."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    forms = [f"{side}{width}" for side, width in zip(alignments, widths, strict=False)]
+    return ["  ".join(map(format, cells, forms)).rstrip() for cells in rows]
 
 
 def describe(result: MetricResults) -> str:
@@ -40,47 +56,64 @@ def describe(result: MetricResults) -> str:
         parts.append("calibrated")
     if "paired_rows" in result:
         parts.append(f"{result['paired_rows']:,} paired with the earlier run")
-    return ", ".join(parts)
+    if unpaired := result.get("unpaired_rows"):
+        parts.append(f"{unpaired:,} unpaired and in no change")
+    known = result.get("training_rows")
+    return ", ".join(parts) + (f"; {known:,} training rows are left out" if known else "")
 
 
 def metric_rows(result: MetricResults) -> Iterator[tuple[str, str, str, str, str]]:
     """Each metric's name, value, interval, change, and the interval of the change."""
     for name in metrics_in(result):
-        yield (
-            name,
-            *_shown(result, name, ".3f", "none"),
-            *_shown(result, f"{name}_change", "+.3f", ""),
-        )
+        yield name, *_shown(result, name, "", "none"), *_shown(result, f"{name}_change", "+", "")
 
 
-def _shown(result: MetricResults, name: str, form: str, missing: str) -> tuple[str, str]:
+def option_rows(result: MetricResults) -> Iterator[list[str]]:
+    """The headings, and then a row for each option."""
+    for position, (option, own) in enumerate(result.get("options", {}).items()):
+        if not position:
+            yield ["option", "rows", *metrics_in(own)]
+        shown = (_shown(own, name, "", "none") for name in metrics_in(own))
+        cells = (f"{value} ({interval})" if interval else value for value, interval in shown)
+        yield [shorten(" ".join(option.split()), OPTION_WIDTH), f"{own['rows']:,}", *cells]
+
+
+def format_interval(interval: Interval, sign: str = "") -> str:
+    """Rounding never makes a bound look like certainty."""
+    low, high = interval
+    low, high = min(low, 0.999) if low < 1 else low, max(high, 0.001) if high > 0 else high
+    return f"{low:{sign}.3f} to {high:{sign}.3f}"
+
+
+def _shown(result: MetricResults, name: str, sign: str, missing: str) -> tuple[str, str]:
     if result.get(name) is None:
         return missing, ""
-    low, high = result[f"{name}_interval"]
-    return f"{result[name]:{form}}", f"{low:{form}} to {high:{form}}"
-
-
-# A list shows this many rows, and the rest when it is expanded, up to a limit that it states.
-ROWS_SHOWN, MAX_ROWS = 20, 1000
-# With more options a matrix is unreadable, so the confusions are listed instead.
-MAX_MATRIX_OPTIONS = 12
+    interval = result[f"{name}_interval"]
+    return f"{result[name]:{sign}.3f}", format_interval(interval, sign) if interval else ""
 
 
 def render_report(evaluation: Evaluation, run: EvalRun) -> str:
     template, sections = run.runner.job.template, []
     for name, result in evaluation.results.items():
-        outcomes, examples = evaluation.by_row[name].arrays(), run.examples[name]
         section = {
             "name": name,
             "about": describe(result),
-            "instructions": shorten(render(template[name].instructions), 500),
+            "instructions": ""
+            if template.varies
+            else shorten(render(template[name].instructions), 500),
             "scores": list(metric_rows(result)),
+            "options": list(option_rows(result)),
         }
+        sections.append(section)
+        if not (examples := run.examples.get(name)):
+            continue
+        outcomes = evaluation.by_row[name].arrays()
         if isinstance(question := template[name], Question):
-            section |= _of_question(list(map(shorten, option_names(question))), outcomes, examples)
+            section |= _of_question(outcomes, examples)
+            if template.has_same_options(name):
+                section |= _confusions([*map(shorten, option_names(question))], outcomes)
         elif "exact" in outcomes:
             section["mistakes"] = _wrong_values(outcomes, examples)
-        sections.append(section)
     values = {"sections": sections, "rows_shown": ROWS_SHOWN, "max_rows": MAX_ROWS}
     return render_page("evaluation.html", evaluation=evaluation, **values)
 
@@ -96,20 +129,28 @@ def render_page(template: str, **values: Any) -> str:
     return environment.get_template(template).render(values)
 
 
-def _of_question(names: list[str], outcomes: Outcomes, examples: list[Example]) -> dict[str, Any]:
-    labels, answers = (outcomes[key].astype(int).tolist() for key in ("label", "answer"))
-    pairs, totals = Counter(zip(labels, answers, strict=True)), Counter(labels)
-    wrong = np.flatnonzero(outcomes["label"] != outcomes["answer"])
-    probability = outcomes["probability"]
-    section: dict[str, Any] = {
+def _of_question(outcomes: Outcomes, examples: list[Example]) -> dict[str, Any]:
+    def mistake(index: int) -> tuple[Any, ...]:
+        example = examples[index]
+        assert isinstance(example.spec, Question)
+        names, answer = option_names(example.spec), int(outcomes["answer"][index])
+        return example, shorten(names[example.label]), shorten(names[answer]), probability[index]
+
+    wrong, probability = (
+        np.flatnonzero(outcomes["label"] != outcomes["answer"]),
+        outcomes["probability"],
+    )
+    return {
         "reliability": reliability(outcomes),
         "risk": risk_against_coverage(outcomes),
-        "names": names,
-        "mistakes": [
-            (examples[i], names[labels[i]], names[answers[i]], probability[i])
-            for i in sorted(wrong, key=lambda i: -probability[i])
-        ],
+        "mistakes": [*map(mistake, sorted(wrong, key=lambda i: -probability[i]))],
     }
+
+
+def _confusions(names: list[str], outcomes: Outcomes) -> dict[str, Any]:
+    labels, answers = (outcomes[key].astype(int).tolist() for key in ("label", "answer"))
+    pairs, totals = Counter(zip(labels, answers, strict=True)), Counter(labels)
+    section: dict[str, Any] = {"names": names}
     if len(names) <= MAX_MATRIX_OPTIONS:
         options = range(len(names))
         section["matrix"] = [[pairs[label, answer] for answer in options] for label in options]
@@ -135,10 +176,6 @@ def _wrong_values(outcomes: Outcomes, examples: list[Example]) -> list[tuple[Any
         (example, shown(example.label), shown(example.answer.value), probability(example.answer))
         for example in sorted(wrong, key=lambda example: -probability(example.answer))
     ]
-
-
-BLUE, ORANGE, GREY = "#2563a8", "#c2570c", "#8a8f98"
-MAX_POINTS = 400
 
 
 def reliability(outcomes: Outcomes) -> str:

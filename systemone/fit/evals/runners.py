@@ -1,4 +1,4 @@
-"""Runners that get raw answers, to fit a calibration or to apply one in the client."""
+"""Runners that ask otherwise than `batch`: raw, through a client's calibration, or in reverse."""
 
 import logging
 from collections.abc import Sequence
@@ -108,7 +108,12 @@ class CalibratedRunner(RawRunner):
 def read_calibrations(paths: Sequence[str], template: RequestTemplate) -> ModelHeads:
     """Refuses files that would change no answer, since the user believes that they do."""
     heads = ModelHeads(head for path in paths for head in calibration_heads(path))
+    if template.varies:  # the model's service matches each row's questions
+        return heads
     left = [id for id in template.ids if not heads.calibrated.find(content_of(id, template))]
+    for id in left:
+        if miss := heads.calibrated.near_miss(id, content_of(id, template)):
+            raise SetupError(f"{template.path}: `{id}` {miss}; ask it as it was calibrated")
     if paths and len(left) == len(template.ids):
         parts = "a question's type, instructions and options"
         if template.fields:

@@ -6,8 +6,11 @@ Each file has its own format, and its own order of columns.
 import base64
 import dataclasses
 import datetime
+import hashlib
 import logging
-from collections.abc import Collection, Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -40,6 +43,8 @@ log = logging.getLogger(__name__)
 # The default, and where `feedback export` writes the state.
 STATE_COLUMN = "state"
 MAX_IMAGE_FILE_BYTES = 32 << 20
+# A column's name in braces, inside a question's text.
+PLACEHOLDER = re.compile(r"(?<!\{)\{([^\W\d][\w .-]*)\}(?!\})")
 
 
 class InputFile(Struct):
@@ -47,6 +52,19 @@ class InputFile(Struct):
     # The columns' positions, by the names that were given.
     state: dict[str, int]
     images: dict[str, int]
+    # Those that a row's own questions are made of.
+    parts: dict[str, int]
+
+
+class RowRequest(Struct):
+    """A row's request without its state."""
+
+    members: dict[str, Any]
+    questions: dict[str, Question]
+    # For a choice whose options were given as a list: each one's name, by its letter.
+    lettered: dict[str, dict[str, str]] = {}
+    # Paths, or images as a request has them.
+    images: list[Any] = []
 
 
 def _open_inputs(
@@ -56,10 +74,11 @@ def _open_inputs(
     other_columns: Collection[str],
     encoding: str,
     state_flag: str,
+    parts: Sequence[str],
 ) -> list[InputFile]:
     """A file without the `state` columns that another file has may use the default column."""
     defaults = [STATE_COLUMN] * (len(paths) > 1)
-    wanted = [*state, *images, *other_columns, *defaults]
+    wanted = [*state, *images, *parts, *other_columns, *defaults]
     tables = [Table(path, wanted, encoding) for path in paths]
     for one, other in combinations(tables, 2):
         if one.sha256 == other.sha256:  # its rows would count twice as evidence
@@ -76,9 +95,28 @@ def _open_inputs(
                 table,
                 {name: table.column(name, f"; name it with {state_flag}") for name in own},
                 {name: table.column(name, "; name it with --image") for name in images},
+                {name: table.column(name) for name in parts},
             )
         )
     return files
+
+
+def read_specs(path: Path, key: str) -> bytes:
+    """The JSON of the `questions` or the `fields` in a file, which may hold a whole request."""
+    try:
+        content = read_as_json(path)
+        inner = dict(strict_json.parse_object(content)).get(key)
+        # `questions` may also be the id of a question.
+        if isinstance(inner, strict_json.Pairs) and not _has_type(inner):
+            content = bytes(strict_json.members(content)[key])
+    except SystemOneError as error:
+        raise SetupError(f"{path}: {error.message.removeprefix('body: ')}") from error
+    return msgspec.json.format(content, indent=-1)
+
+
+def placeholders(specs: Any) -> list[str]:
+    text = encode(msgspec.json.Decoder(float_hook=str).decode(encode(specs))).decode()  # unescaped
+    return [*dict.fromkeys(PLACEHOLDER.findall(text))]
 
 
 class RequestTemplate:
@@ -87,6 +125,12 @@ class RequestTemplate:
     # For the message about a missing column.
     state_flag = "--state"
     locale: str | None = None
+    # Whether each row has questions of its own, and the columns that they are made of.
+    varies = False
+    columns: Sequence[str] = ()
+    # What is read where no flag names a column: the state's, and by id the labels'.
+    default_state: Sequence[str] = (STATE_COLUMN,)
+    default_labels: Mapping[str, str] = {}
 
     def __init__(
         self,
@@ -96,20 +140,12 @@ class RequestTemplate:
         locale: str | None = None,
     ) -> None:
         self.path, self.key, self.locale = path, key, locale
+        self.members: dict[str, Any] = {key: msgspec.Raw(read_specs(path, key))}
+        if reference_date:
+            self.members["reference_date"] = reference_date
+        if locale:
+            self.members["options"] = {"locale": locale}
         try:
-            content = read_as_json(path)
-            tree = dict(strict_json.parse_object(content))
-            # The file may hold a whole request, unless `questions` is the id of a question.
-            inner = tree.get(key)
-            if isinstance(inner, strict_json.Pairs) and not _has_type(inner):
-                content = bytes(strict_json.members(content)[key])
-            self.members: dict[str, Any] = {
-                key: msgspec.Raw(msgspec.json.format(content, indent=-1))
-            }
-            if reference_date:
-                self.members["reference_date"] = reference_date
-            if locale:
-                self.members["options"] = {"locale": locale}
             decoded = decode(encode({"state": "", **self.members}), SCHEMA_LIMITS)
             check_limits(decoded, SCHEMA_LIMITS)
         except SystemOneError as error:
@@ -123,6 +159,17 @@ class RequestTemplate:
 
     def __getitem__(self, name: str) -> Question | Field:
         return self.questions[name] if self.questions else self.fields[name]
+
+    def fill(self, cells: Mapping[str, Any]) -> RowRequest:
+        """`cells` has a row's `columns`. An invalid row raises the error that a server would."""
+        return RowRequest(self.members, self.questions)
+
+    def variants(self, name: str) -> list[Question | Field]:
+        """One of each type that the rows ask under this id."""
+        return [self[name]]
+
+    def has_same_options(self, name: str) -> bool:
+        return True
 
 
 class BatchJob:
@@ -138,16 +185,24 @@ class BatchJob:
     ) -> None:
         """`pdfs` has the options for reading PDFs, and as its source the column of their paths."""
         self._pdfs = pdfs
-        state = [pdfs.name] if pdfs else state if state or images else [STATE_COLUMN]
+        state = [pdfs.name] if pdfs else state or (() if images else template.default_state)
         self.template = template
         flag = "--pdf" if pdfs else template.state_flag
-        self._files = _open_inputs(files, state, images, other_columns, encoding, flag)
+        self._files = _open_inputs(
+            files, state, images, other_columns, encoding, flag, template.columns
+        )
         self.tables = [file.table for file in self._files]
+        if not template.varies:
+            self._check_placeholders()
+        # Fields count relative dates from it by default. A resumed run sets it back.
+        self.today = datetime.date.today()
         # For messages, and for the resume journal.
         self.name = ", ".join(map(str, files))
         self.sha256 = ",".join(table.sha256 for table in self.tables)
         columns = [part for file in self._files for part in (file.state, file.images)]
         self.digest = fingerprint(encode([template.members, *columns, encoding]))
+        if template.varies:
+            self.digest = fingerprint(self.digest, [file.parts for file in self._files])
         if pdfs:
             self.digest = fingerprint(self.digest, pdfs.pages, pdfs.combine, pdfs.render)
 
@@ -157,7 +212,22 @@ class BatchJob:
 
     @property
     def has_images(self) -> bool:
-        return bool(self._files[0].images)
+        return bool(self._files[0].images) or "images" in self.template.columns
+
+    @property
+    def reads_files(self) -> bool:
+        return self.has_images or self.has_pdfs
+
+    @property
+    def fixed_questions(self) -> dict[str, Question] | None:
+        """All that is asked, where that is the same in each row and about text alone."""
+        return None if self.has_images or self.template.varies else self.template.questions
+
+    @property
+    def members(self) -> dict[str, Any]:
+        """What every row's request has."""
+        dated = {"reference_date": self.today} if self.template.fields else {}
+        return dated | self.template.members
 
     def rows(self) -> Iterator[Row]:
         for position, table in enumerate(self.tables):
@@ -185,24 +255,54 @@ class BatchJob:
             value if isinstance(value, dict | list) else to_text(None if is_empty(value) else value)
         )
 
-    def images(self, row: Row) -> list[str]:
+    def request(self, row: Row) -> RowRequest:
+        return self.template.fill(self.question_cells(row))
+
+    def question_cells(self, row: Row) -> dict[str, Any]:
+        return {name: row.cells[index] for name, index in self._files[row.file].parts.items()}
+
+    def images(self, row: Row) -> list[Any]:
         cells = (row.cells[index] for index in self._files[row.file].images.values())
-        return [to_text(cell).strip() for cell in cells if not is_empty(cell)]
+        named = [to_text(cell).strip() for cell in cells if not is_empty(cell)]
+        return named + self.request(row).images
+
+    def columns_shown(self, file: int) -> set[int]:
+        """The positions of the columns whose text the model reads."""
+        return {*self._files[file].state.values(), *self._files[file].parts.values()}
+
+    def files(self, row: Row) -> list[Path]:
+        """The row's PDF or image files, as far as they exist."""
+        found = []
+        with suppress(SystemOneError):
+            self.check(row)
+            for name in [to_text(self.state(row)).strip()] if self._pdfs else self.images(row):
+                if not _is_inline(name):
+                    found.append(self._find(name, row))
+        return found
+
+    def files_digest(self, row: Row) -> str:
+        sums = []
+        for path in self.files(row):
+            with suppress(OSError), path.open("rb") as file:
+                sums.append(hashlib.file_digest(file, "sha256").hexdigest())
+        return fingerprint(sums)
 
     def check(self, row: Row) -> None:
         """An invalid row raises the error that a server would return."""
         if row.error:
             raise SystemOneError("INVALID_REQUEST", row.error)
         file = self._files[row.file]
-        for name, index in (file.state | file.images).items():
+        for name, index in (file.state | file.images | file.parts).items():
             if problem := problem_with(row.cells[index]):
                 raise invalid(name, problem)
-        if all(is_empty(row.cells[i]) for i in (*file.state.values(), *file.images.values())):
+        if self.template.varies:  # its questions may say all that there is to say
+            self.request(row)
+        elif all(is_empty(row.cells[i]) for i in (*file.state.values(), *file.images.values())):
             raise invalid(", ".join([*file.state, *file.images]), "is empty; fill it in")
 
     def body(self, row: Row, **extra: Any) -> bytes:
         self.check(row)
-        request = {"state": self.state(row), **self.template.members, **extra}
+        request = {"state": self.state(row), **self.members, **self.request(row).members, **extra}
         if images := self.images(row):
             request["images"] = [self._load(image, row) for image in images]
         return encode(request)
@@ -212,6 +312,20 @@ class BatchJob:
         self.check(row)
         name = to_text(self.state(row)).strip()
         return dataclasses.replace(self._pdfs, source=self._find(name, row))
+
+    def _check_placeholders(self) -> None:
+        template = self.template
+        for name in placeholders(template.members.get(template.key)):
+            if any(table.has(name) for table in self.tables):
+                raise SetupError(
+                    f"{template.path}: `{{{name}}}` names a column, and only the questions of "
+                    "batch, eval and compare are filled in from each row; give the column with "
+                    "--state, and leave the placeholder out"
+                )
+            if template.questions:
+                log.warning(
+                    "%s: `{%s}` names no column, so it is sent as text", template.path, name
+                )
 
     def _find(self, name: str, row: Row) -> Path:
         try:
@@ -224,8 +338,8 @@ class BatchJob:
         hint = "give a path from the table's folder, or from the current one"
         raise invalid(name, f"is not a file; {hint}")
 
-    def _load(self, image: str, row: Row) -> str:
-        if image[:8].lower().startswith(("http://", "https://", "data:")):
+    def _load(self, image: Any, row: Row) -> Any:
+        if _is_inline(image):
             return image
         path = self._find(image, row)
         try:
@@ -234,6 +348,12 @@ class BatchJob:
             return base64.b64encode(path.read_bytes()).decode()
         except OSError as error:
             raise invalid(image, f"cannot be read: {error}") from error
+
+
+def _is_inline(image: Any) -> bool:
+    return not isinstance(image, str) or image[:8].lower().startswith(
+        ("http://", "https://", "data:")
+    )
 
 
 def _as_shown(cell: Any) -> Any:

@@ -1,5 +1,6 @@
 """The append-only record of a run's finished rows, from which an interrupted run resumes."""
 
+import datetime
 import fcntl
 import logging
 import os
@@ -7,7 +8,7 @@ import secrets
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import aclosing, suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from types import TracebackType
 
@@ -40,6 +41,8 @@ class Header(Struct):
     run: str = ""
     # The version of systemone that began it. Those of 0.1.0 have none.
     release: str = ""
+    # The day on which it began, which fields count relative dates from. Nor have they this.
+    today: datetime.date | None = None
 
 
 def path_beside(out: Path) -> Path:
@@ -56,12 +59,10 @@ def temporary_path(name: str) -> Path:
     return folder / (name + SUFFIX)
 
 
-def _records(lines: Iterable[bytes]) -> Iterator[Record]:
-    return (it for it in map(_lines.decode, islice(lines, 1, None)) if isinstance(it, Record))
-
-
 class Journal:
     """A header, then a line for each row, in order, and one for each group before it is sent.
+
+    A row whose files have changed gets a second line, which replaces its first.
 
     Use it in a `with` block. The file is deleted when the block succeeds, so the block must also
     write the run's output.
@@ -70,17 +71,29 @@ class Journal:
     def __init__(self, path: Path, job: BatchJob, digest: str | None = None) -> None:
         """`digest` identifies the work, where that is more than the job."""
         self.path = path
-        self.rows = self.failed = 0
-        self.first_answered: Record | None = None
+        self.rows = 0
+        self.has_answers = False
+        # The ids that have an `accept`, or a `reason`, in some row.
+        self.with_accept: set[str] = set()
+        self.with_reason: set[str] = set()
         self.groups: dict[int, int] = {}
         self._job = job
         self._header = Header(
-            VERSION, job.sha256, digest or job.digest, secrets.token_hex(8), RELEASE
+            VERSION, job.sha256, digest or job.digest, secrets.token_hex(8), RELEASE, job.today
         )
         # Scores and certificates need answers of one computation. The rows of a batch do not.
         self._may_mix = digest is None
-        # What the remaining rows must be answered by, once that is known.
-        self._identity: ModelIdentity | None = None
+        # What answered the saved rows, and what has been checked against that since.
+        self._saved_identities: dict[str, ModelIdentity] = {}
+        self._checked: set[ModelIdentity] = set()
+        # By the row's index.
+        self._failed: set[int] = set()
+        self._replaced: dict[int, Record] = {}
+        self._last_written = 0.0
+
+    @property
+    def failed(self) -> int:
+        return len(self._failed)
 
     def __enter__(self) -> "Journal":
         with write_errors(self.path):
@@ -97,7 +110,7 @@ class Journal:
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         # After Ctrl-C even the header matters: the first row may have been paid for.
-        if error is None or (isinstance(error, Exception) and self.first_answered is None):
+        if error is None or (isinstance(error, Exception) and not self.has_answers):
             self.path.unlink(missing_ok=True)
         elif self.rows:
             log.info("%s rows are saved in %s; the same command resumes", self.rows, self.path)
@@ -108,10 +121,21 @@ class Journal:
         if self.rows:
             log.info("Resuming after %s of %s rows", f"{self.rows:,}", f"{total:,}")
         runner.run_id = self._header.run
+        if not self._job.reads_files:
+            replaced, results = [], runner.results(rows, total, self.rows, self)
+        else:
+            rows = iter(rows)
+            saved = enumerate(zip(self._records(), rows, strict=False))
+            changed = {i: row for i, (record, row) in saved if self._has_changed(record, row)}
+            if changed:
+                log.info("%s rows are answered again, as their files have changed", len(changed))
+            replaced, total = [*reversed(changed)], total + len(changed)
+            results = runner.results(chain(changed.values(), rows), total - self.rows)
         if self.rows < total:
-            async with aclosing(runner.results(rows, total, self.rows, self)) as results:
+            async with aclosing(results):
                 async for result in results:
                     record = runner.record(result)
+                    record.replaces = replaced.pop() if replaced else None
                     self.check_model(record.identity)
                     self._write(record)
                     self._count(record)
@@ -120,33 +144,43 @@ class Journal:
         self._write((start, count))
 
     def check_model(self, identity: ModelIdentity | None) -> None:
-        if identity is None or identity == self._identity:
+        if identity is None or identity in self._checked:
             return
-        first = self.first_answered and self.first_answered.identity
-        if first and not first.fingerprint:  # the first release had none for fields
-            first = ModelIdentity(first.model, identity.fingerprint)
-        if first and identity != first:
-            if self._identity or not self._may_mix:
+        for first in self._saved_identities.values():
+            # The first release had no fingerprint for fields.
+            if not first.conflicts_with(identity) or first == ModelIdentity(identity.model, None):
+                continue
+            if not self._may_mix:
                 raise self._resume_error(f"was answered by {first}, and this is {identity}")
             log.warning(
                 "An earlier release answered the first %s rows with %s. They are kept, and the "
                 "rest are computed differently, by %s; delete %s to answer all alike",
                 *(f"{self.rows:,}", first, identity, self.path),
             )
-        self._identity = identity
+        self._checked.add(identity)
 
     def join(self, rows: Iterable[Row]) -> Iterator[tuple[Row, Record]]:
         """Pairs each row with its record, and checks that the record was made for that row."""
+        records = self._records()
+        for row in rows:
+            record = next(records, None)
+            if record is None or not self._is_for(record, row):
+                place = self._job.short_place(row)
+                raise self._resume_error(f"has no answer for {place} as it is now")
+            yield row, record
+        if next(records, None) is not None:
+            raise self._resume_error(f"has more rows than {self._job.name}")
+
+    def _records(self) -> Iterator[Record]:
         with self.path.open("rb") as file:
-            records = _records(file)
-            for row in rows:
-                record = next(records, None)
-                if record is None or not self._is_for(record, row):
-                    place = self._job.short_place(row)
-                    raise self._resume_error(f"has no answer for {place} as it is now")
-                yield row, record
-            if next(records, None) is not None:
-                raise self._resume_error(f"has more rows than {self._job.name}")
+            entries = map(_lines.decode, islice(file, 1, None))
+            firsts = (it for it in entries if isinstance(it, Record) and it.replaces is None)
+            yield from (self._replaced.get(index, it) for index, it in enumerate(firsts))
+
+    def _has_changed(self, record: Record, row: Row) -> bool:
+        if record.files is None:
+            return any(it.stat().st_mtime > self._last_written for it in self._job.files(row))
+        return record.files != self._job.files_digest(row)
 
     def _is_for(self, record: Record, row: Row | None) -> bool:
         # An earlier release read some of Parquet's values differently, but the same rows.
@@ -161,6 +195,7 @@ class Journal:
             raise SetupError(message) from error
 
     def _recover(self) -> None:
+        self._last_written = self.path.stat().st_mtime
         with self.path.open("rb") as file:
             line = file.readline()
             found = self._read_header(line) if line.endswith(b"\n") else None
@@ -175,22 +210,26 @@ class Journal:
             with suppress(msgspec.DecodeError, UnicodeDecodeError):
                 while (line := file.readline()).endswith(b"\n"):
                     if isinstance(entry := _lines.decode(line), Record):
-                        if compares_rows and not self._is_for(entry, next(rows, None)):
+                        is_next = compares_rows and entry.replaces is None
+                        if is_next and not self._is_for(entry, next(rows, None)):
                             log.warning(READ_DIFFERENTLY, self._job.name, self.rows)
                             self.groups = {}
                             break
                         self._count(entry)
+                        if identity := entry.identity:
+                            self._saved_identities.setdefault(identity.part, identity)
                     else:
                         unfinished = (it for it in self.groups.items() if sum(it) > self.rows)
                         self.groups = dict([*unfinished, entry])
                     valid_bytes += len(line)
         if found and found.run:
             self._header.run = found.run
-        if found and self.first_answered:
+        if found and self.has_answers:
             self._check_header(found)
             self._file.truncate(valid_bytes)
+            self._job.today = found.today or datetime.date.fromtimestamp(self._last_written)
         else:  # it holds no answer that could be lost
-            self.rows, self.failed, self.groups = 0, 0, {}
+            self.rows, self._failed, self._replaced, self.groups = 0, set(), {}, {}
             self._file.truncate(0)
             self._write(self._header)
 
@@ -210,10 +249,14 @@ class Journal:
             raise self._resume_error(f"had other {self._job.template.key} or columns")
 
     def _count(self, record: Record) -> None:
-        self.rows += 1
-        self.failed += record.error is not None
-        if self.first_answered is None and record.error is None:
-            self.first_answered = record
+        if (index := record.replaces) is None:
+            index, self.rows = self.rows, self.rows + 1
+        else:
+            self._replaced[index] = record
+        (self._failed.discard if record.error is None else self._failed.add)(index)
+        self.has_answers |= record.error is None
+        self.with_accept.update(record.accept)
+        self.with_reason.update(record.reason)
 
     def _write(self, line: Header | Record | tuple[int, int]) -> None:
         with write_errors(self.path):

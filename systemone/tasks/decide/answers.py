@@ -53,6 +53,7 @@ class Outcome(Struct):
             self.detail.latency_ms = other.detail.latency_ms
             return self
         other.set_scope(in_scope=in_scope)
+        other.detail.training_row = self.detail.training_row
         return other
 
 

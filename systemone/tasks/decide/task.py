@@ -116,6 +116,7 @@ async def _classify(
         scores = QuestionScores(output.logits[head.columns], 1.0, "classifier", seconds)
         outcomes[id] = outcome = apply_head(request.questions[id], scores, head, request)
         outcome.detail.answered_by = head.file
+        outcome.detail.training_row = output.was_trained_on or None
         outcome.set_scope(in_scope=output.in_scope)
     return outcomes
 

@@ -1,12 +1,13 @@
 """The columns that a batch adds to a table, and their values for a row."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from typing import Any
 
 from msgspec import Struct
 
 from systemone.protocol.fields import ListField
+from systemone.protocol.schema import Question
 from systemone.sdk.columns import follow, of_field, of_question
 from systemone.sdk.rows.job import RequestTemplate
 from systemone.sdk.rows.runner import Record
@@ -20,16 +21,15 @@ class Column(Struct):
 
 def added_columns(
     template: RequestTemplate,
-    example: Record | None,
+    thresholds: Collection[str],
+    fitted: Collection[str],
     *,
     nested: bool,
     probabilities: bool,
     diagnostics: bool,
     pages: bool = False,
 ) -> Iterator[Column]:
-    """`example` is an answered row, which shows which questions have a threshold."""
-    thresholds = example.accept if example else {}
-    fitted = {*thresholds, *(example.reason if example else ())}
+    """`thresholds` are the ids that have `accept` in some row, and `fitted` that or a `reason`."""
 
     def judgement(name: str) -> Iterator[Column]:
         if name in thresholds:
@@ -44,8 +44,8 @@ def added_columns(
         if fitted:
             yield Column("reason", dict, lambda record: record.reason or None)
     else:
-        for name, question in template.questions.items():
-            for path, kind in of_question(question, probabilities):
+        for name in template.questions:
+            for path, kind in _question_parts(template, name, probabilities).items():
                 yield Column(".".join([name, *path]), kind, partial(_follow, [name, *path]))
             yield from judgement(name)
         for name, field in template.fields.items():
@@ -63,6 +63,16 @@ def added_columns(
         yield Column("fingerprint", str, lambda r: r.identity and r.identity.fingerprint)
         yield Column("latency_ms", float, lambda record: record.latency_ms)
     yield Column("error", str, lambda record: record.error)
+
+
+def _question_parts(
+    template: RequestTemplate, name: str, probabilities: bool
+) -> dict[tuple[str, ...], type]:
+    """Where rows have their own options, their probabilities are one column of JSON."""
+    has_columns = probabilities and template.has_same_options(name)
+    questions = (it for it in template.variants(name) if isinstance(it, Question))
+    parts = {(*path,): kind for it in questions for path, kind in of_question(it, has_columns)}
+    return parts | {("probabilities",): str} if probabilities and not has_columns else parts
 
 
 def widen_inexact(columns: list[Column], records: Iterable[Record]) -> None:

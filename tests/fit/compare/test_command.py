@@ -7,6 +7,7 @@ import sys
 import pytest
 
 import systemone
+from systemone.sdk.client import Client
 from systemone.sdk.rows.journal import Journal
 from tests.fit.evals.workspace import QUESTIONS, overconfident, tickets
 from tests.fit.training import tickets as worded
@@ -44,6 +45,9 @@ def test_the_ranking_has_the_scores_of_eval_and_calibrate(comparer, start_fake):
         )
     assert team["calibrated"]["log_loss"] < team["raw"]["log_loss"] / 2
 
+    assert re.search(
+        rf"{good['raw']['log_loss']:.3f} +{good['calibrated']['log_loss']:.3f}", comparer.output
+    )
     page = (comparer.folder / "comparison.html").read_text()
     assert "data:image/svg+xml" in page
     assert "secret" not in page + comparer.output + json.dumps(results)
@@ -70,6 +74,54 @@ def test_saved_results_are_not_used_for_other_rows_or_settings(comparer, monkeyp
     comparer.set_table(tickets(11))
     comparer.run("good broken", status=3)
     assert comparer.loaded.count("good") == 3
+
+
+@pytest.mark.parametrize("has_fingerprint", [True, False])
+def test_a_finished_server_is_asked_again_only_if_its_model_has_changed(
+    comparer, start_fake, monkeypatch, has_fingerprint
+):
+    async def answer(*arguments, answer=Client.answer, **options):
+        reply = await answer(*arguments, **options)
+        if has_fingerprint:
+            reply.diagnostics.fingerprint = server.engine.logprobs.__name__
+        else:
+            reply.diagnostics = None
+        return reply
+
+    def accuracy(model):
+        server.engine.logprobs = comparer.models[model]
+        server.engine.forget()
+        return comparer.results("broken", "--url", server.url, status=3)["ranking"][0]["raw"][
+            "accuracy"
+        ]
+
+    server = start_fake()
+    monkeypatch.setattr(Client, "answer", answer)
+    monkeypatch.setattr("systemone.fit.compare.report.render_comparison", lambda _: "")
+    comparer.set_table(tickets(12), TEAM)
+    assert accuracy("good") == accuracy("good") > 0.5
+    assert len(server.engine.prompts) == (1 if has_fingerprint else 5)
+    assert accuracy("clueless") == 1 / 3
+
+
+def test_a_key_goes_to_no_server_but_its_own(comparer, start_fake, monkeypatch):
+    def sent(*flags):
+        keys.clear()
+        comparer.run("", *flags)
+        return [*keys.values()]
+
+    async def answer(client, *arguments, answer=Client.answer, **options):
+        keys[client] = client._headers.get("Authorization")
+        return await answer(client, *arguments, **options)
+
+    keys, ours, theirs = {}, start_fake({"model": ["fake/a", "fake/b"]}).url, start_fake().url
+    monkeypatch.setattr(Client, "answer", answer)
+    monkeypatch.setattr("systemone.fit.compare.report.render_comparison", lambda _: "")
+    monkeypatch.setenv("SYSTEMONE_API_KEY", "secret")
+    comparer.set_table(tickets(10), TEAM)
+    assert sent("--url", ours, "--url", theirs) == [None, None]
+    assert sent("--url", ours, "--url", theirs, "--key", "k", "--key", "") == ["Bearer k", None]
+    assert sent("--url", f"{ours}#a", "--url", f"{ours}/v1#b") == ["Bearer secret"] * 2
 
 
 def test_an_interrupted_run_resumes_within_a_candidate(comparer, monkeypatch):
@@ -124,8 +176,13 @@ def test_a_classifier_is_not_scored_on_its_training_rows(comparer):
         ("good", [], "at least two candidates"),
         ("good good", [], "`fake/good` is given twice"),
         ("good twin", ["--key", "a", "--key", "b"], "one for each --url"),
+        (
+            "good",
+            ["--url", "http://127.0.0.1:1", "--url", "http://127.0.0.1:2", "--key", "a"],
+            "one for each --url",
+        ),
         ("good twin", ["--report", "in.csv"], "would overwrite in.csv"),
-        ("good twin", ["--label", "team=state"], "is not an option"),
+        ("good twin", ["--label", "team=refund"], "is not an option"),
         ("good twin", ["--config", "none.yaml"], "none.yaml"),
     ],
 )

@@ -73,7 +73,7 @@ def test_a_file_for_another_model_or_other_questions_is_refused(workspace):
     workspace.start({"backend.orders": 2})
     assert "layout or orders" in workspace.run("eval", "--calibration", "c.json", status=1)
     workspace.set_questions({"team": QUESTIONS["team"] | {"instructions": "Who?"}})
-    assert "has none of the questions" in workspace.run("eval", "--calibration", "c.json", status=1)
+    assert "its instructions are not" in workspace.run("eval", "--calibration", "c.json", status=1)
 
 
 def test_where_nothing_helps_the_models_own_temperature_stays(workspace):

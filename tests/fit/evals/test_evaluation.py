@@ -12,15 +12,6 @@ from tests.fit.evals.workspace import TEAMS, read_csv, tickets
 from tests.servers import ROOT
 
 
-def test_each_score_is_a_plain_number_inside_its_interval(workspace):
-    results = workspace.evaluate()["questions"]
-    for name in ("accuracy", "log_loss", "ece", "brier", "macro_f1", "mean_error"):
-        low, high = results["urgency"][f"{name}_interval"]
-        assert low <= results["urgency"][name] <= high
-        assert low < high
-    assert "mean_error" not in results["team"]
-
-
 def test_the_scores_are_those_of_the_answers_that_batch_writes(workspace):
     workspace.run("batch", "--out", "out.csv", "--probabilities")
     rows, results = read_csv(Path("out.csv")), workspace.evaluate()["questions"]
@@ -29,6 +20,7 @@ def test_the_scores_are_those_of_the_answers_that_batch_writes(workspace):
     assert results["team"]["log_loss"] == pytest.approx(-np.log(right).mean())
     said = [(float(row["refund.noul"]) >= 0.5) == (row["refund"] == "Yes") for row in rows]
     assert results["refund"]["accuracy"] == np.mean(said)
+    assert ("mean_error" in results["urgency"], "mean_error" in results["team"]) == (True, False)
 
 
 def test_an_empty_label_skips_that_question_for_that_row(workspace):
@@ -65,6 +57,15 @@ def test_a_failed_row_is_named_and_sets_the_status(workspace):
         ("--min teem.accuracy=0.5", 1, "did you mean `team`"),
         ("--min accuracy=nan", 1, "write SCORE=NUMBER"),
         ("--min accuracy_change=0", 1, "needs --compare"),
+        (
+            "--min team.Billing.recall=0.5 --min precision=0.1",
+            0,
+            "10  1.000 (0.692 to 1.000)",
+        ),
+        ("--min team.recall=0.95", 3, "team.shipping.recall is 0."),
+        ("--min team.billing.accepted_recall=0.5", 3, "has no value"),
+        ("--min team.biling.recall=0.5", 1, "the nearest: `billing`"),
+        ("--min team.billing=0.5", 1, "ID.OPTION.recall"),
     ],
 )
 def test_metric_gates_set_the_exit_status(workspace, flags, status, message):
@@ -75,9 +76,29 @@ def test_runs_are_paired_by_content_wherever_the_rows_have_moved(workspace):
     workspace.evaluate(name="before.json")
     workspace.set_rows(tickets(40)[:9:-1])
     result = workspace.evaluate("--compare", "before.json")["questions"]["team"]
-    assert (result["paired_rows"], result["accuracy_change_interval"]) == (20, [0, 0])
+    assert (result["paired_rows"], result["unpaired_rows"], result["accuracy_change"]) == (
+        20,
+        10,
+        0,
+    )
     workspace.set_rows(tickets(5, start=100))
     assert "shares no row" in workspace.run("eval", "--compare", "before.json", status=1)
+
+
+def test_a_gate_on_a_change_fails_if_rows_are_unpaired_unless_that_is_allowed(workspace):
+    workspace.set_questions("team")
+    workspace.evaluate(name="before.json")
+    renamed = [it.replace("shipping", "delivery") for it in TEAMS]
+    workspace.set_questions({"team": {"type": "choice", "criteria": dict.fromkeys(renamed)}})
+    workspace.set_rows([it | {"team": renamed[TEAMS.index(it["team"])]} for it in tickets(30)])
+    flags = ["--compare", "before.json", "--min", "accuracy_change=-0.5"]
+    assert "a change leaves out 10 rows" in workspace.run("eval", *flags, status=3)
+    assert "10 unpaired" in workspace.run("eval", *flags, "--min", "paired_rows=20")
+
+
+def test_labels_are_never_part_of_the_state(workspace):
+    output = workspace.run("eval", "--state", "state", "--state", "team", status=1)
+    assert "the column `team` has the labels of `team`" in output
 
 
 def test_a_noul_is_still_paired_once_it_has_criteria(workspace):

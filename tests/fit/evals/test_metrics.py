@@ -3,8 +3,15 @@ import pytest
 from scipy.stats import binomtest
 from sklearn import metrics
 
-from systemone.fit.evals.metrics import changes, compute_metrics, question_outcomes, with_intervals
-from systemone.fit.evals.report import risk_curve
+from systemone.fit.evals.metrics import (
+    by_option,
+    changes,
+    compute_metrics,
+    exact_interval,
+    question_outcomes,
+    with_intervals,
+)
+from systemone.fit.evals.report import format_interval, risk_curve
 
 
 def draw(rows, options, seed=0):
@@ -42,10 +49,33 @@ def test_ece_weighs_each_bins_gap_by_its_rows():
     )
 
 
-def test_the_interval_of_accuracy_is_the_binomials():
-    value, (low, high) = with_intervals(outcomes(*draw(1000, 3)))["accuracy"]
-    half = 1.96 * np.sqrt(value * (1 - value) / 1000)
-    assert (value - low, high - value) == pytest.approx((half, half), rel=0.15)
+def test_each_options_recall_and_precision_agree_with_scikit_learns():
+    found = outcomes(*draw(200, 4))
+    precision, recall, *_ = metrics.precision_recall_fscore_support(found["label"], found["answer"])
+    options = by_option(found).values()
+    assert [it["recall"][0] for it in options] == pytest.approx(recall)
+    assert [it["precision"][0] for it in options] == pytest.approx(precision)
+
+
+def test_a_row_that_goes_to_a_person_is_not_missed():
+    found = outcomes([[0.9, 0.1]] * 4 + [[0.1, 0.9]], [1, 1, 1, 0, 1])
+    options = by_option(found | {"accept": np.array([1.0, 0, 0, 1, 0])})
+    assert [options[1][name][0] for name in ("recall", "accepted_recall")] == [1 / 4, 3 / 4]
+    assert options[1]["recall"][1] == pytest.approx(binomtest(1, 4).proportion_ci())
+    assert [options[0][name][0] for name in ("precision", "accepted_precision")] == [1 / 4, 1 / 2]
+
+
+def test_rows_that_are_all_right_give_no_interval_of_zero_width():
+    ones = np.ones(20)
+    records = {"exact": ones, "label_null": 0 * ones, "answer_null": 0 * ones}
+    records |= {"right_rows": 3 * ones, "rows": 6 * ones}
+    sure = outcomes([[1.0, 0.0]] * 20, [0] * 20)
+    for found in (records, sure, {"error": 0 * ones, "within": ones / 2}):
+        intervals = [interval for _, interval in with_intervals(found).values() if interval]
+        assert min(high - low for low, high in intervals) > 0.05
+    assert with_intervals(records)["row_f1"][1] == pytest.approx((0.908, 1), abs=1e-3)
+    assert changes(sure, sure)["accuracy"][1] == pytest.approx((-0.126, 0.126), abs=1e-3)
+    assert format_interval(exact_interval(10_000, 10_000)) == "0.999 to 1.000"
 
 
 def test_pairing_shows_a_gain_that_two_intervals_would_hide():
@@ -70,5 +100,3 @@ def test_a_proportion_has_the_exact_binomial_interval(right):
     intervals = with_intervals(found | {"accept": np.ones(20)})
     for name, count in {"accuracy": right, "accepted_error": 20 - right, "coverage": 20}.items():
         assert intervals[name][1] == pytest.approx(binomtest(count, 20).proportion_ci())
-    low, high = intervals["macro_f1"][1]
-    assert low < high

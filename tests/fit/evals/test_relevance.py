@@ -43,21 +43,19 @@ def test_a_server_applies_the_certified_cut_off(calibrate, start_fake):
     assert "keeps at least 80% of the relevant documents" in output
     assert "21 of 22 relevant" in output
     assert "0 of 22 irrelevant" in output
-    assert "Warning" not in output
     server = start_fake({**RERANKER, "calibration": ["cut.json"]})
     assert accepted(server) == [True, False]
     assert accepted(server, max_tokens_per_doc=2) == [None, False]
     assert accepted(server, raw=True) == [None, None]
 
 
-def test_a_query_counts_once_unless_the_queries_are_too_few(calibrate):
-    def evidence():
-        return json.loads(Path("cut.json").read_text())["questions"]["relevant"]["cut_off"]
-
+def test_a_query_counts_once_so_too_few_queries_certify_nothing(calibrate):
+    output = calibrate(pairs(2, relevant_each=9), "--min-recall", 0.5, status=1)
+    assert "for 2 queries, and certifying a recall of 0.5 needs at least 5" in output
+    assert not Path("cut.json").exists()
     calibrate(pairs(5, relevant_each=2), "--min-recall", 0.5)
-    assert evidence()["relevant"] == 5
-    assert "at least 5, not 2" in calibrate(pairs(2, relevant_each=4), "--min-recall", 0.5)
-    assert evidence()["relevant"] == 8
+    fitted = json.loads(Path("cut.json").read_text())["questions"]["relevant"]
+    assert fitted["cut_off"]["relevant"] == 5
 
 
 def test_a_language_models_cut_off_is_for_its_instructions(calibrate, start_fake):
@@ -70,7 +68,6 @@ def test_a_language_models_cut_off_is_for_its_instructions(calibrate, start_fake
 @pytest.mark.parametrize(
     ("flags", "status", "message"),
     [
-        (["--min-recall", 0.95], 1, "has 3 relevant documents, and certifying a recall of 0.95"),
         (["--min-recall", 0.1, "--document", "text"], 1, "name it with --query or --document"),
         (["--min-recall", 95], 2, "between 0 and 1"),
         (["--min-recall", 0.5, "--max-error", 0.1], 2, "is for reranking"),

@@ -44,6 +44,13 @@ def overconfident(prompt, labels):
     return [logits[label.strip()] - max(logits.values()) - 2 for label in labels]
 
 
+def truthful(prompt, labels):
+    """Picks the option that the state names, wherever it stands."""
+    truths = " ".join(re.findall(r"<([^|<>]+)>", prompt)).split()
+    options = dict(re.findall(r"\n([A-Z]+)\. (.*)", prompt))
+    return [-1.0 if options[label.strip()] in truths else -9.0 for label in labels]
+
+
 def write_csv(path, rows):
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, list(rows[0]))

@@ -41,7 +41,7 @@ def test_train_calibrate_and_eval_read_an_export_as_it_is(owner, storing):
     for command in (
         "train a.csv --out triage",
         "calibrate a.xlsx --model fake/fake --out c.json",
-        "eval a.jsonl --classifier triage",
+        "eval a.jsonl --model fake/fake",
     ):
         result = CliRunner().invoke(main, [*command.split(), "--questions", "q.json"])
         assert result.exit_code == 0, result.output

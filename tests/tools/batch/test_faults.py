@@ -3,18 +3,23 @@
 import asyncio
 import json
 import os
+import re
 import signal
 from contextlib import ExitStack
+from datetime import date
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 from systemone.cli import main
+from systemone.protocol import fields
+from systemone.protocol.errors import SystemOneError
 from systemone.sdk.client import Client
 from systemone.sdk.rows.journal import Journal
 from tests.config.full_disk import full_disk
 from tests.fit.evals.workspace import read_csv, tickets, write_csv
+from tests.pictures import drawing, saved
 
 BATCH = ["batch", "--out", "out.csv"]
 CALIBRATE = ["calibrate", "--out", "out.json"]
@@ -181,3 +186,48 @@ def test_a_full_disk_leaves_the_earlier_output_whole(workspace, command, monkeyp
     assert f"{'change it)' if out.suffix == '.xlsx' else out}: cannot be written" in output
     assert out.read_text() == "good"
     assert sorted(Path().glob("*.*")) == [*map(Path, ["in.csv", out, f"{out}.resume", "q.json"])]
+
+
+@pytest.mark.parametrize("has_digests", [True, False], ids=["now", "first release"])
+def test_a_row_whose_image_has_changed_is_answered_again(workspace, after_row, has_digests):
+    def sent():
+        return [re.search(r"ticket (\d+)", it)[1] for it in workspace.server.engine.prompts]
+
+    for number in (0, 1, 3, 4, 5):
+        Path(f"{number}.png").write_bytes(saved(drawing()))
+    workspace.set_rows([it | {"photo": f"{n}.png"} for n, it in enumerate(tickets(6))])
+    command = [*BATCH, "--state", "state", "--image", "photo", "--concurrency", 1]
+    after_row(4, ctrl_c)
+    workspace.run(*command, status=1)
+    if not has_digests:
+        JOURNAL.write_text(re.sub(r',"files":"\w+"', "", JOURNAL.read_text()))
+    for name in ("1.png", "2.png"):  # the second was missing, and its row failed
+        Path(name).write_bytes(saved(drawing().rotate(90)))
+        os.utime(name, (0, JOURNAL.stat().st_mtime + (-9 if has_digests else 9)))
+    workspace.server.engine.forget()
+    after_row(5, ctrl_c)
+    workspace.run(*command, status=1)
+    assert sent() == ["1", "2", "4", "5"]
+    workspace.server.engine.forget()
+    workspace.run(*command)
+    assert sent() == ["5"]
+    assert [row["error"] for row in read_csv(Path("out.csv"))] == [""] * 6
+
+
+def test_a_resumed_run_counts_relative_dates_from_the_day_it_began(workspace, monkeypatch):
+    async def answer(_, body, **__):
+        days.append(json.loads(body).get("reference_date"))
+        if len(days) == 3:
+            raise SystemOneError("UNAUTHORIZED", "the key has expired")
+        value = fields.NumberValue(value=1, confidence=1, p_null=0)
+        usage = fields.ExtractUsage(0, 0, 0, 0, 0, 0)
+        return fields.Extraction(model="m", answers={"n": value}, truncated=False, usage=usage)
+
+    days = []
+    monkeypatch.setattr(Client, "answer", answer)
+    workspace.set_questions({"n": {"type": "number"}})
+    workspace.run(*BATCH, "--concurrency", 1, template="--fields", status=1)
+    assert date.fromisoformat(days[0]) <= date.today()
+    JOURNAL.write_text(JOURNAL.read_text().replace(days[0], "2024-02-29"))
+    workspace.run(*BATCH, template="--fields")
+    assert days[3:] == ["2024-02-29"] * 28
