@@ -185,6 +185,7 @@ class BatchJob:
     ) -> None:
         """`pdfs` has the options for reading PDFs, and as its source the column of their paths."""
         self._pdfs = pdfs
+        self._last_filled: tuple[Row, RowRequest] | None = None
         state = [pdfs.name] if pdfs else state or (() if images else template.default_state)
         self.template = template
         flag = "--pdf" if pdfs else template.state_flag
@@ -256,7 +257,9 @@ class BatchJob:
         )
 
     def request(self, row: Row) -> RowRequest:
-        return self.template.fill(self.question_cells(row))
+        if self._last_filled is None or self._last_filled[0] is not row:
+            self._last_filled = row, self.template.fill(self.question_cells(row))
+        return self._last_filled[1]
 
     def question_cells(self, row: Row) -> dict[str, Any]:
         return {name: row.cells[index] for name, index in self._files[row.file].parts.items()}
@@ -295,10 +298,13 @@ class BatchJob:
         for name, index in (file.state | file.images | file.parts).items():
             if problem := problem_with(row.cells[index]):
                 raise invalid(name, problem)
-        if self.template.varies:  # its questions may say all that there is to say
-            self.request(row)
-        elif all(is_empty(row.cells[i]) for i in (*file.state.values(), *file.images.values())):
-            raise invalid(", ".join([*file.state, *file.images]), "is empty; fill it in")
+        request, read = self.request(row), file.state | file.images
+        # A row's own question may say all that there is to say.
+        is_asked = self.template.varies and any(
+            it.instructions for it in request.questions.values()
+        )
+        if not (is_asked or request.images) and all(is_empty(row.cells[i]) for i in read.values()):
+            raise invalid(", ".join(read or file.parts), "is empty; fill it in")
 
     def body(self, row: Row, **extra: Any) -> bytes:
         self.check(row)

@@ -1,7 +1,6 @@
 """Rows that have questions of their own, as those of benchmarks do."""
 
 import ast
-import functools
 import logging
 import re
 import string
@@ -31,8 +30,8 @@ from systemone.tasks.registry import check_limits, decode
 
 log = logging.getLogger(__name__)
 
-# The members of a whole request that are read from a row. --model names the model.
-REQUEST_COLUMNS = ("questions", "images", "windows", "temperature", "raw")
+# What else of a whole request is read from a row. --model names the model.
+OTHER_MEMBERS = ("images", "windows", "temperature", "raw")
 # The usual names of a multiple-choice set's columns. The id of its question is `answer`.
 CHOICES_COLUMNS = ("choices", "options")
 CONTEXT_COLUMNS = (STATE_COLUMN, "context", "passage", "article")
@@ -66,8 +65,8 @@ def _from_columns(tables: list[Table], state: Sequence[str]) -> "RowTemplate":
     def first_of(names: Sequence[str]) -> list[str]:
         return [*filter(table.has, names)][:1]
 
-    if table.has("questions"):
-        request = {name: f"{{{name}}}" for name in REQUEST_COLUMNS if table.has(name)}
+    if table.has("questions") or not table.columns:  # for which the table has its own error
+        request = {it: f"{{{it}}}" for it in ("questions", *filter(table.has, OTHER_MEMBERS))}
         return RowTemplate(table.path, request, tables, [STATE_COLUMN])
     listed = first_of(CHOICES_COLUMNS)
     lettered = [*takewhile(table.has, string.ascii_uppercase)]
@@ -160,7 +159,6 @@ class RowTemplate(RequestTemplate):
             raise SetupError(first_error or f"{tables[0].path}: has no rows")
 
 
-@functools.lru_cache(512)  # a row is filled in at each step from reading to scoring
 def _questions_in(body: bytes) -> dict[str, Question]:
     check_limits(decoded := decode(body, SCHEMA_LIMITS), SCHEMA_LIMITS)
     questions: dict[str, Question] = decoded.request.questions
@@ -174,6 +172,9 @@ def _options(question: Question) -> tuple[type, list[Any]]:
 def _filled(node: Any, cells: Mapping[str, Any]) -> Any:
     """A placeholder that stands alone keeps a cell's list or object. A cell is not searched."""
     if isinstance(node, dict):
+        asked = PLACEHOLDER.fullmatch(to_text(node.get("instructions")))
+        if asked and is_empty(cells[asked[1]]):
+            raise invalid(asked[1], "is empty; fill it in")
         return {to_text(_filled(key, cells)): _filled(it, cells) for key, it in node.items()}
     if isinstance(node, list):
         return [_filled(it, cells) for it in node]

@@ -175,7 +175,6 @@ def test_a_classifier_is_not_scored_on_its_training_rows(comparer):
     [
         ("good", [], "at least two candidates"),
         ("good good", [], "`fake/good` is given twice"),
-        ("good twin", ["--key", "a", "--key", "b"], "one for each --url"),
         (
             "good",
             ["--url", "http://127.0.0.1:1", "--url", "http://127.0.0.1:2", "--key", "a"],

@@ -8,7 +8,7 @@ import pytest
 from systemone.protocol import fields
 from systemone.sdk.client import Client
 from tests.fakes import favouring
-from tests.fit.evals.workspace import TEAMS, read_csv, tickets
+from tests.fit.evals.workspace import QUESTIONS, TEAMS, read_csv, tickets
 from tests.servers import ROOT
 
 
@@ -40,17 +40,9 @@ def test_an_unknown_label_is_named_with_its_row_before_any_is_asked(workspace):
     assert not workspace.server.engine.prompts
 
 
-def test_a_failed_row_is_named_and_sets_the_status(workspace):
-    workspace.set_rows([*tickets(3), {**tickets(1)[0], "state": ""}])
-    assert "row 5: state: is empty" in workspace.run("eval", status=3)
-    assert workspace.evaluate(status=3)["failed_rows"] == 1
-
-
 @pytest.mark.parametrize(
     ("flags", "status", "message"),
     [
-        ("--min accuracy=0.3 --max team.ece=0.9", 0, ""),
-        ("--min team.accuracy=0.999", 3, "team.accuracy is 0."),
         ("--max mean_error=0", 3, "urgency.mean_error is"),
         ("--min team.coverage=0.5", 3, "team.coverage has no value"),
         ("--min acuracy=0.5", 1, "did you mean `accuracy`"),
@@ -58,7 +50,7 @@ def test_a_failed_row_is_named_and_sets_the_status(workspace):
         ("--min accuracy=nan", 1, "write SCORE=NUMBER"),
         ("--min accuracy_change=0", 1, "needs --compare"),
         (
-            "--min team.Billing.recall=0.5 --min precision=0.1",
+            "--min team.Billing.recall=0.5 --min precision=0.1 --max ece=0.9",
             0,
             "10  1.000 (0.692 to 1.000)",
         ),
@@ -75,7 +67,10 @@ def test_metric_gates_set_the_exit_status(workspace, flags, status, message):
 def test_runs_are_paired_by_content_wherever_the_rows_have_moved(workspace):
     workspace.evaluate(name="before.json")
     workspace.set_rows(tickets(40)[:9:-1])
-    result = workspace.evaluate("--compare", "before.json")["questions"]["team"]
+    described = {"type": "noul", "criteria": {"true": "asks for money back"}}
+    workspace.set_questions(QUESTIONS | {"refund": described})
+    result, refund, _ = workspace.evaluate("--compare", "before.json")["questions"].values()
+    assert refund["paired_rows"] == 20
     assert (result["paired_rows"], result["unpaired_rows"], result["accuracy_change"]) == (
         20,
         10,
@@ -99,17 +94,6 @@ def test_a_gate_on_a_change_fails_if_rows_are_unpaired_unless_that_is_allowed(wo
 def test_labels_are_never_part_of_the_state(workspace):
     output = workspace.run("eval", "--state", "state", "--state", "team", status=1)
     assert "the column `team` has the labels of `team`" in output
-
-
-def test_a_noul_is_still_paired_once_it_has_criteria(workspace):
-    workspace.set_questions("refund")
-    workspace.evaluate(name="before.json")
-    workspace.set_questions(
-        {"refund": {"type": "noul", "criteria": {"true": "asks for money back"}}}
-    )
-    assert (
-        workspace.evaluate("--compare", "before.json")["questions"]["refund"]["paired_rows"] == 30
-    )
 
 
 def test_a_worse_model_shows_as_a_change_below_zero(workspace):

@@ -100,6 +100,12 @@ def test_a_label_is_never_guessed(run, answers, message):
     assert message in run("eval", rows, status=1)
 
 
+@pytest.mark.parametrize("more", [{}, {"passage": "p"}])
+def test_a_row_without_its_question_fails(run, more):
+    rows = [{"question": it, "choices": ["x", "y"], "answer": 0, **more} for it in ("q", " ")]
+    assert "row 2: question: is empty" in run("eval", rows, status=3)
+
+
 REQUESTS = [
     {"state": "<Yes>", "questions": {"q": {"type": "noul"}}, "labels": {"q": True}},
     {

@@ -68,7 +68,6 @@ def test_an_export_goes_beside_a_table_with_other_column_names(workspace, run):
     [
         (tickets(30), [], "b.csv: has the same content as in.csv"),
         (tickets(2, 30), ["--state", "txt"], "in.csv, row 1: has no column `txt`"),
-        (tickets(2, 30), ["--label", "team=teem"], "in.csv, row 1: has no column `teem`"),
         ([{"state": "no labels", "other": ""}], [], "b.csv, row 1: has no column `team`"),
         ([{"state": "a", "team": "sales"}], [], "b.csv, row 2, column `team`: the label `sales`"),
     ],

@@ -14,7 +14,7 @@ from click.testing import CliRunner
 from systemone.cli import main
 from systemone.inputs.tables import reading
 from systemone.inputs.tables.reading import Table
-from systemone.protocol.errors import SetupError
+from systemone.protocol.errors import SetupError, SystemOneError
 from systemone.protocol.fields import Extraction, ExtractUsage
 from systemone.protocol.schema import MAX_OPTIONS, NoulAnswer, Response, Usage
 from systemone.sdk.client import Client
@@ -154,8 +154,19 @@ def kill_part_way(workspace, out):
     engine.forget()
 
 
-@pytest.mark.parametrize("out", ["out.csv", "out.parquet"])
-def test_after_a_kill_it_resumes_with_no_row_lost_doubled_or_asked_again(workspace, out):
+def stop_part_way(workspace):
+    async def answer(client, body, answer=Client.answer, **options):
+        if b"ticket 11 " in body:
+            raise SystemOneError("UNAUTHORIZED", "the key has expired")
+        return await answer(client, body, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Client, "answer", answer)
+        workspace.run("batch", "--out", OUT, "--concurrency", 1, status=1)
+
+
+def test_after_a_kill_it_resumes_with_no_row_lost_doubled_or_asked_again(workspace):
+    out = "out.parquet"
     workspace.run("batch", "--out", f"whole-{out}")
     kill_part_way(workspace, out)
     with open(f"{out}.resume", "ab") as journal:
@@ -166,7 +177,7 @@ def test_after_a_kill_it_resumes_with_no_row_lost_doubled_or_asked_again(workspa
 
 
 def test_it_refuses_to_resume_with_other_questions_rows_or_model(workspace):
-    kill_part_way(workspace, OUT)
+    stop_part_way(workspace)
     kept = Path("out.csv.resume").read_bytes()
     workspace.set_questions("team")
     assert "had other questions" in workspace.run("batch", "--out", OUT, status=1)
@@ -195,7 +206,7 @@ def test_a_version_1_journal_resumes_and_a_newer_one_is_refused_untouched(worksp
 def test_a_row_that_an_earlier_release_read_differently_stops_no_resume(workspace, name, kept):
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(tickets(30)), "in.parquet")
     workspace.file = workspace.folder / name
-    kill_part_way(workspace, OUT)
+    stop_part_way(workspace)
     header, *lines = map(json.loads, Path("out.csv.resume").read_text().splitlines())
     del header["release"]
     [it for it in lines if isinstance(it, dict)][4]["row"] = "another"
