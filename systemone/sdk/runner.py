@@ -155,8 +155,8 @@ class Runner(ABC, Generic[T]):
             async with aclosing(bulk.run(next_job)) as groups:
                 async for results in groups:
                     for result in results:
-                        bar.update()
                         yield result
+                        bar.update()
 
     async def _answer_group(
         self, group: list[T], unanswered: list[T], bulk: Bulk
