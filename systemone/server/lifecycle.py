@@ -23,6 +23,8 @@ from systemone.service.service import Service
 
 log = logging.getLogger(__name__)
 
+# With the default of 700 objects, each collection would scan the requests in flight to no gain.
+GC_THRESHOLD = 50_000
 # PyTorch gives up the GIL at each operation, and the event loop at each system call. With Python's
 # default, each would then wait 5 ms for a worker thread that is parsing another account's body.
 GIL_SWITCH_SECONDS = 0.0002
@@ -124,6 +126,7 @@ async def _run_engines(service: Service, url: str) -> None:
     # The objects from start-up are never freed, and scanning them would stall requests.
     gc.collect()
     gc.freeze()
+    gc.set_threshold(GC_THRESHOLD)
     log.info("Ready on %s - try the playground at %s", url, _playground(url, service))
     await service.watch()
 
