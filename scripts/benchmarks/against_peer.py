@@ -15,8 +15,7 @@ from bench_launches import FLIDE, OURS, VLLM, flide, ours, vllm
 from systemone.cli.bench import bench
 from systemone.config.settings import Settings
 from systemone.config.yaml_files import read_yaml
-from systemone.engines.machine import nvidia_gpus
-from systemone.engines.rates import measure_rates
+from systemone.engines.machine import measure_rates, nvidia_gpus
 from systemone.protocol.errors import SetupError
 from systemone.tools.bench.floor import BYTES_PER_WEIGHT, Floor, Rates
 from systemone.tools.bench.model_shapes import MODEL_SHAPES, is_hybrid, write_model

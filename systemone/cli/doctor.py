@@ -28,7 +28,7 @@ def doctor(
     """
     from systemone.config.loading import load_settings
     from systemone.service.bundles.loading import model_or_bundle, with_bundle
-    from systemone.tools.doctor.report import run_checks
+    from systemone.tools.doctor import run_checks
 
     def get_settings() -> Settings:
         flags = {**model_or_bundle(model, bundle), "backend.engine": engine, "backend.dtype": dtype}

@@ -15,12 +15,12 @@ def models(config: str | None, as_json: bool) -> None:
     """List the catalog, and say which models fit this machine."""
     from systemone.config.catalog import load_catalog
     from systemone.config.loading import load_settings
-    from systemone.tools.doctor.catalog_fit import catalog_fit
+    from systemone.tools.doctor import catalog_fit
 
     logging.getLogger("systemone").addHandler(logging.NullHandler())  # `doctor` gives the warnings
     settings = load_settings(config)
     catalog = load_catalog(settings.catalog)
-    rows = zip(catalog.models, catalog_fit(catalog.models, settings), strict=True)
+    rows = [(entry, catalog_fit(entry, settings)) for entry in catalog.models]
     if as_json:
         entries = [msgspec.to_builtins(entry) | {"fit": fit} for entry, fit in rows]
         click.echo(msgspec.json.encode(entries))

@@ -1,4 +1,4 @@
-"""Chooses the engine that suits the machine, and loads a model on it."""
+"""Checks that a model can start here, and loads it on the engine that suits the machine."""
 
 import logging
 import os
@@ -10,7 +10,9 @@ from systemone.config.settings import Settings
 from systemone.engines.base import Encoder, Engine
 from systemone.engines.checkpoint import open_checkpoint
 from systemone.engines.encoder.checkpoint import is_encoder
-from systemone.engines.hardware import has_cuda_gpu, usable_cores, vllm_device
+from systemone.engines.hardware import usable_cores
+from systemone.engines.preflight.checks import check_start
+from systemone.engines.preflight.placement import ENCODER_ENGINE, choose_engine
 from systemone.engines.threads import in_daemon_thread
 from systemone.engines.vllm.arguments import prepare_environment
 from systemone.protocol.errors import SetupError
@@ -20,28 +22,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-INSTALL_VLLM = "run `scripts/install`, or `pip install '.[cuda]'`, in a clone of systemone"
-
-
-def choose_engine(wanted: str) -> str:
-    device = vllm_device()
-    if wanted == "vllm" and (device is None or (device == "cuda" and not has_cuda_gpu())):
-        if has_cuda_gpu():
-            raise SetupError(f"vLLM is not installed; {INSTALL_VLLM}")
-        raise SetupError(
-            "vLLM needs a CUDA GPU and none was found; use `--engine transformers`, "
-            "or get vLLM's CPU build with `scripts/install --dev`"
-        )
-    if wanted != "auto":
-        return wanted
-    if has_cuda_gpu() and device != "cuda":
-        log.warning("There is a GPU but no vLLM for it, which is much faster; %s", INSTALL_VLLM)
-    return "vllm" if has_cuda_gpu() and device == "cuda" else "transformers"
-
 
 async def load_engine(entry: Entry, settings: Settings) -> Engine | Encoder:
-    # Chosen before any download, so that an engine that cannot run is reported at once.
-    backend = "onnxruntime" if entry.encoder else choose_engine(settings.backend.engine)
+    backend = ENCODER_ENGINE if entry.encoder else choose_engine(settings)[0]
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     if backend != "vllm":  # vLLM manages its own threads
         # PyTorch reads this on import. By default its threads spin while they wait for each other,
@@ -49,8 +32,10 @@ async def load_engine(entry: Entry, settings: Settings) -> Engine | Encoder:
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
     try:
+        if backend != ENCODER_ENGINE:
+            await in_daemon_thread(lambda: check_start(entry, settings))
         if await in_daemon_thread(lambda: is_encoder(entry)):
-            backend = "onnxruntime"
+            backend = ENCODER_ENGINE
         return await LOADERS[backend](entry, settings)
     except SetupError:
         raise
@@ -98,5 +83,5 @@ async def _load_encoder(entry: Entry, settings: Settings) -> Encoder:
 LOADERS: dict[str, Callable[[Entry, Settings], Awaitable[Engine | Encoder]]] = {
     "transformers": _load_transformers,
     "vllm": _load_vllm,
-    "onnxruntime": _load_encoder,
+    ENCODER_ENGINE: _load_encoder,
 }

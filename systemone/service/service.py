@@ -11,7 +11,8 @@ from msgspec import structs
 from systemone.config.catalog import Catalog, Entry, load_catalog
 from systemone.config.settings import BackendSettings, Settings
 from systemone.engines import loading
-from systemone.engines.hardware import has_cuda_gpu
+from systemone.engines.hardware import visible_gpus
+from systemone.engines.preflight.checks import default_model
 from systemone.engines.scheduling.loop_quota import LoopQuota
 from systemone.engines.scheduling.workers import WorkerPool
 from systemone.heads.store import HeadStore, read_heads
@@ -68,8 +69,8 @@ class Service:
             self._check_loaded,
         )
         # Beside classifiers, a default model on the CPU may never be needed.
-        on_demand = bool(classifiers) and not entries and not has_cuda_gpu()
-        for entry in entries or [catalog.default(gpu=has_cuda_gpu())]:
+        on_demand = bool(classifiers) and not entries and not visible_gpus()
+        for entry in entries or [default_model(catalog, settings)]:
             self.pool.serve(entry, on_demand=on_demand)
         self.models = self.pool.served
         self.heads = LoadedHeads(heads, self.pool, catalog, settings)

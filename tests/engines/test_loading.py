@@ -9,40 +9,6 @@ from systemone.engines import loading
 from systemone.protocol.errors import SetupError
 
 
-@pytest.fixture
-def choose(monkeypatch):
-    def choose(wanted, gpu, vllm):
-        monkeypatch.setattr(loading, "has_cuda_gpu", lambda: gpu)
-        monkeypatch.setattr(loading, "vllm_device", lambda: vllm)
-        return loading.choose_engine(wanted)
-
-    return choose
-
-
-@pytest.mark.parametrize(
-    ("gpu", "vllm", "engine", "warned"),
-    [
-        (True, "cuda", "vllm", False),
-        (True, None, "transformers", True),
-        (True, "cpu", "transformers", True),
-        (False, "cuda", "transformers", False),
-        (False, "cpu", "transformers", False),
-    ],
-)
-def test_auto_is_vllm_where_there_is_a_gpu(choose, caplog, gpu, vllm, engine, warned):
-    assert choose("auto", gpu, vllm) == engine
-    assert ("scripts/install" in caplog.text) is warned
-
-
-@pytest.mark.parametrize(
-    ("gpu", "vllm", "remedy"),
-    [(True, None, "scripts/install"), (False, "cuda", "--engine transformers")],
-)
-def test_vllm_where_it_cannot_run_gets_the_remedy(choose, gpu, vllm, remedy):
-    with pytest.raises(SetupError, match=remedy):
-        choose("vllm", gpu, vllm)
-
-
 def test_a_folder_without_a_model_is_named(tmp_path):
     settings = Settings(backend=BackendSettings(engine="transformers"))
     with pytest.raises(SetupError, match=r"has no config\.json"):

@@ -6,15 +6,23 @@ from typing import Any
 from systemone.config.catalog import Entry
 from systemone.config.limits import limits_for
 from systemone.config.settings import MIB, BackendSettings, Settings
+from systemone.engines import hardware
 from systemone.engines.checkpoint import Checkpoint
-from systemone.engines.hardware import gpu_memory, vllm_device
 from systemone.engines.identity import with_float32_head
-from systemone.engines.vllm import flashinfer
-from systemone.engines.vllm.sizing import batch_limits, memory_share
+from systemone.engines.preflight import memory
+from systemone.engines.preflight.placement import Placement, place
+from systemone.engines.preflight.size import size_in
+from systemone.engines.vllm import child
 
 # The user's keys in these arguments are added to ours, as `with_float32_head` does for
 # `hf_overrides`. Any other argument replaces ours whole.
 MERGED_ARGUMENTS = ("compilation_config", "additional_config")
+CAPTURE_SIZES = {
+    "cudagraph_capture_sizes",
+    "max_cudagraph_capture_size",
+    "max_prefill_cudagraph_capture_tokens",
+    "prefill_cudagraph_capture_token_sizes",
+}
 
 
 def prepare_environment(entry: Entry, backend: BackendSettings) -> None:
@@ -27,16 +35,17 @@ def prepare_environment(entry: Entry, backend: BackendSettings) -> None:
     }
     if "RAY_ADDRESS" not in os.environ:
         defaults |= {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
-    if vllm_device() == "cpu":
+    if hardware.vllm_device() == "cpu":
         defaults |= {"TORCHDYNAMO_DISABLE": "1", "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
-    elif backend.deterministic:
-        defaults["VLLM_BATCH_INVARIANT"] = "1"
-    if vllm_device() == "cuda":
-        # Decoding is greedy, so no sampling kernel is needed.
-        defaults["VLLM_USE_FLASHINFER_SAMPLER"] = "0"
-        if not flashinfer.is_allowed(entry.engine_args | backend.engine_args):
+    else:
+        # vLLM uses these two libraries only beside nvcc or ready-built kernels, which its image has
+        # and pip's packages lack. Without them, every install computes an answer the same way.
+        defaults |= {"VLLM_USE_FLASHINFER_SAMPLER": "0", "VLLM_USE_DEEP_GEMM": "0"}
+        if not _names_flashinfer(entry.engine_args | backend.engine_args):
             defaults["VLLM_ALLREDUCE_USE_FLASHINFER"] = "0"
-            flashinfer.hide()
+            child.hide_flashinfer()
+        if backend.deterministic:
+            defaults["VLLM_BATCH_INVARIANT"] = "1"
     for name, value in defaults.items():
         os.environ.setdefault(name, value)
 
@@ -67,10 +76,11 @@ def engine_arguments(checkpoint: Checkpoint, entry: Entry, settings: Settings) -
         }
     elif hasattr(checkpoint.config, "vision_config"):
         ours["language_model_only"] = True  # it has no processor to load
-    if vllm_device() == "cpu":
+    if hardware.vllm_device() == "cpu":
         ours |= _for_cpu(backend, text)
     else:
-        ours |= _for_gpu(backend, given, models=len(settings.model))
+        placement = place(entry, settings, size_in(checkpoint.folder))
+        ours |= _gpu_limits(placement) | _gpu_kernels(placement, checkpoint)
     arguments = ours | given
     for name in MERGED_ARGUMENTS:
         if name in ours and isinstance(given.get(name), dict):
@@ -80,23 +90,37 @@ def engine_arguments(checkpoint: Checkpoint, entry: Entry, settings: Settings) -
     return with_float32_head(arguments, checkpoint)
 
 
-def _for_gpu(backend: BackendSettings, given: dict[str, Any], models: int) -> dict[str, Any]:
-    share = memory_share(given, models)
-    limits = batch_limits(gpu_memory() * (share or 1))
+def _gpu_limits(placement: Placement) -> dict[str, Any]:
+    limits = memory.batch_limits(placement)
     arguments: dict[str, Any] = {
         "max_num_seqs": limits.sequences,
         "max_num_batched_tokens": limits.tokens,
     }
-    if share:
-        arguments["gpu_memory_utilization"] = share
-    if "capture" not in repr(given.get("compilation_config")):
+    if placement.share:
+        arguments["gpu_memory_utilization"] = placement.share
+    if not CAPTURE_SIZES & _mapping(placement.arguments, "compilation_config").keys():
         graphs = {"max_prefill_cudagraph_capture_tokens": limits.graph_tokens}
         arguments["compilation_config"] = graphs
-    if not flashinfer.is_allowed(given):
+    return arguments
+
+
+def _gpu_kernels(placement: Placement, checkpoint: Checkpoint) -> dict[str, Any]:
+    given, deterministic = placement.arguments, placement.settings.backend.deterministic
+    arguments: dict[str, Any] = {}
+    if not _names_flashinfer(given):
         # For hybrid models, vLLM picks FlashInfer without checking that it can be imported.
         arguments["additional_config"] = {"gdn_prefill_backend": "triton"}
-    if backend.deterministic:
+    if deterministic:
         arguments["hf_overrides"] = {"head_dtype": "float32"}
+        arguments["worker_extension_cls"] = f"{child.__name__}.{child.InvariantHead.__name__}"
+    # vLLM would use FlashAttention 2 on these cards. It has no machine code for them, and drivers
+    # before CUDA 13.2 reject its PTX.
+    if placement.has_capability((10, 0) if deterministic else (11, 0)):
+        has_latent_attention = hasattr(checkpoint.config.get_text_config(), "kv_lora_rank")
+        if not (has_latent_attention or "backend" in _mapping(given, "attention_config")):
+            arguments["attention_backend"] = "TRITON_ATTN"
+        if checkpoint.processor is not None:
+            arguments["mm_encoder_attn_backend"] = "TRITON_ATTN"
     return arguments
 
 
@@ -114,3 +138,17 @@ def _for_cpu(backend: BackendSettings, text_config: Any) -> dict[str, Any]:
         # The CPU build has no batch-invariant kernels, so each prompt is computed alone and whole.
         arguments |= {"max_num_seqs": 1, "enable_prefix_caching": False}
     return arguments
+
+
+def _names_flashinfer(arguments: dict[str, Any]) -> bool:
+    """As the value of a `*backend` argument, or of such a key in a `*_config`."""
+    return any(
+        _names_flashinfer(value)
+        if isinstance(value, dict)
+        else str(name).endswith("backend") and "flashinfer" in str(value).lower()
+        for name, value in arguments.items()
+    )
+
+
+def _mapping(arguments: dict[str, Any], name: str) -> dict[str, Any]:
+    return value if isinstance(value := arguments.get(name), dict) else {}

@@ -1,25 +1,49 @@
-"""The `__main__` module of each process that vLLM spawns: the engine core and its workers.
+"""What we run in the processes that vLLM spawns: the engine core and its workers.
 
-It runs before the process imports vLLM, whichever scheduler the core has.
+This is their `__main__` module, so it runs before they import vLLM.
 """
 
 import contextlib
 import faulthandler
 import logging
 import os
+import sys
 import threading
 import time
-from typing import TextIO
+from typing import Any, TextIO
 
 import psutil
-
-from systemone.engines.vllm import flashinfer
 
 SERVER_PID_VARIABLE = "_SYSTEMONE_SERVER_PID"
 # Names the file in which a child says why it failed. vLLM tells the server only that it did.
 CAUSE_VARIABLE = "_SYSTEMONE_CAUSE"
 # Where vLLM logs the exceptions that end a core or a worker.
 FATAL_LOGGERS = ("vllm.v1.engine.core", "vllm.v1.executor.multiproc_executor")
+NO_FLASHINFER_VARIABLE = "_SYSTEMONE_NO_FLASHINFER"
+
+
+class InvariantHead:
+    """A `worker_extension_cls` that makes a float32 head's product independent of its batch.
+
+    vLLM gives this product its batch-invariant kernel only on cards of capability 8.x.
+    """
+
+    invariant_head: Any = None
+
+    def init_worker_extension(self) -> None:
+        import torch
+        from vllm.model_executor.determinism.batch_invariant import mm_dtype_batch_invariant
+        from vllm.platforms import current_platform
+
+        if not current_platform.is_device_capability_family(80):
+            self.invariant_head = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+            self.invariant_head.impl("aten::mm.dtype", mm_dtype_batch_invariant, "CUDA")
+
+
+def hide_flashinfer() -> None:
+    """vLLM has no one switch for it, but has another kernel wherever it is not installed."""
+    os.environ[NO_FLASHINFER_VARIABLE] = "1"
+    sys.modules["flashinfer"] = None  # type: ignore[assignment]  # Python's mark for "not installed"
 
 
 def exit_with(server: psutil.Process) -> None:
@@ -53,8 +77,8 @@ def main() -> None:
     if os.getppid() == server:
         os.setsid()  # Ctrl-C is for the server, which lets the work in flight finish
     os.dup2(2, 1)  # standard output is for answers
-    if flashinfer.HIDDEN_VARIABLE in os.environ:
-        flashinfer.hide()
+    if NO_FLASHINFER_VARIABLE in os.environ:
+        hide_flashinfer()
     # The server removes the name once the engine has started, and keeps the file open.
     if os.path.exists(path := os.environ[CAUSE_VARIABLE]):
         record_failures(open(path, "a"))  # noqa: SIM115

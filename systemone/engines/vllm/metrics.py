@@ -1,21 +1,21 @@
-"""Keeps every engine's own metrics. As vLLM starts, it unregisters those of any earlier engine."""
+"""Keeps every engine's own metrics. In the global registry, vLLM keeps only the last engine's."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from unittest import mock
+from collections.abc import Iterable
+from functools import partial
 
-from prometheus_client import REGISTRY, Metric
+from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram, Metric
 from prometheus_client.registry import Collector
+from vllm.v1.metrics.loggers import PrometheusStatLogger
 
 
 class _EngineMetrics(Collector):
     def __init__(self) -> None:
-        self.by_model: dict[str, list[Collector]] = {}
+        self.by_model: dict[str, CollectorRegistry] = {}
 
     def collect(self) -> Iterable[Metric]:
         families: dict[str, Metric] = {}
-        for model, collectors in list(self.by_model.items()):
-            for family in (family for collector in collectors for family in collector.collect()):
+        for model, registry in list(self.by_model.items()):
+            for family in registry.collect():
                 joined = families.setdefault(
                     family.name, Metric(family.name, family.documentation, family.type)
                 )
@@ -30,18 +30,13 @@ _engine_metrics = _EngineMetrics()
 REGISTRY.register(_engine_metrics)
 
 
-@contextmanager
-def adopting(model: str) -> Iterator[None]:
-    """Diverts what vLLM registers during the block. It always uses the global registry."""
-    collectors: list[Collector] = []
-    register = REGISTRY.register
+def stat_logger(model: str) -> type:
+    """For `stat_loggers`. It names its metrics' classes as vLLM's logger for Ray does."""
+    registry = _engine_metrics.by_model[model] = CollectorRegistry()
 
-    def divert(collector: Collector) -> None:
-        if any(family.name.startswith("vllm:") for family in collector.collect()):
-            collectors.append(collector)
-        else:
-            register(collector)
+    class ModelStatLogger(PrometheusStatLogger):  # type: ignore[misc]
+        _gauge_cls = staticmethod(partial(Gauge, registry=registry))
+        _counter_cls = staticmethod(partial(Counter, registry=registry))
+        _histogram_cls = staticmethod(partial(Histogram, registry=registry))
 
-    with mock.patch.object(REGISTRY, "register", divert):
-        yield
-    _engine_metrics.by_model[model] = collectors
+    return ModelStatLogger

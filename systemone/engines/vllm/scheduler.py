@@ -22,6 +22,8 @@ from systemone.engines.vllm.sampling import PREFIX_GROUP
 
 # A primer costs a step, and a step costs a GPU about as much as computing this many tokens.
 MIN_SAVED_TOKENS = 256
+# From this length, a step to save a lone prompt's state adds little, and a later question may gain.
+MIN_KEPT_TOKENS = 16 * MIN_SAVED_TOKENS
 
 
 @dataclass
@@ -91,19 +93,23 @@ class PrefixGroupScheduler(Scheduler):  # type: ignore[misc]
         return super().finish_requests(request_ids, *args)
 
     def _mamba_block_aligned_split(self, request: Request, num_new_tokens: int, *hits: int) -> int:
-        """Leaves out the extra step in which vLLM saves a state near the end of every prompt.
+        """Leaves out the steps in which vLLM would save a state that is unlikely to be reused.
 
-        Only a primer's state is ever reused. The stops at block boundaries remain, because vLLM
-        relies on them to know which state a block holds.
+        vLLM saves one at a prompt's last block boundary and one at its last multiple of the unit.
+        Each takes a step of its own, unless that multiple happens to be one of 64.
         """
         count: int = super()._mamba_block_aligned_split(request, num_new_tokens, *hits)
         start = request.num_computed_tokens + sum(hits)
-        length = request.num_prompt_tokens
-        stops_in_last_block = start + count > (length - 1) // self.block_size * self.block_size
-        fits = start + num_new_tokens == length
-        if count and fits and stops_in_last_block and request.request_id not in self._priming:
-            return num_new_tokens
-        return count
+        primed = self._priming.get(request.request_id)
+        end: int = primed.checkpoint if primed else request.num_prompt_tokens
+        if not (count and start + count < end <= start + num_new_tokens):
+            return count
+        stops_in_last_block = start + count > (end - 1) // self.block_size * self.block_size
+        is_shared = request.shared_prefix_boundary - start >= self.block_size
+        is_worth_a_step = not primed and (is_shared or count >= MIN_KEPT_TOKENS)
+        # Only with the GPU's kernels does vLLM know what a block holds that a step has run past.
+        may_pass_blocks = self.mamba_has_prefill_checkpoint_blocks and not is_worth_a_step
+        return end - start if stops_in_last_block or may_pass_blocks else count
 
     def _enqueue(self, requests: list[Request]) -> None:
         for request in requests:

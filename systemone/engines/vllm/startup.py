@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 # A hybrid model's prefix is shared up to a multiple of this. Each question computes the rest again,
 # and a smaller unit means more hashes.
 PREFIX_MATCH_UNIT = 8
+# With some other kinds of layer, vLLM refuses the unit, and only after it has loaded the model.
+FINE_MATCHING_MODELS = ("qwen3_5_text", "qwen3_5_moe_text", "qwen3_next")
 NO_CAUSE = "it left no error message, as when the kernel kills it for lack of memory"
 
 _starting = threading.Lock()
@@ -42,7 +44,16 @@ class Started(Struct, frozen=True):
 
 
 def start(arguments: dict[str, Any], *, fit_context: bool) -> Started:
-    """With `fit_context`, vLLM lowers `max_model_len` to what its KV cache can hold."""
+    config, takes_groups = configure(arguments, fit_context=fit_context)
+    llm, causes = _spawn(config, arguments)
+    return Started(llm, takes_groups, causes)
+
+
+def configure(arguments: dict[str, Any], *, fit_context: bool) -> tuple[Any, bool]:
+    """vLLM's configuration, and whether it has our scheduler.
+
+    With `fit_context`, vLLM lowers `max_model_len` to what its KV cache can hold.
+    """
     known = [field.name for field in dataclasses.fields(AsyncEngineArgs)]
     for name in arguments.keys() - known:
         raise SetupError(f"engine_args.{name}: is unknown to vLLM; {suggest(name, known)}")
@@ -58,18 +69,15 @@ def start(arguments: dict[str, Any], *, fit_context: bool) -> Started:
             arguments["served_model_name"],
         )
     takes_groups = _use_our_scheduler(config.scheduler_config, arguments["served_model_name"])
-    sets_unit = takes_groups and "prefix_match_unit" not in arguments and is_recurrent(config)
-    if sets_unit:
+    matches_finely = config.model_config.hf_text_config.model_type in FINE_MATCHING_MODELS
+    if (
+        takes_groups
+        and matches_finely
+        and is_recurrent(config)
+        and "prefix_match_unit" not in arguments
+    ):
         config.cache_config.prefix_match_unit = PREFIX_MATCH_UNIT
-    try:
-        llm, causes = _spawn(config, arguments)
-    except SetupError as error:
-        # Only the core knows whether all of a model's layer types allow it.
-        if not (sets_unit and "prefix_match_unit" in str(error)):
-            raise
-        log.warning("Starting again without prefix_match_unit, which shares less: %s", error)
-        return start(arguments | {"prefix_match_unit": None}, fit_context=fit_context)
-    return Started(llm, takes_groups, causes)
+    return config, takes_groups
 
 
 def is_recurrent(config: Any) -> bool:
@@ -106,9 +114,12 @@ def _spawn(config: Any, arguments: dict[str, Any]) -> tuple[AsyncLLM, TextIO]:
         os.environ[child.CAUSE_VARIABLE] = named.name
         causes = open(named.name, errors="replace")  # noqa: SIM115
         try:
-            with metrics.adopting(arguments["served_model_name"]):
-                no_stats = arguments.get("disable_log_stats", False)
-                return AsyncLLM.from_vllm_config(config, disable_log_stats=no_stats), causes
+            no_stats = arguments.get("disable_log_stats", False)
+            loggers = [] if no_stats else [metrics.stat_logger(arguments["served_model_name"])]
+            llm = AsyncLLM.from_vllm_config(
+                config, stat_loggers=loggers, disable_log_stats=no_stats
+            )
+            return llm, causes
         except Exception as error:
             with causes:
                 cause = _first_cause(causes)
@@ -124,7 +135,10 @@ def _first_cause(causes: TextIO) -> str:
 
 @contextmanager
 def _children_run(module: str) -> Iterator[None]:
-    """A spawned process first runs its parent's `__main__`, which may be the user's script."""
+    """A spawned process first runs its parent's `__main__`, which may be the user's script.
+
+    Neither multiprocessing nor vLLM can be told to run another, and vLLM's plugins load too late.
+    """
     main = sys.modules["__main__"]
     spec, main.__spec__ = getattr(main, "__spec__", None), ModuleSpec(module, None)
     try:

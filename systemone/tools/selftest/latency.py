@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from systemone.engines.rates import measure_rates
+from systemone.engines.machine import measure_rates
 from systemone.protocol.errors import SetupError
 from systemone.tools.bench.floor import Floor, Rates
 from systemone.tools.bench.load import ClosedLoop, Length

@@ -8,8 +8,8 @@ from systemone.config.catalog import load_catalog
 from systemone.config.settings import Settings
 from systemone.engines.checkpoint import locate
 from systemone.engines.encoder.checkpoint import is_encoder
-from systemone.engines.hardware import has_cuda_gpu, vllm_device
-from systemone.engines.loading import choose_engine
+from systemone.engines.preflight.checks import check_start, default_model
+from systemone.engines.preflight.placement import choose_engine
 from systemone.protocol.errors import SetupError
 from systemone.tools.bench.model_shapes import is_hybrid, write_model
 
@@ -26,13 +26,11 @@ class Subjects(Struct, frozen=True):
 
 
 def real_model(settings: Settings) -> Subjects:
-    choose_engine(settings.backend.engine)
     if len(settings.model) > 1:
         raise SetupError("the settings name several models; test one at a time, with --model")
     catalog = load_catalog(settings.catalog)
-    entry = (
-        catalog.find(settings.model[0]) if settings.model else catalog.default(gpu=has_cuda_gpu())
-    )
+    entry = catalog.find(settings.model[0]) if settings.model else default_model(catalog, settings)
+    check_start(entry, settings)
     if is_encoder(entry):
         raise SetupError(
             f"{entry.name}: is an encoder, and `selftest` checks language models; "
@@ -49,9 +47,9 @@ def random_models(
     settings: Settings, shape: str | None, tokenizer: Path | None, scratch: Path
 ) -> Subjects:
     """Two engines cannot share vLLM's dummy weights, so answers are checked on a small model."""
-    on_vllm = choose_engine(settings.backend.engine) == "vllm"
-    on_gpu = vllm_device() == "cuda" if on_vllm else has_cuda_gpu()
-    shape = shape or ("qwen3-4b" if on_gpu else "small-dense")
+    engine, gpus = choose_engine(settings)
+    on_vllm = engine == "vllm"
+    shape = shape or ("qwen3-4b" if gpus else "small-dense")
     small = "small-hybrid" if is_hybrid(shape) else "small-dense"
     folder = write_model(small, tokenizer, scratch, weights=True)
     checked = timed = structs.replace(settings, model=[str(folder)], catalog=None)

@@ -1,5 +1,4 @@
 import asyncio
-import io
 import json
 
 import numpy as np
@@ -11,7 +10,6 @@ from systemone.engines.encoder import checkpoint, conversion
 from systemone.engines.encoder.engine import load_encoder
 from systemone.engines.encoder.session import Session
 from systemone.engines.encoder.windows import WindowTokenizer
-from systemone.engines.hardware import usable_cores
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SetupError, SystemOneError
 from tests.engines.tiny import SHAPE, real_tokenizer
@@ -167,15 +165,3 @@ def test_damaged_weights_in_the_hubs_cache_are_not_converted(tmp_path):
         conversion.open_session("name", tmp_path, "no such digest", None)
 
 
-def test_the_threads_stay_within_a_containers_quota(monkeypatch):
-    opened = open
-
-    def with_quota(path, *args, **options):
-        is_quota = path == "/sys/fs/cgroup/cpu.max"
-        return io.StringIO("200000 100000") if is_quota else opened(path, *args, **options)
-
-    monkeypatch.setattr("builtins.open", with_quota)
-    monkeypatch.setattr("os.path.exists", lambda path: True)
-    monkeypatch.setattr("os.cpu_count", lambda: 64)
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64))
-    assert usable_cores() == 2

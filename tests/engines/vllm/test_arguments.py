@@ -10,24 +10,25 @@ import pytest
 
 from systemone.config.catalog import load_catalog
 from systemone.config.loading import load_settings
-from systemone.engines.vllm import arguments, flashinfer
-from systemone.engines.vllm.sizing import GIB
+from systemone.engines.vllm import arguments, child
 from systemone.engines.vllm.warm_up import label_counts
+from systemone.tools.bench.model_shapes import MODEL_SHAPES
+from tests.machines import card, describe, save_model
 
 ENTRY = load_catalog().find("qwen3-4b")
 
 
 @pytest.fixture
-def on_gpu(monkeypatch):
-    def engine_arguments(gib=80, settings=None, **engine_args):
-        monkeypatch.setattr(arguments, "gpu_memory", lambda: gib * GIB)
+def on_gpu(monkeypatch, tmp_path):
+    def engine_arguments(gib=80, settings=None, capability=(9, 0), shape="qwen3-4b", **given):
+        describe(monkeypatch, card(gib, capability=capability))
         config = SimpleNamespace(get_text_config=SimpleNamespace)
-        checkpoint = Mock(processor=None, context_tokens=32_768, config=config)
-        settings = load_settings(None, {"backend.engine_args": engine_args, **(settings or {})})
+        folder = save_model(tmp_path, **MODEL_SHAPES[shape])
+        checkpoint = Mock(processor=None, context_tokens=32_768, config=config, folder=folder)
+        settings = load_settings(None, {"backend.engine_args": given, **(settings or {})})
         arguments.prepare_environment(ENTRY, settings.backend)
         return arguments.engine_arguments(checkpoint, ENTRY, settings)
 
-    monkeypatch.setattr(arguments, "vllm_device", lambda: "cuda")
     monkeypatch.setattr(os, "environ", dict(os.environ))
     monkeypatch.setitem(sys.modules, "flashinfer", Mock(__spec__=Mock()))
     return engine_arguments
@@ -45,7 +46,29 @@ def test_the_limits_fit_the_card_or_the_engines_share_of_it(on_gpu):
         )
     ]
     assert tokens == [4096, 8192, 16_384, 4096, 4096]
-    assert "gpu_memory_utilization" not in on_gpu()
+    assert "gpu_memory_utilization" not in on_gpu(80, {"model": ["qwen3-4b", "minilm"]})
+
+
+def test_a_hybrid_model_gets_no_more_sequences_than_have_room_for_their_states(on_gpu):
+    assert [on_gpu(gib, shape="qwen3.5-4b")["max_num_seqs"] for gib in (12, 24)] == [56, 256]
+
+
+@pytest.mark.parametrize(
+    ("capability", "deterministic", "backend"),
+    [
+        ((9, 0), True, None),
+        ((10, 0), False, None),
+        ((10, 0), True, "TRITON_ATTN"),
+        ((12, 0), False, "TRITON_ATTN"),
+    ],
+)
+def test_triton_replaces_flash_attention_2_where_that_is_only_ptx(
+    on_gpu, capability, deterministic, backend
+):
+    settings = {"backend.deterministic": deterministic}
+    assert on_gpu(80, settings, capability).get("attention_backend") == backend
+    own = on_gpu(80, settings, capability, attention_config={"backend": "FLASH_ATTN"})
+    assert "attention_backend" not in own
 
 
 def test_cuda_graphs_cover_a_document_unless_the_user_sizes_them(on_gpu):
@@ -63,17 +86,18 @@ def test_a_users_keys_are_added_to_ours(on_gpu, name, deterministic):
     assert on_gpu(80, settings, **{name: {"key": 1}})[name] == ours | {"key": 1}
 
 
-def test_flashinfer_without_its_kernels_looks_uninstalled(on_gpu):
-    assert on_gpu()["additional_config"] == {"gdn_prefill_backend": "triton"}
+def test_flashinfer_looks_uninstalled(on_gpu):
+    assert on_gpu(download_dir="/flashinfer")["additional_config"] == {
+        "gdn_prefill_backend": "triton"
+    }
     assert importlib.util.find_spec("flashinfer") is None
     assert os.environ["VLLM_USE_FLASHINFER_SAMPLER"] == "0"
-    assert flashinfer.HIDDEN_VARIABLE in os.environ
+    assert child.NO_FLASHINFER_VARIABLE in os.environ
 
 
-def test_flashinfer_stays_where_it_is_asked_for_or_has_its_kernels(on_gpu, monkeypatch):
+def test_flashinfer_stays_where_it_is_asked_for(on_gpu):
     assert "additional_config" not in on_gpu(attention_backend="FLASHINFER")
-    monkeypatch.setattr(flashinfer, "KERNEL_PACKAGES", ("json", "csv"))
-    assert "additional_config" not in on_gpu()
+    assert "additional_config" not in on_gpu(kernel_config={"moe_backend": "flashinfer_cutlass"})
     assert importlib.util.find_spec("flashinfer")
 
 
