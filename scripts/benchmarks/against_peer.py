@@ -1,15 +1,15 @@
 """Start systemone and its peers on the same model, and measure them side by side."""
 
+import itertools
 import json
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 import yaml
-from bench_comparison import comparison
 from bench_launches import FLIDE, OURS, VLLM, flide, ours, vllm
 
 from systemone.cli.bench import bench
@@ -17,10 +17,18 @@ from systemone.config.settings import Settings
 from systemone.config.yaml_files import read_yaml
 from systemone.engines.machine import measure_rates, nvidia_gpus
 from systemone.protocol.errors import SetupError
-from systemone.tools.bench.floor import BYTES_PER_WEIGHT, Floor, Rates
-from systemone.tools.bench.model_shapes import MODEL_SHAPES, is_hybrid, write_model
-from systemone.tools.bench.outputs import Outputs
+from systemone.tools.bench.load import ClosedLoop
+from systemone.tools.bench.models import (
+    BYTES_PER_WEIGHT,
+    MODEL_SHAPES,
+    Floor,
+    Rates,
+    is_hybrid,
+    write_model,
+)
 from systemone.tools.bench.processes import HOST, running, unwind_on_signals
+from systemone.tools.bench.report import BenchReport, Outputs, align, figure
+from systemone.tools.bench.run import Result
 from systemone.tools.bench.workloads import SHAPES, named_shapes, synthetic
 
 TEXT_WORKLOADS = [name for name, shape in SHAPES.items() if shape.kind == "text"]
@@ -173,6 +181,47 @@ def find_floors(floor: Floor, flags: dict[str, Any], device: str, dtype: str) ->
         for label, shape in shapes.items()
         if shape.kind == "text"
     }
+
+
+def comparison(report: BenchReport, floors: Mapping[str, float]) -> Iterator[str]:
+    """`floors` has milliseconds by workload."""
+    rows = []
+    peers = [server.name for server in report.servers if server.name != OURS] or ["-"]
+    for (workload, results), name in itertools.product(report.by_workload().items(), peers):
+        ours, peer = (_p50_alone(results, server) for server in (OURS, name))
+        our_peak, peer_peak = (_peak(results, server) for server in (OURS, name))
+        row = {
+            "workload": workload,
+            "peer": name,
+            "p50 ms": figure(ours),
+            "peer's": figure(peer),
+            "lower by": _ratio(peer, ours),
+            "peak req/s": figure(our_peak),
+            "peer's peak": figure(peer_peak),
+            "higher by": _ratio(our_peak, peer_peak),
+        }
+        if floors:
+            floor = floors.get(workload)
+            row |= {"floor ms": figure(floor), "p50 / floor": _ratio(ours, floor)}
+        rows.append(row)
+    return align(rows)
+
+
+def _p50_alone(results: Sequence[Result], server: str) -> float | None:
+    for result in results:
+        if result.server == server and result.load == ClosedLoop(1) and result.latency_ms:
+            return result.latency_ms.p50
+    return None
+
+
+def _peak(results: Sequence[Result], server: str) -> float | None:
+    # An open loop's throughput is only the rate that it was set to.
+    closed = [one for one in results if one.server == server and isinstance(one.load, ClosedLoop)]
+    return max((one.requests_per_second for one in closed if one.answered), default=None)
+
+
+def _ratio(above: float | None, below: float | None) -> str:
+    return f"{above / below:.2f}x" if above and below else "-"
 
 
 def has_weights(folder: Path) -> bool:

@@ -1,6 +1,6 @@
 """A ticket's latency on the CPU default, idle and beside a program that keeps one core busy.
 
-python scripts/benchmarks/busy_core.py [OTHER_CHECKOUT]
+python scripts/benchmarks/busy_core.py
 """
 
 import json
@@ -10,9 +10,8 @@ import sys
 import tempfile
 import time
 import uuid
-from pathlib import Path
 
-from tests.servers import ROOT, TICKET, ProcessServer
+from tests.servers import TICKET, ProcessServer
 
 REQUESTS = 5
 
@@ -28,8 +27,8 @@ def median_seconds(server: ProcessServer) -> float:
     return statistics.median(times)
 
 
-def main(checkout: Path, folder: str) -> None:
-    server = ProcessServer(folder, "--data-dir", folder, checkout=checkout)
+def main(folder: str) -> None:
+    server = ProcessServer(folder, "--data-dir", folder)
     try:
         idle = median_seconds(server)
         with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other:
@@ -39,10 +38,9 @@ def main(checkout: Path, folder: str) -> None:
                 other.kill()
     finally:
         server.close()
-    print(f"{checkout}: {idle:.2f} s idle, {busy:.2f} s busy, {busy / idle:.1f} times", flush=True)
+    print(f"{idle:.2f} s idle, {busy:.2f} s busy, {busy / idle:.1f} times", flush=True)
 
 
 if __name__ == "__main__":
-    for path in (ROOT, *map(Path, sys.argv[1:])):
-        with tempfile.TemporaryDirectory() as temporary:
-            main(path, temporary)
+    with tempfile.TemporaryDirectory() as temporary:
+        main(temporary)

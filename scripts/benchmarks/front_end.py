@@ -1,6 +1,6 @@
 """Requests a second on one core, with a real tokenizer and an engine that returns at once.
 
-    python scripts/benchmarks/front_end.py [--beside OTHER_CHECKOUT]
+    python scripts/benchmarks/front_end.py
 
 Run it from a checkout with the development tools, on Linux with two cores or more and `wrk`. The
 data folders are made under $TMPDIR, so point that at the kind of disk that you mean to measure.
@@ -37,13 +37,13 @@ SET_UPS = {
 
 
 class Target:
-    """A server from one checkout, pinned to one core."""
+    """A server that is pinned to one core."""
 
-    def __init__(self, checkout: Path, folder: Path) -> None:
-        self._checkout, self._data_dir = checkout, tempfile.mkdtemp(dir=folder)
+    def __init__(self, folder: Path) -> None:
+        self._data_dir = tempfile.mkdtemp(dir=folder)
         self._key, self._seeds = "none", itertools.count()
         flags = ("--model", MODEL, "--data-dir", self._data_dir)
-        self.server = ProcessServer(folder, *flags, instant=True, checkout=checkout)
+        self.server = ProcessServer(folder, *flags, instant=True)
         self.process = psutil.Process(self.server.process.pid)
         for thread in self.process.threads():
             os.sched_setaffinity(thread.id, [min(os.sched_getaffinity(0))])
@@ -69,7 +69,7 @@ class Target:
 
     def _run(self, *words: str) -> str:
         command = [sys.executable, "-m", "systemone", *words, "--data-dir", self._data_dir]
-        done = subprocess.run(command, cwd=self._checkout, check=True, capture_output=True)
+        done = subprocess.run(command, cwd=ROOT, check=True, capture_output=True)
         return done.stdout.decode().strip()
 
 
@@ -85,37 +85,28 @@ def write_bodies(data: Path, path: Path) -> None:
 
 
 @click.command(context_settings={"show_default": True})
-@click.option("--beside", type=click.Path(exists=True, path_type=Path), help="Another checkout.")
 @click.option("--data", type=click.Path(exists=True, path_type=Path), default=prose.DATA)
 @click.option("--rounds", default=5)
 @click.option("--seconds", default=2, help="The length of a round on one server.")
 @click.option("--connections", default=64)
-def main(beside: Path | None, data: Path, rounds: int, seconds: int, connections: int) -> None:
-    checkouts = {"this": ROOT, **({"other": beside} if beside else {})}
-    with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as servers:
-        folder, targets = Path(name), {}
-        write_bodies(data, bodies := folder / "bodies.jsonl")
-        for label, checkout in checkouts.items():
-            targets[label] = Target(checkout, folder)
-            servers.callback(targets[label].server.close)
-            targets[label].load(bodies, 3 * seconds, connections)  # fills the caches
-        click.echo(f"{'':33} requests/s (range)   CPU µs each   MiB")
+def main(data: Path, rounds: int, seconds: int, connections: int) -> None:
+    with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as stack:
+        write_bodies(data, bodies := Path(name, "bodies.jsonl"))
+        target = Target(Path(name))
+        stack.callback(target.server.close)
+        target.load(bodies, 3 * seconds, connections)  # fills the caches
+        click.echo(f"{'':27} requests/s (range)   CPU µs each   MiB")
         for set_up, flags in SET_UPS.items():
             if flags is not None:
-                for target in targets.values():
-                    target.use_account(set_up, flags)
-                    wait_until(lambda server=target.server: server.post().status_code == 401)
-            results = [
-                [target.load(bodies, seconds, connections) for target in targets.values()]
-                for _ in range(rounds)
-            ]
-            for index, (label, target) in enumerate(targets.items()):
-                rates, cpu_us = zip(*(result[index] for result in results), strict=True)
-                click.echo(
-                    f"{set_up:26} {label:5} {statistics.median(rates):6,.0f} "
-                    f"({min(rates):5,.0f} to {max(rates):5,.0f}) {statistics.median(cpu_us):9.0f} "
-                    f"{target.process.memory_info().rss / 2**20:6.0f}"
-                )
+                target.use_account(set_up, flags)
+                wait_until(lambda: target.server.post().status_code == 401)
+            results = [target.load(bodies, seconds, connections) for _ in range(rounds)]
+            rates, cpu_us = zip(*results, strict=True)
+            click.echo(
+                f"{set_up:26} {statistics.median(rates):6,.0f} "
+                f"({min(rates):5,.0f} to {max(rates):5,.0f}) {statistics.median(cpu_us):9.0f} "
+                f"{target.process.memory_info().rss / 2**20:6.0f}"
+            )
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from systemone.tools.bench.questions import SUPPORT, make_questions
+from systemone.tools.bench.content import SUPPORT, make_questions
 
 DATA = Path(__file__).parents[3] / "shared/data"
 FILES = ["banking77/train.csv", "banking77/test.csv", "vader/reviews.csv"]

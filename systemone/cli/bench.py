@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from systemone.protocol.errors import SetupError
-from systemone.tools.bench.recorded import recorded
-from systemone.tools.bench.states import PREFIX_WORDS
-from systemone.tools.bench.workloads import SHAPES, named_shapes, synthetic
+from systemone.tools.bench.content import PREFIX_WORDS
+from systemone.tools.bench.workloads import SHAPES, named_shapes, recorded, synthetic
 
 if TYPE_CHECKING:
     from systemone.tools.bench.report import BenchReport
@@ -134,8 +133,7 @@ def bench(
     """Measure the latency and throughput of System One servers."""
     from systemone.engines.machine import describe_machine
     from systemone.tools.bench.load import ClosedLoop, Length, OpenLoop
-    from systemone.tools.bench.outputs import Outputs
-    from systemone.tools.bench.report import BenchReport, as_text
+    from systemone.tools.bench.report import BenchReport, Outputs, as_text
     from systemone.tools.bench.run import Plan, measure
     from systemone.tools.bench.servers import parse_servers, probe
 

@@ -54,11 +54,10 @@ def selftest(
     from systemone.config.atomic import write_file
     from systemone.config.loading import load_settings
     from systemone.service.bundles.loading import model_or_bundle, with_bundle
-    from systemone.tools.bench.outputs import check_writable
     from systemone.tools.bench.processes import unwind_on_signals
-    from systemone.tools.selftest.report import Outcome
-    from systemone.tools.selftest.run import run
-    from systemone.tools.selftest.subjects import random_models, real_model
+    from systemone.tools.bench.report import check_writable
+    from systemone.tools.selftest.checks import CheckResult
+    from systemone.tools.selftest.run import random_models, real_model, run
 
     if dummy_weights and (model or bundle):
         raise click.UsageError(
@@ -67,7 +66,7 @@ def selftest(
     if (shape or tokenizer) and not dummy_weights:
         raise click.UsageError("--shape and --tokenizer need --dummy-weights")
 
-    def show(name: str, outcome: Outcome) -> None:
+    def show(name: str, outcome: CheckResult) -> None:
         status = click.style(f"{outcome.status:<8}", COLOURS[outcome.status])
         click.echo(f"{status} {name:<20} {outcome.summary}")
 

@@ -9,11 +9,12 @@ import math
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from typing import IO
 
-import pi_heif
 from msgspec import Struct
 from PIL import Image, ImageOps, PngImagePlugin, TiffImagePlugin, UnidentifiedImageError
 from PIL.ExifTags import Base as Tag
+from PIL.ImageFile import ImageFile as ImageFileBase
 from PIL.ImageFile import ImageFile as ImageFileType
 from PIL.TiffImagePlugin import TiffImageFile
 
@@ -39,7 +40,16 @@ LEGIBLE_SCALE, LEGIBLE_PIXELS = 1 / 3, 384
 # The share of a tile that the next one repeats, so that a line of text is whole in one of them.
 TILE_OVERLAP = 0.05
 
-pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+
+def _open_first_heif(file: IO[bytes], name: str | bytes) -> ImageFileBase:
+    """Loads the decoder only once a file needs it. It then takes this function's place."""
+    import pi_heif
+
+    pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+    return Image.OPEN["HEIF"][0](file, name)
+
+
+Image.register_open("HEIF", _open_first_heif, lambda start: start[4:8] == b"ftyp")
 # Also Pillow's limit on a colour profile, and a printer's has several megabytes.
 PngImagePlugin.MAX_TEXT_CHUNK = 16 << 20
 # Pillow reads deep grey TIFF only in some byte orders, and only where 0 is black.

@@ -12,7 +12,7 @@ from systemone.engines.synthetic import save_random_weights
 from systemone.prompts.templates.builder import create_builder
 from systemone.protocol.context import RequestContext
 from systemone.protocol.schema import Request
-from systemone.tools.bench.model_shapes import write_model
+from systemone.tools.bench.models import write_model
 from tests.engines.tiny import SHAPE, real_tokenizer
 from tests.prompts.templates.models import CHAT_TEMPLATES, CONTROL, installed
 from tests.servers import TICKET

@@ -10,7 +10,7 @@ from systemone.cli import main
 from systemone.engines import checkpoint
 from systemone.engines.hardware import Driver
 from systemone.tools import doctor as report
-from systemone.tools.bench.model_shapes import MODEL_SHAPES
+from systemone.tools.bench.models import MODEL_SHAPES
 from tests import fake_gpu
 from tests.machines import card, describe, save_model
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from systemone.config.catalog import Entry
 from systemone.engines import checkpoint
-from systemone.engines.encoder.checkpoint import MODULES, holds_encoder
+from systemone.engines.encoder.checkpoint import MODULES, PROCESSOR, holds_encoder
 from systemone.protocol.errors import SetupError
 
 # An engine converts these to its own precision. Weights of any other type are quantised already.
@@ -148,7 +148,7 @@ def _at_hub(repository: str, revision: str) -> ModelSize:
 
     try:
         with tempfile.TemporaryDirectory() as scratch:
-            files = ["config.json", MODULES]
+            files = ["config.json", "tokenizer_config.json", MODULES, PROCESSOR]
             saved = snapshot_download(
                 repository, revision=revision, allow_patterns=files, cache_dir=scratch
             )

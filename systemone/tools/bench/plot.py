@@ -12,7 +12,7 @@ from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from systemone.tools.bench.load import ClosedLoop, OpenLoop
 from systemone.tools.bench.report import BenchReport
-from systemone.tools.bench.summary import Result
+from systemone.tools.bench.run import Result
 
 _MAX_COLUMNS = 3
 _MARKERS = {ClosedLoop: "o", OpenLoop: "s"}

@@ -1,16 +1,21 @@
-"""A run's results as a table for people and as JSON for programs."""
+"""A run's results: as a table for people, as JSON for programs, and in files."""
 
+import os
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from pathlib import Path
 
 import msgspec
 
+from systemone.config.atomic import replacing, write_file
 from systemone.engines.machine import Machine
-from systemone.tools.bench.run import Plan
+from systemone.protocol.errors import SetupError
+from systemone.tools.bench.run import Plan, Result
 from systemone.tools.bench.servers import ServerFacts
-from systemone.tools.bench.summary import Result
 
 _TEXT_COLUMNS = {"workload", "load", "server", "peer", "errors"}
+
+_PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
 
 class BenchReport(msgspec.Struct, kw_only=True):
@@ -99,3 +104,42 @@ def _footnotes(results: Sequence[Result]) -> Iterator[str]:
     for result in results:
         for warning in result.warnings:
             yield f"  Warning for {result.server}, {result.load}: {warning}."
+
+
+class Outputs:
+    """Made before the run, so that a mistake in a path costs no measurements."""
+
+    def __init__(self, json: Path | None, plot: Path | None, inputs: Sequence[Path]) -> None:
+        self._json, self._plot = json, plot
+        if plot and plot.suffix.lower() not in _PLOT_SUFFIXES:
+            raise SetupError(f"Cannot draw {plot}. End its name in {', '.join(_PLOT_SUFFIXES)}.")
+        taken = {path.resolve() for path in inputs}
+        for path in filter(None, (json, plot)):
+            if path.resolve() in taken:
+                raise SetupError(f"{path} is named twice and would be overwritten. Rename one.")
+            taken.add(path.resolve())
+            check_writable(path)
+
+    def write(self, report: BenchReport) -> None:
+        if self._json:
+            write_file(self._json, as_json(report))
+        if self._plot:
+            from systemone.tools.bench.plot import save_plot
+
+            with replacing(self._plot) as temporary:
+                save_plot(report, temporary)
+
+
+def check_writable(path: Path) -> None:
+    """Creates the file's folder. A file is replaced by renaming, so that must be writable too."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise _unwritable(path, error.strerror) from error
+    is_device = path.exists() and not path.is_file()
+    if not os.access(path if is_device else path.resolve().parent, os.W_OK):
+        raise _unwritable(path, "no permission")
+
+
+def _unwritable(path: Path, cause: str | None) -> SetupError:
+    return SetupError(f"Cannot write {path}: {cause}. Choose another folder.")

@@ -8,55 +8,21 @@ from typing import Any
 import msgspec
 from PIL import Image, ImageDraw
 
-from systemone.tools.bench.questions import PHOTO, SUPPORT, Theme, make_questions
+from systemone.tools.bench.content import PHOTO, SUPPORT, Theme, make_questions
 
 Body = dict[str, Any]
 
 # Each is one token after a space in common tokenizers.
-_WORDS = [
-    "the",
-    "order",
-    "is",
-    "late",
-    "and",
-    "we",
-    "paid",
-    "twice",
-    "for",
-    "a",
-    "broken",
-    "lamp",
-    "please",
-    "send",
-    "money",
-    "back",
-    "today",
-]
-_PRAISE = [
-    "thank",
-    "you",
-    "all",
-    "for",
-    "great",
-    "work",
-    "this",
-    "new",
-    "table",
-    "looks",
-    "very",
-    "nice",
-    "so",
-    "happy",
-    "with",
-    "it",
-]
+_COMPLAINT = "the order is late and we paid twice for a broken lamp please send money back today"
+_PRAISE = "thank you all for great work this new table looks very nice so happy with it"
 SHARED_STATE_TOKENS = (300, 2000)
 CONCURRENT_REQUESTS = 8
 
 
 def _state(seed: int, tokens: int) -> str:
     """Complaints and praise alternate, so that a real model's answers differ too."""
-    return " ".join(random.Random(seed).choices(_PRAISE if seed % 2 else _WORDS, k=tokens))
+    words = (_PRAISE if seed % 2 else _COMPLAINT).split()
+    return " ".join(random.Random(seed).choices(words, k=tokens))
 
 
 def _ask(state: str, questions: int, options: int = 4, theme: Theme = SUPPORT) -> Body:

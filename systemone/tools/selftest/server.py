@@ -17,11 +17,16 @@ from systemone.config.atomic import write_file
 from systemone.config.loading import PREFIX
 from systemone.config.settings import Settings
 from systemone.tools.bench.processes import HOST, Launch, free_port, running
-from systemone.tools.selftest.report import EngineDescription
 from systemone.tools.selftest.requests import Body
 
 # Long enough for a first start that compiles its kernels, or for a slow CPU's longest request.
 TIMEOUT_SECONDS = 1800
+
+
+class EngineDescription(msgspec.Struct, frozen=True):
+    backend: str
+    device: str
+    precision: str
 
 
 class RequestError(Exception):

@@ -163,5 +163,3 @@ def test_damaged_weights_in_the_hubs_cache_are_not_converted(tmp_path):
     (tmp_path / "model.safetensors").symlink_to(blob)
     with pytest.raises(SetupError, match="is damaged"):
         conversion.open_session("name", tmp_path, "no such digest", None)
-
-

@@ -12,7 +12,7 @@ from systemone.config.catalog import load_catalog
 from systemone.config.loading import load_settings
 from systemone.engines.vllm import arguments, child
 from systemone.engines.vllm.warm_up import label_counts
-from systemone.tools.bench.model_shapes import MODEL_SHAPES
+from systemone.tools.bench.models import MODEL_SHAPES
 from tests.machines import card, describe, save_model
 
 ENTRY = load_catalog().find("qwen3-4b")

@@ -11,8 +11,9 @@ import yaml
 
 from systemone.config.loading import load_settings
 from systemone.protocol.errors import SetupError
-from systemone.tools.bench import floor, processes
-from systemone.tools.bench.model_shapes import MODEL_SHAPES
+from systemone.tools.bench import models as floor
+from systemone.tools.bench import processes
+from systemone.tools.bench.models import MODEL_SHAPES
 from tests.servers import ROOT, wait_until
 
 

@@ -5,13 +5,11 @@ from datetime import UTC, datetime
 import pytest
 
 from systemone.engines.machine import describe_machine
-from systemone.tools.bench.load import ClosedLoop, Length
+from systemone.tools.bench.load import ClosedLoop, Length, Tally
 from systemone.tools.bench.plot import draw
 from systemone.tools.bench.report import BenchReport, as_text
-from systemone.tools.bench.run import Plan
+from systemone.tools.bench.run import Plan, summarise
 from systemone.tools.bench.servers import ServerFacts
-from systemone.tools.bench.summary import summarise
-from systemone.tools.bench.tally import Tally
 
 OTHER = r"$\other$"
 

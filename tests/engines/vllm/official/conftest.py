@@ -7,7 +7,7 @@ import pytest
 from systemone.config.catalog import load_catalog
 from systemone.config.settings import BackendSettings
 from systemone.engines.vllm.arguments import prepare_environment
-from systemone.tools.bench.model_shapes import write_model
+from systemone.tools.bench.models import write_model
 from tests.fake_gpu import CARD_VARIABLE
 
 if CARD_VARIABLE in os.environ:

@@ -97,7 +97,10 @@ class FakeWorker(WorkerBase):
         for name in step.finished_req_ids:
             self.sequences.pop(name, None)
         for new in step.scheduled_new_reqs:
-            tokens, labels = np.array(new.prefill_token_ids), new.sampling_params.logprob_token_ids
+            tokens, labels = (
+                np.asarray(new.prefill_token_ids),
+                new.sampling_params.logprob_token_ids,
+            )
             blocks = [list(ids) for ids in new.block_ids]
             self.sequences[new.req_id] = Sequence(
                 tokens, labels or [], blocks, new.num_computed_tokens
@@ -183,3 +186,12 @@ class FakeWorker(WorkerBase):
             sums.append(checksum(tokens, state))
             self.memory[table[(it.computed + count - 1) // size], 0] = sums[-1]
         return sums
+
+
+class IdleWorker(FakeWorker):
+    """Reads no cache, so that a benchmark on it measures only the host's work."""
+
+    def _attend(self, chunks, group, size):
+        return [0] * len(chunks)
+
+    _recur = _attend
