@@ -4,6 +4,7 @@ kind: Deployment
 metadata:
   name: systemone
 spec:
+  # Its data is in SQLite. kustomization.yaml makes it three replicas on PostgreSQL.
   replicas: 1
   # The old pod must release the GPU and the volumes first.
   strategy: {type: Recreate}

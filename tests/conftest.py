@@ -92,6 +92,30 @@ def start_fake(tmp_path):
         server.close()
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    from tests.postgres import PROGRAM, Postgres
+
+    if PROGRAM is None:
+        pytest.skip("PostgreSQL is not installed; Debian's package is postgresql")
+    yield (running := Postgres())
+    running.close()
+
+
+@pytest.fixture
+def on_postgres(postgres, monkeypatch):
+    """The test's servers and commands use an empty PostgreSQL database."""
+    monkeypatch.setenv("SYSTEMONE_DATABASE_URL", url := postgres.new_url())
+    return url
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def either_database(request):
+    if request.param == "postgresql":
+        request.getfixturevalue("on_postgres")
+    return request.param
+
+
 @pytest.fixture
 def server(start_fake):
     return start_fake()

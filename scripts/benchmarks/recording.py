@@ -80,7 +80,7 @@ async def measure(
         if states is not None:
             settings = structs.replace(service.settings, feedback=FeedbackSettings(True, states))
             stores[name] = DecisionStore(settings)
-            stores[name].open()
+            stores[name].start()
             observers[name].append(Recorder(stores[name]))
     await service.started.wait()
     times: dict[str, list[float]] = {name: [] for name in SET_UPS}

@@ -29,6 +29,7 @@ COMMANDS = [
     "accounts",
     "usage",
     "backup",
+    "restore",
 ]
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from systemone.cli.options import database_options, find_database, json_option
+from systemone.cli.options import database_options, json_option, opened_accounts
 from systemone.cli.terminal import print_rows
 
 UNLIMITED = "unlimited"
@@ -60,7 +60,7 @@ def set_(name: str, data_dir: str | None, config: str | None, **limits: Any) -> 
         for figure, value in limits.items()
         if value is not None
     }
-    with find_database(data_dir, config).opened(create=True) as connection:
+    with opened_accounts(data_dir, config, create=True) as (connection, _):
         account, made = set_account(connection, name, **given)
         rows = list_accounts(connection, account)
     if made:
@@ -75,7 +75,6 @@ def list_(as_json: bool, data_dir: str | None, config: str | None) -> None:
     """List the accounts, with the credits that they have left."""
     from systemone.service.accounts.registry import list_accounts
 
-    database = find_database(data_dir, config)
-    with database.opened() as connection:
+    with opened_accounts(data_dir, config) as (connection, place):
         rows = list_accounts(connection)
-    print_rows(rows, as_json, empty=f"No accounts in {database.path.parent}.", null=UNLIMITED)
+    print_rows(rows, as_json, empty=f"No accounts in {place}.", null=UNLIMITED)

@@ -3,18 +3,20 @@ from pathlib import Path
 
 import click
 
-from systemone.cli.options import database_options, find_database
+from systemone.cli.options import database_options, find_settings
 
 
 @click.command()
 @click.argument("target")
-@click.option("--force", is_flag=True, help="Replace the file if it exists.")
+@click.option("--force", is_flag=True, help="Replace the files if they exist.")
 @database_options
 def backup(target: str, force: bool, data_dir: str | None, config: str | None) -> None:
-    """Copy the accounts' database to a file or into a folder, safely while serving."""
-    from systemone.service.accounts.backup import back_up
+    """Copy the accounts, labels and audits, safely while serving.
 
-    database, path = find_database(data_dir, config), Path(os.path.expanduser(target))
-    if target.endswith("/"):  # a folder, whether or not it exists yet
-        path /= database.path.name
-    click.echo(f"Wrote {back_up(database, path, replace=force)}.", err=True)
+    TARGET is a folder, or a file such as copy.db, which gets copy-decisions.db beside it.
+    """
+    from systemone.service.backup import back_up, backup_files
+
+    files = backup_files(Path(os.path.expanduser(target)), is_folder=target.endswith("/"))
+    back_up(find_settings(data_dir, config), files, replace=force)
+    click.echo("Wrote the accounts to {}, and the labels to {}.".format(*files.values()), err=True)

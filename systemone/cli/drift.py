@@ -11,7 +11,7 @@ from systemone.cli.options import (
     calibration_option,
     classifier_option,
     data_dir_option,
-    find_database,
+    find_settings,
 )
 from systemone.cli.rows import EXIT_CHECK_FAILED, TableOptions, row_options
 from systemone.cli.terminal import NAME_WIDTH, printable
@@ -82,9 +82,10 @@ async def _of_url(options: dict[str, Any]) -> DriftReport:
 
 
 def _of_local_servers(data_dir: str | None, config: str | None) -> list[tuple[str, DriftReport]]:
+    from systemone.config.loading import data_folder
     from systemone.server.control import ask_servers
 
-    replies = ask_servers(find_database(data_dir, config).path.parent, "drift")
+    replies = ask_servers(data_folder(find_settings(data_dir, config)), "drift")
     if refusal := next((reply for reply in replies if not reply.ok), None):
         raise SetupError(f"{refusal.url}: {refusal.text}")
     return [(it.url, msgspec.json.decode(it.text, type=DriftReport)) for it in replies]

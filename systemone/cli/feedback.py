@@ -1,15 +1,23 @@
+import contextlib
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from systemone.cli.options import database_options, find_database, json_option, log_plainly
+from systemone.cli.options import (
+    database_options,
+    find_settings,
+    json_option,
+    log_plainly,
+    opened_accounts,
+)
 from systemone.cli.terminal import print_rows
 from systemone.protocol.errors import SetupError
 
 if TYPE_CHECKING:
-    from systemone.service.accounts.database import Database
+    from sqlalchemy import Connection
 
 DAY = 86_400
 DAYS = click.IntRange(0, 36_500)
@@ -37,17 +45,23 @@ def feedback() -> None:
     multiple=True,
     help="Only the labels from here. Repeat it for several.",
 )
-@click.option("--reviewed", is_flag=True, help="Only reviewers' labels.")
+@click.option(
+    "--reviewed/--unreviewed",
+    default=None,
+    help="Only reviewers' labels, or anyone's.  [default: reviewed, except with --account]",
+)
 @click.option("--days", type=DAYS, metavar="N", help="Only the decisions of the last N days.")
 @account_option
-@click.option("--keep-stateless", is_flag=True, help="Also write rows whose state is not stored.")
+@click.option(
+    "--keep-stateless", is_flag=True, help="Write rows with no state to OUTPUT too, not beside it."
+)
 @click.option("--force", is_flag=True, help="Replace the file if it exists.")
 @database_options
 def export(
     output: Path,
     questions: Path | None,
     sources: tuple[str, ...],
-    reviewed: bool,
+    reviewed: bool | None,
     days: int | None,
     account: str | None,
     keep_stateless: bool,
@@ -60,28 +74,24 @@ def export(
     OUTPUT is a .jsonl, .parquet, .csv, .tsv or .xlsx file.
     """
     from systemone.sdk.rows.job import RequestTemplate
-    from systemone.service.feedback.export import Selection, export_labels
+    from systemone.service.feedback.export import Selection, export_labels, has_labels
 
     log_plainly()
-    output = output.expanduser()
-    # It may hold the only copy of labels that have expired since.
-    if output.exists() and not force:
-        raise SetupError(f"{output}: exists; choose another file, or pass --force to replace it")
-    decisions, only = _find(data_dir, config, account)
     selection = Selection(
-        account=only,
+        account=_account_id(data_dir, config, account),
         since=0 if days is None else time.time() - days * DAY,
-        only_reviewers=reviewed,
+        unreviewed=account is not None if reviewed is None else not reviewed,
         sources=sources,
         questions=RequestTemplate(questions, "questions").questions if questions else None,
         keep_stateless=keep_stateless,
     )
-    with decisions.opened() as connection:
-        rows = export_labels(connection, output, selection)
-    if not rows:
-        which = "matches these flags" if selection != Selection() else "has been sent yet"
-        raise SetupError(f"{decisions.path}: no label {which}, so nothing was written")
-    click.echo(f"Wrote {rows:,} row{'s' * (rows > 1)} to {output}.", err=True)
+    with _opened(data_dir, config) as (connection, place):
+        written = export_labels(connection, output.expanduser(), selection, replace=force)
+        if not written:
+            which = "matches these flags" if has_labels(connection) else "has been sent yet"
+            raise SetupError(f"{place}: no label {which}, so nothing was written")
+    for file, rows in written.items():
+        click.echo(f"Wrote {rows:,} row{'s' * (rows > 1)} to {file}.", err=True)
 
 
 @feedback.command()
@@ -91,10 +101,9 @@ def status(as_json: bool, data_dir: str | None, config: str | None) -> None:
     """Show the audit of each certified question that has been asked, the newest file last."""
     from systemone.service.feedback.audits import list_audits
 
-    decisions, _ = _find(data_dir, config, None)
-    with decisions.opened() as connection:
+    with _opened(data_dir, config) as (connection, place):
         rows = list_audits(connection)
-    empty = f"No certified question has been asked with the data folder {decisions.path.parent}."
+    empty = f"No certified question has been asked of a server that uses {place}."
     print_rows(rows, as_json, empty=empty, null="-")
 
 
@@ -115,14 +124,14 @@ def delete(
     config: str | None,
 ) -> None:
     """Delete decisions with their states and labels, safely while serving. Alarms stay."""
-    from systemone.service.feedback.access import Access
-    from systemone.service.feedback.retention import delete_decisions, delete_matching
+    from systemone.service.feedback.labels import Access, delete_decisions
+    from systemone.service.feedback.retention import delete_matching
 
     by_filter = account is not None or older_than is not None
     if bool(decision_ids) + by_filter + everything != 1:
         raise click.UsageError("Give decision ids, or --account and/or --older-than, or --all.")
-    decisions, only = _find(data_dir, config, account)
-    with decisions.opened() as connection:
+    only = _account_id(data_dir, config, account)
+    with _opened(data_dir, config) as (connection, place):
         if decision_ids:
             operator = Access(None, reviewer=True)
             count = delete_decisions(connection, decision_ids, operator, only_states=only_states)
@@ -130,19 +139,24 @@ def delete(
             before = time.time() - (older_than or 0) * DAY
             count = delete_matching(connection, only, before, only_states=only_states)
     noun = ("state" if only_states else "decision") + "s" * (count != 1)
-    click.echo(f"Deleted {count:,} {noun} from {decisions.path}.", err=True)
+    click.echo(f"Deleted {count:,} {noun} from {place}.", err=True)
 
 
-def _find(
-    data_dir: str | None, config: str | None, account: str | None
-) -> tuple["Database", int | None]:
-    """The decisions' database, and the id of the named account."""
+@contextlib.contextmanager
+def _opened(data_dir: str | None, config: str | None) -> Iterator[tuple["Connection", str]]:
+    """A connection to the decisions, and where they are."""
+    from systemone.service.storage.backends import find_database
+    from systemone.service.storage.tables import DECISIONS
+
+    database = find_database(find_settings(data_dir, config), DECISIONS)
+    with database.opened() as connection:
+        yield connection, database.place
+
+
+def _account_id(data_dir: str | None, config: str | None, name: str | None) -> int | None:
     from systemone.service.accounts.registry import find_account
-    from systemone.service.feedback.schema import decisions_database
 
-    accounts = find_database(data_dir, config)
-    decisions = decisions_database(accounts.path.parent)
-    if account is None:
-        return decisions, None
-    with accounts.opened() as connection:
-        return decisions, find_account(connection, account)
+    if name is None:
+        return None
+    with opened_accounts(data_dir, config) as (connection, _):
+        return find_account(connection, name)

@@ -1,17 +1,18 @@
 """The flags that several commands share, and what they stand for."""
 
+import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 import click
 
 from systemone.config.extras import require
-from systemone.config.settings import Dtype, EngineName, LogSettings
+from systemone.config.settings import Dtype, EngineName, LogSettings, Settings
 from systemone.inputs.pdf import Combine, Pdf, Render
 
 if TYPE_CHECKING:
-    from systemone.service.accounts.database import Database
+    from sqlalchemy import Connection
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -35,7 +36,9 @@ timeout_option = click.option(
     help="The time limit of a request.",
 )
 data_dir_option = click.option(
-    "--data-dir", metavar="DIR", help="Where the database is.  [default: $XDG_DATA_HOME/systemone]"
+    "--data-dir",
+    metavar="DIR",
+    help="Where the databases are.  [default: $XDG_DATA_HOME/systemone]",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print an array of objects.")
 
@@ -109,9 +112,23 @@ def database_options(command: Command) -> Command:
     return data_dir_option(config_option(command))
 
 
-def find_database(data_dir: str | None, config: str | None) -> "Database":
-    """The one that `serve` would use with the same flags and environment."""
+def find_settings(data_dir: str | None, config: str | None) -> Settings:
+    """Those that `serve` would have with the same flags and environment."""
     from systemone.config.loading import load_settings
-    from systemone.service.accounts.database import Database
 
-    return Database(load_settings(config, {"data_dir": data_dir}).data_dir)
+    return load_settings(config, {"data_dir": data_dir})
+
+
+@contextlib.contextmanager
+def opened_accounts(
+    data_dir: str | None, config: str | None, *, create: bool = False
+) -> Iterator[tuple["Connection", str]]:
+    """A connection to the accounts, and where they are."""
+    from systemone.service.accounts.registry import keep_revocations
+    from systemone.service.storage.backends import find_database
+    from systemone.service.storage.tables import ACCOUNTS
+
+    database = find_database(find_settings(data_dir, config), ACCOUNTS)
+    with database.opened(create=create) as connection:
+        keep_revocations(connection)
+        yield connection, database.place

@@ -1,6 +1,6 @@
 import click
 
-from systemone.cli.options import database_options, find_database
+from systemone.cli.options import database_options, find_settings
 
 
 @click.command()
@@ -11,9 +11,10 @@ def reload(data_dir: str | None, config: str | None) -> None:
     It reaches every server that uses the data folder. If a file is bad, that server keeps what it
     had, and the command says why and exits with 1.
     """
+    from systemone.config.loading import data_folder
     from systemone.server.control import ask_servers
 
-    replies = ask_servers(find_database(data_dir, config).path.parent, "reload")
+    replies = ask_servers(data_folder(find_settings(data_dir, config)), "reload")
     for reply in replies:
         outcome = "reloaded" if reply.ok else "keeps what it had loaded"
         click.echo(f"{reply.url} {outcome}:\n{reply.text}", err=not reply.ok)

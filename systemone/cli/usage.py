@@ -1,6 +1,6 @@
 import click
 
-from systemone.cli.options import database_options, find_database, json_option
+from systemone.cli.options import database_options, json_option, opened_accounts
 from systemone.cli.terminal import print_rows
 
 
@@ -23,8 +23,8 @@ def usage(
     from systemone.service.accounts.registry import find_account
     from systemone.service.accounts.usage import by_day, first_day
 
-    database, since = find_database(data_dir, config), first_day(days)
-    with database.opened() as connection:
+    since = first_day(days)
+    with opened_accounts(data_dir, config) as (connection, place):
         only = None if account is None else find_account(connection, account)
         rows = by_day(connection, since, only)
-    print_rows(rows, as_json, empty=f"No usage since {since} in {database.path.parent}.")
+    print_rows(rows, as_json, empty=f"No usage since {since} in {place}.")

@@ -54,6 +54,12 @@ def load_settings(
     return _build(values, source="")
 
 
+def data_folder(settings: Settings) -> Path:
+    base = os.environ.get("XDG_DATA_HOME", "")
+    default = Path(base if os.path.isabs(base) else "~/.local/share", "systemone")
+    return Path(os.path.expanduser(settings.data_dir or default)).absolute()
+
+
 def _from_file(path: Path) -> dict[str, Any]:
     tree = read_yaml(path, Settings)
     convert(tree, Settings, str(path))

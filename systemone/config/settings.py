@@ -81,7 +81,8 @@ class AccountSettings(Struct, frozen=True):
 class FeedbackSettings(Struct, frozen=True):
     record: bool = True
     store_states: bool = False
-    retention_days: Annotated[float, Meta(gt=0, le=36_500)] = 30
+    # None: 30 for unlabelled decisions, and labelled ones stay.
+    retention_days: Annotated[float, Meta(gt=0, le=36_500)] | None = None
     max_bytes: Annotated[int, Meta(ge=MIB)] = 1024 * MIB
     audit_rate: Annotated[float, Meta(ge=0, le=1)] = 0.01
     suspend_on_alarm: bool = True
@@ -106,6 +107,8 @@ class Settings(Struct, frozen=True):
     classifier: list[str] = []
     # None: under the XDG data folder.
     data_dir: str | None = None
+    # None: SQLite files in the data folder.
+    database_url: str | None = None
     server: ServerSettings = ServerSettings()
     request: RequestSettings = RequestSettings()
     multimodal: MultimodalSettings = MultimodalSettings()

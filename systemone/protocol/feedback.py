@@ -32,6 +32,10 @@ class FeedbackRequest(Struct, omit_defaults=True):
     decision_id: Annotated[str, Meta(max_length=128)]
     labels: Annotated[dict[str, Label], Meta(min_length=1, max_length=MAX_QUESTIONS)]
     audit: bool = False
+    replace: Annotated[
+        bool | None,
+        Meta(description="Whether to replace a reviewer's label. By default, only this key's own."),
+    ] = None
 
 
 class SavedLabel(Struct):

@@ -5,7 +5,7 @@ import logging
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from msgspec import structs
 
@@ -18,11 +18,11 @@ from systemone.protocol.rerank import Ranking
 from systemone.protocol.schema import ModelCard, Question, Response
 from systemone.sdk.client import Client
 from systemone.service.bundles.loading import model_or_bundle, with_bundle
-from systemone.service.feedback.access import Access
-from systemone.service.feedback.service import FeedbackService
-from systemone.service.feedback.store import DecisionStore
 from systemone.service.local import Local
 from systemone.service.service import Service
+
+if TYPE_CHECKING:
+    from systemone.service.feedback.service import FeedbackService
 
 log = logging.getLogger(__name__)
 
@@ -127,22 +127,31 @@ class RecordingLocal(Local):
 
     def __init__(self, service: Service) -> None:
         super().__init__(service)
-        self._store = DecisionStore(service.settings)
-        self._feedback = FeedbackService(service, self._store)
-        self._access = Access.of(None, service.settings.feedback)
+        self._feedback = _feedback_service(service) if service.settings.feedback.record else None
 
     async def open(self) -> None:
-        if self._store.settings.record:
-            self._store.open()
+        if self._feedback:
+            self._feedback.store.start()
         await super().open()
 
     async def feedback(self, body: bytes) -> Feedback:
-        return await self._feedback.label(decode_feedback(body), self._access)
+        feedback = self._feedback or _feedback_service(self._service)
+        return await feedback.label(decode_feedback(body), feedback.operator)
 
     async def audits(self, limit: int) -> ReviewQueue:
         await self.open()  # which calibrations apply is known once their model has loaded
-        return await self._feedback.audits(self._access, check_audit_limit(limit))
+        feedback = self._feedback or _feedback_service(self._service)
+        return await feedback.audits(feedback.operator, check_audit_limit(limit))
 
     async def close(self) -> None:
         await super().close()
-        await asyncio.to_thread(self._store.close)
+        if self._feedback:
+            await asyncio.to_thread(self._feedback.store.close)
+
+
+def _feedback_service(service: Service) -> "FeedbackService":
+    """Imported late, so that a client or a command that records nothing loads no SQLAlchemy."""
+    from systemone.service.feedback.service import FeedbackService
+    from systemone.service.feedback.store import DecisionStore
+
+    return FeedbackService(service, DecisionStore(service.settings))

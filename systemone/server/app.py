@@ -27,8 +27,7 @@ from systemone.server.state import json_response, state_of
 from systemone.service.accounts.service import AccountService
 from systemone.service.drift.metrics import DriftCollector
 from systemone.service.drift.monitor import DriftMonitor
-from systemone.service.feedback.metrics import AuditCollector
-from systemone.service.feedback.service import FeedbackService
+from systemone.service.feedback.service import AuditCollector, FeedbackService
 from systemone.service.feedback.store import DecisionStore
 from systemone.service.service import Service
 from systemone.version import VERSION
@@ -47,7 +46,7 @@ class App(Starlette):
         self.drift = DriftMonitor(service)
         metrics.register(DriftCollector(self.drift))
         self.auth = auth = Authenticator(accounts.key_cache, service.settings)
-        rate_limits = RateLimits()
+        rate_limits = RateLimits(accounts)
         bodies, meter = BodyReader(service), Meter(service, accounts)
         inference = InferenceHandler(service, bodies, rate_limits, meter, metrics)
         sessions = SessionAuthenticator(accounts, auth)

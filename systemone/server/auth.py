@@ -9,8 +9,9 @@ from systemone.config.settings import ServerSettings, Settings
 from systemone.protocol.errors import SystemOneError
 from systemone.server.middleware import is_loopback
 from systemone.server.state import state_of
-from systemone.service.accounts.key_cache import Caller, KeyCache
-from systemone.service.feedback.access import GUEST, Access
+from systemone.service.accounts.registry import Caller
+from systemone.service.accounts.service import KeyCache
+from systemone.service.feedback.labels import GUEST, Access
 
 
 class Authenticator:
@@ -22,8 +23,8 @@ class Authenticator:
 
     def keys_on(self) -> bool:
         """Raises while the keys cannot be read, so that a broken database opens nothing."""
-        if self._key_cache.error is not None:
-            raise self._key_cache.error.for_client()
+        if error := self._key_cache.error:
+            raise error.for_client()
         return self._key_cache.keys_on
 
     async def authenticate(self, request: Request) -> Caller | None:

@@ -16,7 +16,7 @@ from systemone.server.bodies import BodyReader
 from systemone.server.metering import Meter, RateLimits
 from systemone.server.state import json_response
 from systemone.service.drift.monitor import DriftMonitor
-from systemone.service.feedback.access import Access
+from systemone.service.feedback.labels import Access
 from systemone.service.feedback.service import FeedbackService
 from systemone.service.service import Service
 
@@ -59,7 +59,8 @@ class FeedbackRoutes:
             if caller is None:
                 return await handle(request, access, RequestContext())
             try:
-                self._rate_limits.count_account(request, caller)
+                if caller.rate is not None:
+                    await self._rate_limits.count_account(request, caller.account, caller.rate)
                 return await handle(request, access, RequestContext(account=caller.account))
             except SystemOneError as error:
                 ms = (time.perf_counter() - started) * 1000

@@ -18,7 +18,7 @@ from systemone.server.dialects.base import Dialect, ParsedRequest, RawRequest
 from systemone.server.metering import Meter, RateLimits, idempotency_key
 from systemone.server.metrics import Metrics
 from systemone.server.state import CancelOnDisconnect, state_of
-from systemone.service.accounts.key_cache import Caller
+from systemone.service.accounts.registry import Caller
 from systemone.service.service import Service
 
 CREDITS = "X-System-One-Credits"
@@ -59,7 +59,8 @@ class InferenceHandler:
         started = time.perf_counter()
         state_of(request.scope).response_headers[CREDITS] = "0"
         try:
-            self._rate_limits.count_account(request, caller)
+            if caller.rate is not None:
+                await self._rate_limits.count_account(request, caller.account, caller.rate)
             return await self._handle(request, dialect, caller)
         except ClientDisconnect:
             raise

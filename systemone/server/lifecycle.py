@@ -13,6 +13,7 @@ from typing import cast
 import msgspec
 import uvloop
 
+from systemone.config.loading import data_folder
 from systemone.config.settings import Settings
 from systemone.protocol.errors import SetupError
 from systemone.server import control
@@ -65,14 +66,14 @@ async def serve(
     accounts = app.accounts
     log.info("Listening on %s", http_server.url)
     if accounts.key_cache.keys_on:
-        log.info("Keys are on; accounts are in %s", accounts.database.path)
+        log.info("Keys are on; accounts are in %s", accounts.database.name)
     elif is_loopback(service.settings.server.host):
-        log.info("Keys are off; there are none in %s", accounts.database.path.parent)
+        log.info("Keys are off; there are none in %s", accounts.database.place)
     else:
         log.warning(
             "Anyone who can reach %s can use this server, because there are no keys in %s; "
             "make one with `systemone keys create --account NAME`",
-            *(http_server.url, accounts.database.path.parent),
+            *(http_server.url, accounts.database.place),
         )
     if app.auth.token and not accounts.key_cache.keys_on:
         log.warning(
@@ -80,9 +81,9 @@ async def serve(
             *(_playground(http_server.url, service), app.auth.token),
         )
     commands = control.listening(
-        accounts.database.path.parent, http_server.url, {"reload": reload, "drift": drift}
+        data_folder(service.settings), http_server.url, {"reload": reload, "drift": drift}
     )
-    app.decisions.open()
+    app.decisions.start()
     reloading = asyncio.create_task(_reload_on(hangup or asyncio.Event(), service, reload))
     try:
         async with accounts.running(), commands:

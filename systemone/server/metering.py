@@ -4,13 +4,12 @@ A request is charged once. With an Idempotency-Key, its response is stored for a
 """
 
 import asyncio
-import contextlib
 import hashlib
 import math
 import re
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -21,11 +20,11 @@ from systemone.config.catalog import Price
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SystemOneError, invalid
 from systemone.server.state import CancelOnDisconnect, state_of
-from systemone.service.accounts.key_cache import Caller
-from systemone.service.accounts.ledger import ANONYMOUS, Attempt, Reply, idempotency_conflict
-from systemone.service.accounts.ledger_writer import LedgerWriter
-from systemone.service.accounts.rate_limiter import RateLimiter
-from systemone.service.accounts.service import AccountService
+from systemone.service.accounts.ledger import Admit, Attempt, Reserve
+from systemone.service.accounts.rate_limits import Allowance, RateLimiter
+from systemone.service.accounts.registry import Caller
+from systemone.service.accounts.replays import ANONYMOUS, Reply, RequestHashes, idempotency_conflict
+from systemone.service.accounts.service import AccountService, LedgerWriter
 from systemone.service.service import Service
 from systemone.tasks.base import Decoded
 
@@ -41,22 +40,29 @@ Work: TypeAlias = Callable[[float], Awaitable[tuple[bytes, int]]]
 class RateLimits:
     """Applies rate limits, and reports them in the X-RateLimit headers."""
 
-    def __init__(self) -> None:
+    def __init__(self, accounts: AccountService) -> None:
+        self._accounts = accounts
         self._limiter = RateLimiter()
         self._address_salt = secrets.token_bytes(16)
 
-    def count_account(self, request: Request, caller: Caller) -> None:
-        if caller.rate is not None:
-            self._count(request, caller.account, caller.rate)
+    async def count_account(self, request: Request, account: int, limit: int) -> None:
+        if self._accounts.has_replicas:
+            allowance = await self._accounts.ledger.submit(Admit(account, limit))
+        else:
+            allowance = self._limiter.take(account, limit, time.monotonic())
+        self._report(request, allowance, limit)
 
     def count_address(self, request: Request) -> None:
-        """For a route that takes no key. Only a salted hash of the address is kept."""
+        """For a route that takes no key, and so must cost the database nothing.
+
+        Only a salted hash of the address is kept.
+        """
         address = (request.scope.get("client") or [""])[0].encode()
         client = hashlib.blake2s(address, key=self._address_salt).digest()
-        self._count(request, client, REQUESTS_A_MINUTE_BY_ADDRESS)
+        limit = REQUESTS_A_MINUTE_BY_ADDRESS
+        self._report(request, self._limiter.take(client, limit, time.monotonic()), limit)
 
-    def _count(self, request: Request, client: Hashable, limit: int) -> None:
-        allowance = self._limiter.take(client, limit, time.monotonic())
+    def _report(self, request: Request, allowance: Allowance, limit: int) -> None:
         headers = state_of(request.scope).response_headers
         headers["X-RateLimit-Limit"] = str(limit)
         headers["X-RateLimit-Remaining"] = str(allowance.remaining)
@@ -105,11 +111,11 @@ class Meter:
         if key is None:
             metered = caller is not None and caller.metered
             return await _run_and_charge(ledger, attempt, work, seconds, reserve=metered)
-        digest = partial(_digest, attempt.route, decoded.request)
-        attempt.digest = await self._service.process_body(digest, decoded.body_bytes, context)
+        hashes = partial(_hashes, attempt.route, decoded.request)
+        attempt.hashes = await self._service.process_body(hashes, decoded.body_bytes, context)
         attempt.idempotency_key, name = key, (attempt.account, key)
-        seconds = await self._wait_for_earlier(request, name, attempt.digest, seconds)
-        self._running[name] = (attempt.digest, asyncio.Event())
+        seconds = await self._wait_for_earlier(request, name, attempt.hashes.digest, seconds)
+        self._running[name] = (attempt.hashes.digest, asyncio.Event())
         try:
             return await _run_and_charge(ledger, attempt, work, seconds, reserve=True)
         finally:
@@ -126,10 +132,7 @@ class Meter:
         if self._refusals.take(
             caller.account, RECORDED_REFUSALS_A_MINUTE, time.monotonic()
         ).granted:
-            with contextlib.suppress(SystemOneError):  # the refusal comes first
-                await self._accounts.ledger.submit(
-                    lambda it: it.fail(attempt, code, ms, time.time())
-                )
+            await self._accounts.ledger.fail(attempt, code, ms)
 
     async def _work_and_reprice(
         self, work: Work, attempt: Attempt, decoded: Decoded[Any], seconds: float
@@ -182,19 +185,17 @@ async def _run_and_charge(
         return (time.perf_counter() - started) * 1000
 
     try:
-        if reserve and (stored := await ledger.submit(lambda it: it.reserve(attempt, time.time()))):
+        stored: Reply | None = await ledger.submit(Reserve(attempt)) if reserve else None
+        if stored:
             return stored
         try:
             body, tokens = await work(seconds)
         except SystemOneError as error:
-            code = error.code
-            with contextlib.suppress(SystemOneError):  # the model's error comes first
-                await ledger.submit(lambda it: it.fail(attempt, code, ms(), time.time()))
+            await ledger.fail(attempt, error.code, ms())
             raise
-        return await ledger.submit(lambda it: it.settle(attempt, body, tokens, ms(), time.time()))
-    except BaseException:
-        ledger.release(attempt)
-        raise
+        return await ledger.settle(attempt, body, tokens, ms())
+    finally:
+        attempt.ended = True
 
 
 def _bill(decoded: Decoded[Any], pricing: Price) -> tuple[int, int]:
@@ -206,5 +207,5 @@ def _bill(decoded: Decoded[Any], pricing: Price) -> tuple[int, int]:
     return sum(count for count, _ in billed), blocks * pricing.credits_per_block
 
 
-def _digest(route: str, request: object) -> bytes:
-    return hashlib.sha256(msgspec.json.encode([route, request])).digest()
+def _hashes(route: str, request: object) -> RequestHashes:
+    return RequestHashes.of(msgspec.json.encode([route, request]))

@@ -1,23 +1,23 @@
 """Authenticates the console's requests: the session cookie, and the CSRF check."""
 
 from functools import partial
-from sqlite3 import Connection
 
+from sqlalchemy import Connection
 from starlette.requests import Request
 from starlette.responses import Response
 
 from systemone.protocol.errors import SystemOneError
 from systemone.server.auth import Authenticator
-from systemone.service.accounts.key_cache import Caller
-from systemone.service.accounts.keys import hash_secret
-from systemone.service.accounts.service import AccountService
-from systemone.service.accounts.sessions import (
+from systemone.service.accounts.registry import (
     SESSION_SECONDS,
+    Caller,
     end_session,
+    hash_secret,
     key_of_session,
     start_session,
 )
-from systemone.service.feedback.access import Access
+from systemone.service.accounts.service import AccountService
+from systemone.service.feedback.labels import Access
 
 # A browser sends a host's cookies to all its ports, so each sign-in's cookie has a name of its own.
 COOKIE_PREFIX = "systemone_session"

@@ -22,8 +22,7 @@ from systemone.server.dialects.cohere import RERANK_V1
 from systemone.server.dialects.native import SYSTEM_ONE
 from systemone.server.inference import Endpoint, InferenceHandler
 from systemone.server.state import json_response, state_of
-from systemone.service.accounts import keys, usage
-from systemone.service.accounts.registry import list_accounts
+from systemone.service.accounts import registry, usage
 from systemone.service.accounts.service import AccountService
 from systemone.service.models import Model
 from systemone.service.service import Service
@@ -73,7 +72,9 @@ class Console:
     async def _session(self, request: Request) -> Response:
         session: dict[str, object] = {"keys_on": self._auth.keys_on(), "account": None}
         if caller := await self._sessions.signed_in(request):
-            [account] = await self._accounts.query(lambda it: list_accounts(it, caller.account))
+            [account] = await self._accounts.query(
+                lambda it: registry.list_accounts(it, caller.account)
+            )
             described = {"id": caller.account, **structs.asdict(account)}
             session |= {"account": described, "key": caller.key}
         elif self._auth.token and not self._auth.keys_on():
@@ -96,17 +97,19 @@ class Console:
         return json_response({"version": VERSION, "ready": self._service.ready, "models": models})
 
     async def _keys(self, request: Request) -> Response:
-        return json_response(await self._query(await self._account(request), keys.list_keys))
+        return json_response(await self._query(await self._account(request), registry.list_keys))
 
     async def _create_key(self, request: Request) -> Response:
-        account = await self._account(request)
-        name = (await self._form(request, _NewKey, account)).name
-        key = await self._query(account, keys.create_key, name=name, max_keys=MAX_KEYS)
+        caller = await self._sessions.require_caller(request)
+        name = (await self._form(request, _NewKey, caller.account)).name
+        create = partial(registry.create_key, made_by=caller.key, max_keys=MAX_KEYS)
+        key = await self._query(caller.account, create, name=name)
         return json_response({"key": key}, 201)
 
     async def _revoke_key(self, request: Request) -> Response:
-        account = await self._account(request)
-        await self._query(account, keys.revoke_key, key=request.path_params["id"])
+        caller, id = await self._sessions.require_caller(request), request.path_params["id"]
+        spared = [caller.key, *request.query_params.getlist("spare")]
+        await self._query(caller.account, registry.revoke_key, key=id, spared=spared)
         await self._accounts.key_cache.refresh()
         return Response(status_code=204)
 

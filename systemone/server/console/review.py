@@ -19,11 +19,11 @@ from systemone.server.console.auth import SessionAuthenticator
 from systemone.server.console.endpoints import console_route, query_number
 from systemone.server.state import json_response
 from systemone.service.drift.monitor import DriftMonitor
-from systemone.service.feedback.access import Access
-from systemone.service.feedback.audits import AuditStatus
-from systemone.service.feedback.history import Bucket, TimeAxis, question_histories, recorded_heads
+from systemone.service.feedback.audits import Bucket, TimeAxis, question_histories, recorded_heads
+from systemone.service.feedback.labels import Access
 from systemone.service.feedback.queue import QueuePage, labels_of, latest_labels, review_queue
 from systemone.service.feedback.records import RecordedHead
+from systemone.service.feedback.sequential import AuditStatus
 from systemone.service.feedback.store import DecisionStore
 from systemone.service.service import Service
 

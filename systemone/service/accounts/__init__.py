@@ -1,1 +1,1 @@
-"""Accounts, their keys and credits, and stored replies, in one SQLite file."""
+"""Accounts, with their keys, credits, rate limits, stored replies and usage."""

@@ -4,11 +4,12 @@ import csv
 import io
 from collections.abc import Iterable
 from datetime import UTC, date, datetime, timedelta
-from sqlite3 import Connection
 
 from msgspec import Struct, structs
+from sqlalchemy import Connection, func, select
 
 from systemone.service.accounts.registry import to_datetime
+from systemone.service.storage.tables import accounts, days, requests
 
 LAST_ROW = 2**63 - 1
 EXPORT_ROWS = 500
@@ -40,31 +41,34 @@ class RequestRecord(Struct):
     latency_ms: float
 
 
-def first_day(days: int) -> date:
-    """Of a period that ends today."""
-    return datetime.now(UTC).date() - timedelta(days - 1)
+def first_day(length: int) -> date:
+    """Of a period of so many days that ends today."""
+    return datetime.now(UTC).date() - timedelta(length - 1)
 
 
 def by_day(connection: Connection, since: date, account: int | None = None) -> list[Day]:
-    rows = connection.execute(
-        """SELECT day, name, requests, questions, input_tokens, days.credits
-        FROM days JOIN accounts ON accounts.id = account
-        WHERE day >= :since AND (:account IS NULL OR account = :account) ORDER BY day, name""",
-        {"since": since.isoformat(), "account": account},
+    totals = days.c["requests", "questions", "input_tokens", "credits"]
+    query = (
+        select(days.c.day, accounts.c.name, *totals)
+        .where(accounts.c.id == days.c.account, days.c.day >= since.isoformat())
+        .order_by(days.c.day, func.lower(accounts.c.name))
     )
-    return [Day(*row) for row in rows]
+    if account is not None:
+        query = query.where(days.c.account == account)
+    return [Day(*row) for row in connection.execute(query)]
 
 
 def latest_requests(
     connection: Connection, account: int, count: int, *, id_prefix: str = "", before: int = LAST_ROW
 ) -> dict[int, RequestRecord]:
     """The newest first, each under its row's number, which is what `before` takes."""
-    rows = connection.execute(
-        f"""SELECT id, {", ".join(RequestRecord.__struct_fields__)} FROM requests
-        WHERE account = ? AND id < ? AND instr(lower(request_id), lower(?)) = 1
-        ORDER BY id DESC LIMIT ?""",
-        [account, before, id_prefix, count],
-    )
+    if not id_prefix.isprintable():  # no id is, and PostgreSQL refuses a NUL
+        return {}
+    query = select(requests.c.id, *requests.c[RequestRecord.__struct_fields__])
+    query = query.where(requests.c.account == account, requests.c.id < before)
+    if id_prefix:
+        query = query.where(requests.c.request_id.istartswith(id_prefix, autoescape=True))
+    rows = connection.execute(query.order_by(requests.c.id.desc()).limit(count))
     return {row: RequestRecord(to_datetime(seconds), *rest) for row, seconds, *rest in rows}
 
 

@@ -89,7 +89,8 @@ class Wheels:
 
     def locked(self) -> list[str]:
         """The platform's requirements. pip would evaluate their markers for this machine."""
-        extras = ["--extra", "cuda"] if self._platform.endswith("-cuda") else []
+        extras = ["--extra", "postgres"]  # a site with no network could not add it later
+        extras += ["--extra", "cuda"] if self._platform.endswith("-cuda") else []
         lock = self._run(
             *("export", "--frozen", "--no-default-groups", "--no-emit-project", *extras),
             *("--format", "pylock.toml"),

@@ -1,28 +1,30 @@
-"""Each head's audited labels, and the alarm that they raise."""
+"""Each head's audit in the database: its outcomes, its status, and its history."""
 
-import json
+import math
+from collections.abc import Sequence
 from datetime import datetime
-from sqlite3 import Connection
+from itertools import groupby
 
-import numpy as np
-from msgspec import Struct
+import msgspec
+from msgspec import UNSET, Struct, UnsetType, structs
+from sqlalchemy import Connection, bindparam, func, select
 
+from systemone.heads.base import Content
+from systemone.protocol.feedback import Label
 from systemone.service.accounts.registry import to_datetime
-from systemone.service.feedback.sequential import ALARM_EVIDENCE, SequentialTest
+from systemone.service.feedback.records import RecordedHead
+from systemone.service.feedback.sequential import AuditOutcome, AuditStatus, advance
+from systemone.service.storage.bulk import find_rows, insert_rows, update_rows
+from systemone.service.storage.tables import heads, minutes, outcomes
 
-
-class AuditStatus(Struct, frozen=True):
-    """A head's audit since it was first used."""
-
-    name: str = ""
-    file: str = ""
-    # Accepted answers that were drawn, those of them that are labelled, and the wrong among those.
-    drawn: int = 0
-    audited: int = 0
-    wrong: int = 0
-    evidence: float = 1.0
-    # When the evidence first reached ALARM_EVIDENCE. Later labels do not take it back.
-    alarm: float | None = None
+BY_FIRST_USE = heads.c["first_used", "name"]
+STATUS_COLUMNS = " ".join(AuditStatus.__struct_fields__)
+STATUSES = select(heads.c.digest, *heads.c[AuditStatus.__struct_fields__])
+OUTCOMES_AFTER = (
+    select(*outcomes.c[AuditOutcome.__struct_fields__])
+    .where(outcomes.c.head == bindparam("head"), outcomes.c.number > bindparam("number"))
+    .order_by(outcomes.c.number)
+)
 
 
 class AuditRow(Struct):
@@ -38,75 +40,145 @@ class AuditRow(Struct):
     alarm: datetime | None
 
 
+class Bucket(Struct):
+    # Unix seconds.
+    start: int
+    answers: int = 0
+    accepted: int = 0
+    # The labels that were given in this time, and the wrong answers among them.
+    audited: int = 0
+    wrong: int = 0
+    # Whether a head that answered or was audited in this time had its alarm by the end of it.
+    alarm: bool = False
+    # The files that took the question over in this time.
+    files: list[str] = []
+
+
+class TimeAxis(Struct, frozen=True):
+    """Answers are counted by the minute, so a bucket's `seconds` are a multiple of 60."""
+
+    since: int
+    count: int
+    seconds: int
+
+
+def recorded_heads(connection: Connection) -> list[RecordedHead]:
+    """Every head that has answered, in the order of first use."""
+    query = select(*heads.c[RecordedHead.__struct_fields__]).order_by(*BY_FIRST_USE)
+    return [
+        RecordedHead(digest, name, file, msgspec.json.decode(content, type=Content), max_error)
+        for digest, name, file, content, max_error in connection.execute(query)
+    ]
+
+
 def list_audits(connection: Connection) -> list[AuditRow]:
-    rows = connection.execute(
-        """SELECT name, file, first_used, max_error, drawn, audited, wrong, alarm
-        FROM heads WHERE max_error IS NOT NULL ORDER BY rowid"""
-    )
+    query = select(heads).where(heads.c.max_error.is_not(None)).order_by(*BY_FIRST_USE)
     return [
         AuditRow(
-            name,
-            file,
-            to_datetime(first),
-            bound,
-            drawn,
-            audited,
-            wrong,
-            alarm and to_datetime(alarm),
+            *(it.name, it.file, to_datetime(it.first_used), it.max_error),
+            *(it.drawn, it.audited, it.wrong, it.alarm and to_datetime(it.alarm)),
         )
-        for name, file, first, bound, drawn, audited, wrong, alarm in rows
+        for it in connection.execute(query)
     ]
 
 
 def audit_statuses(connection: Connection) -> dict[str, AuditStatus]:
     """By the head's digest."""
-    rows = connection.execute(
-        "SELECT digest, name, file, drawn, audited, wrong, evidence, alarm FROM heads"
-    )
-    return {digest: AuditStatus(*status) for digest, *status in rows}
+    return {digest: AuditStatus(*status) for digest, *status in connection.execute(STATUSES)}
 
 
-def add_outcome(connection: Connection, head: str, wrong: bool, now: float) -> int:
-    """Returns its number."""
-    [(number,)] = connection.execute("SELECT audited + 1 FROM heads WHERE digest = ?", [head])
-    connection.execute("INSERT INTO outcomes VALUES (?, ?, ?, ?)", [head, number, now, wrong])
-    _test_new_outcomes(connection, head)
-    return int(number)
+def save_outcome(
+    connection: Connection, head: str, outcome: AuditOutcome, number: int | None = None
+) -> int:
+    """Adds one and returns its number, or corrects the one of this `number`.
+
+    A correction runs the test again from its start, since the mistake may have raised the alarm.
+    """
+    columns = f"max_error wealth {STATUS_COLUMNS}"
+    [(max_error, wealth, *members)] = find_rows(connection, heads, columns, "digest", [(head,)])
+    status, saved = AuditStatus(*members), wealth and msgspec.json.decode(wealth)
+    options = [msgspec.json.encode(it).decode() for it in (outcome.answer, outcome.label)]
+    if number is None:
+        row = (head, number := status.audited + 1, outcome.time, outcome.wrong, *options)
+        insert_rows(connection, outcomes, "head number time wrong answer label", [row])
+    else:
+        corrected = (head, number, outcome.wrong, *options)
+        update_rows(connection, outcomes, "head number wrong answer label", [corrected])
+        status, saved = AuditStatus(status.name, status.file, status.drawn), None
+    rows = connection.execute(OUTCOMES_AFTER, {"head": head, "number": status.audited}).all()
+    new = (AuditOutcome(time, wrong, *map(_option, options)) for time, wrong, *options in rows)
+    status, saved = advance(max_error, status, saved, new)
+    after = (head, msgspec.json.encode(saved).decode(), *structs.astuple(status))
+    update_rows(connection, heads, f"digest wealth {STATUS_COLUMNS}", [after])
+    return number
 
 
-def correct_outcome(connection: Connection, head: str, number: int, wrong: bool) -> None:
-    """Runs the test again from its start, since the mistaken label may have raised the alarm."""
-    changed = connection.execute(
-        """UPDATE outcomes SET wrong = :wrong
-        WHERE head = :head AND number = :number AND wrong != :wrong""",
-        {"head": head, "number": number, "wrong": wrong},
-    )
-    if changed.rowcount:
-        connection.execute(
-            "UPDATE heads SET audited = 0, wrong = 0, wealth = NULL, alarm = NULL WHERE digest = ?",
-            [head],
-        )
-        _test_new_outcomes(connection, head)
+def _option(stored: str | None) -> Label | UnsetType:
+    option: Label | UnsetType = UNSET if stored is None else msgspec.json.decode(stored)
+    return option
 
 
-def _test_new_outcomes(connection: Connection, head: str) -> None:
-    [(max_error, audited, errors, saved, alarm)] = connection.execute(
-        "SELECT max_error, audited, wrong, wealth, alarm FROM heads WHERE digest = ?", [head]
-    )
-    outcomes = connection.execute(
-        "SELECT time, wrong FROM outcomes WHERE head = ? AND number > ? ORDER BY number",
-        [head, audited],
-    )
-    test = SequentialTest(max_error)
-    wealth = np.array(json.loads(saved)) if saved else test.start()
-    for time, wrong in outcomes:
-        audited, errors = audited + 1, errors + wrong
-        wealth = test.update(wealth, audited, wrong)
-        evidence = float(test.evidence(wealth, audited))
-        if alarm is None and evidence >= ALARM_EVIDENCE:
-            alarm = time
-    connection.execute(
-        """UPDATE heads SET audited = ?, wrong = ?, wealth = ?, evidence = ?, alarm = ?
-        WHERE digest = ?""",
-        [audited, errors, json.dumps(wealth.tolist()), evidence, alarm, head],
-    )
+def question_histories(
+    connection: Connection, loaded: Sequence[RecordedHead], axis: TimeAxis
+) -> list[list[Bucket]]:
+    """For each loaded head, the buckets in which something happened, in order of time."""
+    digests = {it.digest for it in loaded}
+    retired = [it for it in recorded_heads(connection) if it.digest not in digests]
+    return [
+        _history(connection, [*(it for it in retired if _replaces(head, it, loaded)), head], axis)
+        for head in loaded
+    ]
+
+
+def _replaces(head: RecordedHead, retired: RecordedHead, loaded: Sequence[RecordedHead]) -> bool:
+    """A question stays itself when either its words or its name changes."""
+
+    def likeness(other: RecordedHead) -> tuple[bool, bool]:
+        return other.content == retired.content, other.name == retired.name
+
+    return any(likeness(head)) and likeness(head) == max(map(likeness, loaded))
+
+
+def _history(connection: Connection, own: list[RecordedHead], axis: TimeAxis) -> list[Bucket]:
+    """The last of `own` is the loaded head."""
+    files = {it.digest: it.file for it in own}
+    used = select(heads.c.digest, heads.c.alarm).where(heads.c.digest.in_(files))
+    alarms = dict(connection.execute(used.order_by(*BY_FIRST_USE)).all())
+    order = {digest: place for place, digest in enumerate(alarms)}
+    buckets: dict[int, Bucket] = {}
+
+    def bucket_at(time: float, head: str) -> Bucket:
+        start = int(time) // axis.seconds * axis.seconds
+        bucket = buckets.setdefault(start, Bucket(start))
+        bucket.alarm |= (alarms[head] or math.inf) < start + axis.seconds
+        return bucket
+
+    audited = select(*outcomes.c["head", "time", "wrong"]).where(outcomes.c.head.in_(files))
+    for head, time, wrong in connection.execute(audited.where(outcomes.c.time >= axis.since)):
+        bucket = bucket_at(time, head)
+        bucket.audited += 1
+        bucket.wrong += wrong
+
+    answered = select(minutes.c.head, func.max(minutes.c.start)).where(minutes.c.head.in_(files))
+    before = connection.execute(answered.where(minutes.c.start < axis.since).group_by("head")).all()
+    last = max(before, key=lambda it: (it[1], order[it[0]]), default=None)
+    current = last[0] if last else next(iter(order), None)
+    sums = answered.add_columns(func.sum(minutes.c.answers), func.sum(minutes.c.accepted))
+    sums = sums.where(minutes.c.start >= axis.since)
+    rows = connection.execute(sums.group_by("head", minutes.c.start // axis.seconds)).all()
+    rows = sorted(rows, key=lambda it: (it[1], order[it[0]]))
+    for _, of_bucket in groupby(rows, lambda it: it[1] // axis.seconds):
+        earlier, latest = current, 0
+        for head, minute, answers, accepted in of_bucket:
+            bucket = bucket_at(minute, head)
+            bucket.answers += int(answers)
+            bucket.accepted += int(accepted)
+            if head != earlier:
+                bucket.files.append(files[head])
+            # Of two heads that answered in one minute, the one that was there before gave way.
+            if minute > latest or head != earlier:
+                current, latest = head, minute
+    if current not in (None, own[-1].digest):  # the loaded file has yet to answer
+        now = axis.since + (axis.count - 1) * axis.seconds
+        buckets.setdefault(now, Bucket(now)).files.append(own[-1].file)
+    return [buckets[start] for start in sorted(buckets)]

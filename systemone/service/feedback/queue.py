@@ -3,26 +3,29 @@
 import json
 from collections.abc import Collection, Iterable
 from datetime import datetime
-from sqlite3 import Connection
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
+from sqlalchemy import ColumnElement, Connection, Select, func, select
 
 from systemone.heads.base import Content
 from systemone.protocol.feedback import Label, Reason, RecordedAnswer, ReviewItem, ReviewQueue
 from systemone.service.accounts.registry import to_datetime
-from systemone.service.feedback.access import Access
-from systemone.service.feedback.ids import time_of
-from systemone.service.feedback.labels import find_decision, stored_state
-from systemone.service.feedback.questions import RecordedQuestion
+from systemone.service.feedback.labels import REVIEWED, Access, find_decision, stored_states
+from systemone.service.feedback.records import RecordedQuestion, time_of
+from systemone.service.storage.bulk import find_rows
+from systemone.service.storage.database import reading
+from systemone.service.storage.tables import WAITING, heads, labels, outcomes, reviews
 
 T = TypeVar("T", bound=RecordedAnswer)
 
 # A page ends early once its states and options are this long together.
 MAX_PAGE_CHARACTERS = 4_000_000
-CHOSEN = """(:account IS NULL OR account = :account)
-    AND (:heads IS NULL OR head IN (SELECT value FROM json_each(:heads)))"""
+LABELLED = select(
+    *(labels.c.option, labels.c.time, reviews.c.outcome),
+    *(labels.c.decision, labels.c.question, reviews.c.head, reviews.c.likeliest),
+)
 
 
 class QueuePage(Struct, frozen=True, kw_only=True):
@@ -33,9 +36,12 @@ class QueuePage(Struct, frozen=True, kw_only=True):
     # Whether a state's decimals keep their digits.
     as_written: bool = False
 
-    def values(self, access: Access) -> dict[str, Any]:
-        heads = None if self.heads is None else json.dumps(list(self.heads))
-        return msgspec.structs.asdict(self) | {"heads": heads, "account": access.account}
+    def chosen(self, access: Access) -> list[ColumnElement[bool]]:
+        own = [] if access.account is None else [reviews.c.account == access.account]
+        return own if self.heads is None else [*own, reviews.c.head.in_(self.heads)]
+
+    def of(self, query: Select[*tuple[Any, ...]]) -> Select[*tuple[Any, ...]]:
+        return query.limit(self.limit).offset(self.offset)
 
 
 class LabelledAnswer(RecordedAnswer):
@@ -52,16 +58,13 @@ def review_queue(
     if reason == "audit":
         access.require_reviewer()
     access.refuse_guest("lists of decisions")
-    waiting = f"FROM reviews WHERE waiting AND reason = :reason AND {CHOSEN}"
-    values = page.values(access) | {"reason": reason}
-    with connection:
-        connection.execute("BEGIN")
-        [(count,)] = connection.execute(f"SELECT count(*) {waiting}", values)
-        rows = connection.execute(
-            f"""SELECT decision, question, head, likeliest {waiting}
-            ORDER BY decision DESC LIMIT :limit OFFSET :offset""",
-            values,
-        ).fetchall()
+    waiting = [WAITING, reviews.c.reason == reason, *page.chosen(access)]
+    query = select(*reviews.c["decision", "question", "head", "likeliest"]).where(*waiting)
+    with reading(connection):
+        count = connection.execute(
+            select(func.count()).select_from(reviews).where(*waiting)
+        ).scalar_one()
+        rows = connection.execute(page.of(query.order_by(reviews.c.decision.desc()))).all()
         items = (
             ReviewItem(reason=reason, **_read_answer(connection, access, page, *row)[1])
             for row in rows
@@ -74,18 +77,15 @@ def latest_labels(
 ) -> list[LabelledAnswer]:
     """Those that took an answer out of a queue, the latest first. A correction keeps its place."""
     access.refuse_guest("lists of decisions")
-    values = page.values(access) | {"reviewer": access.reviewer, "only_wrong": only_wrong}
-    with connection:
-        connection.execute("BEGIN")
-        rows = connection.execute(
-            f"""SELECT option, time, outcome, decision, question, head, likeliest
-            FROM reviews JOIN labels USING (decision, question)
-            WHERE labelled IS NOT NULL AND (:reviewer OR reason = 'abstained') AND {CHOSEN}
-                AND (NOT :only_wrong OR (
-                    SELECT wrong FROM outcomes WHERE head = reviews.head AND number = outcome))
-            ORDER BY labelled DESC LIMIT :limit OFFSET :offset""",
-            values,
-        ).fetchall()
+    query = LABELLED.join_from(reviews, labels, REVIEWED)
+    query = query.where(reviews.c.labelled.is_not(None), *page.chosen(access))
+    if not access.reviewer:
+        query = query.where(reviews.c.reason == "abstained")
+    if only_wrong:
+        own = (outcomes.c.head == reviews.c.head) & (outcomes.c.number == reviews.c.outcome)
+        query = query.where(select(outcomes.c.wrong).where(own, outcomes.c.wrong).exists())
+    with reading(connection):
+        rows = connection.execute(page.of(query.order_by(reviews.c.labelled.desc()))).all()
         return _first_that_fit(_labelled(connection, access, page, *row) for row in rows)
 
 
@@ -93,17 +93,12 @@ def labels_of(
     connection: Connection, decision_id: str, access: Access, page: QueuePage
 ) -> list[LabelledAnswer]:
     """Every label of one decision, also those of answers that were in no queue."""
-    with connection:
-        connection.execute("BEGIN")
+    # Nothing may tell an answer that waits for its audit from one that was not drawn.
+    query = LABELLED.outerjoin_from(labels, reviews, REVIEWED & reviews.c.labelled.is_not(None))
+    query = query.where(labels.c.decision == decision_id).order_by(labels.c.question)
+    with reading(connection):
         find_decision(connection, decision_id, access)
-        rows = connection.execute(
-            """SELECT option, time, outcome, decision, question, head, likeliest
-            FROM labels LEFT JOIN (
-                SELECT * FROM reviews WHERE decision = :id AND labelled IS NOT NULL
-            ) USING (decision, question)
-            WHERE decision = :id ORDER BY question LIMIT :limit OFFSET :offset""",
-            page.values(access) | {"id": decision_id},
-        ).fetchall()
+        rows = connection.execute(page.of(query)).all()
         return _first_that_fit(_labelled(connection, access, page, *row) for row in rows)
 
 
@@ -147,13 +142,14 @@ def _read_answer(
     """The members of a `RecordedAnswer`. Of one that was in no queue, few words are stored."""
     decision = find_decision(connection, decision_id, access)
     question = decision.questions[place]
-    fitted = connection.execute("SELECT content FROM heads WHERE digest = ?", [head]).fetchone()
-    content = fitted and msgspec.json.decode(fitted[0], type=Content)
+    fitted = find_rows(connection, heads, "content", "digest", [(head,)])
+    content = msgspec.json.decode(fitted[0].content, type=Content) if fitted else None
+    states = stored_states(connection, [decision_id], as_written=page.as_written)
     return question, {
         "decision_id": decision_id,
         "question": question.id,
         "time": time_of(decision_id),
-        "state": stored_state(connection, decision_id, as_written=page.as_written),
+        "state": states.get(decision_id),
         "type": question.type,
         "instructions": content.instructions if content else "",
         "options": [question.label_of(option) for option in range(len(question.options))],

@@ -12,10 +12,15 @@ from msgspec import Struct
 
 from systemone.config.settings import MIB
 from systemone.protocol.schema import Answer, ChoiceAnswer, NoulAnswer, QuestionDiagnostics
-from systemone.service.accounts.ledger import ANONYMOUS
-from systemone.service.feedback.ids import new_id
-from systemone.service.feedback.questions import RecordedQuestion
-from systemone.service.feedback.records import FittedAnswer, QuestionSet, Record, RecordedHead
+from systemone.service.accounts.replays import ANONYMOUS
+from systemone.service.feedback.records import (
+    FittedAnswer,
+    QuestionSet,
+    Record,
+    RecordedHead,
+    RecordedQuestion,
+    new_id,
+)
 from systemone.service.feedback.store import DecisionStore
 from systemone.tasks.base import Decision
 from systemone.tasks.decide.answers import probabilities_of
@@ -56,7 +61,7 @@ class Recorder:
             self._record(decision)
         except Exception as error:  # the answer matters more than its record
             self._store.dropped += 1
-            self._store.log_failure(error)
+            self._store.report(error)
 
     def _record(self, decision: Decision) -> None:
         request, response = decision.request, decision.response
@@ -74,7 +79,8 @@ class Recorder:
             state = msgspec.json.encode(request.state)
             if len(state) <= MAX_STATE_SHARE * self._settings.max_bytes:
                 record.state, size = state.decode(), size + len(state)
-        self._store.add(record, size)
+        record.memory += size
+        self._store.add(record)
         response.decision_id = record.id
 
     def _fitted_answers(self, decision: Decision, asked: _Asked) -> list[FittedAnswer]:

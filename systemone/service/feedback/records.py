@@ -1,17 +1,106 @@
-"""Decisions on their way to the database, and the statements that write a batch of them."""
+"""What is recorded of a decision, and how a label names one of its options."""
 
 import hashlib
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from sqlite3 import Connection
+import json
+import os
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from secrets import token_hex
 
 import msgspec
 from msgspec import Struct
 
 from systemone.config.versioned import fingerprint
 from systemone.heads.base import Content, Head
-from systemone.protocol.feedback import Reason
-from systemone.service.feedback.questions import RecordedQuestion, question_digest
+from systemone.protocol.errors import invalid, shorten
+from systemone.protocol.feedback import Label, QuestionType, Reason
+from systemone.protocol.messages import suggest
+from systemone.protocol.schema import NONE_OPTION, Choice, Noul, Question
+
+MAX_HINT_LENGTH = 300
+ID_PATTERN = re.compile("dec_[0-9a-f]{32}")
+RANDOM_DIGITS = 20
+
+# Drawn many at a time, because a system call for each took 3% of a request's time.
+_random_parts: list[str] = []
+os.register_at_fork(after_in_child=_random_parts.clear)
+
+
+def new_id(now: float) -> str:
+    """The time in milliseconds, so that ids sort by age, and then 80 random bits."""
+    try:
+        return first_id_at(now) + _random_parts.pop()
+    except IndexError:
+        digits = token_hex(100 * RANDOM_DIGITS)
+        _random_parts.extend(re.findall("." * RANDOM_DIGITS, digits))
+        return new_id(now)
+
+
+def first_id_at(time: float) -> str:
+    """Sorts after the ids of all earlier decisions, and before the others."""
+    return f"dec_{max(0, int(time * 1000)):012x}"
+
+
+def time_of(decision_id: str) -> datetime:
+    return datetime.fromtimestamp(int(decision_id[4:16], 16) / 1000, UTC)
+
+
+class RecordedQuestion(Struct, frozen=True):
+    """Instructions and descriptions may hold private text, so only their digest is kept."""
+
+    # The request's id for it.
+    id: str
+    # The id that it was fitted under, or else the request's.
+    name: str
+    type: QuestionType
+    # A noul's `true` and `false`, a choice's names, or a score's levels.
+    options: list[str]
+    digest: str
+
+    @classmethod
+    def of(cls, id: str, question: Question, name: str | None = None) -> "RecordedQuestion":
+        content = Content.of(question)
+        name, digest = name or id, question_digest(content)
+        if isinstance(question, Noul):
+            return cls(id, name, "noul", ["true", "false"], digest)
+        if isinstance(question, Choice):
+            return cls(id, name, "choice", list(question.criteria), digest)
+        return cls(id, name, "score", list(content.options), digest)
+
+    def label_of(self, option: int | None) -> Label:
+        if option is None or self.type == "score":
+            return option
+        return option == 0 if self.type == "noul" else self.options[option]
+
+    def option_of(self, label: Label) -> int | None:
+        if label is None:
+            return self.options.index(NONE_OPTION) if NONE_OPTION in self.options else None
+        if self.type == "score" and type(label) is int and 0 <= label < len(self.options):
+            return label
+        # OpenAI's choices may be booleans, and beside those a string's name is its JSON.
+        as_json = json.dumps(label, ensure_ascii=False)
+        for spelling in (as_json, label) if label in ("true", "false") else (label, as_json):
+            if self.options.count(spelling) == 1:  # type: ignore[arg-type]
+                return self.options.index(str(spelling))
+        problem = f"{shorten(as_json)} is not an option; {self._hint(str(label))}"
+        raise invalid(f"labels.{self.id}", f"{problem} (or null if no option fits)")
+
+    def _hint(self, label: str) -> str:
+        if self.type == "noul":
+            return "use true or false"
+        if self.type == "score":
+            return f"use a level's text, or its index from 0 to {len(self.options) - 1}"
+        return shorten(suggest(label, self.options), MAX_HINT_LENGTH)
+
+
+def question_digest(content: Content) -> str:
+    """A choice stays the same question when it gains an option, and its labels stay right."""
+    options = () if content.type == "choice" else content.options
+    return fingerprint(content.type, content.instructions, options)
+
+
+decode_questions = msgspec.json.Decoder(list[RecordedQuestion]).decode
 
 
 class QuestionSet(Struct, frozen=True):
@@ -61,53 +150,5 @@ class Record(Struct, gc=False):
     # As JSON.
     state: str | None = None
     fitted: Sequence[FittedAnswer] = ()
-
-
-def write_records(connection: Connection, records: list[Record], now: float) -> None:
-    """Within the caller's transaction."""
-    sets = {it.questions.id: it.questions.json for it in records}
-    _insert(connection, "OR IGNORE INTO question_sets", list(sets.items()))
-    decisions = [(it.id, it.account, it.questions.id, it.answers) for it in records]
-    _insert(connection, "INTO decisions", decisions)
-    _insert(connection, "INTO states", [(it.id, it.state) for it in records if it.state])
-    reviews = [
-        (record.id, it.question, record.account, it.head.digest, it.reason, it.likeliest)
-        for record in records
-        for it in record.fitted
-        if it.reason
-    ]
-    _insert(
-        connection, "INTO reviews (decision, question, account, head, reason, likeliest)", reviews
-    )
-    _count(connection, [it for record in records for it in record.fitted], now)
-
-
-def _insert(connection: Connection, target: str, rows: Sequence[Sequence[object]]) -> None:
-    """In one statement: `executemany` would take the GIL from the event loop for every row."""
-    if rows:
-        columns = ", ".join(f"json_extract(value, '$[{index}]')" for index in range(len(rows[0])))
-        statement = f"INSERT {target} SELECT {columns} FROM json_each(?)"
-        connection.execute(statement, [msgspec.json.encode(rows).decode()])
-
-
-def _count(connection: Connection, fitted: list[FittedAnswer], now: float) -> None:
-    _add_heads(connection, {it.head.digest: it.head for it in fitted}.values(), now)
-    answers = Counter(it.head.digest for it in fitted)
-    accepted = Counter(it.head.digest for it in fitted if it.accepted)
-    drawn = Counter(it.head.digest for it in fitted if it.reason == "audit")
-    connection.executemany(
-        """INSERT INTO minutes VALUES (?, ?, ?, ?) ON CONFLICT (start, head) DO UPDATE
-        SET answers = answers + excluded.answers, accepted = accepted + excluded.accepted""",
-        [(int(now // 60 * 60), head, count, accepted[head]) for head, count in answers.items()],
-    )
-    connection.executemany(
-        "UPDATE heads SET drawn = drawn + ?2 WHERE digest = ?1", list(drawn.items())
-    )
-
-
-def _add_heads(connection: Connection, heads: Iterable[RecordedHead], now: float) -> None:
-    rows = [
-        (it.digest, it.question, it.name, it.file, it.content, it.max_error, now) for it in heads
-    ]
-    columns = "digest, question, name, file, content, max_error, first_used"
-    _insert(connection, f"OR IGNORE INTO heads ({columns})", rows)
+    # Roughly what it takes in memory while it waits to be written.
+    memory: int = 1000

@@ -118,6 +118,26 @@ def test_an_account_sees_and_touches_only_its_own(owner, signed_in):
     assert signed_in.post(**bearer(theirs)).status_code == 200
 
 
+def test_the_keys_that_a_leaked_key_made_end_with_it(owner, key, signed_in):
+    def make_with(key):
+        call(signed_in, "POST", "session", json={"key": key})
+        return call(signed_in, "POST", "keys", json={}).json()["key"]
+
+    def live(*keys):
+        revoked = {it["id"] for it in owner.listing("keys", "list") if it["revoked"]}
+        return [key[:15] not in revoked for key in keys]
+
+    unrelated, child, sibling = owner.key(), make_with(key), make_with(key)
+    grandchild = make_with(child)
+    # Whoever revokes the leaked key from a key that it made keeps that one, as in a rotation.
+    assert call(signed_in, "DELETE", f"keys/{key[:15]}").status_code == 204
+    assert live(key, sibling, child, grandchild) == [False, False, True, True]
+    owner.run("keys", "revoke", child, "--only")
+    assert live(child, grandchild) == [False, True]
+    assert grandchild[:15] in owner.attempt("keys", "revoke", key).stderr
+    assert live(grandchild, unrelated) == [False, True]
+
+
 def test_a_page_that_shows_another_account_can_do_nothing(owner, signed_in):
     ours = call(signed_in, "GET", "session").json()["account"]["id"]
     for shown in (str(ours + 1), "none"):

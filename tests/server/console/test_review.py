@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 import systemone
 from systemone.engines import loading
 from systemone.server.console import review
-from systemone.service.feedback.schema import decisions_database
+from systemone.service.storage.tables import DECISIONS
 from tests.fit.training.conftest import Engines, engines  # noqa: F401
 from tests.fit.training.tickets import QUESTIONS, TYPICAL, UNRELATED, tickets
 from tests.server.console.steps import (
@@ -225,7 +225,7 @@ def test_an_account_that_stops_being_a_reviewer_is_told_what_it_cannot_do(visit,
     expect(state(page)).to_have_text(UNRELATED)
     expect(page.get_by_role("main")).to_contain_text("are for reviewers")
 
-    with decisions_database(owner.data_dir).opened() as connection:
+    with owner.database(DECISIONS).opened() as connection:
         label(connection, id, "technical", audit=False)
     type_keys(page, "1")
     expect(

@@ -2,11 +2,15 @@
 
 import contextlib
 import json
+import os
 import sqlite3
 
 from click.testing import CliRunner
 
 from systemone.cli import main
+from systemone.config.loading import load_settings
+from systemone.service.storage.backends import find_database
+from systemone.service.storage.tables import ACCOUNTS
 
 
 class Owner:
@@ -41,9 +45,23 @@ class Owner:
     def balance(self, account="acme"):
         return {row["name"]: row["credits"] for row in self.listing("accounts", "list")}[account]
 
-    def sql(self, statement, *values):
-        with contextlib.closing(sqlite3.connect(self.path, isolation_level=None)) as connection:
-            return connection.execute(statement, values).fetchall()
+    def database(self, schema=ACCOUNTS):
+        return find_database(load_settings(None, {"data_dir": str(self.data_dir)}), schema)
+
+    def sql(self, statement, *values, schema=ACCOUNTS):
+        """As another program would run it, past the storage layer."""
+        if url := os.environ.get("SYSTEMONE_DATABASE_URL"):
+            import psycopg
+
+            connection, statement = (
+                psycopg.connect(url, autocommit=True),
+                statement.replace("?", "%s"),
+            )
+        else:
+            connection = sqlite3.connect(self.data_dir / schema.file, isolation_level=None)
+        with contextlib.closing(connection):
+            cursor = connection.execute(statement, values)
+            return cursor.fetchall() if cursor.description else []
 
 
 def bearer(key):

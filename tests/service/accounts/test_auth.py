@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from systemone.service.accounts.migrations import MIGRATIONS
+from systemone.service.storage.tables import ACCOUNTS
 from tests.server.envelope import refusal
 from tests.servers import TICKET, wait_until
 from tests.service.accounts.owner import bearer
@@ -85,7 +85,7 @@ def test_a_database_that_turns_unreadable_closes_the_server_and_does_not_open_it
     owner.sql("PRAGMA user_version = 99")
     wait_until(lambda: server.post().status_code == 503)
     assert "newer" in refusal(server.post(**key), 503)
-    owner.sql(f"PRAGMA user_version = {len(MIGRATIONS)}")
+    owner.sql(f"PRAGMA user_version = {ACCOUNTS.version}")
     wait_until(lambda: server.post(**key).status_code == 200)
 
 

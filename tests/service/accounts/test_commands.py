@@ -1,10 +1,9 @@
 import re
-from concurrent.futures import ThreadPoolExecutor
+from datetime import date, timedelta
 
 import pytest
 
-from tests.servers import wait_until
-from tests.service.accounts.owner import Owner, bearer
+from tests.service.accounts.owner import bearer
 
 
 def test_a_new_key_is_alone_on_standard_output_and_never_shown_again(owner):
@@ -50,6 +49,7 @@ def test_a_figure_that_could_be_misread_is_refused(owner, flag):
     assert not owner.data_dir.exists()
 
 
+@pytest.mark.usefixtures("either_database")
 def test_a_name_as_people_type_it_is_one_account(owner):
     for name in ("Café team", " café  TEAM ", "Cafe\u0301\u00a0team"):
         owner.key(name)
@@ -74,6 +74,7 @@ def test_listings_of_nothing_are_empty_and_make_no_folder(owner):
     assert not owner.data_dir.exists()
 
 
+@pytest.mark.usefixtures("either_database")
 def test_usage_sums_each_account_s_day(owner, start_fake):
     ours, theirs = owner.key(), owner.key("other")
     server = start_fake()
@@ -82,40 +83,6 @@ def test_usage_sums_each_account_s_day(owner, start_fake):
     assert (day["requests"], day["questions"], day["credits"]) == (2, 6, 6)
     assert day["input_tokens"] == 2 * replies[0]["usage"]["input_tokens"]
     assert [day["account"] for day in owner.listing("usage")] == ["acme", "other"]
-    owner.sql("UPDATE days SET day = date(day, '-30 days')")
+    owner.sql("UPDATE days SET day = ?", str(date.fromisoformat(day["day"]) - timedelta(30)))
     assert owner.listing("usage") == []
     assert len(owner.listing("usage", "--days", 32)) == 2
-
-
-def test_a_backup_taken_under_load_balances_and_serves(owner, start_fake, tmp_path):
-    key, copy = bearer(owner.key(credits=3_000_000)), Owner(tmp_path / "copy")
-    server, done = start_fake(), []
-
-    def ask():
-        while not done:
-            assert server.post(**key).status_code == 200
-
-    with ThreadPoolExecutor(1) as client:
-        asking = client.submit(ask)
-        try:
-            wait_until(lambda: owner.balance() < 3_000_000)
-            owner.run("backup", f"{copy.data_dir}/")
-        finally:
-            done.append(True)
-        asking.result()
-    assert [path.stat().st_mode & 0o777 for path in copy.data_dir.iterdir()] == [0o600]
-    [(spent,)] = copy.sql("SELECT sum(credits) FROM requests")
-    assert copy.balance() == 3_000_000 - spent
-    assert start_fake({"data_dir": str(copy.data_dir)}).post(**key).status_code == 200
-
-
-def test_a_backup_replaces_a_file_only_when_told_and_never_the_database(owner, tmp_path):
-    owner.key()
-    (target := tmp_path / "notes.txt").write_text("mine")
-    assert "--force" in owner.refused("backup", target)
-    assert target.read_text() == "mine"
-    owner.run("backup", target, "--force")
-    assert target.read_bytes().startswith(b"SQLite")
-    (tmp_path / "link").symlink_to(owner.data_dir)
-    assert "the database itself" in owner.refused("backup", tmp_path / "link", "--force")
-    assert str(target) in owner.refused("backup", target / "inside.db")

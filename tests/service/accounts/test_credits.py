@@ -89,6 +89,7 @@ def test_a_reservation_is_held_while_it_runs_and_returned_at_a_hang_up(owner, st
 
 
 @pytest.mark.parametrize("count", [1, 2], ids=["one server", "two servers"])
+@pytest.mark.usefixtures("either_database")
 def test_racing_requests_spend_the_balance_exactly(owner, start_fake, count):
     key = bearer(owner.key(credits=32))
     servers = [start_fake() for _ in range(count)]

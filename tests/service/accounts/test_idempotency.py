@@ -26,6 +26,7 @@ def replayed(reply):
     return reply.headers.get("x-idempotency-replayed") == "true"
 
 
+@pytest.mark.usefixtures("either_database")
 def test_a_repeat_gets_the_first_reply_from_any_server(headers, start_fake):
     server, other = start_fake(), start_fake()
     first = server.post(**headers)
@@ -39,6 +40,13 @@ def test_a_repeat_gets_the_first_reply_from_any_server(headers, start_fake):
         free = "0" if "authorization" in headers else None
         assert again.headers.get("x-system-one-credits") == free
     assert len(server.engine.calls + other.engine.calls) == 1
+
+
+def test_a_stored_reply_cannot_be_read_without_its_request(headers, start_fake, tmp_path):
+    server = start_fake({"feedback.record": False})
+    assert b"shipping" in server.post(**headers).content
+    stored = b"".join(path.read_bytes() for path in (tmp_path / "data").glob("*.db*"))
+    assert (b"order-7" in stored, b"shipping" in stored) == (True, False)
 
 
 def test_another_request_or_route_is_a_conflict(headers, start_fake):
@@ -96,6 +104,7 @@ def test_a_replay_needs_a_live_key_of_the_same_account_and_no_credits(owner, sta
     wait_until(lambda: post(first).status_code == 401)
 
 
+@pytest.mark.usefixtures("either_database")
 def test_two_servers_that_race_charge_once_and_agree(owner, start_fake):
     key, servers = bearer(owner.key(credits=30)), [start_fake(), start_fake()]
     with ThreadPoolExecutor(2) as clients:
@@ -127,7 +136,7 @@ def test_one_accounts_replies_do_not_evict_anothers(owner, start_fake, options):
     assert not any(replayed(server.post(large, **heavy, idempotency_key=key)) for key in "abcdef")
     assert all(replayed(server.post(**light, idempotency_key=name)) for name in "ab")
     assert not replayed(server.post(large, **heavy, idempotency_key="a"))
-    assert owner.sql("SELECT reply_bytes <= 7000 FROM counters") == [(1,)]
+    assert owner.sql("SELECT sum(size) <= 7000 FROM receipts") == [(1,)]
 
 
 @pytest.mark.parametrize("key", ["", "-a", "a b", "a" * 129, b"\xe9"])

@@ -1,7 +1,7 @@
 """Two servers on one database, against a plain model of what they should do."""
 
-import tempfile
 from collections import Counter
+from unittest.mock import patch
 
 import pytest
 from hypothesis import settings
@@ -10,17 +10,21 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from systemone.config.settings import AccountSettings
 from systemone.protocol.errors import SystemOneError
-from systemone.service.accounts.database import Database
-from systemone.service.accounts.ledger import DAY, REPLY_OVERHEAD, Attempt, Ledger
+from systemone.service.accounts.ledger import DAY, Attempt, Fail, Ledger, Reserve, Settle
 from systemone.service.accounts.registry import set_account
+from systemone.service.accounts.replays import REPLY_OVERHEAD, Receipts, RequestHashes
+from systemone.service.storage.backends import SqliteDatabase
+from systemone.service.storage.tables import ACCOUNTS
 
 NAMES = {1: "first", 2: "second"}
+DATABASE = SqliteDatabase(None, ACCOUNTS)
 BODY_BYTES = 100
 REPLIES_KEPT = 2
 SETTINGS = AccountSettings(REPLIES_KEPT * (BODY_BYTES + REPLY_OVERHEAD), history_days=2)
 
 servers = st.sampled_from([0, 1])
 accounts = st.sampled_from([1, 1, 2])
+BODIES = {RequestHashes.of(it): it for it in (b"a", b"b")}
 running = precondition(lambda self: self.running)
 
 
@@ -34,7 +38,7 @@ def attempt(number, account, price=1, key=None, digest=b"a"):
         questions=1,
         price=price,
         idempotency_key=key,
-        digest=digest,
+        hashes=RequestHashes.of(digest),
     )
 
 
@@ -42,23 +46,18 @@ def body_of(attempt):
     return attempt.request_id.encode().ljust(BODY_BYTES)
 
 
-def outcome(entry):
-    try:
-        reply = entry()
-    except SystemOneError as refusal:
-        return refusal.code
-    return reply and (reply.body, reply.charge, reply.replayed)
+def settling(asked):
+    return Settle(asked, body_of(asked), 1, 1)
 
 
 class LedgerMachine(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
-        self.folder = tempfile.TemporaryDirectory()
-        self.database = Database(self.folder.name)
-        self.owner = self.connect()
+        # A batch is one transaction, so the two servers can share a connection.
+        self.owner = DATABASE.connect()
         for name in NAMES.values():
             set_account(self.owner, name, credits=10)
-        self.ledgers = [Ledger(self.connect(), SETTINGS) for _ in range(2)]
+        self.ledgers = [Ledger(SETTINGS) for _ in range(2)]
         self.now, self.count = 1e9, 0
         # The model.
         self.balance, self.spent = dict.fromkeys(NAMES, 10), Counter()
@@ -66,15 +65,18 @@ class LedgerMachine(RuleBasedStateMachine):
         self.paid = {}  # by account and key: digest and time
         self.replies = {}  # the same, oldest first: body
 
-    def connect(self):
-        connection = self.database.connect(create=True)
-        connection.execute("PRAGMA synchronous = OFF")
-        return connection
-
     def teardown(self):
-        for each in (self.owner, *self.ledgers):
-            each.close()
-        self.folder.cleanup()
+        self.owner.close()
+
+    def run(self, ledger, step):
+        [result] = ledger.run(self.owner, [step], self.now)
+        if isinstance(result, SystemOneError):
+            return result.code
+        return result and (result.body, result.charge, result.replayed)
+
+    def run_without_a_commit(self, ledger, steps):
+        with patch.object(Receipts, "save", side_effect=EOFError), pytest.raises(EOFError):
+            ledger.run(self.owner, steps, self.now)
 
     def earlier(self, asked):
         """What the model answers from its memory, and whether the request is paid for."""
@@ -82,7 +84,7 @@ class LedgerMachine(RuleBasedStateMachine):
         digest, when = self.paid.get(name, (None, 0))
         if when <= self.now - DAY:
             return None, False
-        if digest != asked.digest:
+        if digest != asked.hashes:
             return "IDEMPOTENCY_CONFLICT", True
         return (self.replies[name], 0, True) if name in self.replies else None, True
 
@@ -109,7 +111,7 @@ class LedgerMachine(RuleBasedStateMachine):
         holds = not paid and self.balance[account] is not None
         if holds and price > self.free(server, account):
             expected = "INSUFFICIENT_CREDITS"
-        assert outcome(lambda: self.ledgers[server].reserve(asked, self.now)) == expected
+        assert self.run(self.ledgers[server], Reserve(asked)) == expected
         if expected is None:
             self.running.append((server, asked, price if holds else 0))
             if answered:
@@ -119,7 +121,14 @@ class LedgerMachine(RuleBasedStateMachine):
     @rule()
     def retry_at_the_other_server(self):
         server, first, _ = self.running[-1]
-        self.ask(1 - server, first.account, first.price, first.idempotency_key, first.digest, True)
+        self.ask(
+            1 - server,
+            first.account,
+            first.price,
+            first.idempotency_key,
+            BODIES[first.hashes],
+            True,
+        )
 
     @running
     @rule(index=st.integers(0, 5))
@@ -138,43 +147,36 @@ class LedgerMachine(RuleBasedStateMachine):
             self.spent[account] += charge
             if asked.idempotency_key:
                 if not paid:
-                    self.paid[name] = (asked.digest, self.now)
+                    self.paid[name] = (asked.hashes, self.now)
                 self.replies.pop(name, None)
                 self.replies[name] = body_of(asked)
                 if len(self.replies) > REPLIES_KEPT:
                     [(largest, _)] = Counter(owner for owner, _ in self.replies).most_common(1)
                     del self.replies[next(it for it in self.replies if it[0] == largest)]
-        assert outcome(lambda: ledger.settle(asked, body_of(asked), 1, 1, self.now)) == expected
-        ledger.commit()
+        assert self.run(ledger, settling(asked)) == expected
 
     @running
     @rule(index=st.integers(0, 5))
     def model_fails(self, index):
         ledger, asked = self.take(index)
-        ledger.fail(asked, "BACKEND_UNAVAILABLE", 1, self.now)
-        ledger.commit()
+        self.run(ledger, Fail(asked, "BACKEND_UNAVAILABLE", 1))
 
     @running
     @rule(index=st.integers(0, 5))
     def caller_hangs_up(self, index):
-        ledger, asked = self.take(index)
-        ledger.release(asked)
+        self.take(index)[1].ended = True
 
     @running
     @rule(index=st.integers(0, 5))
     def commit_fails(self, index):
         ledger, asked = self.take(index)
-        outcome(lambda: ledger.settle(asked, body_of(asked), 1, 1, self.now))
-        ledger.rollback()
-        ledger.release(asked)
+        self.run_without_a_commit(ledger, [settling(asked)])
 
     @rule(server=servers)
     def die_before_a_commit(self, server):
-        for at, asked, _ in self.running:
-            if at == server:
-                outcome(lambda it=asked: self.ledgers[server].settle(it, b"", 1, 1, self.now))
-        self.ledgers[server].close()
-        self.ledgers[server] = Ledger(self.connect(), SETTINGS)
+        steps = [settling(asked) for at, asked, _ in self.running if at == server]
+        self.run_without_a_commit(self.ledgers[server], steps)
+        self.ledgers[server] = Ledger(SETTINGS)
         self.running = [each for each in self.running if each[0] != server]
 
     @rule(account=accounts, credits=st.none() | st.integers(0, 20))
@@ -186,8 +188,7 @@ class LedgerMachine(RuleBasedStateMachine):
     def wait(self, seconds, pruned):
         self.now += seconds
         if pruned:
-            self.ledgers[0].prune(self.now)
-            self.ledgers[0].commit()
+            self.ledgers[0].prune(self.owner, self.now)
             fresh = {name for name, (_, when) in self.paid.items() if when > self.now - DAY}
             self.replies = {name: body for name, body in self.replies.items() if name in fresh}
 
@@ -195,28 +196,28 @@ class LedgerMachine(RuleBasedStateMachine):
     def each_server_holds_just_what_runs_there(self):
         for server, ledger in enumerate(self.ledgers):
             for account in (each for each in NAMES if self.balance[each] is not None):
-                with pytest.raises(SystemOneError) as refused:
-                    ledger.reserve(attempt(0, account, price=1000), self.now)
-                assert refused.value.detail["available"] == self.free(server, account)
+                [refused] = ledger.run(self.owner, [Reserve(attempt(0, account, 1000))], self.now)
+                assert refused.detail["available"] == self.free(server, account)
 
     @invariant()
     def a_repeat_would_get_what_it_should(self):
-        for (account, key), (digest, _) in self.paid.items():
-            repeat = attempt(0, account, 0, key, digest)
-            found = outcome(lambda it=repeat: self.ledgers[0].reserve(it, self.now))
+        for (account, key), (hashes, _) in self.paid.items():
+            repeat = attempt(0, account, 0, key, BODIES[hashes])
+            found = self.run(self.ledgers[0], Reserve(repeat))
             assert found == self.earlier(repeat)[0]
 
     @invariant()
     def the_database_agrees(self):
-        sql = self.owner.execute
+        def sql(statement):
+            return self.owner.exec_driver_sql(statement).all()
+
         assert dict(sql("SELECT id, credits FROM accounts")) == self.balance
         spent = sql("SELECT account, sum(credits) FROM days GROUP BY account")
         assert Counter(dict(spent)) == self.spent
-        assert [body for (body,) in sql("SELECT body FROM replies")] == [*self.replies.values()]
-        [(size,)] = sql("SELECT reply_bytes FROM counters")
-        assert size == len(self.replies) * (BODY_BYTES + REPLY_OVERHEAD)
+        stored = sql("SELECT account, idempotency_key FROM receipts WHERE size ORDER BY id")
+        assert stored == [*self.replies]
         totals = dict(sql("SELECT account, bytes FROM reply_totals WHERE bytes"))
-        assert totals == dict(sql("SELECT account, sum(size) FROM replies GROUP BY account"))
+        assert totals == dict(sql("SELECT account, sum(size) FROM receipts WHERE size GROUP BY 1"))
 
 
 TestLedgerMachine = LedgerMachine.TestCase

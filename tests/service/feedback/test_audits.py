@@ -1,12 +1,13 @@
 import pytest
 from msgspec import structs
+from sqlalchemy import select
 
 from systemone.protocol.errors import SystemOneError
-from systemone.service.feedback.access import GUEST, Access
-from systemone.service.feedback.audits import audit_statuses
-from systemone.service.feedback.history import Bucket, TimeAxis, question_histories
+from systemone.service.feedback.audits import Bucket, TimeAxis, audit_statuses, question_histories
+from systemone.service.feedback.labels import GUEST, Access
 from systemone.service.feedback.queue import QueuePage, labels_of, latest_labels, review_queue
 from systemone.service.feedback.retention import delete_matching
+from systemone.service.storage.tables import outcomes
 from tests.service.feedback.records import HEAD, MEMBER, REVIEWER, add, label
 
 HOUR = 3600
@@ -65,6 +66,23 @@ def test_only_a_reviewer_audits_and_nobody_else_replaces_its_label(connection):
     audited = label(connection, id, "billing")
     assert label(connection, id, "shipping", MEMBER, audit=False) == audited
     assert (status(connection).audited, status(connection).wrong) == (1, 0)
+
+
+def test_a_second_reviewer_replaces_the_first_s_label_only_by_asking(connection):
+    ada, bob = (Access(1, reviewer=True, key=name) for name in ("ada", "bob"))
+    id = add(connection)
+    label(connection, id, "shipping", bob, audit=False)  # a correction gives way to the audit
+    assert label(connection, id, "billing", ada).audited
+    assert label(connection, id, "shipping", bob).label == "billing"
+    assert label(connection, id, "shipping", ada, replace=False).label == "billing"
+    assert label(connection, id, "shipping", MEMBER, audit=False, replace=True).label == "billing"
+    assert status(connection).wrong == 0
+    assert label(connection, id, None, ada).label is None
+    assert label(connection, id, "shipping", bob, replace=True).label == "shipping"
+    assert (status(connection).audited, status(connection).wrong) == (1, 1)
+    assert connection.execute(select(outcomes.c.answer, outcomes.c.label)).all() == [
+        ('"billing"', '"shipping"')
+    ]
 
 
 def test_a_label_counts_once_and_no_option_fitting_is_an_error(connection):

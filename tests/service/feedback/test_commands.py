@@ -68,12 +68,16 @@ def test_it_says_what_it_lacks(owner, server, start_fake):
     label(start_fake({"feedback.store_states": True}), "stored", {"team": None})
     [row], said = export(owner)
     assert (row["state"], row["team"], row["no_option_fits"]) == ("stored", None, "team")
-    assert "left out" in said
+    assert json.loads(Path("labels-stateless.jsonl").read_text())["decision_id"] == id
+    assert "Wrote 1 row to labels-stateless.jsonl" in said
+    Path("labels.jsonl").unlink()
+    assert "stateless.jsonl: exists" in owner.refused("feedback", "export", "labels.jsonl")
     assert "no option fits" in said
     assert len(export(owner, "--keep-stateless")[0]) == 2
 
 
-def test_of_two_labels_for_a_text_the_reviewer_s_is_kept(owner, start_fake):
+@pytest.mark.usefixtures("either_database")
+def test_only_reviewers_labels_are_exported_unasked_and_theirs_win(owner, start_fake):
     member, reviewer = owner.key("acme"), owner.key("review")
     owner.run("accounts", "set", "review", "--reviewer")
     server = start_fake({"feedback.store_states": True})
@@ -84,8 +88,9 @@ def test_of_two_labels_for_a_text_the_reviewer_s_is_kept(owner, start_fake):
     def teams(*flags):
         return sorted(row["team"] for row in export(owner, *flags)[0])
 
-    assert teams() == ["shipping", "technical"]
-    assert teams("--reviewed") == ["shipping"]
+    assert teams() == teams("--reviewed") == ["shipping"]
+    assert "2 labels are left out, since no reviewer gave them" in export(owner)[1]
+    assert teams("--unreviewed") == ["shipping", "technical"]
     assert teams("--account", "acme", "--days", 1) == ["billing", "technical"]
     assert "matches these flags" in owner.refused("feedback", "export", "a.csv", "--source=audit")
 
@@ -98,12 +103,23 @@ def test_a_choice_keeps_its_column_with_a_new_option_and_not_with_new_words(owne
     rows, said = export(owner)
     cells = [(row["team"], row["team_2"]) for row in rows]
     assert cells == [(None, "billing"), ("billing", None), ("legal", None)]
-    assert "--questions" in said
+    assert "1 labels are in the column `team_2`" in said
     Path("q.json").write_text(json.dumps({"team": TEAM["team"], "urgent": QUESTIONS["urgent"]}))
     rows, said = export(owner, "--questions", "q.json")
     cells = [(row["state"], row["team"], row["urgent"]) for row in rows]
     assert cells == [("2", "billing", None), ("3", "legal", None)]
     assert "1 labels of `team` are left out" in said
+
+
+def test_a_trained_question_keeps_its_column_from_a_later_namesake(owner, start_fake, triage):
+    server = start_fake(
+        {"classifier": [triage], "feedback.store_states": True, "request.near_miss": "flag"}
+    )
+    label(server, "1", {"team": "billing"})
+    other = {"team": {"type": "noul", "instructions": "A team sport?"}}
+    label(server, "2", {"team": True}, other)
+    rows, _ = export(owner)
+    assert [(row["team"], row["team_2"]) for row in rows] == [("billing", None), (None, "true")]
 
 
 def test_the_labels_of_a_renamed_option_are_exported_as_they_were_given(owner, storing):

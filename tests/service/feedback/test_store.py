@@ -1,18 +1,16 @@
 import contextlib
-import shutil
 import sqlite3
 import time
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from systemone.config.settings import Settings
-from systemone.service.accounts.ledger import ANONYMOUS
+from systemone.service.accounts.replays import ANONYMOUS
 from systemone.service.feedback import recorder, store
-from systemone.service.feedback.access import Access
-from systemone.service.feedback.queue import QueuePage, latest_labels
+from systemone.service.feedback.audits import audit_statuses
 from systemone.service.feedback.retention import DAY
-from systemone.service.feedback.schema import MIGRATIONS, decisions_database
+from systemone.service.storage import backends
 from tests.servers import wait_until
 from tests.service.feedback.calls import decide, metric, recorded, send
 from tests.service.feedback.records import record
@@ -35,7 +33,7 @@ def test_a_script_on_a_server_s_folder_keeps_the_server_s_retention(start_fake, 
     script = store.DecisionStore(Settings(data_dir=str(tmp_path / "data")))
     old = record(now=time.time() - 100 * DAY, account=ANONYMOUS)
     script.add(old)
-    script.open()
+    script.start()
     script.close()
     assert recorded(server, old.id).status_code == 200
 
@@ -44,13 +42,12 @@ def test_a_damaged_file_fails_feedback_but_no_decision(start_fake, tmp_path):
     (path := tmp_path / "data/decisions.db").parent.mkdir()
     path.write_text("decisions\n" * 100)
     server = start_fake()
-    message = send(server, decide(server)["decision_id"], {"refund": True}, status=503)
+    message = send(server, id := decide(server)["decision_id"], {"refund": True}, status=503)
     assert "not a database" in message
     assert str(tmp_path) not in message
     assert server.ready()
-    assert metric(server, "recorded_decisions_total", outcome="lost") == 1
     path.unlink()
-    send(server, decide(server)["decision_id"], {"refund": True})
+    send(server, id, {"refund": True})
 
 
 def test_a_locked_file_holds_up_no_decision_and_loses_none(server, tmp_path):
@@ -63,31 +60,50 @@ def test_a_locked_file_holds_up_no_decision_and_loses_none(server, tmp_path):
     wait_until(lambda: metric(server, "recorded_decisions_total", outcome="stored") == 6)
 
 
+def test_while_the_file_is_locked_all_feedback_is_refused_after_one_wait(
+    start_fake, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(backends, "BUSY_SECONDS", 0.5)
+    server, waits = start_fake(), []
+    monkeypatch.setattr(
+        backends, "_busy", lambda it, busy=backends._busy: waits.append(it) or busy(it)
+    )
+    send(server, first := decide(server)["decision_id"], {"refund": True})
+    with contextlib.closing(sqlite3.connect(tmp_path / "data/decisions.db")) as other:
+        other.execute("BEGIN IMMEDIATE")
+        ids = [first, decide(server)["decision_id"]] * 8
+        with ThreadPoolExecutor(len(ids)) as clients:
+            said = list(clients.map(lambda id: send(server, id, {"team": None}, status=503), ids))
+    assert all("database is locked" in it for it in said)
+    assert len(waits) <= 3
+    assert send(server, ids[1], {"refund": True})["refund"]["label"] is True
+
+
+@pytest.mark.usefixtures("either_database")
+def test_another_server_takes_feedback_at_once(start_fake, monkeypatch):
+    monkeypatch.setattr(store, "OTHER_SERVER_SECONDS", 60)
+    first, second = start_fake(), start_fake()
+    assert send(second, decide(first)["decision_id"], {"refund": True})["refund"]["label"] is True
+
+
+def test_a_batch_whose_commit_was_not_confirmed_is_written_once(connection):
+    batch = [record(), record()]
+    for _ in range(2):
+        store.write_records(connection, batch, time.time())
+    assert audit_statuses(connection)["first"].drawn == 2
+
+
 def test_a_bug_in_recording_fails_no_decision(server, monkeypatch):
     monkeypatch.setattr(recorder, "new_id", None)
     assert "decision_id" not in decide(server)
     assert metric(server, "recorded_decisions_total", outcome="lost") == 1
 
 
-def test_what_waits_for_the_disk_is_bounded(tmp_path):
-    waiting = store.DecisionStore(Settings(data_dir=str(tmp_path)))
-    for _ in range(10):
-        waiting.add(record(), store.MAX_PENDING_BYTES // 4)
-    waiting.open()
-    waiting.close()
-    assert (waiting.written, waiting.dropped) == (4, 6)
-
-
-@pytest.mark.parametrize("version", range(1, len(MIGRATIONS) + 1))
-def test_a_database_of_each_version_is_read(owner, version):
-    owner.data_dir.mkdir()
-    sample = Path(__file__).with_name(f"version-{version}.db")
-    shutil.copy(sample, owner.data_dir / "decisions.db")
-    [status] = owner.listing("feedback", "status")
-    assert status.items() >= {"question": "team", "drawn": 4, "audited": 3, "wrong": 3}.items()
-    assert status["alarm"]
-    owner.run("feedback", "export", "labels.csv")
-    assert Path("labels.csv").read_text().splitlines()[1].startswith("My invoice,shipping,dec_")
-    with decisions_database(owner.data_dir).opened() as connection:
-        labels = latest_labels(connection, Access(None, reviewer=True), QueuePage())
-    assert [(it.label, it.audited) for it in labels] == [("shipping", True)] * 3
+def test_what_waits_for_the_disk_is_bounded_and_feedback_on_the_rest_says_so(server, monkeypatch):
+    kept = decide(server)["decision_id"]
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "MAX_PENDING_BYTES", -1)
+        dropped = decide(server)["decision_id"]
+    assert "could not store" in send(server, dropped, {"refund": True}, status=404)
+    send(server, kept, {"refund": True})
+    assert metric(server, "recorded_decisions_total", outcome="lost") == 1

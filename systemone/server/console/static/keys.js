@@ -20,8 +20,12 @@ export async function keysPage(session) {
 
   const revoke = (key) =>
     reporting(() => list, async () => {
-      if (!(await confirmed(key, key.id === session.key))) return;
-      await send("DELETE", `keys/${key.id}`);
+      keys = await get("keys");
+      // A key whose secret this page still shows is yours, and may be the replacement.
+      const spared = keys.filter(({ id }) => id === session.key || [...secrets.keys()].some((secret) => secret.startsWith(id)));
+      const others = madeWith(key, keys.filter((other) => !spared.includes(other))).filter(({ revoked }) => !revoked);
+      if (!(await confirmed(key, key.id === session.key, others))) return;
+      await send("DELETE", `keys/${key.id}?${new URLSearchParams(spared.map(({ id }) => ["spare", id]))}`);
       dismiss(key.id);
       await draw();
       name.focus();
@@ -29,7 +33,7 @@ export async function keysPage(session) {
   const row = (key) => [
     [key.name || h("span.muted", "Unnamed"), key.id === session.key && badge("signed in", "accent")],
     h("code", `${key.id}_…`),
-    when(key.created),
+    [when(key.created), key.made_by && h("div.note", "with ", h("code", key.made_by))],
     key.revoked ? badge("Revoked") : badge("Active", "good"),
     !key.revoked && h("button.danger", { onclick: revoke(key), "aria-label": `Revoke ${key.name || key.id}` }, "Revoke"),
   ];
@@ -89,7 +93,12 @@ function dismiss(id) {
   }
 }
 
-function confirmed(key, signedIn) {
+/** Those of `keys` that were made with `key`, or with those. */
+function madeWith(key, keys) {
+  return keys.filter(({ made_by }) => made_by === key.id).flatMap((made) => [made, ...madeWith(made, keys)]);
+}
+
+function confirmed(key, signedIn, others) {
   return new Promise((resolve) => {
     const close = (answer) => () => dialog.close(answer);
     const dialog = h(
@@ -97,6 +106,7 @@ function confirmed(key, signedIn) {
       { "aria-label": "Revoke this key?" },
       h("h2", "Revoke this key?"),
       h("p", h("strong", key.name || key.id), " stops working at once, and for good."),
+      others.length > 0 && h("p", "So do the keys that were made with it: ", h("strong", others.map(({ id, name }) => name || id).join(", ")), "."),
       signedIn && h("p", "You signed in with it, so this also signs you out."),
       h(
         "div.row",

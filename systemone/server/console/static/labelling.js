@@ -144,12 +144,15 @@ export async function labellingCard(reviewer, questions, onAudit) {
   const save = (label) =>
     act(async () => {
       const { item } = source;
-      const request = { decision_id: item.decision_id, labels: { [item.question]: label }, audit: item.reason === "audit" };
+      // Only a label that this page has shown is replaced, since several people may share a key.
+      const replace = item.label !== undefined;
+      const request = { decision_id: item.decision_id, labels: { [item.question]: label }, audit: item.reason === "audit", replace };
       const { labels, overruled } = await post("review/labels", request);
-      if (item.label === undefined) source.waiting[source.list] -= 1;
+      if (!replace) source.waiting[source.list] -= 1;
       Object.assign(item, labels[item.question]);
       const name = nameOf(item, item.label);
-      status.textContent = overruled ? `Not saved: a reviewer has labelled it ${name}, and that label stands.` : `Saved: ${name}`;
+      const stands = `Not saved: a reviewer has labelled it ${name}, and that label stands.`;
+      status.textContent = overruled ? `${stands}${reviewer ? " Go back to replace it." : ""}` : `Saved: ${name}`;
       status.className = overruled ? "notice" : "muted";
       if (item.audited) onAudit();
       await source.forward();

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from systemone.service.accounts.rate_limiter import RateLimiter
+from systemone.service.accounts.rate_limits import RateLimiter
 
 
 @given(st.lists(st.tuples(st.sampled_from("ab"), st.integers(0, 40)), max_size=40))

@@ -1,0 +1,1 @@
+"""The one storage layer, for SQLite files in the data folder and for PostgreSQL."""

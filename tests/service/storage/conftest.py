@@ -1,0 +1,1 @@
+from tests.service.accounts.conftest import owner  # noqa: F401
