@@ -43,8 +43,7 @@ from systemone.protocol.schema import (
 from systemone.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from systemone.fit.training.api import train
-    from systemone.fit.training.pipeline import TrainingResult
+    from systemone.fit.training.api import TrainingResult, train
     from systemone.inputs.pdf import Pdf
     from systemone.sdk.api import AsyncSystemOne
     from systemone.sdk.blocking import SystemOne
@@ -63,7 +62,7 @@ else:
         "TypedResponse": "sdk.typed.questions",
         "fields_for": "sdk.typed.fields",
         "questions_for": "sdk.typed.questions",
-        "TrainingResult": "fit.training.pipeline",
+        "TrainingResult": "fit.training.api",
         "train": "fit.training.api",
     }
 

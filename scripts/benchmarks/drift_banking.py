@@ -14,7 +14,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from train_quality import Trial, banking
+from train_quality import banking, read
 
 import systemone
 from systemone.config.settings import DriftSettings
@@ -31,10 +31,10 @@ CHECK_EVERY = 50
 class Traffic:
     """One trained classifier, with rows that it has not seen."""
 
-    def __init__(self, data: Path, trial: Trial, held_back: int, seed: int) -> None:
-        questions, self._rows, _ = banking(data)
+    def __init__(self, data: Path, held_back: int, seed: int) -> None:
+        split = banking(data)
+        questions, self._rows = {"q": split.question}, split.fit
         self._names = list(questions["q"]["criteria"])
-        self._vectors = trial.embed([row["state"] for row in self._rows])
         generator = np.random.default_rng([held_back, seed])
         order = generator.permutation(len(self._rows))
         labels = np.array([row["q"] for row in self._rows])[order]
@@ -51,6 +51,7 @@ class Traffic:
             options: Any = {"max_error": 0.05, "drop_conflicts": True}
             path = systemone.train(rows, {"q": asked}, Path(folder, "c"), **options).path
             (self._head,) = classifier_heads(path)
+        self._readings = read(self._head, self._rows)
         self._window = AnswerWindow(self._head, DriftSettings().window)
 
     def send(self, indices: Any) -> dict[str, float]:
@@ -58,11 +59,11 @@ class Traffic:
         first: dict[str, float] = {}
         accepted = wrong = 0
         for count, index in enumerate(indices, start=1):
-            scores = self._head.classifier.score(self._vectors[index][None])
+            scores = self._head.classifier.score(self._readings[index])
             prediction = self._head.predict(scores.logits)
-            accept = bool(prediction.accept) and scores.in_scope
+            accept = bool(prediction.accept) and bool(scores.in_scope[0])
             given: Any = answer(self._question, prediction.probabilities)
-            self._window.add(self._question, given, accept, not scores.in_scope)
+            self._window.add(self._question, given, accept, not scores.in_scope[0])
             accepted += accept
             wrong += accept and given.choice != self._label(index)
             if count % CHECK_EVERY == 0:
@@ -92,11 +93,11 @@ if __name__ == "__main__":
     parser.add_argument("--held-back", type=int, nargs="+", default=[4, 8, 15])
     parser.add_argument("--trials", type=int, default=10)
     arguments = parser.parse_args()
-    trial, unchanged = Trial("minilm"), []
+    unchanged = []
     for held_back in arguments.held_back:
         changed = []
         for seed in range(arguments.trials):
-            traffic = Traffic(arguments.data, trial, held_back, seed)
+            traffic = Traffic(arguments.data, held_back, seed)
             unchanged.append(traffic.send(traffic.before))
             changed.append(traffic.send(traffic.after))
         show(f"{held_back} intents added", changed)

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import quality_sets as sets
 from quality_runs import Answers, Model, Setup
-from quality_simulation import by_eye, certified, simulate
+from quality_simulation import by_eye, certified, simulate, simulate_options
 
 from systemone.fit.evals.metrics import Outcomes, changes, compute_metrics, question_outcomes
 from systemone.fit.maps import fit
@@ -113,6 +113,10 @@ def guarantee() -> Iterator[list[object]]:
             tally = simulate(rule, trials=400, rows=rows, max_error=0.05)
             shares = (tally.certified, tally.broken, tally.coverage)
             yield [name, f"{rows:,}", *(f"{share:.1%}" for share in shares)]
+    for name, asked in {"With a recall and a precision": True, "A rare option": False}.items():
+        tally = simulate_options(trials=400, rows=3000, asked=asked)
+        shares = (tally.certified, tally.broken, tally.coverage)
+        yield [name, "3,000", *(f"{share:.1%}" for share in shares)]
 
 
 TABLES = {table.__name__: table for table in (calibration, layout, orders, temperature, wording)}

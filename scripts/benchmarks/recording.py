@@ -23,7 +23,7 @@ from typing import Any
 import prose
 import uvloop
 from msgspec import structs
-from train_quality import banking, draw
+from train_quality import banking
 
 import systemone
 from systemone.config.loading import load_settings
@@ -44,9 +44,10 @@ ROUND_SECONDS = 0.05
 
 
 def classifier(data: Path, folder: Path) -> tuple[dict[str, Any], list[bytes]]:
-    questions, train, test = banking(data)
+    split = banking(data, each=10)
+    questions, test = {"q": split.question}, split.test
     names = list(questions["q"]["criteria"])
-    rows = [row | {"q": names[row["q"]]} for row in draw(train, 10, 0)]
+    rows = [row | {"q": names[row["q"]]} for row in split.fit]
     path = systemone.train(rows, questions, folder / "triage", max_error=0.05).path
     bodies = [json.dumps({"state": row["state"], "questions": questions}).encode() for row in test]
     return {"model": ["minilm"], "classifier": [str(path)]}, bodies

@@ -1,215 +1,311 @@
-"""The accuracy of `systemone train` on public data: `train_quality.py DATA TABLE [--encoders ...]`.
+"""`systemone train` on public data, beside two baselines: `train_quality.py DATA TABLE...`.
 
-Embeddings go through the command's own cache, so a second run takes seconds.
+Embeddings go through the command's own cache, so only a first run's seconds include them.
 """
 
 import argparse
 import asyncio
 import csv
 import json
+import logging
 import random
 import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
-import yaml
-from quality_sets import INTENT_QUESTION, nlupp, reviews
+import pandas as pd
+from lightgbm import LGBMClassifier
+from quality_sets import INTENT_QUESTION
+from scipy.special import expit
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import f1_score, roc_auc_score
+from sklearn.pipeline import make_pipeline, make_union
 
 import systemone
-from systemone.config.catalog import load_catalog
-from systemone.engines.encoder.engine import load_encoder
-from systemone.fit.embeddings import embed_texts
-from systemone.fit.evals.labels import option_names
+from systemone.config.loading import load_settings
+from systemone.engines.base import Embedding
+from systemone.fit.embeddings import Embedder
 from systemone.fit.evals.metrics import compute_metrics, question_outcomes
-from systemone.fit.training.cascade import HeldOut
-from systemone.fit.training.fitting import Target, fit_weights
-from systemone.heads.base import Threshold
-from systemone.heads.classifier import classifier_heads
-from systemone.heads.maps import Transform, log_softmax
-from systemone.heads.predictors import Kernel, score_logits
-from systemone.prompts.builder import option_descriptions
-from systemone.protocol.schema import Question
+from systemone.heads.classifier import ClassifierHead, classifier_heads
+from systemone.heads.states import Reading
+from systemone.sdk.rows.job import BatchJob, RequestTemplate
+from systemone.service.heads import encoder_entry
 
+# Each has a `state` or an `image`, and under `q` the index of its option.
 Rows = list[dict[str, Any]]
 SEEDS = (0, 1, 2)
-SHOWN = ["accuracy", "ece", "log_loss", "certified", "coverage", "accepted_error", "in_scope"]
+TONES = ["negative", "neutral", "positive"]
 
 
-class Trial:
-    def __init__(self, encoder: str) -> None:
-        self._name = encoder
-        self._encoder = load_encoder(load_catalog().find(encoder))
+@dataclass
+class Split:
+    question: dict[str, Any]
+    fit: Rows
+    test: Rows
+    options: dict[str, Any] = field(default_factory=dict)
 
-    def embed(self, texts: list[str]) -> Any:
-        named = {str(index): text for index, text in enumerate(texts)}
-        return asyncio.run(embed_texts(self._encoder, named, cache=True))
+    @property
+    def names(self) -> list[str]:
+        return list(self.question.get("criteria", ["true", "false"]))
 
-    def run(self, fit: Rows, test: Rows, questions: dict[str, Any]) -> dict[str, dict[str, Any]]:
-        """Each question's scores on `test`, with its answers. A label is an option's index."""
-        names = {id: option_names(msgspec.convert(it, Question)) for id, it in questions.items()}
-        rows = [row | {id: names[id][row[id]] for id in questions} for row in fit]
+    def train(self, **options: Any) -> tuple[ClassifierHead, systemone.TrainingResult]:
+        rows = [row | {"q": self.names[row["q"]]} for row in self.fit]
         with tempfile.TemporaryDirectory() as folder:
-            options = {"encoder": self._name, "max_error": 0.05, "drop_conflicts": True}
-            path = systemone.train(rows, questions, Path(folder, "classifier"), **options).path
-            heads = classifier_heads(path)
-        vectors = self.embed([row["state"] for row in test])
-        scores = [heads[0].classifier.score(vector[None]) for vector in vectors]
-        in_scope = np.array([it.in_scope for it in scores])
-        results = {}
-        for head in heads:
-            id = head.id
-            predictions = [head.predict(it.logits[head.columns]) for it in scores]
-            probabilities = np.array([it.probabilities for it in predictions])
-            labels = np.array([row[id] for row in test])
-            outcomes = question_outcomes(probabilities, labels, is_scale=False)
-            outcomes["accept"] = np.array([bool(it.accept) for it in predictions]) * in_scope * 1.0
-            results[id] = compute_metrics(outcomes) | {
-                "certified": head.threshold is not None,
-                "in_scope": in_scope.mean(),
-                "outcomes": outcomes,
-            }
-        return results
+            out = Path(folder, "classifier")
+            result = systemone.train(rows, {"q": self.question}, out, **self.options, **options)
+            return classifier_heads(out)[0], result
 
 
-def show(title: str, runs: list[dict[str, Any]]) -> None:
-    means = {name: np.nanmean([run.get(name, np.nan) for run in runs]) for name in SHOWN}
-    each = ", ".join(f"{run['accuracy']:.3f}" for run in runs)
-    print(f"{title}: {', '.join(f'{k} {v:.3f}' for k, v in means.items())} ({each})", flush=True)
+def read(head: ClassifierHead, rows: Rows) -> list[Reading]:
+    """As a server would, but through the cache."""
 
+    async def embedded(job: BatchJob) -> list[Reading]:
+        embedder, scope = Embedder(job, load_settings(None), cache=True), head.classifier.scope
+        states = [await embedder.read(row) for row in job.rows()]
+        readings = [scope.schema.read(it.state, len(it.images)) for it in states]
+        for kind, kept in scope.neighbours.items():
+            entry = encoder_entry(kept.encoder, embedder.catalog)
+            found = await embedder.embed(entry, states, [it.text for it in readings])
+            for reading, *own in zip(readings, found.vectors, found.legibility, strict=True):
+                reading.embeddings[kind] = Embedding(*own)
+        return readings
 
-def banking(data: Path) -> tuple[dict[str, Any], Rows, Rows]:
-    names = json.loads((data / "banking77/categories.json").read_text())
-    question = {"type": "choice", "instructions": INTENT_QUESTION, "criteria": dict.fromkeys(names)}
-
-    def read(file: str) -> Rows:
-        with (data / "banking77" / file).open(newline="", encoding="utf-8") as lines:
-            rows = csv.DictReader(lines)
-            return [{"state": it["text"], "q": names.index(it["category"])} for it in rows]
-
-    return {"q": question}, read("train.csv"), read("test.csv")
-
-
-def draw(rows: Rows, count: int, seed: int) -> Rows:
-    """`count` rows of each intent."""
-    generator = random.Random(seed)
-    groups = ([row for row in rows if row["q"] == label] for label in range(77))
-    return [row for group in groups for row in generator.sample(group, count)]
-
-
-def validation(trial: Trial, data: Path) -> None:
-    """For choosing an encoder: it uses no test row."""
-    questions, train, _ = banking(data)
-    fit = draw(train, 10, SEEDS[0])
-    others = draw([row for row in train if row not in fit], 20, SEEDS[0])
-    show("BANKING77, on other training rows", [trial.run(fit, others, questions)["q"]])
-
-
-def few_labels(trial: Trial, data: Path) -> None:
-    questions, train, test = banking(data)
-    runs = [trial.run(draw(train, 10, seed), test, questions)["q"] for seed in SEEDS]
-    show("BANKING77, 10 labels a class", runs)
-
-
-def described(trial: Trial, data: Path) -> None:
-    questions, train, test = banking(data)
-    texts = yaml.safe_load((Path(__file__).parent / "data/banking_descriptions.yaml").read_text())
-    questions["q"]["criteria"] = {name: texts[name] for name in questions["q"]["criteria"]}
-    runs = [trial.run(draw(train, 10, seed), test, questions)["q"] for seed in SEEDS]
-    show("BANKING77, 10 labels a class and descriptions", runs)
-
-
-def all_labels(trial: Trial, data: Path) -> None:
-    """Nothing in training is random but the folds of the map, so one run is all there is."""
-    questions, train, test = banking(data)
-    show("BANKING77, all labels", [trial.run(train, test, questions)["q"]])
-
-
-def same_labels(trial: Trial, data: Path) -> None:
-    """The first draw has the rows that quality.py calibrates the language model on."""
-    for make, total in ((nlupp, 2_071), (reviews, 3_708)):
-        sample = make(data, fit=total - 1_000, test=1_000)
-        pool, test = (
-            [{"state": it.request["state"], "q": it.label} for it in part]
-            for part in (sample.fit, sample.test)
+    with tempfile.TemporaryDirectory() as folder:
+        (table := Path(folder, "rows.jsonl")).write_text("\n".join(map(json.dumps, rows)))
+        (questions := Path(folder, "q.json")).write_text('{"q": {"type": "noul"}}')
+        images = ["image"] * ("image" in rows[0])
+        return asyncio.run(
+            embedded(BatchJob([table], RequestTemplate(questions, "questions"), (), images))
         )
-        draws = [pool[300 * seed : 300 * (seed + 1)] for seed in SEEDS]
-        show(sample.name, [trial.run(fit, test, {"q": sample.question})["q"] for fit in draws])
 
 
-def many_nouls(trial: Trial, data: Path) -> None:
-    lines = (data / "nlupp/banking.jsonl").read_text().splitlines()
-    messages = random.Random(0).sample([*map(json.loads, lines)], len(lines))
-    fit, test = messages[:-1_000], messages[-1_000:]
-    intents = sorted({intent for row in fit for intent in row.get("intents", ())})
+def answer(
+    head: ClassifierHead, readings: list[Reading]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The probabilities, and whether each answer is accepted and in scope."""
+    outputs = [head.classifier.score(it) for it in readings]
+    predictions = [head.predict(it.logits) for it in outputs]
+    in_scope = np.array([it.in_scope[0] for it in outputs])
+    accepted = np.array([bool(it.accept) for it in predictions]) & in_scope
+    return np.array([it.probabilities for it in predictions]), accepted, in_scope
+
+
+def choice(instructions: str, names: list[str]) -> dict[str, Any]:
+    return {"type": "choice", "instructions": instructions, "criteria": dict.fromkeys(names)}
+
+
+def table(path: Path, label: Callable[[dict[str, str]], int]) -> Rows:
+    with path.open(newline="", encoding="utf-8") as lines:
+        return [
+            {"q": label(it)}
+            | ({"state": it["text"]} if "text" in it else {"image": str(path.parent / it["image"])})
+            for it in csv.DictReader(lines)
+        ]
+
+
+def both(folder: Path, column: str, names: list[str]) -> list[Rows]:
+    return [
+        table(folder / it, lambda row: names.index(row[column])) for it in ("train.csv", "test.csv")
+    ]
+
+
+def banking(data: Path, seed: int = 0, each: int | None = None) -> Split:
+    names = json.loads((data / "banking77/categories.json").read_text())
+    fit, test = both(data / "banking77", "category", names)
+    if each:
+        generator, groups = (
+            random.Random(seed),
+            ([it for it in fit if it["q"] == q] for q in range(77)),
+        )
+        fit = [row for group in groups for row in generator.sample(group, each)]
+    return Split(choice(INTENT_QUESTION, names), fit, test)
+
+
+def vader(data: Path, seed: int) -> Split:
+    rows = table(
+        data / "vader/reviews.csv",
+        lambda it: 1 + (float(it["mean_rating"]) >= 0.5) - (float(it["mean_rating"]) <= -0.5),
+    )
+    random.Random(seed).shuffle(rows)
+    question = {"type": "score", "instructions": "What is its tone?", "criteria": TONES}
+    return Split(question, rows[:1_500], rows[1_500:2_300])
+
+
+def german(data: Path, seed: int) -> Split:
+    return Split(choice("What is its tone?", TONES), *both(data / "german-tweets", "tone", TONES))
+
+
+def sms(data: Path, seed: int) -> Split:
+    return Split({"type": "noul"}, *both(data / "sms", "spam", ["true", "false"]))
+
+
+def adult(data: Path, seed: int, count: int | None = None) -> Split:
     fit, test = (
         [
-            {"state": it["text"]} | {i: int(i not in it.get("intents", ())) for i in intents}
-            for it in part
+            {"q": 1 - row.pop("over_50k"), "state": row}
+            for row in json.loads(
+                pd.read_parquet(data / f"adult/{it}.parquet").to_json(orient="records")
+            )
         ]
-        for part in (fit, test)
+        for it in ("train", "test")
     )
-    questions = {intent: {"type": "noul", "instructions": intent} for intent in intents}
-    outcomes = [it["outcomes"] for it in trial.run(fit, test, questions).values()]
-    said, true = (np.array([it[key] == 0 for it in outcomes]) for key in ("answer", "label"))
-    f1 = 2 * (said & true).sum() / (said.sum() + true.sum())
-    print(f"NLU++, {len(intents)} nouls, {len(fit)} rows: micro F1 {f1:.3f}", flush=True)
+    return Split({"type": "noul"}, random.Random(seed).sample(fit, count) if count else fit, test)
 
 
-def guarantee(trial: Trial, data: Path, trials: int = 400) -> None:
-    """Trains on random rows of BANKING77's training file. Its other rows give the true error."""
-    questions, train, _ = banking(data)
-    vectors, labels = (
-        trial.embed([it["state"] for it in train]),
-        np.array([it["q"] for it in train]),
+def pairs(data: Path, seed: int) -> Split:
+    files = ((data / f"product-pairs/{it}.jsonl").read_text() for it in ("train", "test"))
+    rows = (
+        [{"state": it["state"], "q": 1 - it["same"]} for it in map(json.loads, file.splitlines())]
+        for file in files
     )
-    options = trial.embed(option_descriptions(msgspec.convert(questions["q"], Question)))
-    generator = np.random.default_rng(0)
-    for count in (300, 1_000):
-        errors, coverages = [], []
-        for _ in range(trials):
-            fit, others = np.split(generator.permutation(len(labels)), [count])
-            fitted = fit_weights(vectors[fit], {"q": Target(77, labels[fit], options)})
-            held_out = HeldOut(labels[fit], fitted.in_scope, fitted.maps["q"].held_out)
-            threshold = held_out.certify("classifier", np.arange(count), 0.05)
-            if not isinstance(threshold, Threshold):
-                continue
-            kernel = Kernel(fitted.centres, fitted.mean)
-            cosines = kernel.cosines(vectors[others])
-            in_scope = cosines[:, :count].max(axis=1) >= fitted.min_similarity
-            logits = score_logits(kernel.features(vectors[others], cosines) @ fitted.weights)
-            logprobs = log_softmax(Transform(fitted.maps["q"].map)(logits))
-            accepted = in_scope & (np.exp(logprobs.max(axis=1)) >= threshold.probability)
-            errors.append((logprobs.argmax(axis=1) != labels[others])[accepted].mean())
-            coverages.append(accepted.mean())
-        print(
-            f"{count} rows, {trials} trials: {len(errors)} certified, "
-            f"{sum(it > 0.05 for it in errors)} broke the bound, {np.mean(coverages):.1%} accepted",
-            flush=True,
+    return Split({"type": "noul"}, *rows)
+
+
+def clothing(data: Path, seed: int) -> Split:
+    names = sorted(pd.read_csv(data / "clothing/train.csv")["garment"].unique())
+    fit, test = both(data / "clothing", "garment", names)
+    return Split(choice("Which garment?", names), fit, test, {"image": "image"})
+
+
+SETS: dict[str, Callable[[Path, int], Split]] = {
+    "banking_10": partial(banking, each=10),
+    "banking_all": banking,
+    "vader": vader,
+    "german": german,
+    "sms": sms,
+    "adult_2000": partial(adult, count=2_000),
+    "adult_all": adult,
+    "pairs": pairs,
+    "clothing": clothing,
+}
+# The others have only one draw, and nothing else in training is left to chance.
+DRAWN = ("banking_10", "vader", "adult_2000")
+
+
+def scores(probabilities: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    metrics = compute_metrics(question_outcomes(probabilities, labels, is_scale=False))
+    found = {name: metrics[name] for name in ("accuracy", "ece")}
+    if probabilities.shape[1] == 2:
+        found["auc"] = roc_auc_score(labels, probabilities[:, 1])
+        found["f1"] = f1_score(labels == 0, probabilities[:, 0] > 0.5)
+    return found
+
+
+def baselines(split: Split) -> dict[str, np.ndarray]:
+    if "state" not in split.fit[0]:
+        return {}
+    states, labels = [it["state"] for it in split.fit + split.test], [it["q"] for it in split.fit]
+    texts, count = [it if isinstance(it, str) else json.dumps(it) for it in states], len(labels)
+    words = TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True)
+    letters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), min_df=2, sublinear_tf=True)
+    model = make_pipeline(make_union(words, letters), LogisticRegression(C=10, max_iter=300))
+    found = {"tf-idf": model.fit(texts[:count], labels).predict_proba(texts[count:])}
+    if isinstance(states[0], dict):
+        frame = pd.json_normalize(states)
+        frame = frame.astype(dict.fromkeys(frame.select_dtypes(exclude="number"), "category"))
+        trees = LGBMClassifier(verbosity=-1, n_jobs=1).fit(frame[:count], labels)
+        found["lightgbm"] = trees.predict_proba(frame[count:])
+    return found
+
+
+def measure(name: str, data: Path, options: dict[str, Any], compare: bool) -> None:
+    runs: dict[str, list[dict[str, float]]] = {}
+    for seed in SEEDS if name in DRAWN else SEEDS[:1]:
+        split, started = SETS[name](data, seed), time.perf_counter()
+        head, result = split.train(**options)
+        seconds, labels = time.perf_counter() - started, np.array([it["q"] for it in split.test])
+        held_out = result.questions["q"].accuracy
+        print(f"{name}: chose {' + '.join(result.chosen)}; held-out accuracy {held_out:.4f}")
+        probabilities, accepted, _ = answer(head, read(head, split.test))
+        wrong = probabilities.argmax(axis=1) != labels
+        own = {"accepted": accepted.mean(), "wrong": wrong[accepted].sum() / max(accepted.sum(), 1)}
+        runs.setdefault("train", []).append(
+            scores(probabilities, labels) | own | {"seconds": seconds}
         )
+        for baseline, theirs in baselines(split).items() if compare else ():
+            runs.setdefault(baseline, []).append(scores(theirs, labels))
+    for method, own in runs.items():
+        means = pd.DataFrame(own).mean().items()
+        print(f"{name}, {method}: {', '.join(f'{k} {v:.4f}' for k, v in means)}", flush=True)
 
 
-def scope(trial: Trial, data: Path) -> None:
-    questions, train, _ = banking(data)
-    unrelated = [
-        {"state": it.request["state"], "q": 0} for it in reviews(data, fit=0, test=1_000).test
+def few_categories(data: Path, seed: int) -> Split:
+    """Twelve kinds of state, some just too uncertain to accept. Many rows share a probability."""
+    generator = np.random.default_rng(0)
+    a, b = generator.integers(4, size=40_000), generator.integers(3, size=40_000)
+    labels = generator.random(len(a)) < expit(-0.7 - 0.6 * a - 0.6 * b + 3.5 * (a == 0))
+    rows = [
+        {"state": {"a": "abcd"[i], "b": "xyz"[j]}, "q": int(y)}
+        for i, j, y in zip(a, b, labels, strict=True)
     ]
-    result = trial.run(draw(train, 10, SEEDS[0]), unrelated, questions)["q"]
-    print(f"Reviews that a BANKING77 classifier accepts: {result['coverage']:.1%}", flush=True)
+    return Split({"type": "noul"}, rows, [])
 
 
-BANKING = (validation, few_labels, described, all_labels, guarantee, scope)
-TABLES = {it.__name__: it for it in (*BANKING, same_labels, many_nouls)}
+def guarantee(name: str, data: Path, options: dict[str, Any], rows: int, trials: int) -> None:
+    """Trains on random rows, choice and all. Up to 8,000 others stand for the truth."""
+    whole = (SETS | {"categories": few_categories})[name](data, 0)
+    pool, chosen = whole.fit + whole.test * (name == "vader"), Counter[str]()
+    errors, coverages = [], []
+    for trial in range(trials):
+        drawn = random.Random(trial).sample(pool, min(len(pool), rows + 8_000))
+        present = {it["q"] for it in drawn[:rows]}
+        if len(present) < len(whole.names):
+            continue
+        head, result = Split(whole.question, drawn[:rows], []).train(**options, drop_conflicts=True)
+        chosen[" + ".join(result.chosen)] += 1
+        if head.threshold:
+            probabilities, accepted, _ = answer(head, read(head, drawn[rows:]))
+            wrong = probabilities.argmax(axis=1) != [it["q"] for it in drawn[rows:]]
+            errors.append(wrong[accepted].sum() / max(accepted.sum(), 1))
+            coverages.append(accepted.mean())
+    print(
+        f"{name}, {rows} rows, {chosen.total()} trials: {len(errors)} certified, "
+        f"{sum(it > options['max_error'] for it in errors)} broke the bound, "
+        f"{np.mean(coverages or [0]):.1%} accepted; chose {dict(chosen)}",
+        flush=True,
+    )
+
+
+def scope(name: str, data: Path, options: dict[str, Any]) -> None:
+    head, generator = SETS[name](data, 0).train(**options)[0], random.Random(0)
+
+    def word() -> str:
+        return "".join(generator.choices("abcdefghijklmnopqrstuvwxyz", k=generator.randint(3, 9)))
+
+    others = {
+        "random letters": [{"state": " ".join(word() for _ in range(3))} for _ in range(1_000)],
+        "emoji and Thai": [
+            {"state": it} for it in (*map(chr, range(0x1F600, 0x1F650)), "บริการแย่มาก")
+        ],
+        "reviews": vader(data, 0).fit[:1_000],
+    }
+    for kind, rows in others.items():
+        print(f"{name}: accepts {answer(head, read(head, rows))[1].sum()} of {len(rows)} {kind}")
+
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("tables", nargs="+", choices=TABLES)
-    parser.add_argument("--encoders", nargs="+", default=["minilm"])
+    parser.add_argument("tables", nargs="+", choices=[*SETS, "categories"])
+    parser.add_argument("--max-error", type=float, default=0.1)
+    parser.add_argument("--encoder")
+    parser.add_argument("--baselines", action="store_true")
+    parser.add_argument("--scope", action="store_true", help="ask about other kinds of text")
+    parser.add_argument("--guarantee", type=int, nargs=2, metavar=("ROWS", "TRIALS"))
     arguments = parser.parse_args()
-    for name in arguments.encoders:
-        print(name, flush=True)
-        trial = Trial(name)
-        for table in arguments.tables:
-            TABLES[table](trial, arguments.data)
+    logging.getLogger("systemone").setLevel(logging.ERROR)
+    given = {"max_error": arguments.max_error, "encoder": arguments.encoder}
+    for name in arguments.tables:
+        if arguments.guarantee:
+            guarantee(name, arguments.data, given, *arguments.guarantee)
+        elif arguments.scope:
+            scope(name, arguments.data, given)
+        else:
+            measure(name, arguments.data, given, arguments.baselines)

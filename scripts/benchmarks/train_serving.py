@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 import psutil
-from train_quality import banking, draw
+from train_quality import banking
 
 import systemone
 from tests.servers import ProcessServer
@@ -36,9 +36,10 @@ def load(url: str, bodies: Path, connections: int) -> tuple[float, float]:
 def main(data: Path, folder: Path) -> None:
     from sentence_transformers import SentenceTransformer
 
-    questions, train, test = banking(data)
+    split = banking(data, each=10)
+    questions, test = {"q": split.question}, split.test
     names = list(questions["q"]["criteria"])
-    rows = [row | {"q": names[row["q"]]} for row in draw(train, 10, 0)]
+    rows = [row | {"q": names[row["q"]]} for row in split.fit]
     started = time.perf_counter()
     path = systemone.train(rows, questions, folder / "triage", max_error=0.05, cache=False).path
     print(f"Training on {len(rows)} rows: {time.perf_counter() - started:.1f} s")

@@ -1,3 +1,4 @@
+import asyncio
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,13 @@ def calibrate(
     After an interruption, the same command resumes. Exits with 3 if a row failed, or a threshold
     could not be certified.
     """
-    from systemone.fit.calibration import MAX_LOST, calibrate_run, check_dataset, check_fields
+    from systemone.fit.calibration import (
+        MAX_LOST,
+        calibrate_run,
+        check_dataset,
+        check_fields,
+        scope_of,
+    )
     from systemone.fit.certificates import check_replaceable, read_goals
     from systemone.heads.calibration import encode_calibration
 
@@ -88,14 +95,18 @@ def calibrate(
     wanted = check_dataset(dataset, goals)
     if not force:
         check_replaceable(out, wanted)
+    scope = asyncio.run(scope_of(dataset, inputs.settings)) if any(goals.values()) else None
 
     with reporting_lost_certificates(), inputs.predictions(dataset, out, raw=True) as run:
-        calibration, summary = calibrate_run(run, goals, MAX_LOST if max_lost is None else max_lost)
+        calibration, summary = calibrate_run(
+            run, goals, scope, MAX_LOST if max_lost is None else max_lost
+        )
         fitted = calibration.questions | calibration.fields
         certified = {name: wanted[name] for name, it in fitted.items() if it.threshold}
         if not force:
             check_replaceable(out, certified, summary)
-        write_file(out, encode_calibration(calibration))
+        # Short texts can be recovered from a scope's vectors.
+        write_file(out, encode_calibration(calibration), mode=0o600 if calibration.scope else None)
     click.echo(f"{summary}\n\nWrote {out}; load it with --calibration")
     if run.failures or any(goals[name] and name not in certified for name in fitted):
         raise SystemExit(EXIT_CHECK_FAILED)

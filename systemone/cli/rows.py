@@ -14,6 +14,7 @@ from systemone.config.versioned import fingerprint
 from systemone.protocol.errors import SetupError
 
 if TYPE_CHECKING:
+    from systemone.config.settings import Settings
     from systemone.fit.evals.dataset import LabelledDataset
     from systemone.fit.evals.predictions import EvalRun
     from systemone.inputs.pdf import Pdf
@@ -163,6 +164,13 @@ class TableOptions:
         self._inputs += map(Path, where.get("classifier", ()))
         self._calibration, self._concurrency, self._where = calibration, concurrency, where
 
+    @property
+    def settings(self) -> "Settings":
+        from systemone.config.loading import load_settings
+        from systemone.service.bundles.loading import with_bundle
+
+        return with_bundle(load_settings(self._where["config"]))
+
     def check_outputs(self, *outputs: Path | None, reading: Path | None = None) -> None:
         """Checks before any work that each output is writable and is no other file of this run."""
         taken = [*self._inputs, *filter(None, [reading])]
@@ -208,14 +216,16 @@ class TableOptions:
         if raw:
             where["classifier"] = None
         else:
-            where["only_questions"] = job.fixed_questions
+            where["only_questions"], where["with_images"] = job.fixed_questions, job.has_images
 
         async def main() -> T:
             backend = connect(**where)
             try:
                 if remote and calibrations:
                     return await work(
-                        CalibratedRunner(backend, job, self._concurrency, calibrations)
+                        CalibratedRunner(
+                            backend, job, self._concurrency, calibrations, self.settings
+                        )
                     )
                 return await work(runner(backend, job, self._concurrency))
             finally:

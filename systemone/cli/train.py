@@ -71,6 +71,7 @@ def reporting_lost_certificates() -> Iterator[None]:
     multiple=True,
     help="Repeat it for a JSON state of several columns.  [default: state]",
 )
+@click.option("--image", metavar="COLUMN", multiple=True, help="A column of image paths.")
 @label_option
 @click.option("--encoding", default="utf-8", help="The encoding of a text FILE.  [default: utf-8]")
 @click.option(
@@ -81,7 +82,7 @@ def reporting_lost_certificates() -> Iterator[None]:
 @click.option(
     "--encoder",
     metavar="MODEL",
-    help="A sentence encoder: a catalog name, a hub id or a folder.  [default: all-MiniLM-L6-v2]",
+    help="The only text or image encoder to try: a catalog name, a hub id or a folder.",
 )
 @click.option("--cache/--no-cache", default=True, help="Keep the embeddings for the next run.")
 @click.option(
@@ -90,7 +91,7 @@ def reporting_lost_certificates() -> Iterator[None]:
     help="A language model for the rows that the classifier is unsure of, if that helps.",
 )
 @click.option(
-    "--teacher", metavar="MODEL_OR_URL", help="Take the labels from this model or server."
+    "--teacher", metavar="MODEL_OR_URL", help="Take the missing labels from this model or server."
 )
 @engine_options
 @click.option("--key", "api_key", help="The teacher's API key.  [default: $SYSTEMONE_API_KEY]")

@@ -39,8 +39,8 @@ def replacing(path: str | os.PathLike[str], *, mode: int | None = None) -> Itera
             sync(target.parent)
 
 
-def write_file(path: str | os.PathLike[str], content: bytes) -> None:
-    with replacing(path) as temporary:
+def write_file(path: str | os.PathLike[str], content: bytes, *, mode: int | None = None) -> None:
+    with replacing(path, mode=mode) as temporary:
         temporary.write_bytes(content)
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -18,17 +18,25 @@ class _Versioned(Struct):
     version: int
 
 
-def read_versioned(path: str | Path, kind: type[T], version: int, noun: str, maker: str) -> T:
+def read_versioned(
+    path: str | Path, kind: type[T], version: int, noun: str, maker: str, **options: Any
+) -> T:
     """`noun` has its article, and `maker` is the command that writes such files."""
     try:
         data = Path(path).expanduser().read_bytes().removeprefix(BOM)
     except OSError as error:
         raise SetupError(f"{path}: cannot be read: {error.strerror}") from error
-    return decode_versioned(data, path, kind, version, noun, maker)
+    return decode_versioned(data, path, kind, version, noun, maker, **options)
 
 
 def decode_versioned(
-    data: bytes, path: str | Path, kind: type[T], version: int, noun: str, maker: str
+    data: bytes,
+    path: str | Path,
+    kind: type[T],
+    version: int,
+    noun: str,
+    maker: str,
+    **options: Any,
 ) -> T:
     try:
         if (found := msgspec.json.decode(data, type=_Versioned).version) > version:
@@ -36,7 +44,8 @@ def decode_versioned(
                 f"{path}: is {noun} of version {found}, and this program reads version "
                 f"{version}; upgrade systemone, or make it again with `{maker}`"
             )
-        return msgspec.json.decode(data, type=kind)
+        decoded: T = msgspec.json.decode(data, type=kind, **options)
+        return decoded
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         problem = str(error)
         if isinstance(error, msgspec.ValidationError):

@@ -130,6 +130,8 @@ class Embedding(Struct, frozen=True):
 
     vector: Vectors
     legibility: Legibility = Legibility()
+    # The SHA-256 of each image's file.
+    files: Sequence[bytes] = ()
 
 
 class Encoder(ABC):

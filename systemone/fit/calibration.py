@@ -1,10 +1,14 @@
 """Makes a calibration from a labelled run, and a text summary of the fit."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 import numpy as np
+from msgspec import Struct, structs
 
+from systemone.config.settings import Settings
 from systemone.fit.certificates import baseline_of, check_option_rows, check_rows, describe, listed
+from systemone.fit.embeddings import Embedded, Embedder, find_encoder
 from systemone.fit.evals.dataset import LabelledDataset
 from systemone.fit.evals.labels import option_names
 from systemone.fit.evals.metrics import compute_metrics, question_outcomes
@@ -12,11 +16,14 @@ from systemone.fit.evals.predictions import EvalRun
 from systemone.fit.evals.runners import RawRunner, content_of
 from systemone.fit.field_calibration import calibrate_field
 from systemone.fit.maps import FittedMap, fit
+from systemone.fit.schema import infer_schema
+from systemone.fit.scope import NO_LABEL, fit_scope, is_foreign, sample_rows
 from systemone.heads.base import Content, Threshold
 from systemone.heads.calibration import VERSION, Calibration, Fitted
-from systemone.heads.certification import Evidence, Goals, certify
+from systemone.heads.certification import NO_OPTION, Evidence, Goals, certify
 from systemone.heads.maps import Floats, Labels, log_softmax, logits_of
-from systemone.protocol.errors import SetupError
+from systemone.heads.scope import Scope
+from systemone.protocol.errors import SetupError, SystemOneError
 from systemone.protocol.fields import EstimateField
 from systemone.protocol.schema import Question
 from systemone.sdk.rows.job import RequestTemplate
@@ -27,7 +34,8 @@ METHODS = {
     "bias": "a temperature and a bias for each option",
     "matrix": "a matrix over the options' logits",
 }
-NEARLY_ALL = 0.9
+# The start of a text shows what it is about, and a request then waits little for the encoder.
+SCOPE_CHARACTERS = 1_000
 MAX_LOST = 0.1
 
 
@@ -56,15 +64,61 @@ def check_fields(template: RequestTemplate) -> None:
             )
 
 
+class FittedScope(Struct):
+    scope: Scope
+    # By id, and by a row's file and number: whether it is in the scope of the other rows.
+    inside: dict[str, dict[tuple[str | None, int], bool]]
+
+
+async def scope_of(dataset: LabelledDataset, settings: Settings) -> FittedScope:
+    job, embedder = dataset.job, Embedder(dataset.job, settings, cache=True)
+    ids = [id for id in job.template.ids if dataset.counts[id]]
+    # In the order of a file: its questions, and then its fields.
+    ids.sort(key=lambda id: not isinstance(job.template[id], Question))
+    rows, roles = [], []
+    for row in job.rows():
+        own = dict.fromkeys(dataset.no_option_fits(row), NO_OPTION) | dict.fromkeys(
+            dataset.labels(row), 0
+        )
+        with suppress(SystemOneError):  # the run reports such a row
+            if own:
+                rows.append(await embedder.read(row))
+                roles.append([own.get(id, NO_LABEL) for id in ids])
+    if not rows:
+        raise SetupError(f"{job.name}: no labelled row has a state that can be read")
+    labels = dict(zip(ids, np.array(roles).T, strict=True))
+    schema, readings, _ = structs.astuple(infer_schema(rows, is_whole=True))
+    texts, defaults = [it.text[:SCOPE_CHARACTERS] for it in readings], embedder.catalog.defaults
+
+    async def embed(name: str | None) -> Embedded:
+        return await embedder.embed(find_encoder(name, embedder.catalog), rows, texts)
+
+    embedded = [await embed(defaults.encoder)] if any(texts) else []
+    if embedded and is_foreign(embedded[0]):
+        embedded = [await embed(defaults.multilingual_encoder)]
+    if any(it.images for it in rows):
+        embedded.append(await embed(defaults.image_encoder))
+    kept = sample_rows(labels)
+    scope, inside = fit_scope(
+        schema, readings, labels, [(it, it.vectors[kept]) for it in embedded], kept
+    )
+    places = [(job.file_of(it.row), it.row.number) for it in rows]
+    return FittedScope(
+        structs.replace(scope, max_characters=SCOPE_CHARACTERS),
+        {id: dict(zip(places, own.tolist(), strict=True)) for id, own in inside.items()},
+    )
+
+
 def calibrate_run(
-    run: EvalRun, goals: Mapping[str, Goals], max_lost: float = MAX_LOST
+    run: EvalRun, goals: Mapping[str, Goals], scope: FittedScope | None, max_lost: float = MAX_LOST
 ) -> tuple[Calibration, str]:
     runner, template = run.runner, run.runner.job.template
     assert isinstance(runner, RawRunner)
+    for name in scope.inside if scope else run.examples:
+        check_rows(f"`{name}`", len(run.examples.get(name, ())), goals[name])
     questions, fields, paragraphs = {}, {}, []
     for name, examples in run.examples.items():
-        check_rows(f"`{name}`", len(examples), goals[name])
-        in_scope = np.ones(len(examples), bool)
+        in_scope = np.array([not scope or scope.inside[name][it.file, it.row] for it in examples])
         if not isinstance(question := template[name], Question):
             fields[name], lines = calibrate_field(
                 name, question, template.locale, examples, goals[name], in_scope, max_lost
@@ -79,18 +133,23 @@ def calibrate_run(
             certify(Evidence([held_out], labels, in_scope), goals[name]) if goals[name] else None
         )
         threshold = certificate if isinstance(certificate, Threshold) else None
-        baseline = baseline_of(held_out, certificate, None)
+        baseline = baseline_of(held_out, certificate, in_scope if scope else None)
         questions[name] = Fitted(Content.of(question), len(labels), fitted.map, threshold, baseline)
         lines = [
             f"{name}: {METHODS[fitted.map.method]} ({len(labels):,} rows)",
             *_gains(fitted, logits, labels, runner.temperatures[name]),
             *_unseen(option_names(question), labels, fitted),
             *(describe(certificate, option_names(question), labels) if certificate else ()),
-            *_scope_warning(threshold),
         ]
         paragraphs.append("\n  ".join(lines))
+    is_certified = any(it.threshold for it in (questions | fields).values())
     calibration = Calibration(
-        VERSION, run.identity.model, runner.base_fingerprint, questions, fields
+        VERSION,
+        run.identity.model,
+        runner.base_fingerprint,
+        questions,
+        fields,
+        scope=scope.scope if scope and is_certified else None,
     )
     return calibration, "\n\n".join(paragraphs)
 
@@ -109,12 +168,3 @@ def _unseen(names: list[str], labels: Labels, fitted: FittedMap) -> Iterator[str
     unseen = [names[index] for index in np.setdiff1d(np.arange(len(names)), labels)]
     if unseen and fitted.map.bias:
         yield f"The fit saw no row of {listed(unseen)}, so it makes that unlikely. Label some."
-
-
-def _scope_warning(threshold: Threshold | None) -> Iterator[str]:
-    if threshold and threshold.accepted >= NEARLY_ALL * threshold.rows:
-        yield (
-            "Warning: this threshold accepts nearly every answer, so it will also accept states "
-            "that are unlike these rows, for which the guarantee does not hold. Add an option "
-            "such as `other`, or use `systemone train`, which does not accept such states."
-        )

@@ -16,8 +16,6 @@ from systemone.protocol.errors import SetupError, shorten
 from systemone.protocol.schema import Question
 from systemone.sdk.rows.job import RequestTemplate
 
-NAMES_SHOWN = 5
-
 
 class CertificateLost(SetupError):
     """The file was not written, since the one in its place certifies more."""
@@ -224,6 +222,6 @@ def _describe_protection(options: Sequence[int], names: Sequence[str]) -> str:
     )
 
 
-def listed(names: Sequence[str]) -> str:
-    shown = ", ".join(f"`{shorten(name)}`" for name in names[:NAMES_SHOWN])
-    return shown + " and more" * (len(names) > NAMES_SHOWN)
+def listed(names: Sequence[str], most: int = 5) -> str:
+    shown = ", ".join(f"`{shorten(name)}`" for name in names[:most])
+    return shown + " and more" * (len(names) > most)

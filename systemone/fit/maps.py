@@ -21,6 +21,8 @@ BIAS_PRIOR = 0.25
 MATRIX_PRIORS = (30.0, 10.0, 3.0, 1.0, 0.3)
 # Directions with less than this share of the mean variance are mostly rounding noise.
 VARIANCE_FLOOR = 1e-3
+# For a classifier.
+MAX_OPTIONS_FOR_MATRIX = 16
 TEMPERATURES = (0.02, 1000.0)
 
 threads = ThreadpoolController()

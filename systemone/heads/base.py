@@ -7,6 +7,7 @@ from typing import Literal, Self, TypeAlias
 from msgspec import Struct, structs
 
 from systemone.heads.logits import softmax
+from systemone.heads.scope import Scope
 from systemone.prompts.builder import option_texts, render
 from systemone.protocol.errors import SetupError
 from systemone.protocol.schema import (
@@ -135,7 +136,7 @@ class Head(Struct, frozen=True, kw_only=True, eq=False):
     id: str
     kind: Kind
     path: str
-    # The calibrated model, or the classifier's encoder.
+    # The calibrated model, or the classifier's encoders.
     model: str
     content: Content
     rows: int
@@ -151,6 +152,9 @@ class Head(Struct, frozen=True, kw_only=True, eq=False):
     cut_off: CutOff | None = None
     # None in a calibration of version 1.
     baseline: Baseline | None = None
+    # That of its file, and its own place among the file's questions.
+    scope: Scope | None = None
+    number: int = 0
     # The model that made the labels, which errors are then counted against.
     teacher: str | None = None
     # It was fitted on logits that an earlier release computed otherwise, so it accepts nothing.
@@ -159,6 +163,17 @@ class Head(Struct, frozen=True, kw_only=True, eq=False):
     @property
     def file(self) -> str:
         return Path(self.path).name.removesuffix(".safetensors")
+
+    @property
+    def limitation(self) -> str | None:
+        """What its file lacks because an earlier release wrote it, and how to renew it."""
+        if self.threshold is None or self.scope:
+            return None
+        return (
+            "it has no scope, so it also accepts states unlike its rows; give it one with "
+            f"`systemone calibrate ROWS --max-error {self.threshold.max_error:g} "
+            f"--out {self.path}` and the flags that made it"
+        )
 
     def predict(self, logits: Sequence[float], temperature: float | None = None) -> Prediction:
         """`temperature` is the request's, which no guarantee covers."""
@@ -236,4 +251,6 @@ class Head(Struct, frozen=True, kw_only=True, eq=False):
                 f"scores from {cut_off.score:.6g} keep at least {cut_off.min_recall * 100:g}% of "
                 f"relevant documents ({cut_off.confidence:.0%} confidence)"
             )
+        if self.limitation and not self.outdated:
+            promise += f"; {self.limitation}"
         return f"`{self.id}`: {self.kind} {self.file}, {self.rows:,} rows; {promise}"

@@ -1,15 +1,20 @@
 """A calibration file: a map for each question or field, tied to one model's base fingerprint."""
 
+import hashlib
 from pathlib import Path
 from typing import Any, Final, Literal
 
 import msgspec
-from msgspec import Struct
+import numpy as np
+import safetensors.numpy
+from msgspec import Struct, structs
 
 from systemone.config.versioned import fingerprint, read_versioned
 from systemone.heads.base import Baseline, Content, CutOff, Head, Threshold
 from systemone.heads.field_calibration import FieldHead, FittedField
 from systemone.heads.maps import Map, Transform
+from systemone.heads.scope import Scope
+from systemone.protocol.errors import SetupError
 
 VERSION: Final = 3
 
@@ -43,6 +48,9 @@ class Calibration(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields
     fields: dict[str, FittedField] = {}
     # Only in version 2: 1 if its logits were computed as for version 1.
     compatibility_level: Literal[1, 2] = 1
+    # New in version 3. The scope is of the questions and then the fields, if any is certified.
+    scope: Scope | None = None
+    checksum: str | None = None
 
     @property
     def may_be_outdated(self) -> bool:
@@ -51,15 +59,40 @@ class Calibration(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields
 
 
 def read_calibration(path: str | Path) -> Calibration:
-    return read_versioned(path, Calibration, VERSION, "a calibration", "systemone calibrate")
+    noun, maker = "a calibration", "systemone calibrate"
+    file = read_versioned(path, Calibration, VERSION, noun, maker, dec_hook=_decode_array)
+    if (file.checksum or file.version >= 3) and file.checksum != _checksum(file):
+        raise SetupError(f"{path}: is damaged or was edited (its checksum differs); copy it again")
+    return file
 
 
 def encode_calibration(calibration: Calibration) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(calibration), indent=1) + b"\n"
+    if calibration.version >= 3:
+        calibration = structs.replace(calibration, checksum=_checksum(calibration))
+    return msgspec.json.format(_encode(calibration), indent=1) + b"\n"
+
+
+def _checksum(calibration: Calibration) -> str:
+    """Of the content, so that other line endings or indentation do no harm."""
+    return hashlib.sha256(_encode(structs.replace(calibration, checksum=None))).hexdigest()
+
+
+def _encode(calibration: Calibration) -> bytes:
+    return msgspec.json.encode(calibration, enc_hook=lambda it: safetensors.numpy.save({"": it}))
+
+
+def _decode_array(_: type, text: Any) -> np.ndarray:
+    try:
+        return safetensors.numpy.load(msgspec.convert(text, bytes))[""]
+    except (KeyError, safetensors.SafetensorError) as error:
+        raise ValueError("an array is damaged") from error
 
 
 def calibration_heads(path: str | Path) -> list[Head]:
     file = read_calibration(path)
+
+    numbers = {id: number for number, id in enumerate([*file.questions, *file.fields])}
+    scoped = [file.checksum] * bool(file.scope)
 
     def shared(id: str, fitted: Fitted | FittedField) -> dict[str, Any]:
         return {
@@ -69,8 +102,10 @@ def calibration_heads(path: str | Path) -> list[Head]:
             "model": file.model,
             "content": fitted.content,
             "rows": fitted.rows,
-            "digest": fingerprint(file.base_fingerprint, fitted),
-            "fingerprint": fingerprint(fitted),
+            "digest": fingerprint(file.base_fingerprint, fitted, *scoped),
+            "fingerprint": fingerprint(fitted, *scoped),
+            "scope": file.scope,
+            "number": numbers[id],
             "base_fingerprint": file.base_fingerprint,
             "threshold": fitted.threshold,
             # Until its model has loaded with the same fingerprint.

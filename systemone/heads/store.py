@@ -32,26 +32,34 @@ class ModelHeads:
         self._all = list(heads)
         trained = [head for head in self._all if isinstance(head, ClassifierHead)]
         self.trained = QuestionIndex(trained)
+        # Each kind has learnt from states of its own, and may share a question with the other.
+        self._seeing = QuestionIndex(
+            it for it in trained if "image" in it.classifier.scope.neighbours
+        )
+        self._reading = QuestionIndex(
+            it for it in trained if 0 in it.classifier.scope.schema.images
+        )
         self.calibrated = QuestionIndex(it for it in self._all if it.kind == "calibration")
         self._classifiers = list(dict.fromkeys(head.fingerprint for head in trained))
         self._fingerprints: dict[tuple[str, float], str] = {}
 
     def __iter__(self) -> Iterator[Head]:
         yield from self.calibrated
-        yield from self.trained
+        yield from dict.fromkeys([*self._reading, *self._seeing])
 
     def __bool__(self) -> bool:
         return bool(self._all)
 
     def find(self, question: Question, *, has_images: bool = False) -> Head | None:
-        """A classifier comes before a calibration, but has learnt from text alone."""
+        """A classifier comes before a calibration. One that saw no images takes none."""
         content = Content.of(question)
-        return (not has_images and self._find_trained(content)) or self.calibrated.find(content)
+        trained = not has_images and _find_trained(self._reading, content)
+        return trained or _find_trained(self._seeing, content) or self.calibrated.find(content)
 
     def near_miss(self, id: str, question: Question) -> NearMiss | None:
         """For a question that `find` does not find."""
         content = Content.of(question)
-        if self._find_trained(content):  # it is the request's images that rule the classifier out
+        if _find_trained(self.trained, content):  # the request's images rule the classifier out
             return None
         return self.trained.near_miss(id, content) or self.calibrated.near_miss(id, content)
 
@@ -71,9 +79,10 @@ class ModelHeads:
             self._fingerprints[key] = fingerprint(own, self._classifiers) if self.trained else own
         return self._fingerprints[key]
 
-    def _find_trained(self, content: Content) -> Head | None:
-        # A classifier scores every option, so it has no use for a shortlist.
-        return self.trained.find(structs.replace(content, shortlist=None)) if self.trained else None
+
+def _find_trained(index: QuestionIndex[ClassifierHead], content: Content) -> Head | None:
+    # A classifier scores every option, so it has no use for a shortlist.
+    return index.find(structs.replace(content, shortlist=None)) if index else None
 
 
 NO_HEADS = ModelHeads()

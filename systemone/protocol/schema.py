@@ -154,7 +154,7 @@ class QuestionDiagnostics(Struct, omit_defaults=True):
     reason: Abstention | None = None
     # Present while classifiers are loaded: the name of the classifier or model that answered.
     answered_by: str | None = None
-    # Present where the question has a classifier: whether the state resembles its training rows.
+    # Whether the state resembles the rows of the question's classifier or certified calibration.
     in_scope: bool | None = None
     # Present where that classifier was trained on this very state.
     training_row: bool | None = None
@@ -164,6 +164,12 @@ class QuestionDiagnostics(Struct, omit_defaults=True):
     near_miss: str | None = None
     # Present with `raw`: the model's own temperature for this question.
     temperature: float | None = None
+
+
+class UnscopedDiagnostics(QuestionDiagnostics, kw_only=True):
+    """From a calibration that accepts answers and has no scope. The null is written out."""
+
+    in_scope: None
 
 
 class Diagnostics(Struct, omit_defaults=True):

@@ -59,6 +59,7 @@ def connect(
     calibration: Sequence[str | os.PathLike[str]] = (),
     classifier: Sequence[str | os.PathLike[str]] | None = (),
     only_questions: Mapping[str, Question] | None = None,
+    with_images: bool = False,
     url: str | None = None,
     api_key: str | None = None,
     timeout: float | None = None,
@@ -82,7 +83,9 @@ def connect(
         settings = with_bundle(load_settings(config, flags))
         if classifier is None:
             settings = structs.replace(settings, classifier=[])
-        return RecordingLocal(Service(settings, only_questions=only_questions))
+        return RecordingLocal(
+            Service(settings, only_questions=only_questions, with_images=with_images)
+        )
     if engine or dtype or config or calibration or classifier:
         raise SetupError(
             "a server has its own engine, dtype, config, calibrations and classifiers; "

@@ -86,7 +86,7 @@ reason: >-
   Why an answer of a calibration or a classifier is not accepted. It is below the threshold, its state is unlike the
   labelled rows, an alarm suspends `accept`, or no certificate covers the question or this request.
 answered_by: Present while classifiers are loaded. The classifier or model that answered.
-in_scope: Present where the question has a classifier. Whether the state resembles its training rows.
+in_scope: Whether the state resembles the rows of the question's classifier or certified calibration. Null if that cannot tell.
 training_row: Present where the classifier was trained on this state, so that the answer says nothing about its accuracy.
 suspended: Present while an alarm of the audit keeps `accept` false.
 near_miss: Present where the question almost matches a calibrated or trained one. It says how they differ.

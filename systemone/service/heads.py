@@ -10,14 +10,14 @@ from msgspec import structs
 from systemone.config.catalog import Catalog, EncoderOptions, Entry, load_catalog
 from systemone.config.settings import Settings
 from systemone.heads.base import Head
-from systemone.heads.classifier import Classifier, ClassifierHead
-from systemone.heads.classifier_file import EncoderRecord
+from systemone.heads.classifier import ClassifierHead
 from systemone.heads.matching import NearMiss
+from systemone.heads.scope import EncoderRecord
 from systemone.heads.store import HeadStore, ModelHeads, read_heads
 from systemone.protocol.errors import SetupError, invalid
 from systemone.protocol.schema import Question
 from systemone.service.models import Model, ModelPool
-from systemone.tasks.base import ClassifierModels
+from systemone.tasks.base import HeadModels
 from systemone.tasks.scorers.base import Identity
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ class LoadedHeads:
     ) -> None:
         self._pool, self._settings = pool, settings
         self.store = HeadStore.of(heads, [model.entry for model in pool.served])
-        self.classifier_models = self._join(self.store, catalog)
+        self.models = self._join(self.store, catalog)
         self._require_models()
         self.reloads = {"loaded": 0, "failed": 0}
         # By the file and the id of the fitted question.
@@ -38,7 +38,7 @@ class LoadedHeads:
 
     def check(self, model: Model, identity: Identity) -> None:
         """Refuses a model that has loaded, but is not the one that a file was made with."""
-        self.store = _checked(self.store, self.classifier_models, model, identity, self._pool)
+        self.store = _checked(self.store, self.models, model, identity, self._pool)
 
     def count_near_miss(self, id: str, miss: NearMiss) -> None:
         self.near_misses[miss.fitted.file, miss.fitted.id] += 1
@@ -48,7 +48,11 @@ class LoadedHeads:
 
     def log_loaded(self) -> None:
         for head in self.store:
-            log.log(logging.WARNING if head.outdated else logging.INFO, "Loaded %s", head)
+            log.log(
+                logging.WARNING if head.outdated or head.limitation else logging.INFO,
+                "Loaded %s",
+                head,
+            )
 
     async def reload(self, read_settings: Callable[[], Settings]) -> HeadStore:
         """Raises `SetupError` and changes nothing unless every file is good."""
@@ -69,7 +73,7 @@ class LoadedHeads:
                 log.error(message, error, exc_info=not isinstance(error, SetupError))
                 raise SetupError(str(error)) from error
             # An encoder that is left unused stays loaded, for requests in flight and a rollback.
-            self.store, self.classifier_models = store, joined
+            self.store, self.models = store, joined
             self._require_models()
             self.reloads["loaded"] += 1
             log.info("Reloaded the calibrations and classifiers")
@@ -86,25 +90,22 @@ class LoadedHeads:
         ]
         return HeadStore.of(read_heads(settings), entries), catalog
 
-    def _join(self, store: HeadStore, catalog: Catalog) -> dict[Classifier, ClassifierModels]:
-        return {
-            head.classifier: ClassifierModels(
-                self._pool.encoder(encoder_entry(head.classifier.description.encoder, catalog)),
-                _find_fallback(head, self._pool.served),
-            )
-            for head in classifier_files(store)
-        }
+    def _join(self, store: HeadStore, catalog: Catalog) -> HeadModels:
+        pool, cascades = self._pool, classifier_files(store)
+        return HeadModels(
+            {it: pool.encoder(encoder_entry(it, catalog)) for it in encoders_of(store)},
+            {it.classifier: model for it in cascades if (model := _find_fallback(it, pool.served))},
+            pool.workers,
+        )
 
-    def _needed(
-        self, store: HeadStore, joined: Mapping[Classifier, ClassifierModels]
-    ) -> list[Model]:
+    def _needed(self, store: HeadStore, joined: HeadModels) -> list[Model]:
         """The models that these files can only be checked against once they have loaded."""
-        used = {it for models in joined.values() for it in (models.encoder, models.fallback)}
+        used = {*joined.encoders.values(), *joined.fallbacks.values()}
         used |= {it for it in self._pool.served if store[it.entry.name].calibrated}
         return [it for it in (*self._pool.auxiliary, *self._pool.served) if it in used]
 
     def _require_models(self) -> None:
-        for model in self._needed(self.store, self.classifier_models):
+        for model in self._needed(self.store, self.models):
             model.on_demand = False
 
 
@@ -113,30 +114,39 @@ def classifier_files(heads: Iterable[Head]) -> list[ClassifierHead]:
     return list({it.classifier: it for it in heads if isinstance(it, ClassifierHead)}.values())
 
 
+def encoders_of(heads: Iterable[Head]) -> dict[EncoderRecord, Head]:
+    """Each with a head that needs it."""
+    return {record: it for it in heads if it.scope for record in it.scope.encoders}
+
+
 def models_named_by(heads: Sequence[Head], catalog: Catalog) -> list[str]:
     """The models that these files were made with, as `--model` takes them."""
-    fallbacks = (it.classifier.description.fallback_model for it in classifier_files(heads))
+    fallbacks = (it.classifier.fallback_model for it in classifier_files(heads))
     listed = {entry.name for entry in catalog.models}
     named = {it.model: it.model for it in heads if it.base_fingerprint and it.model in listed}
     return list((named | {model.name: model.given for model in fallbacks if model}).values())
 
 
-def answer_all(heads: Sequence[Head], questions: Mapping[str, Question]) -> bool:
+def answer_all(heads: Sequence[Head], questions: Mapping[str, Question], with_images: bool) -> bool:
     """Whether no language model is needed. Refuses classifiers that answer no question."""
     trained, files = (
         ModelHeads(it for it in heads if it.kind == "classifier"),
         classifier_files(heads),
     )
-    left = [id for id, question in questions.items() if trained.find(question) is None]
+    left = [
+        id
+        for id, question in questions.items()
+        if not trained.find(question, has_images=with_images)
+    ]
     names = ", ".join(head.file for head in files)
-    if len(left) == len(questions):
+    if not any(map(trained.find, questions.values())):
         raise SetupError(
             f"{names}: was trained for none of these questions; a question's type, instructions "
             "and options must be as they were in training"
         )
     if left:
         log.warning("No classifier for `%s` in %s, so a model answers", "`, `".join(left), names)
-    return not left and not any(it.classifier.description.fallback_model for it in files)
+    return not left and not any(it.classifier.fallback_model for it in files)
 
 
 def encoder_entry(record: EncoderRecord, catalog: Catalog) -> Entry:
@@ -144,13 +154,13 @@ def encoder_entry(record: EncoderRecord, catalog: Catalog) -> Entry:
     options = EncoderOptions(record.prefix)
     listed = next((entry for entry in catalog.models if entry.name == record.name), None)
     if listed is None or not (listed.encoder or listed.source.folder):
-        return Entry(record.name, record.source, inputs=["text"], tasks=["decide"], encoder=options)
+        return Entry(record.name, record.source, tasks=["decide"], encoder=options)
     source = listed.source if listed.source.folder else record.source
     return structs.replace(listed, source=source, encoder=options)
 
 
 def _find_fallback(head: ClassifierHead, served: Sequence[Model]) -> Model | None:
-    if (wanted := head.classifier.description.fallback_model) is None:
+    if (wanted := head.classifier.fallback_model) is None:
         return None
     for model in served:
         if model.entry.name == wanted.name:
@@ -163,21 +173,25 @@ def _find_fallback(head: ClassifierHead, served: Sequence[Model]) -> Model | Non
 
 def _checked(
     store: HeadStore,
-    joined: Mapping[Classifier, ClassifierModels],
+    joined: HeadModels,
     model: Model,
     identity: Identity,
     pool: ModelPool,
 ) -> HeadStore:
     entry, base = model.entry, identity.base_fingerprint
-    for head in classifier_files(store):
-        description, models = head.classifier.description, joined[head.classifier]
-        if models.encoder is model and identity.info.digest != description.encoder.digest:
+    for record, head in encoders_of(store).items():
+        if joined.encoders[record] is model and identity.info.digest != record.digest:
             raise SetupError(
-                f"{head.file}: was trained on other files of {description.encoder.name} than those "
-                f"in {entry.source.hub or entry.source.folder}; train it again"
+                f"{head.file}: was trained on other files of {record.name} than those in "
+                f"{entry.source.hub or entry.source.folder}; make it again"
             )
-        wanted = description.fallback_model
-        if models.fallback is model and wanted and wanted.base_fingerprint != base:
+    for head in classifier_files(store):
+        wanted = head.classifier.fallback_model
+        if (
+            joined.fallbacks.get(head.classifier) is model
+            and wanted
+            and wanted.base_fingerprint != base
+        ):
             raise SetupError(
                 f"{head.file}: falls back on {wanted.name} with the base fingerprint "
                 f"{wanted.base_fingerprint}, not {base}; use the precision "

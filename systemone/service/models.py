@@ -25,7 +25,7 @@ from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SetupError, SystemOneError
 from systemone.tasks.registry import TASKS
 from systemone.tasks.scorers.base import Abilities, Identity, Scorer
-from systemone.tasks.scorers.encoders import CrossEncoder, SentenceEncoder
+from systemone.tasks.scorers.encoders import CrossEncoder, ImageEncoder, SentenceEncoder
 from systemone.tasks.scorers.language_model import LanguageModel
 
 log = logging.getLogger(__name__)
@@ -35,6 +35,8 @@ EngineLoader: TypeAlias = Callable[[Entry, Settings], Awaitable[Engine | Encoder
 
 def scorer_type(entry: Entry, engine: Engine | Encoder | None = None) -> Any:
     """Without the engine, the kind of model that the catalog leads one to expect."""
+    if isinstance(engine, Encoder) and engine.image_size:
+        return ImageEncoder
     if isinstance(engine, Encoder):
         return CrossEncoder if engine.pairs else SentenceEncoder
     if engine is None and entry.encoder is not None:

@@ -26,6 +26,7 @@ from systemone.service.heads import (
     answer_all,
     classifier_files,
     encoder_entry,
+    encoders_of,
     models_named_by,
 )
 from systemone.service.models import EngineLoader, Model, ModelPool
@@ -49,14 +50,18 @@ class Service:
         load_engine: EngineLoader | None = None,
         *,
         only_questions: Mapping[str, Question] | None = None,
+        with_images: bool = False,
     ) -> None:
         """If classifiers answer all of `only_questions`, no language model is loaded."""
         catalog, heads = load_catalog(settings.catalog), read_heads(settings)
         classifiers = classifier_files(heads)
         entries = [catalog.find(name) for name in settings.model or models_named_by(heads, catalog)]
-        if classifiers and only_questions and answer_all(heads, only_questions):
-            entries = [encoder_entry(classifiers[0].classifier.description.encoder, catalog)]
+        needs_no_model = bool(
+            classifiers and only_questions and answer_all(heads, only_questions, with_images)
+        )
+        if needs_no_model:
             heads = [head for head in heads if head.kind == "classifier"]
+            entries = [encoder_entry(it, catalog) for it in encoders_of(heads)][:1]
         names = [entry.name for entry in entries]
         if len(set(names)) < len(names):
             raise SetupError(f"model: `{max(names, key=names.count)}` is given twice; keep one")
@@ -69,7 +74,7 @@ class Service:
             self._check_loaded,
         )
         # Beside classifiers, a default model on the CPU may never be needed.
-        on_demand = bool(classifiers) and not entries and not visible_gpus()
+        on_demand = bool(classifiers) and not entries and (needs_no_model or not visible_gpus())
         for entry in entries or [default_model(catalog, settings)]:
             self.pool.serve(entry, on_demand=on_demand)
         self.models = self.pool.served
@@ -199,7 +204,7 @@ class Service:
         return Snapshot(
             model,
             heads.store[model.entry.name],
-            heads.classifier_models,
+            heads.models,
             self._shortlist_encoder,
             heads.count_near_miss,
             self.observers,

@@ -8,9 +8,11 @@ from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 from msgspec import Struct
 
 from systemone.config.catalog import Entry
+from systemone.engines.scheduling.workers import WorkerPool
 from systemone.heads.base import Head
 from systemone.heads.classifier import Classifier
 from systemone.heads.matching import NearMiss
+from systemone.heads.scope import EncoderRecord
 from systemone.heads.store import NO_HEADS, ModelHeads
 from systemone.prompts.windows import Span
 from systemone.protocol.assets import Names
@@ -37,10 +39,13 @@ class ModelHandle(Protocol):
         """The block ends with the request's time, or as soon as the engine is lost."""
 
 
-class ClassifierModels(Struct, frozen=True):
-    encoder: ModelHandle
-    # The language model of a cascade.
-    fallback: ModelHandle | None
+class HeadModels(Struct, frozen=True):
+    """What the loaded heads run on."""
+
+    encoders: Mapping[EncoderRecord, ModelHandle]
+    # The language model of each cascade.
+    fallbacks: Mapping[Classifier, ModelHandle]
+    workers: WorkerPool
 
 
 class Decision(Struct, frozen=True):
@@ -58,7 +63,7 @@ class Snapshot(Struct, frozen=True):
 
     model: ModelHandle
     loaded_heads: ModelHeads
-    classifier_models: Mapping[Classifier, ClassifierModels]
+    head_models: HeadModels
     shortlist_encoder: ModelHandle
     # It raises where near misses are refused.
     on_near_miss: Callable[[str, NearMiss], None]

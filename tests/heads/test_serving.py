@@ -57,7 +57,27 @@ def test_one_made_for_another_model_is_refused_with_the_reason(start_fake, saved
         start_fake({"calibration": [saved(model=model, base_fingerprint="0" * 12)]})
 
 
-@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_one_has_no_scope_and_says_how_to_get_one(start_fake, saved, caplog):
+    _, details = ask(start_fake({"calibration": [saved()]}), 10)
+    assert (details["accept"], details["in_scope"]) == (True, None)
+    assert "give it one with `systemone calibrate ROWS --max-error" in caplog.text
+
+
+def test_a_changed_digit_is_found_and_other_line_endings_do_no_harm(tmp_path):
+    text, path = FROZEN.with_name("version-3.json").read_text(), tmp_path / "c.json"
+    path.write_text(text, newline="\r\n")
+    assert calibration_heads(path)[0].scope.encoders
+    for old, new in (
+        ('"probability": 0.', '"probability": 0.0'),
+        ('"version": 3', '"version": 2'),
+        ("AAAA", "AAAB"),
+    ):
+        path.write_text(new.join(text.rsplit(old, 1)))
+        with pytest.raises(SetupError, match="is damaged"):
+            read_calibration(path)
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_each_version_is_read_and_written_as_it_was_frozen(version):
     calibration = read_calibration(path := FROZEN.with_name(f"version-{version}.json"))
     assert calibration.may_be_outdated == (version == 1)

@@ -1,5 +1,6 @@
 """Schedules an encoder's work: texts become windows, and each text's vectors are pooled."""
 
+import hashlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -61,7 +62,8 @@ class EmbeddingScheduler(BaseScheduler):
                 return np.asarray(await self.workers.run_to_end(work, file.pixels, context))
 
         windows = [await detached(decode(file)) for file in files]
-        return Embedding(pool_windows(await self.run(windows, context), [len(windows)])[0])
+        (vector,) = pool_windows(await self.run(windows, context), [len(windows)])
+        return Embedding(vector, files=[hashlib.sha256(file.data).digest() for file in files])
 
     async def run(self, windows: Sequence[Window], context: RequestContext) -> Vectors:
         """The engine's output for each window."""

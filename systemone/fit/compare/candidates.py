@@ -44,8 +44,11 @@ class Candidate(Struct, frozen=True):
             return Client(url, model=model or None, **self.options)
         if self.kind == "model":
             return connect(self.given, classifier=None, **self.options)
-        questions = job.fixed_questions
-        return connect(classifier=[self.given], only_questions=questions, **self.options)
+        asked: dict[str, Any] = {
+            "only_questions": job.fixed_questions,
+            "with_images": job.has_images,
+        }
+        return connect(classifier=[self.given], **asked, **self.options)
 
     def digest(self) -> str:
         """Changes with its settings and its files, so that a resumed run uses no stale answers."""

@@ -14,6 +14,7 @@ from systemone.fit.evals.labels import (
     LabelParser,
     RowLabelParser,
     TagParser,
+    from_label_studio,
     option_names,
 )
 from systemone.inputs.tables.cells import Row, closest_matches, encode, problem_with, to_text
@@ -29,6 +30,8 @@ log = logging.getLogger(__name__)
 MAX_ERRORS_SHOWN = 10
 # Beside a whole request, this column may have an object of the labels by id.
 LABELS_COLUMN = "labels"
+# In an export of feedback.
+UNFIT = "no_option_fits"
 
 # From a row, and its cell in the column of labels.
 Parser: TypeAlias = Callable[[Row, Any], Any]
@@ -57,9 +60,27 @@ def label_columns(
 class LabelledDataset:
     """Parses every label when it is created, so that a bad one is reported before a model loads."""
 
-    def __init__(self, job: BatchJob, columns: dict[str, str], tags: str | None = None) -> None:
-        self.job = job
-        self._columns = [_find_columns(table, job, columns, tags) for table in job.tables]
+    def __init__(
+        self,
+        job: BatchJob,
+        columns: dict[str, str],
+        tags: str | None = None,
+        *,
+        may_lack_labels: bool = False,
+    ) -> None:
+        self.job, self._may_lack_labels = job, may_lack_labels
+        self._columns = []
+        for table in job.tables:
+            own = columns
+            if may_lack_labels:  # a column that was named must still be somewhere
+                absent = [it for it in columns.values() if not any(t.has(it) for t in job.tables)]
+                own = {
+                    id: it
+                    for id, it in columns.items()
+                    if table.has(it) or (it != id and it in absent)
+                }
+            self._columns.append(_find_columns(table, job, own, tags))
+        self._unfit = [it.column(UNFIT) if it.has(UNFIT) else None for it in job.tables]
         self._check_hidden()
         self._parsers = [_parsers(job, file, own, tags) for file, own in enumerate(self._columns)]
         # Identifies which rows are asked what, for the resume journal.
@@ -84,13 +105,21 @@ class LabelledDataset:
                 # `#N/A` is how a lookup says that it found no label.
                 if (problem := problem_with(cell := row.cells[index])) and cell != "#N/A":
                     raise LabelError(problem)
-                label = self._parsers[row.file][name](row, cell)
+                label = self._parsers[row.file][name](row, from_label_studio(cell))
             except LabelError as error:
                 column, text = self.job.tables[row.file].columns[index], shorten(to_text(cell))
                 raise LabelError(f"column `{column}`: the label `{text}` {error}") from error
             if label is not UNLABELLED:
                 labels[name] = label
         return labels
+
+    def no_option_fits(self, row: Row) -> list[str]:
+        """The ids that an export of feedback lists for this row."""
+        if row.error or (index := self._unfit[row.file]) is None:
+            return []
+        listed, columns = f", {to_text(row.cells[index])}, ", self.job.tables[row.file].columns
+        own = {id: columns[at] for id, at in self._columns[row.file].items()}
+        return [id for id in self.job.template.ids if f", {own.get(id, id)}, " in listed]
 
     def key(self, row: Row, name: str, label: Any) -> str:
         """A hash of the state and the label, by which `--compare` pairs the rows of two runs."""
@@ -139,6 +168,8 @@ class LabelledDataset:
                 break
         if errors:
             raise SetupError(first_errors(errors))
+        if self._may_lack_labels:
+            return
         if not self.counts:
             cause = next(
                 (f" ({job.short_place(it)} {it.error})" for it in self.rows() if it.error), ""

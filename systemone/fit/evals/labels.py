@@ -4,6 +4,7 @@ One cell of tags, such as `pin; new`, labels many nouls.
 """
 
 import functools
+import json
 import logging
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -39,6 +40,23 @@ def option_names(question: Question) -> list[str]:
     if isinstance(question, Noul):
         return ["true", "false"]
     return list(question.criteria if isinstance(question, Choice) else option_texts(question))
+
+
+def from_label_studio(cell: Any) -> Any:
+    """The choice, or the list of them, in a cell such as `{"choices": ["billing"]}`."""
+    value = cell
+    if isinstance(cell, str) and re.match(r'\[?{\s*"choices"', cell):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(cell)
+    if isinstance(value, list) and len(value) == 1:
+        value = value[0]
+    if (
+        isinstance(value, dict)
+        and value.keys() == {"choices"}
+        and isinstance(value["choices"], list)
+    ):
+        return value["choices"][0] if len(value["choices"]) == 1 else value["choices"] or None
+    return cell
 
 
 class LabelParser:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 import msgspec
 
+from systemone.config.settings import Settings
+from systemone.fit.embeddings import Embedder
 from systemone.heads.base import Content
 from systemone.heads.calibration import calibration_heads
 from systemone.heads.field_calibration import field_content
@@ -19,7 +21,7 @@ from systemone.sdk.backends import Backend
 from systemone.sdk.rows.job import BatchJob, RequestTemplate
 from systemone.sdk.rows.runner import BatchRunner
 from systemone.tasks.decide.answers import Outcome, apply_head, probabilities_of
-from systemone.tasks.extract.calibrated import calibrate_values
+from systemone.tasks.extract.calibrated import calibrate_values, with_scope
 from systemone.tasks.extract.choices import choice_value
 from systemone.tasks.scorers.base import QuestionScores
 
@@ -65,11 +67,17 @@ class CalibratedRunner(RawRunner):
     """Gives the replies that a server would give, had it loaded these calibrations."""
 
     def __init__(
-        self, backend: Backend, job: BatchJob, concurrency: int | None, heads: ModelHeads
+        self,
+        backend: Backend,
+        job: BatchJob,
+        concurrency: int | None,
+        heads: ModelHeads,
+        settings: Settings,
     ) -> None:
         super().__init__(backend, job, concurrency)
         self.heads, template = heads, job.template
         self._checked_for = ""
+        self._embedder = Embedder(job, settings, cache=False)
         self._given = _questions(template)
         self._asked = {id: in_fitted_order(it, heads.find(it)) for id, it in self._given.items()}
         if any(self._asked[id] is not it for id, it in self._given.items()):
@@ -86,16 +94,30 @@ class CalibratedRunner(RawRunner):
         temperature = min(self.temperatures.values(), default=1.0)
         reply.diagnostics.fingerprint = self.heads.fingerprint(base, temperature)
         outcomes = {id: self._calibrate(id, reply.answers[id]) for id in self._given}
+        in_scope = await self._in_scope(row)
+        for id in in_scope.keys() & outcomes.keys():
+            outcomes[id].set_scope(in_scope=in_scope[id])
         if isinstance(reply, Extraction):
             chosen = {id: choice_value(it.answer, it.detail) for id, it in outcomes.items()}
             values = reply.answers | chosen
             reply.answers = calibrate_values(values, template.fields, template.locale, self.heads)
+            reply.answers = with_scope(reply.answers, in_scope)
             return reply
         for id, outcome in outcomes.items():
             reply.answers[id], detail = outcome.answer, reply.diagnostics.questions[id]
             detail.calibrated, detail.accept = outcome.detail.calibrated, outcome.detail.accept
-            detail.reason = outcome.detail.reason
+            detail.reason, detail.in_scope = outcome.detail.reason, outcome.detail.in_scope
         return reply
+
+    async def _in_scope(self, row: Row) -> dict[str, bool]:
+        template = self.job.template
+        found = {id: self.heads.calibrated.find(content_of(id, template)) for id in template.ids}
+        heads = {id: (it.scope, it.number) for id, it in found.items() if it and it.scope}
+        if not heads or self.job.has_pdfs:  # no calibration was certified on a PDF's pages
+            return dict.fromkeys(heads, False)
+        state, scopes = await self._embedder.read(row), {scope for scope, _ in heads.values()}
+        inside = {it: it.contains(await self._embedder.reading(it, state)) for it in scopes}
+        return {id: bool(inside[scope][number]) for id, (scope, number) in heads.items()}
 
     def _calibrate(self, id: str, raw: object) -> Outcome:
         answer = msgspec.convert(msgspec.to_builtins(raw), Answer)

@@ -1,22 +1,20 @@
-"""Chooses what answers a question, the classifier, the model or both, and certifies the choice."""
+"""Finishes a question: chooses among the classifier, a model and both, and certifies that."""
 
 from typing import Literal, TypeAlias
 
 import numpy as np
-from msgspec import Struct, structs
-from numpy.typing import NDArray
+from msgspec import Struct
 
-from systemone.engines.base import Vectors
-from systemone.fit.maps import fit
-from systemone.fit.training.examples import NO_LABEL
-from systemone.fit.training.fitting import Target, fit_weights
-from systemone.heads.base import Threshold
+from systemone.fit.certificates import baseline_of
+from systemone.fit.maps import MAX_OPTIONS_FOR_MATRIX, fit
+from systemone.fit.scope import NO_LABEL
+from systemone.heads.base import Content, Threshold
+from systemone.heads.calibration import Fitted
 from systemone.heads.certification import Evidence, Goals, Shortfall, certify
-from systemone.heads.classifier_file import ALWAYS
-from systemone.heads.maps import Floats, Labels
+from systemone.heads.classifier_file import ALWAYS, Fallback, TrainedQuestion
+from systemone.heads.maps import Flags, Floats, Labels, Map, Transform, log_softmax
 
 Candidate: TypeAlias = Literal["classifier", "cascade", "model"]
-Flags: TypeAlias = NDArray[np.bool_]
 
 GATES = np.linspace(0, 1, 21)
 GATE_TOLERANCE = 0.002
@@ -27,12 +25,21 @@ class CascadeChoice(Struct):
     accuracies: dict[Candidate, float]
     # The classifier's probability below which the model answers, unless a threshold is certified.
     below: float
-    # Among the question's labelled rows, those that played no part in the choice.
-    unused: Labels
+
+
+class FinishedQuestion(Struct):
+    trained: TrainedQuestion
+    certificate: Threshold | Shortfall | None
+    choice: CascadeChoice | None
+    # Held out, for every row.
+    probabilities: Floats
+    # The rows that played no part in a cascade's choice, and the share of them that need the model.
+    tested: Labels
+    fallback_share: float
 
 
 class HeldOut(Struct):
-    """One question's labelled rows, each predicted without its own label."""
+    """Every row's log-probabilities, each predicted without its own label."""
 
     labels: Labels
     in_scope: Flags
@@ -65,29 +72,62 @@ class HeldOut(Struct):
         return certify(evidence, goals)
 
 
-def select(
-    embeddings: Vectors, target: Target, model_logits: Floats, goals: Goals
-) -> CascadeChoice:
-    """Compares the three by cross-validation within a random half of the labelled rows."""
-    labelled = np.flatnonzero(target.labels != NO_LABEL)
-    used, unused = np.array_split(np.random.default_rng(0).permutation(len(labelled)), 2)
-    rows = labelled[used]
-    labels = target.labels[rows]
-    half = fit_weights(embeddings[rows], {"": structs.replace(target, labels=labels)})
-    model = fit(model_logits[rows], labels).held_out
-    held_out = HeldOut(labels, half.in_scope, half.maps[""].held_out, model)
+def finish_question(
+    content: Content,
+    logits: Floats,
+    labels: Labels,
+    in_scope: Flags,
+    goals: Goals,
+    model_logits: Floats | None,
+    teacher: str | None,
+) -> FinishedQuestion:
+    """`logits` are held out already, and those of a language model need not be."""
+    # With more options, the learners have already learnt what a matrix over their logits could.
+    own_map, logprobs = _calibrate(logits, labels, matrix=logits.shape[1] <= MAX_OPTIONS_FOR_MATRIX)
+    held_out, tested = HeldOut(labels, in_scope, logprobs), np.flatnonzero(labels != NO_LABEL)
+    choice = model_map = None
+    if model_logits is not None:
+        model_map, held_out.model = _calibrate(model_logits, labels, matrix=True)
+        used, tested = np.array_split(np.random.default_rng(0).permutation(tested), 2)
+        if (choice := _choose(held_out, used, goals)).kept == "classifier":
+            model_map = held_out.model = None
 
+    kept, below = (choice.kept, choice.below) if choice else ("classifier", 0.0)
+    certificate = held_out.certify(kept, tested, goals) if goals else None
+    threshold = certificate if isinstance(certificate, Threshold) else None
+    if threshold and kept == "cascade":
+        below = threshold.probability
+    probabilities, labelled = np.exp(held_out.logprobs(below)), labels >= 0
+    trained = TrainedQuestion(
+        Fitted(content, int(labelled.sum()), own_map, threshold),
+        baseline_of(probabilities[labelled], certificate, in_scope[labelled]),
+        Fallback(below, model_map) if model_map else None,
+        teacher,
+    )
+    share = float(held_out.to_model(below)[tested].mean())
+    return FinishedQuestion(trained, certificate, choice, probabilities, tested, share)
+
+
+def _calibrate(logits: Floats, labels: Labels, *, matrix: bool) -> tuple[Map, Floats]:
+    fitted = fit(logits[labels >= 0], labels[labels >= 0], matrix=matrix)
+    logprobs = log_softmax(Transform(fitted.map)(logits))
+    logprobs[labels >= 0] = fitted.held_out
+    return fitted.map, logprobs
+
+
+def _choose(held_out: HeldOut, rows: Labels, goals: Goals) -> CascadeChoice:
+    """Compares the three on these rows."""
     # The lowest gate that loses hardly any accuracy, since each row past it is far slower.
-    accuracy = np.array([held_out.right(gate).mean() for gate in GATES])
+    accuracy = np.array([held_out.right(gate)[rows].mean() for gate in GATES])
     below = float(GATES[np.argmax(accuracy >= accuracy.max() - GATE_TOLERANCE)])
     if goals:
         # A certified cascade sends on all that the classifier does not accept.
-        certificate = held_out.certify("cascade", np.arange(len(rows)), goals)
+        certificate = held_out.certify("cascade", rows, goals)
         below = certificate.probability if isinstance(certificate, Threshold) else below
     right: dict[Candidate, Flags] = {
-        "classifier": held_out.classifier.argmax(axis=1) == labels,
-        "cascade": held_out.right(below),
-        "model": held_out.right(ALWAYS),
+        "classifier": (held_out.classifier.argmax(axis=1) == held_out.labels)[rows],
+        "cascade": held_out.right(below)[rows],
+        "model": held_out.right(ALWAYS)[rows],
     }
     kept: Candidate = "classifier"
     for costlier in right:
@@ -96,4 +136,4 @@ def select(
         if gain.mean() > gain.std(ddof=1) / np.sqrt(len(gain)):
             kept = costlier
     accuracies = {candidate: float(flags.mean()) for candidate, flags in right.items()}
-    return CascadeChoice(kept, accuracies, ALWAYS if kept == "model" else below, np.sort(unused))
+    return CascadeChoice(kept, accuracies, ALWAYS if kept == "model" else below)

@@ -1,129 +1,183 @@
 """The rows of the tables as training examples, checked before any model loads."""
 
 import logging
-from collections.abc import Callable, Mapping
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
+from systemone.fit.certificates import check_option_rows, check_rows, listed
+from systemone.fit.embeddings import Embedder, RowState
+from systemone.fit.evals.dataset import LabelledDataset, first_errors
 from systemone.fit.evals.labels import option_names
+from systemone.fit.schema import infer_schema
+from systemone.fit.scope import NO_LABEL
+from systemone.heads.certification import NO_OPTION, Goals
 from systemone.heads.maps import Labels
-from systemone.inputs.tables.cells import Row
-from systemone.prompts.builder import render
+from systemone.heads.states import Reading, Schema
 from systemone.protocol.errors import SetupError, SystemOneError, shorten
 from systemone.protocol.schema import Question
 from systemone.sdk.rows.job import BatchJob
 
 log = logging.getLogger(__name__)
 
-# The fit's memory grows with the square of the rows: 1 GB at this many.
-MAX_ROWS = 16_000
-MAX_NAMES_SHOWN = 5
-NO_LABEL = -1
+# Up to this share of the texts may have two labels without stopping the run.
+TOLERATED_CONFLICTS = 0.001
+# Equal rows are different cases, and not copies, if independent fields would give this share of
+# the repeats that there are, or would repeat this share of the rows.
+CHANCE_SHARE = 0.03
 
 
 class Examples(Struct):
-    rows: list[Row]
-    # Each row's state, as the server will embed it.
-    texts: list[str]
-    # By question: each row's option index, or NO_LABEL.
+    schema: Schema
+    rows: list[RowState]
+    readings: list[Reading]
+    # By question: each row's option index, NO_LABEL or NO_OPTION.
     labels: dict[str, Labels]
-
-    def labelled(self, question: str) -> Labels:
-        return np.flatnonzero(self.labels[question] != NO_LABEL)
+    # The names of the fields that identify a row, which are not read.
+    ids: list[str]
+    # Of the states that no new row would equal by chance.
+    digests: list[bytes]
 
     def take(self, indices: Labels) -> "Examples":
-        return Examples(
-            [self.rows[index] for index in indices],
-            [self.texts[index] for index in indices],
-            {id: labels[indices] for id, labels in self.labels.items()},
+        return structs.replace(
+            self,
+            rows=[self.rows[index] for index in indices],
+            readings=[self.readings[index] for index in indices],
+            labels={id: labels[indices] for id, labels in self.labels.items()},
         )
 
 
-def read_examples(
-    job: BatchJob, labels_of: Callable[[Row], dict[str, int]] | None, *, drop_conflicts: bool
+async def read_examples(
+    dataset: LabelledDataset, embedder: Embedder, *, unlabelled: bool, drop_conflicts: bool
 ) -> Examples:
-    """Without `labels_of`, every row is taken and none has a label yet.
-
-    Rows with the same text become one, since a held-out row must not meet its copy in training.
-    """
-    rows: dict[str, tuple[Row, str]] = {}
-    labels: dict[str, dict[str, tuple[int, Row]]] = {id: {} for id in job.template.questions}
-    conflicts: set[tuple[str, str]] = set()
-    read = 0
+    """With `unlabelled`, rows with no label are taken too."""
+    job, rows, labels, errors = dataset.job, [], [], []
+    ids = [id for id in job.template.ids if unlabelled or dataset.counts[id]]
     for row in job.rows():
-        own = labels_of(row) if labels_of else {}
-        if labels_of and not own and not row.error:
-            continue
-        try:
-            job.body(row)
-        except SystemOneError as error:
-            log.warning("%s is left out: %s", job.place(row), error)
-            continue
-        text, read = render(job.state(row)), read + 1
-        key = " ".join(text.split()).casefold()
-        rows.setdefault(key, (row, text))
-        for id, label in own.items():
-            first, earlier = labels[id].setdefault(key, (label, row))
-            if first != label and not drop_conflicts:
-                names = option_names(job.template.questions[id])
-                raise SetupError(
-                    f"{_both(job, earlier, row)} have the same text, "
-                    f"`{shorten(text)}`, but two labels for `{id}`: `{names[first]}` and "
-                    f"`{names[label]}`; correct one, or leave all such out with --drop-conflicts"
-                )
-            if first != label:
-                conflicts.add((id, key))
-    for id, key in conflicts:
-        del labels[id][key]
-    if read > len(rows):
-        log.info("%d rows repeat another's text; each text counts once", read - len(rows))
+        own = dict.fromkeys(dataset.no_option_fits(row), NO_OPTION) | dataset.labels(row)
+        if own or unlabelled or row.error:
+            try:
+                rows.append(await embedder.read(row))
+                labels.append([own.get(id, NO_LABEL) for id in ids])
+            except SystemOneError as error:
+                errors.append(f"{job.place(row)} is left out: {error}")
+    if not rows:
+        raise SetupError(first_errors(errors) or f"{job.name}: has no rows")
+    if errors:
+        log.warning("%s", first_errors(errors))
+    schema, readings, id_fields = structs.astuple(infer_schema(rows))
+    digests = [it.digest(row.images) for it, row in zip(readings, rows, strict=True)]
+    examples = Examples(
+        schema,
+        rows,
+        readings,
+        dict(zip(ids, np.array(labels).T.copy(), strict=True)),
+        id_fields,
+        digests,
+    )
+    if _repeats_by_chance(examples):
+        examples.digests = [it for it, count in Counter(digests).items() if count == 1]
+        return examples
+    return _without_copies(examples, job, drop_conflicts)
+
+
+def _repeats_by_chance(examples: Examples) -> bool:
+    """As in a table of a few categories."""
+    if examples.schema.has_text or any(it.images for it in examples.rows):
+        return False
+    rows = len(examples.rows)
+    by_field = zip(*(map(str, it.values) for it in examples.readings), strict=True)
+    observed, *each = (
+        sum(count * (count - 1) for count in Counter(values).values()) / rows**2
+        for values in (examples.digests, *by_field)
+    )
+    return math.prod(each) > CHANCE_SHARE * min(observed, 1 / rows)
+
+
+def _without_copies(examples: Examples, job: BatchJob, drop_conflicts: bool) -> Examples:
+    """A held-out row must not meet its copy in training, so the first gets the copies' labels.
+
+    Two records with different labels may be two cases, and both stay. Two such texts are a mistake.
+    """
+    ids, labels = [*examples.labels], np.array([*examples.labels.values()]).T
+    is_record = any(field.path for field in examples.schema.fields)
+    same: dict[bytes, list[int]] = defaultdict(list)
+    conflicts: dict[tuple[int, int], str] = {}
+    for row, digest in enumerate(examples.digests):
+        for first in same[digest]:
+            differing = np.flatnonzero(
+                (labels[first] != labels[row]) & (labels[[first, row]] >= 0).all(axis=0)
+            )
+            if not (is_record and len(differing)):
+                for at in differing.tolist():
+                    conflicts.setdefault(
+                        (first, at),
+                        _conflict(examples, job, ids[at], (first, row), labels[[first, row], at]),
+                    )
+                is_news = (labels[first] < 0) & (labels[row] != NO_LABEL)
+                labels[first, is_news] = labels[row, is_news]
+                break
+        else:
+            same[digest].append(row)
+    kept = np.sort(np.concatenate([*same.values()]))
+    if conflicts and not drop_conflicts and len(conflicts) > TOLERATED_CONFLICTS * len(kept):
+        remedy = "correct one, or leave all such out with --drop-conflicts"
+        raise SetupError(f"{next(iter(conflicts.values()))}; {remedy}")
     if conflicts:
-        log.info("%d labels are left out, since their text also has another", len(conflicts))
-    by_row = {
-        id: np.array([own.get(key, (NO_LABEL,))[0] for key in rows], np.intp)
-        for id, own in labels.items()
-        if own or not labels_of
-    }
-    return _limit(Examples([r for r, _ in rows.values()], [t for _, t in rows.values()], by_row))
+        labels[tuple(np.array([*conflicts]).T)] = NO_LABEL
+        log.warning(
+            "%d labels are left out:\n%s", len(conflicts), first_errors([*conflicts.values()])
+        )
+    if copies := len(labels) - len(kept):
+        log.info("%d rows repeat another's state; each state counts once", copies)
+    merged = structs.replace(
+        examples, labels=dict(zip(ids, labels.T, strict=True)), digests=[*same]
+    )
+    return merged.take(kept)
 
 
-def check_classes(
-    examples: Examples, questions: Mapping[str, Question], teacher: str | None = None
+def _conflict(
+    examples: Examples, job: BatchJob, id: str, rows: tuple[int, int], labels: Labels
+) -> str:
+    one, other = (examples.rows[it].row for it in rows)
+    both = f"{job.place(one)} and {job.place(other)}"
+    if one.file == other.file:
+        both = f"{job.tables[one.file].path}: rows {one.number} and {other.number}"
+    text, names = examples.readings[rows[1]].text, option_names(job.template.questions[id])
+    state = f"text, `{shorten(text)}`," if text else "state,"
+    first, second = (names[it] for it in labels)
+    return f"{both} have the same {state} but two labels for `{id}`: `{first}` and `{second}`"
+
+
+def check_examples(
+    examples: Examples,
+    questions: Mapping[str, Question],
+    goals: Mapping[str, Goals],
+    *,
+    cascade: bool,
+    teacher: str | None = None,
 ) -> None:
     """An option that the teacher never chose is only a warning: the rows are already labelled."""
-    for id in examples.labels:
-        names = option_names(questions[id])
-        present = np.unique(examples.labels[id][examples.labelled(id)])
+    for id, labels in examples.labels.items():
+        check_rows(f"`{id}`", (labels >= 0).sum(), goals[id], cascade=cascade)
+        check_option_rows(id, questions[id], labels, goals[id], cascade=cascade)
+        names, present = option_names(questions[id]), np.unique(labels[labels >= 0])
         if len(present) == 1:
             source = f"{teacher} gave every row" if teacher else "every row has"
             raise SetupError(
                 f"`{id}`: {source} the label `{shorten(names[present[0]])}`, so there is only one "
                 "class; add rows of the other answers"
             )
-        missing = [f"`{shorten(names[it])}`" for it in np.setdiff1d(np.arange(len(names)), present)]
-        listed = ", ".join(missing[:MAX_NAMES_SHOWN]) + " and more" * (
-            len(missing) > MAX_NAMES_SHOWN
-        )
+        missing = listed([names[it] for it in np.setdiff1d(np.arange(len(names)), present)])
         if missing and teacher:
             log.warning(
-                "`%s`: %s never chose %s, so the classifier seldom will", id, teacher, listed
+                "`%s`: %s never chose %s, so the classifier seldom will", id, teacher, missing
             )
         elif missing:
             raise SetupError(
-                f"`{id}`: no row has the label {listed}; add rows for every option, "
+                f"`{id}`: no row has the label {missing}; add rows for every option, "
                 "or take the option out of the question"
             )
-
-
-def _both(job: BatchJob, one: Row, other: Row) -> str:
-    if one.file == other.file:
-        return f"{job.tables[one.file].path}: rows {one.number} and {other.number}"
-    return f"{job.place(one)} and {job.place(other)}"
-
-
-def _limit(examples: Examples) -> Examples:
-    if (count := len(examples.rows)) <= MAX_ROWS:
-        return examples
-    log.warning("Training takes a random %d of the %d rows, which is its limit", MAX_ROWS, count)
-    return examples.take(np.sort(np.random.default_rng(0).permutation(count)[:MAX_ROWS]))

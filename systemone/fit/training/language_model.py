@@ -3,6 +3,7 @@
 import logging
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -11,10 +12,11 @@ from msgspec import Struct
 from systemone.config.versioned import fingerprint
 from systemone.fit.evals.dataset import first_errors
 from systemone.fit.evals.runners import RawRunner
+from systemone.fit.scope import NO_LABEL
 from systemone.fit.training.examples import Examples
-from systemone.fit.training.options import TrainOptions
 from systemone.heads.classifier_file import FallbackModel
 from systemone.heads.maps import Floats, logits_of
+from systemone.inputs.tables.cells import Row
 from systemone.prompts.builder import count_options
 from systemone.protocol.errors import SetupError
 from systemone.protocol.schema import Answer
@@ -25,6 +27,19 @@ from systemone.sdk.rows.runner import BatchRunner, ModelIdentity
 from systemone.tasks.decide.answers import probabilities_of
 
 log = logging.getLogger(__name__)
+
+# The teacher is also asked about this many labelled rows, to see how often it agrees.
+AGREEMENT_ROWS = 200
+
+
+class ModelLabels(Struct):
+    """What language models have added to the rows. The dictionaries are by question."""
+
+    teachers: dict[str, str] = {}
+    # For the summary.
+    notes: dict[str, str] = {}
+    fallback: FallbackModel | None = None
+    logits: dict[str, Floats] = {}
 
 
 class _Answers(Struct):
@@ -38,30 +53,41 @@ class LanguageModels:
     """Answers stay in resume journals beside `out` until `journals` is closed."""
 
     def __init__(
-        self, job: BatchJob, out: Path, options: TrainOptions, journals: ExitStack
+        self, job: BatchJob, out: Path, options: dict[str, Any], journals: ExitStack
     ) -> None:
         self._job = job
         self._out = out
         self._options = options
         self._journals = journals
+        self.found = ModelLabels()
 
-    async def teach(self, teacher: str, examples: Examples) -> tuple[str, Examples]:
-        """The teacher's name, and the examples that it answered, with its answers as labels."""
-        answers = await self._ask(
-            "teacher", BatchRunner(self._connect(teacher), self._job), examples
-        )
-        labels = {id: rows.argmax(axis=1) for id, rows in answers.probabilities.items()}
-        answered = np.delete(np.arange(len(examples.rows)), answers.failed)
-        return answers.model, Examples(examples.rows, examples.texts, labels).take(answered)
+    async def teach(self, teacher: str, examples: Examples) -> str:
+        """Fills in the labels that the examples lack, and returns the teacher's name."""
+        is_blank = np.any([it == NO_LABEL for it in examples.labels.values()], axis=0)
+        compared = np.random.default_rng(0).permutation(np.flatnonzero(~is_blank))[:AGREEMENT_ROWS]
+        asked = np.union1d(np.flatnonzero(is_blank), compared)
+        runner = BatchRunner(self._connect(teacher), self._job)
+        answers = await self._ask("teacher", runner, [examples.rows[it].row for it in asked])
+        rows, name = np.delete(asked, answers.failed), answers.model
+        for id, labels in examples.labels.items():
+            given = np.delete(answers.probabilities[id].argmax(axis=1), answers.failed)
+            own, blank = labels[rows] >= 0, labels[rows] == NO_LABEL
+            if own.any():
+                self.found.notes[id] = (
+                    f"The table labels {(labels >= 0).sum():,}, and {name} {blank.sum():,}. It "
+                    f"agrees with {(given == labels[rows])[own].mean():.1%} of {own.sum():,} of "
+                    "the table's labels."
+                )
+            if blank.any():
+                labels[rows[blank]], self.found.teachers[id] = given[blank], name
+        return name
 
-    async def raw_logits(
-        self, fallback: str, examples: Examples
-    ) -> tuple[FallbackModel, dict[str, Floats]]:
+    async def ask_fallback(self, fallback: str, examples: Examples) -> None:
         runner = RawRunner(self._connect(fallback), self._job)
-        answers = await self._ask("fallback", runner, examples)
+        answers = await self._ask("fallback", runner, [it.row for it in examples.rows])
         given = str(Path(fallback).resolve()) if Path(fallback).is_dir() else fallback
-        model = FallbackModel(answers.model, given, runner.base_fingerprint)
-        return model, {id: logits_of(rows) for id, rows in answers.probabilities.items()}
+        self.found.fallback = FallbackModel(answers.model, given, runner.base_fingerprint)
+        self.found.logits = {id: logits_of(rows) for id, rows in answers.probabilities.items()}
 
     def _connect(self, model: str) -> Backend:
         options = self._options
@@ -78,8 +104,8 @@ class LanguageModels:
             classifier=None,
         )
 
-    async def _ask(self, role: str, runner: BatchRunner, examples: Examples) -> _Answers:
-        job, rows = self._job, examples.rows
+    async def _ask(self, role: str, runner: BatchRunner, rows: list[Row]) -> _Answers:
+        job = self._job
         path = path_beside(self._out.with_name(f"{self._out.name}.{role}"))
         digest = fingerprint(job.digest, [row.number for row in rows])
         journal = self._journals.enter_context(Journal(path, job, digest))

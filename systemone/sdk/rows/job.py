@@ -221,8 +221,8 @@ class BatchJob:
 
     @property
     def fixed_questions(self) -> dict[str, Question] | None:
-        """All that is asked, where that is the same in each row and about text alone."""
-        return None if self.has_images or self.template.varies else self.template.questions
+        """All that is asked, where that is the same in each row."""
+        return None if self.template.varies else self.template.questions
 
     @property
     def members(self) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Chooses what a bundle carries, and copies it.
 
-Beside its model and that model's licence, there may be calibrations, classifiers with their
+Beside its model and that model's licence, there may be calibrations, classifiers, their
 encoders, a reranker, and an encoder for shortlists.
 """
 
@@ -8,6 +8,7 @@ import hashlib
 import logging
 import re
 import shutil
+import stat
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -19,14 +20,15 @@ from systemone.config.settings import BackendSettings
 from systemone.engines import checkpoint
 from systemone.engines.encoder import checkpoint as encoder_files
 from systemone.heads.base import Content
-from systemone.heads.calibration import read_calibration
+from systemone.heads.calibration import calibration_heads, read_calibration
 from systemone.heads.classifier import classifier_heads
+from systemone.heads.scope import EncoderRecord
 from systemone.protocol.errors import SetupError
 from systemone.service.bundles import manifest as layout
 from systemone.service.bundles.loading import check_model
 from systemone.service.bundles.manifest import File, progress_bar
 from systemone.service.bundles.probes import Json, requests_for, shortlist_request
-from systemone.service.heads import encoder_entry
+from systemone.service.heads import encoders_of
 from systemone.service.service import encoder_for_shortlists
 
 log = logging.getLogger(__name__)
@@ -42,14 +44,12 @@ PROBE_STATE = "The parcel came late, the app crashed, and the price seems off."
 class BundledClassifiers(Struct):
     # By their paths in the bundle, in the order given.
     files: dict[str, Path] = {}
-    # By name, with their sources outside the bundle.
-    encoders: dict[str, Entry] = {}
     probes: dict[str, Json] = {}
     # Whether any of them sends questions on to a language model.
     has_fallback: bool = False
 
 
-def collect_classifiers(paths: Sequence[str], catalog: Catalog) -> BundledClassifiers:
+def collect_classifiers(paths: Sequence[str]) -> BundledClassifiers:
     found = BundledClassifiers()
     for path in dict.fromkeys(Path(path).expanduser().absolute() for path in paths):
         head = classifier_heads(path)[0]
@@ -58,15 +58,24 @@ def collect_classifiers(paths: Sequence[str], catalog: Catalog) -> BundledClassi
         name = re.sub(r"^\W|[^\w.+-]", "_", head.file, flags=re.ASCII)
         if found.files.setdefault(f"{layout.CLASSIFIER}/{name}.safetensors", path) != path:
             raise SetupError(f"{path}: has the name of another classifier; rename one of them")
-        entry = encoder_entry(classifier.description.encoder, catalog)
-        if found.encoders.setdefault(entry.name, entry) != entry:
-            raise SetupError(f"{path}: needs another {entry.name} than an earlier classifier does")
-        found.has_fallback |= classifier.description.fallback_model is not None
+        found.has_fallback |= classifier.fallback_model is not None
         found.probes[PROBE_PREFIX + name] = {
             "state": PROBE_STATE,
             "questions": {head.id: _question(head.content)},
         }
     return found
+
+
+def encoders_needed(
+    calibrations: Iterable[str | Path], classifiers: Iterable[str | Path]
+) -> list[EncoderRecord]:
+    heads = [head for path in calibrations for head in calibration_heads(path)]
+    heads += (head for path in classifiers for head in classifier_heads(path))
+    by_name: dict[str, EncoderRecord] = {}
+    for record, head in encoders_of(heads).items():
+        if by_name.setdefault(record.name, record).digest != record.digest:
+            raise SetupError(f"{head.path}: needs another {record.name} than an earlier file does")
+    return [*by_name.values()]
 
 
 def _question(content: Content) -> Json:
@@ -181,9 +190,12 @@ def copy_files(sources: dict[str, Path], folder: Path) -> dict[str, File]:
         for name, source in sources.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             digest = hashlib.sha256()
+            # These files may hold vectors, from which short texts can be recovered.
+            is_fitted = name.partition("/")[0] in (layout.CLASSIFIER, layout.CALIBRATION)
+            mode = stat.S_IMODE(source.stat().st_mode) | 0o600 if is_fitted else None
             with (
                 source.open("rb") as original,
-                replacing(folder / name) as temporary,
+                replacing(folder / name, mode=mode) as temporary,
                 temporary.open("wb") as copy,
             ):
                 while chunk := original.read(checkpoint.CHUNK_BYTES):

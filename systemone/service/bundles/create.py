@@ -29,6 +29,7 @@ from systemone.service.bundles.contents import (
     collect_encoders,
     copy_encoders,
     copy_files,
+    encoders_needed,
     find_licence,
     locate,
     model_files,
@@ -47,6 +48,7 @@ from systemone.service.bundles.manifest import (
     is_system_file,
 )
 from systemone.service.bundles.probes import Recording, record_probes, requests_for
+from systemone.service.heads import encoder_entry
 
 FILES = (layout.MANIFEST, layout.CATALOG, layout.PROBES, layout.INSTALL)
 
@@ -61,10 +63,11 @@ def create(
     folder = folder.expanduser().resolve()
     known = load_catalog(settings.catalog)
     listed = known.find(model)
-    classifiers = collect_classifiers(settings.classifier, known)
+    classifiers = collect_classifiers(settings.classifier)
     beside = collect_encoders(reranker, settings.backend, known)
     listed_files = beside.entries[beside.reranker].calibration if beside.reranker else []
     calibrations = calibration_files([*listed.calibration, *listed_files, *settings.calibration])
+    needed = encoders_needed(calibrations.values(), classifiers.files.values())
     of_model, of_reranker = split_calibrations(calibrations, beside.reranker)
     entry = _bundled_entry(listed, settings, of_model)
     check_entry(entry)
@@ -74,7 +77,7 @@ def create(
         if (source / "head.pt").exists():  # a pickle is not copied, so the copy would pass
             find_format(entry, source, read_json_object(source / "config.json"), settings.backend)
         files = copy_files(model_files(source) | calibrations, folder)
-        others = (beside.entries | classifiers.encoders).values()
+        others = (beside.entries | {it.name: encoder_entry(it, known) for it in needed}).values()
         encoders = copy_encoders([it for it in others if it.name != entry.name], folder, files)
         entries = [
             structs.replace(it, calibration=of_reranker) if it.name == beside.reranker else it

@@ -24,8 +24,8 @@ from systemone.config.catalog import Catalog, load_catalog
 from systemone.config.settings import Settings
 from systemone.config.yaml_files import read_yaml
 from systemone.heads.base import Head, Kind
-from systemone.heads.classifier_file import read_classifier
 from systemone.heads.matching import QuestionIndex
+from systemone.heads.scope import EncoderRecord
 from systemone.heads.store import READERS
 from systemone.protocol.errors import SetupError
 from systemone.service.bundles import manifest as layout
@@ -36,6 +36,7 @@ from systemone.service.bundles.contents import (
     collect_classifiers,
     copy_encoders,
     copy_files,
+    encoders_needed,
     split_calibrations,
     write_documents,
 )
@@ -49,6 +50,7 @@ from systemone.service.bundles.manifest import (
     read_manifest,
 )
 from systemone.service.bundles.probes import Probe, Recording, record_probes
+from systemone.service.heads import encoder_entry
 
 log = logging.getLogger(__name__)
 
@@ -96,6 +98,7 @@ class _Update:
         self._new = BundledClassifiers()
         self._classifiers = bundle.manifest.classifiers
         self._has_new_calibrations = False
+        self._old_encoders = {it.name: it.digest for it in self._encoders()}
 
     def add_calibrations(self, paths: Sequence[str], *, keep: bool) -> None:
         (model, *encoders), reranker = self._catalog["models"], self._bundle.manifest.reranker
@@ -112,22 +115,31 @@ class _Update:
         self._has_new_calibrations = bool(new)
 
     def add_classifiers(self, paths: Sequence[str], *, keep: bool) -> None:
-        folder, (model, *encoders) = self._bundle.folder, self._catalog["models"]
         others = self._still_needed("classifier", self._classifiers, paths) if keep else {}
-        paths = [*map(str, others.values()), *paths]
-        old, new = (
-            _encoder_digests([folder / it for it in self._classifiers]),
-            _encoder_digests(paths),
-        )
+        self._new = collect_classifiers([*map(str, others.values()), *paths])
+        files = {name: path for name, path in self._new.files.items() if name not in others}
+        self._replace_folder(layout.CLASSIFIER, others, files)
+        self._classifiers = list(self._new.files)
+        unchanged = {PROBE_PREFIX + Path(name).stem for name in others}
+        for name in self._recording.probes.keys() - unchanged:
+            if name.startswith(PROBE_PREFIX):
+                del self._recording.probes[name]
+
+    def _encoders(self) -> list[EncoderRecord]:
+        """Those that the calibrations and classifiers need as they now are."""
+        calibrations = (it for it in self._files if it.startswith(f"{layout.CALIBRATION}/"))
+        return encoders_needed(map(self._path, calibrations), map(self._path, self._classifiers))
+
+    def _replace_encoders(self) -> None:
+        folder, (model, *encoders) = self._bundle.folder, self._catalog["models"]
+        records = self._encoders()
+        old, new = self._old_encoders, {it.name: it.digest for it in records}
         # The bundle's own copy of an encoder is used, so that an update needs no network.
         own = load_catalog(str(folder / layout.CATALOG)).models[: 1 + len(encoders)]
         same = [it for it in own if old.get(it.name) in (None, new.get(it.name))]
         catalog = load_catalog(self._settings.catalog)
-        self._new = collect_classifiers(
-            paths, structs.replace(catalog, models=same + catalog.models)
-        )
-
-        needed = [it for it in self._new.encoders.values() if it.name != model["name"]]
+        catalog = structs.replace(catalog, models=same + catalog.models)
+        needed = [encoder_entry(it, catalog) for it in records if it.name != model["name"]]
         added = msgspec.to_builtins(copy_encoders(needed, self._staging, self._files))
         replaced = (old.keys() - {self._bundle.manifest.backend.shortlist_encoder}) | new.keys()
         kept = [it for it in encoders if it["name"] not in replaced] + added
@@ -136,13 +148,6 @@ class _Update:
         }
         self._catalog["models"] = [model, *kept]
         self._files = _without(self._files, unused)
-        files = {name: path for name, path in self._new.files.items() if name not in others}
-        self._replace_folder(layout.CLASSIFIER, others, files)
-        self._classifiers = list(self._new.files)
-        unchanged = {PROBE_PREFIX + Path(name).stem for name in others}
-        for name in self._recording.probes.keys() - unchanged:
-            if name.startswith(PROBE_PREFIX):
-                del self._recording.probes[name]
 
     def _still_needed(
         self, kind: Kind, names: Sequence[str], paths: Sequence[str]
@@ -171,6 +176,7 @@ class _Update:
         self._files = files | copy_files(new, self._staging)
 
     def finish(self) -> Manifest:
+        self._replace_encoders()
         if self._has_new_calibrations or self._new.files:
             for name, probe in self._try().items():
                 self._recording.probes.setdefault(name, probe)
@@ -205,7 +211,7 @@ class _Update:
             name, probe = next(iter(self._recording.probes.items()))
             requests = requests or {name: probe.request}
         else:  # the language model may be too large for this machine
-            models = [next(iter(self._new.encoders))]
+            models = [it.name for it in self._encoders()][:1] or models
         with tempfile.TemporaryDirectory() as scratch:
             (catalog := Path(scratch, layout.CATALOG)).write_bytes(as_yaml({"models": entries}))
             serving = structs.replace(
@@ -221,11 +227,6 @@ class _Update:
     def _path(self, name: str) -> str:
         staged = self._staging / name
         return str(staged if staged.exists() else self._bundle.folder / name)
-
-
-def _encoder_digests(classifiers: Sequence[str | Path]) -> dict[str, str]:
-    records = (read_classifier(path).description.encoder for path in classifiers)
-    return {record.name: record.digest for record in records}
 
 
 def _without(files: dict[str, File], folders: set[str]) -> dict[str, File]:

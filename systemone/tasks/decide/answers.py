@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Protocol
 
 import msgspec
@@ -22,6 +23,7 @@ from systemone.protocol.schema import (
     QuestionDiagnostics,
     ScoreAnswer,
     Text,
+    UnscopedDiagnostics,
 )
 from systemone.tasks.scorers.base import QuestionScores, Tokens
 
@@ -83,7 +85,8 @@ def apply_head(
         given.shortlist = scores.shortlist
         if scored is not question and isinstance(question, Choice):
             given.probabilities = {it: given.probabilities[it] for it in question.criteria}
-    detail = QuestionDiagnostics(
+    is_unscoped = head is not None and head.threshold is not None and head.scope is None
+    detail = (partial(UnscopedDiagnostics, in_scope=None) if is_unscoped else QuestionDiagnostics)(
         latency_ms=round(scores.seconds * 1000, 3),
         truncated=False,
         backend=scores.backend,

@@ -11,7 +11,6 @@ from systemone.engines.scheduling.concurrency import together
 from systemone.heads.base import Head
 from systemone.heads.classifier import ClassifierHead
 from systemone.heads.matching import in_fitted_order
-from systemone.prompts.builder import render
 from systemone.protocol import assets
 from systemone.protocol.context import RequestContext
 from systemone.protocol.decode import Body, check_count
@@ -22,6 +21,7 @@ from systemone.protocol.schema import Choice, Diagnostics, Request, Response, Sc
 from systemone.tasks.base import BodyTask, Decision, Decoded, ModelHandle, Snapshot
 from systemone.tasks.decide import shortlist, windows
 from systemone.tasks.decide.answers import Outcome, Outcomes, apply_head
+from systemone.tasks.scopes import StateReader
 from systemone.tasks.scorers.base import QuestionScores, Scores, Tokens
 
 
@@ -55,19 +55,21 @@ async def _answer(
     """Classifiers answer their questions first, and models answer those that are left."""
     started, request = time.perf_counter(), decoded.request
     trained = {id: it for id, it in heads.items() if isinstance(it, ClassifierHead)}
-    outcomes = Outcomes(await _classify(request, trained, snapshot, context), Tokens())
+    reader = StateReader(decoded, snapshot.head_models, context)
+    outcomes = Outcomes(await _classify(request, trained, reader), Tokens())
 
     left: dict[ModelHandle, dict[str, Head | None]] = {}
     for id in request.questions:
         if (head := trained.get(id)) is None:
             left.setdefault(snapshot.model, {})[id] = heads.get(id)
         elif outcomes.questions[id].needs_fallback(head):
-            fallback = snapshot.classifier_models[head.classifier].fallback
-            assert fallback is not None
-            left.setdefault(fallback, {})[id] = head.fallback_head
+            left.setdefault(snapshot.head_models.fallbacks[head.classifier], {})[id] = (
+                head.fallback_head
+            )
     if not left:
         return outcomes
-    if trained:
+    in_scope = await reader.in_scope({id: it for id, it in heads.items() if id not in trained})
+    if trained or in_scope:
         seconds = context.timeout_seconds - (time.perf_counter() - started)
         context = structs.replace(context, timeout_seconds=max(0.001, round(seconds, 3)))
     scored = await together(_score(it, own, decoded, snapshot, context) for it, own in left.items())
@@ -81,6 +83,8 @@ async def _answer(
             outcome.detail.answered_by = model.entry.name if names_model else None
             if id in trained:
                 outcome = outcomes.questions[id].or_fallback(outcome, trained[id])
+            elif id in in_scope:
+                outcome.set_scope(in_scope=in_scope[id])
             outcomes.questions[id] = outcome
     return outcomes
 
@@ -99,25 +103,18 @@ def _match(request: Request, snapshot: Snapshot) -> tuple[dict[str, Head], dict[
 
 
 async def _classify(
-    request: Request,
-    trained: Mapping[str, ClassifierHead],
-    snapshot: Snapshot,
-    context: RequestContext,
+    request: Request, trained: Mapping[str, ClassifierHead], reader: StateReader
 ) -> dict[str, Outcome]:
-    """Each encoder embeds the state once, whatever the number of questions and classifiers."""
-    started, embeddings, outputs, outcomes = time.perf_counter(), {}, {}, {}
-    for classifier in dict.fromkeys(head.classifier for head in trained.values()):
-        if (encoder := snapshot.classifier_models[classifier].encoder) not in embeddings:
-            async with encoder.use("decide", context) as scorer:
-                embeddings[encoder] = await scorer.embed(render(request.state), context)
-        outputs[classifier] = classifier.score(embeddings[encoder])
+    started, outcomes = time.perf_counter(), {}
+    classifiers = dict.fromkeys(head.classifier for head in trained.values())
+    outputs = {it: await reader.apply(it.scope, it.score) for it in classifiers}
     for id, head in trained.items():
         output, seconds = outputs[head.classifier], time.perf_counter() - started
         scores = QuestionScores(output.logits[head.columns], 1.0, "classifier", seconds)
         outcomes[id] = outcome = apply_head(request.questions[id], scores, head, request)
         outcome.detail.answered_by = head.file
         outcome.detail.training_row = output.was_trained_on or None
-        outcome.set_scope(in_scope=output.in_scope)
+        outcome.set_scope(in_scope=bool(output.in_scope[head.number]))
     return outcomes
 
 
@@ -153,10 +150,12 @@ def _reply(
     # Where classifiers have every question, the model may not have loaded, and changes no answer.
     trained = [head for head in heads.values() if isinstance(head, ClassifierHead)]
     if len(trained) == len(request.questions):
-        model = snapshot.classifier_models[trained[0].classifier].encoder
-    assert model.identity is not None
-    base = model.identity.base_fingerprint
-    whole = snapshot.heads(request).fingerprint(base, model.entry.temperature)
+        backend, base, temperature = *trained[0].classifier.computation, 1.0
+    else:
+        assert model.identity is not None
+        backend, base = model.identity.info.backend, model.identity.base_fingerprint
+        temperature = model.entry.temperature
+    whole = snapshot.heads(request).fingerprint(base, temperature)
     if outcomes.fingerprint_parts:
         whole = fingerprint(whole, *outcomes.fingerprint_parts)
     return Response(
@@ -164,7 +163,7 @@ def _reply(
         answers={id: outcomes.questions[id].answer for id in request.questions},
         usage=Usage(tokens.input, tokens.output),
         diagnostics=Diagnostics(
-            backend=model.identity.info.backend,
+            backend=backend,
             model=snapshot.model.entry.name,
             total_latency_ms=round((time.perf_counter() - started) * 1000, 3),
             cached_tokens=tokens.cached,

@@ -25,11 +25,17 @@ from systemone.protocol.fields import (
 from systemone.protocol.limits import Limits
 from systemone.protocol.schema import Choice, Noul, Usage
 from systemone.tasks.base import BodyTask, Decoded, Snapshot
-from systemone.tasks.extract.calibrated import calibrate_values, with_neighbours
+from systemone.tasks.extract.calibrated import (
+    calibrate_values,
+    field_heads,
+    with_neighbours,
+    with_scope,
+)
 from systemone.tasks.extract.choices import decide_fields
 from systemone.tasks.extract.mentions.locales import load_locale
 from systemone.tasks.extract.rounds import EngineRequest, EngineResult, Job, RoundRunner, build_job
 from systemone.tasks.extract.values import State
+from systemone.tasks.scopes import StateReader
 from systemone.tasks.scorers.language_model import LanguageModel
 
 # A record's rows are not known at admission, so slots are reserved for this many of them.
@@ -69,9 +75,14 @@ class ExtractTask(BodyTask[ExtractRequest, Extraction]):
         self, decoded: Decoded[ExtractRequest], snapshot: Snapshot, context: RequestContext
     ) -> Extraction:
         heads = snapshot.heads(decoded.request).without_classifiers()
+        request = decoded.request
+        fitted = field_heads(request.fields, (request.options or ExtractOptions()).locale, heads)
+        in_scope = await StateReader(decoded, snapshot.head_models, context).in_scope(fitted)
         async with snapshot.model.use(self.name, context) as scorer:
             assert isinstance(scorer, LanguageModel)  # no other kind has this task
-            return await self._extract(decoded, scorer, heads, context)
+            extraction = await self._extract(decoded, scorer, heads, context)
+        extraction.answers = with_scope(extraction.answers, in_scope)
+        return extraction
 
     async def _extract(
         self,

@@ -7,13 +7,13 @@ from typing import Any, ClassVar, Protocol
 from msgspec import Struct
 
 from systemone.config.catalog import Entry
-from systemone.engines.base import Encoder, Engine, EngineInfo, Vectors
+from systemone.engines.base import Embedding, Encoder, Engine, EngineInfo, Vectors
 from systemone.engines.scheduling.base import BaseScheduler
 from systemone.prompts.windows import Span
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SystemOneError
 from systemone.protocol.rerank import RerankRequest
-from systemone.protocol.schema import MAX_LEVELS, MAX_OPTIONS, Choice, Request
+from systemone.protocol.schema import MAX_LEVELS, MAX_OPTIONS, Choice, Common, Request
 
 # Tokenising more than this would block the event loop for longer than a thread takes to wake.
 LONG_TEXT_BYTES = 8_000
@@ -118,6 +118,10 @@ class Scorer(ABC):
     async def embed(self, state: str, context: RequestContext) -> Vectors:
         """One row."""
         raise self.unsupported("state", "cannot embed it; use a sentence encoder")
+
+    async def embed_state(self, text: str, request: Common, context: RequestContext) -> Embedding:
+        """A sentence encoder takes the text, and an image encoder the request's images."""
+        raise self.unsupported("state", "cannot embed it; use an encoder")
 
     async def embed_options(self, choice: Choice, place: str, context: RequestContext) -> Vectors:
         raise self.unsupported(place, "cannot embed them; use a sentence encoder")

@@ -11,17 +11,19 @@ import msgspec
 import numpy as np
 
 from systemone.config.catalog import Entry
+from systemone.config.limits import limits_for
 from systemone.config.settings import Settings
 from systemone.config.versioned import fingerprint
-from systemone.engines.base import Encoder, PairTokenizer, Vectors
+from systemone.engines.base import Embedding, Encoder, PairTokenizer, Vectors
 from systemone.engines.scheduling.embedding import EmbeddingScheduler
 from systemone.engines.scheduling.workers import WorkerPool
+from systemone.inputs import images
 from systemone.prompts.builder import option_descriptions, render
 from systemone.prompts.length import refuse_if_far_too_long
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SystemOneError, shorten
 from systemone.protocol.rerank import RerankRequest
-from systemone.protocol.schema import Choice, Request
+from systemone.protocol.schema import Choice, Common, Request
 from systemone.tasks.scorers.base import (
     OWN_REQUEST,
     Abilities,
@@ -91,6 +93,9 @@ class SentenceEncoder(_EncoderScorer):
     async def embed(self, state: str, context: RequestContext) -> Vectors:
         return (await self.scheduler.embed([state], "state", context)).vectors
 
+    async def embed_state(self, text: str, request: Common, context: RequestContext) -> Embedding:
+        return await self.scheduler.embed_state(text, context)
+
     async def embed_options(self, choice: Choice, place: str, context: RequestContext) -> Vectors:
         texts, cache = option_descriptions(choice), self._by_question
         key = _cache_key(texts, context)
@@ -132,6 +137,33 @@ class SentenceEncoder(_EncoderScorer):
                 )
             choices[id] = question
         return choices
+
+
+class ImageEncoder(_EncoderScorer):
+    kind = "an image encoder"
+
+    def __init__(
+        self, entry: Entry, settings: Settings, engine: Encoder, workers: WorkerPool
+    ) -> None:
+        super().__init__(entry, settings, engine, workers)
+        self._limits, self._settings = limits_for(entry.limits, settings), settings.multimodal
+
+    @staticmethod
+    def abilities(entry: Entry) -> Abilities:
+        return Abilities(["decide"], [])
+
+    async def probe(self) -> None:
+        assert self.engine.image_size is not None
+        await self.scheduler.run(
+            [np.zeros((*self.engine.image_size[::-1], 3), np.uint8)], OWN_REQUEST
+        )
+
+    async def embed_state(self, text: str, request: Common, context: RequestContext) -> Embedding:
+        in_thread = functools.partial(self.scheduler.workers.run, context=context)
+        files = await images.collect(
+            request.images or (), self._limits, self._settings, images.Resolution(), in_thread
+        )
+        return await self.scheduler.embed_images(files, context)
 
 
 class CrossEncoder(_EncoderScorer):

@@ -2,7 +2,9 @@ import json
 from pathlib import Path
 
 import pytest
+from msgspec import structs
 
+from systemone.heads.calibration import encode_calibration, read_calibration
 from systemone.sdk.client import Client
 from tests.fit.evals.workspace import QUESTIONS, read_csv, tickets
 
@@ -29,6 +31,17 @@ def test_a_calibration_improves_other_rows_and_its_threshold_holds_there(calibra
     assert result["accepted_error_interval"][0] < 0.1 < 1 - result["accuracy"]
 
 
+def test_a_state_unlike_the_rows_is_not_accepted_here_or_by_a_server(calibrated):
+    typical = tickets(1, start=3)[0]
+    calibrated.set_rows([typical, typical | {"state": f"{typical['state']} {'lasagne ' * 9}"}])
+    calibrated.run("batch", "--out", "here.csv", "--calibration", "c.json")
+    calibrated.start({"calibration": ["c.json"]})
+    calibrated.run("batch", "--out", "there.csv")
+    for name in ("here.csv", "there.csv"):
+        assert [row["team.reason"] for row in read_csv(Path(name))] == ["", "out_of_scope"]
+    assert Path("c.json").stat().st_mode & 0o77 == 0
+
+
 def test_a_file_applied_here_gives_what_a_server_with_it_gives(calibrated):
     calibrated.set_questions(QUESTIONS)
     calibrated.set_rows(tickets(20))
@@ -48,10 +61,12 @@ def test_a_server_that_already_calibrates_gives_its_raw_answers(calibrated, near
     flags = ["--calibration", "c.json"]
     calibrated.run("calibrate", "--out", "plain.json")
     expected = calibrated.evaluate(*flags)["questions"]["team"]["log_loss"]
-    loaded = json.loads(Path("c.json").read_text())
+    loaded = read_calibration("c.json")
     if near_miss == "refuse":
-        loaded["questions"]["team"]["content"]["instructions"] += "!"
-    Path("loaded.json").write_text(json.dumps(loaded))
+        fitted = loaded.questions["team"]
+        content = structs.replace(fitted.content, instructions=f"{fitted.content.instructions}!")
+        loaded.questions["team"] = structs.replace(fitted, content=content)
+    Path("loaded.json").write_bytes(encode_calibration(loaded))
     calibrated.start({"calibration": ["loaded.json"], "request.near_miss": near_miss})
     calibrated.run("calibrate", "--out", "again.json")
     assert Path("again.json").read_text() == Path("plain.json").read_text()

@@ -11,7 +11,9 @@ from safetensors.numpy import save_file
 import systemone
 from systemone.cli import main
 from systemone.sdk.backends import connect
-from tests.fit.training.tickets import QUESTIONS, TYPICAL, tickets
+from tests.fit.training.test_language_model import by_words, knowing
+from tests.fit.training.test_states import photo
+from tests.fit.training.tickets import QUESTIONS, TEAM, TYPICAL, tickets
 
 
 def command(*words):
@@ -50,6 +52,43 @@ def test_a_bundle_carries_a_classifier_and_its_encoder(engines, monkeypatch, ser
         detail = one.decide(TYPICAL, QUESTIONS).diagnostics.questions["team"]
     assert (detail.answered_by, detail.accept) == ("triage", True)
     assert engines.encoders[-1].source.folder == str(encoder.resolve())
+
+
+def test_a_bundle_carries_the_encoders_of_images_and_of_a_calibrations_scope(
+    run, engines, monkeypatch
+):
+    monkeypatch.setattr("systemone.cli.bundle.disable_hub_access", lambda: None)
+    folders = [model_folder(it, encoder=it == "words") for it in ("language", "words", "eyes")]
+    Path("eyes/preprocessor_config.json").write_text("{}")
+    Path("m.yaml").write_text("{models: [], defaults: {encoder: ./words, image_encoder: ./eyes}}")
+    monkeypatch.setenv("SYSTEMONE_CATALOG", "m.yaml")
+    engines.logprobs = knowing(by_words)
+    run(
+        "calibrate",
+        tickets(),
+        "--model",
+        "language",
+        "--max-error",
+        0.1,
+        "--out",
+        "c.json",
+        questions=TEAM,
+    )
+    rows = [{"photo": f"{at}.png", "urgent": at % 2} for at in range(12)]
+    for at, row in enumerate(rows):
+        photo(row["photo"], 255 * row["urgent"], at, 0)
+    systemone.train(rows, {"urgent": QUESTIONS["urgent"]}, "photos", image="photo")
+    command("bundle", "create", "language", "--calibration", "c.json", "--out", "bundle")
+    command("bundle", "update", "bundle", "--classifier", "photos")
+    for folder in folders:
+        shutil.rmtree(folder)
+
+    assert [it.stat().st_mode & 0o77 for it in Path("bundle").glob("c*/*")] == [0, 0]
+    monkeypatch.setenv("SYSTEMONE_BUNDLE", "bundle")
+    with systemone.SystemOne() as one:
+        assert one.decide(TYPICAL, TEAM).diagnostics.questions["team"].in_scope
+        reply = one.decide("", {"urgent": QUESTIONS["urgent"]}, images=[Path("1.png")])
+    assert reply.answers["urgent"].noul > 0.9
 
 
 async def rerank(body):

@@ -7,6 +7,7 @@ import pytest
 
 import systemone
 from systemone import SetupError
+from systemone.fit.training import language_model
 from systemone.heads.classifier_file import read_classifier
 from tests.fit.training.tickets import TEAM, TYPICAL, UNRELATED, WORDS, tickets
 
@@ -46,7 +47,7 @@ def by_spacing(prompt):
 
 def train(rows, **options):
     report = systemone.train(rows, TEAM, "triage", **options).questions["team"]
-    return report, read_classifier("triage").description
+    return report, read_classifier("triage")[0]
 
 
 def test_a_cascade_sends_the_model_only_what_the_classifier_does_not_accept(engines, start_fake):
@@ -75,7 +76,7 @@ def test_a_cascade_sends_the_model_only_what_the_classifier_does_not_accept(engi
 def test_the_certificate_counts_only_the_rows_that_did_not_choose(engines):
     engines.logprobs = knowing(by_spacing)
     report, description = train(tickets(300), fallback="fake/fake", max_error=0.05)
-    assert description.questions["team"].fitted.threshold.rows == 150
+    assert description.trained["team"].fitted.threshold.rows == 150
     assert (report.fallback_share, description.fallback_model) == (0, None)
 
 
@@ -91,9 +92,25 @@ def test_a_teacher_labels_the_rows_and_the_guarantee_is_about_agreement(engines,
         assert run("eval", tickets(50, seed=1), *flags, questions=TEAM).exit_code == 0
 
 
+def test_a_teacher_labels_only_the_rest_and_its_agreement_is_reported(engines, monkeypatch):
+    monkeypatch.setattr(language_model, "AGREEMENT_ROWS", 1_000)
+    engines.logprobs = knowing(lambda it: "billing" if "courier" in it else by_words(it))
+    rows = tickets(150)
+    rows[100:] = [row | {"team": ""} for row in rows[100:] if "courier" not in row["state"]]
+    agreeing = sum("courier" not in row["state"] for row in rows[:100])
+    result = systemone.train(rows, TEAM, "triage", teacher="fake/fake")
+    assert (
+        f"labels 100, and fake {len(rows) - 100}. It agrees with {agreeing}.0% of 100"
+        in result.summary
+    )
+    with systemone.SystemOne("minilm", classifier=["triage"]) as one:
+        assert one.decide(TYPICAL, TEAM).answers["team"].choice == "shipping"
+
+
 def test_a_teacher_with_one_answer_is_refused_and_its_work_is_kept(engines, run):
     engines.logprobs = knowing(lambda prompt: "billing")
     for _ in range(2):
-        result = run("train", tickets(30), "--teacher", "fake/fake", "--out", "t", questions=TEAM)
+        rows = [{"state": row["state"]} for row in tickets(30)]
+        result = run("train", rows, "--teacher", "fake/fake", "--out", "t", questions=TEAM)
         assert "fake gave every row the label `billing`" in result.stderr
     assert sum("Which team?" in prompt for prompt in engines.models[1].prompts) == 1

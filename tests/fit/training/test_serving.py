@@ -7,11 +7,13 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from msgspec import structs
 
 import systemone
 from systemone import SetupError
 from systemone.config.catalog import load_catalog
 from systemone.engines import checkpoint
+from systemone.heads.classifier_file import encode_classifier, read_classifier
 from systemone.protocol.context import RequestContext
 from tests.fake_encoder import fake_encoder
 from tests.fakes import FakeEngine
@@ -164,7 +166,7 @@ def test_a_failed_download_fails_only_the_untrained_questions(start_fake, triage
 
 def test_a_reload_frees_the_earlier_classifier_with_no_garbage_collection(served):
     ask(served)
-    (earlier,) = map(weakref.ref, served.service.heads.classifier_models)
+    (earlier,) = map(weakref.ref, {it.classifier for it in served.service.fitted})
     gc.disable()
     try:
         reload = served.service.heads.reload(lambda: served.service.settings)
@@ -182,8 +184,11 @@ def test_a_classifier_shares_a_served_encoder(start_fake, triage):
 
 
 def test_another_encoder_s_files_are_refused(start_fake, triage):
-    data = Path(triage).read_bytes()
-    Path(triage).write_bytes(data.replace(b"words of", b"other of"))
+    stored, _ = read_classifier(triage)
+    kept = stored.scope.neighbours["text"]
+    other = structs.replace(kept, encoder=structs.replace(kept.encoder, digest="other"))
+    stored.scope.neighbours["text"] = other
+    Path(triage).write_bytes(encode_classifier(stored))
     with pytest.raises(SetupError, match="was trained on other files of all-MiniLM-L6-v2"):
         start_fake({"classifier": [triage]})
 
@@ -204,10 +209,3 @@ def test_concurrent_windows_are_batched_by_length_and_each_gets_its_own_vector()
 
     assert [vectors.argmax() for vectors in asyncio.run(together())] == [0, 1, 2, 3, 4]
     assert [[*map(len, batch)] for batch in encoder.session.batches] == [[10, 10, 11], [30, 31]]
-
-
-def test_a_file_of_version_1_gives_its_recorded_answer(start_fake):
-    server = start_fake({"classifier": [str(Path(__file__).with_name("version-1.safetensors"))]})
-    reply = ask(server, "please help with my parcel invoice login today calm")
-    recorded = {"billing": 0.02107, "shipping": 0.97872, "technical": 0.00022}
-    assert reply["answers"]["team"]["probabilities"] == pytest.approx(recorded, abs=1e-4)

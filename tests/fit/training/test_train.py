@@ -1,15 +1,16 @@
 import asyncio
 import json
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
-import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 
 import systemone
 from systemone import SetupError
-from systemone.fit.training import examples, ridge
-from systemone.heads.classifier_file import read_classifier
-from systemone.heads.predictors import Kernel
+from systemone.fit import embeddings
 from tests.fit.evals.workspace import write_csv
 from tests.fit.training.tickets import QUESTIONS, TEAM, TYPICAL, tickets
 
@@ -123,12 +124,6 @@ def test_each_question_uses_the_rows_that_have_its_label():
     assert min(report.accuracy for report in reports.values()) > 0.95
 
 
-def test_rows_past_the_limit_are_sampled(monkeypatch, caplog):
-    monkeypatch.setattr(examples, "MAX_ROWS", 120)
-    assert systemone.train(tickets(), TEAM, "triage").questions["team"].rows == 120
-    assert "a random 120 of the 200 rows" in caplog.text
-
-
 def test_a_second_run_embeds_only_the_new_rows_and_gives_the_same_file(engines):
     for count, out in ((200, "first"), (200, "second"), (210, "third")):
         systemone.train(tickets(count), TEAM, out)
@@ -144,6 +139,32 @@ def test_neither_the_file_nor_the_cache_holds_a_row_s_text(tmp_path):
     assert not any(b"courier" in path.read_bytes() for path in written)
 
 
+def test_the_file_and_the_cache_are_for_their_owner_alone(tmp_path):
+    Path("triage").touch(0o644)
+    systemone.train(tickets(), TEAM, "triage")
+    assert [path.stat().st_mode & 0o77 for path in tmp_path.rglob("*") if path.is_file()] == [0, 0]
+
+
+def test_the_cache_has_a_limit_and_a_damaged_vector_is_embedded_again(engines, monkeypatch):
+    monkeypatch.setattr(embeddings, "MAX_CACHED_VECTORS", 150)
+    systemone.train(tickets(), TEAM, "first")
+    with closing(sqlite3.connect("cache/systemone/embeddings/vectors.sqlite")) as cache, cache:
+        assert cache.execute("UPDATE vectors SET vector = zeroblob(1024)").rowcount == 150
+    systemone.train(tickets(), TEAM, "second")
+    assert Path("first").read_bytes() == Path("second").read_bytes()
+
+
+def test_data_frames_and_label_studios_cells_train_as_plain_rows_do():
+    rows = tickets(60)
+    frame = pd.DataFrame(rows).assign(created=pd.Timestamp("2024-03-15"), late=pd.NaT, n=pd.NA)
+    wrapped = [row | {"team": {"choices": [row["team"]]}} for row in rows]
+    write_csv(Path("studio.csv"), [row | {"team": json.dumps(row["team"])} for row in wrapped])
+    tables = (rows, frame, pl.DataFrame(rows), wrapped, "studio.csv")
+    assert len({systemone.train(it, TEAM, "triage").path.read_bytes() for it in tables}) == 1
+    with pytest.raises(SetupError, match="a dictionary for each row"):
+        systemone.train({"state": ["a"]}.values(), TEAM, "triage")
+
+
 def test_it_runs_inside_an_event_loop_and_the_api_loads_the_result():
     async def notebook():
         return systemone.train(tickets(), TEAM, "triage")
@@ -151,33 +172,6 @@ def test_it_runs_inside_an_event_loop_and_the_api_loads_the_result():
     result = asyncio.run(notebook())
     with systemone.SystemOne("minilm", classifier=[result.path]) as one:
         assert one.decide(TYPICAL, TEAM).answers["team"].choice == "shipping"
-
-
-def test_held_out_scores_are_those_of_a_fit_without_the_row():
-    generator = np.random.default_rng(0)
-    vectors, targets = (generator.normal(size=(30, it)).astype(np.float32) for it in (8, 3))
-    mean = vectors.mean(axis=0)
-    kernel, first = Kernel(vectors[1:], mean), vectors[:1]
-    without = (
-        kernel.features(first, kernel.cosines(first))
-        @ ridge.solve(vectors[1:], mean, targets[1:]).weights
-    )
-    assert ridge.solve(vectors, mean, targets).held_out[0] == pytest.approx(without[0], abs=1e-4)
-
-
-@pytest.mark.parametrize(
-    ("damage", "message"),
-    [
-        (lambda data: data[:-100], "is not a classifier, or is cut off"),
-        (lambda data: json.dumps(QUESTIONS).encode(), "is not a classifier"),
-        (lambda data: data.replace(b'version\\":1', b'version\\":7'), "of version 7"),
-        (lambda data: data[:-4] + np.float32("nan").tobytes(), "is damaged"),
-    ],
-)
-def test_a_damaged_or_newer_file_is_named(triage, damage, message):
-    Path(triage).write_bytes(damage(Path(triage).read_bytes()))
-    with pytest.raises(SetupError, match=message):
-        read_classifier(triage)
 
 
 def test_several_files_train_as_one_table_and_a_conflict_names_both(tmp_path):
