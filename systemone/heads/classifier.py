@@ -92,7 +92,7 @@ def classifier_heads(path: str | Path) -> list[ClassifierHead]:
             kind="classifier",
             path=str(path),
             model=", ".join(it.name for it in stored.scope.encoders),
-            content=fitted.content,
+            content=structs.replace(fitted.content, shortlist=None),
             rows=fitted.rows,
             digest=fingerprint(digest, id),
             fingerprint=digest,

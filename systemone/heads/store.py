@@ -41,6 +41,8 @@ class ModelHeads:
         )
         self.calibrated = QuestionIndex(it for it in self._all if it.kind == "calibration")
         self._classifiers = list(dict.fromkeys(head.fingerprint for head in trained))
+        self._by_name = {head.file.lower(): head for head in trained}
+        self._preferring: dict[str, ModelHeads] = {}
         self._fingerprints: dict[tuple[str, float], str] = {}
 
     def __iter__(self) -> Iterator[Head]:
@@ -68,6 +70,21 @@ class ModelHeads:
         return ModelHeads(
             head.checked(model, base_fingerprint, has_changed=has_changed) for head in self._all
         )
+
+    @property
+    def classifiers(self) -> list[ClassifierHead]:
+        """One head of each. Of two files with one name, the later has it."""
+        return [*self._by_name.values()]
+
+    def named(self, name: str | None) -> ClassifierHead | None:
+        return self._by_name.get(name.lower()) if name else None
+
+    def preferring(self, named: ClassifierHead) -> "ModelHeads":
+        """With this head's classifier before any other that has the same question."""
+        if named.file not in self._preferring:
+            heads = sorted(self._all, key=lambda it: it.scope is named.scope)
+            self._preferring[named.file] = ModelHeads(heads)
+        return self._preferring[named.file]
 
     def without_classifiers(self) -> "ModelHeads":
         return ModelHeads(self.calibrated) if self.trained else self

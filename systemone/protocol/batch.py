@@ -25,7 +25,7 @@ class BatchRequest(Common, kw_only=True):
     """The same questions about each of several states."""
 
     states: Annotated[list[Text], Meta(min_length=1)]
-    questions: Annotated[dict[str, Question], Meta(min_length=1, max_length=MAX_QUESTIONS)]
+    questions: Annotated[dict[str, Question], Meta(min_length=1, max_length=MAX_QUESTIONS)] = {}
     temperature: Annotated[float, Meta(gt=0)] | None = None
     windows: Windows | None = None
 

@@ -45,9 +45,17 @@ def decode_questions(
     if refuse_unknown_keys:
         _check_keys(tree)
     try:
-        return _requests.decode(body)
+        request = _requests.decode(body)
     except msgspec.ValidationError as error:
         raise _explain(error, body, limits) from error
+    if not request.questions and request.model is None:
+        raise no_questions(limits)
+    return request
+
+
+def no_questions(limits: Limits) -> SystemOneError:
+    remedy = f"give an object of 1 to {limits.questions} questions, each under its id"
+    return invalid("questions", f"is missing; {remedy}, or name a loaded classifier in `model`")
 
 
 def _check_keys(request: dict[str, Any]) -> None:

@@ -96,7 +96,8 @@ class Request(Common, kw_only=True):
     """A state and the questions to ask about it."""
 
     state: Text
-    questions: Annotated[dict[str, Question], Meta(min_length=1, max_length=MAX_QUESTIONS)]
+    # Left out, they are those of the classifier that `model` names.
+    questions: Annotated[dict[str, Question], Meta(min_length=1, max_length=MAX_QUESTIONS)] = {}
     temperature: Annotated[float, Meta(gt=0)] | None = None
     windows: Windows | None = None
 
@@ -261,7 +262,7 @@ class HeadCard(Struct):
 
 
 class ModelCard(Struct):
-    """A loaded model, with its price and its limits."""
+    """A loaded model, with its price and its limits, or a classifier, with its questions."""
 
     name: str
     display_name: str = field(name="displayName")
@@ -272,6 +273,7 @@ class ModelCard(Struct):
     capabilities: Capabilities | None = None
     limits: ModelLimits | None = None
     heads: list[HeadCard] = []
+    questions: dict[str, Question] | None = None
 
 
 class OpenAIModel(Struct):

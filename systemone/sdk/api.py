@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, overload
 
 from systemone.config.settings import Dtype, EngineName
-from systemone.protocol.errors import SystemOneError
+from systemone.protocol.errors import SystemOneError, invalid
 from systemone.protocol.feedback import DEFAULT_AUDITS, Feedback, ReviewItem
 from systemone.protocol.fields import Extraction
 from systemone.protocol.rerank import Ranking
@@ -21,6 +21,7 @@ from systemone.sdk.calls import (
     Questions,
     State,
     feedback_body,
+    is_document,
 )
 from systemone.sdk.encoding import Picture, encode
 from systemone.sdk.frames import Frame
@@ -106,15 +107,20 @@ class AsyncSystemOne:
     ) -> PdfResponse: ...
     @overload
     async def decide(
-        self, state: State, questions: Questions, **options: Unpack[Options]
+        self, state: State, questions: Questions | None = None, **options: Unpack[Options]
     ) -> Response: ...
-    async def decide(self, state: Any, questions: Any, **options: Unpack[Options]) -> Any:
+    async def decide(self, state: Any, questions: Any = None, **options: Unpack[Options]) -> Any:
         """Raises `SystemOneError` for a request that is refused or that fails."""
-        return await Call("questions", questions, self._model, options).answer(self._backend, state)
+        if questions is None and self._model and not is_document(state):  # the server knows them
+            return await Call("questions", {}, self._model, options).answer(self._backend, state)
+        return await (await self._call(questions, options)).answer(self._backend, state)
 
     @overload
     async def decide_many(
-        self, states: Frame, questions: Questions | type, **options: Unpack[ManyOptions]
+        self,
+        states: Frame,
+        questions: Questions | type | None = None,
+        **options: Unpack[ManyOptions],
     ) -> "DataFrame": ...
     @overload
     async def decide_many(
@@ -122,12 +128,17 @@ class AsyncSystemOne:
     ) -> list[TypedResponse[T] | SystemOneError]: ...
     @overload
     async def decide_many(
-        self, states: Iterable[State], questions: Questions, **options: Unpack[ManyOptions]
+        self,
+        states: Iterable[State],
+        questions: Questions | None = None,
+        **options: Unpack[ManyOptions],
     ) -> list[Response | SystemOneError]: ...
-    async def decide_many(self, states: Any, questions: Any, **options: Unpack[ManyOptions]) -> Any:
+    async def decide_many(
+        self, states: Any, questions: Any = None, **options: Unpack[ManyOptions]
+    ) -> Any:
         """A result or an error for each state, in order. A DataFrame gives a DataFrame."""
         progress = options.pop("progress", True)
-        call = Call("questions", questions, self._model, options)
+        call = await self._call(questions, options)
         return await answer_many(self._backend, call, states, progress)
 
     @overload
@@ -187,6 +198,19 @@ class AsyncSystemOne:
     async def audits(self, limit: int = DEFAULT_AUDITS) -> list[ReviewItem]:
         """The newest of the accepted answers that were drawn for audit and wait for a label."""
         return (await self._backend.audits(limit)).items
+
+    async def _call(self, questions: Any, options: Mapping[str, Any]) -> Call:
+        """With no questions, those of the classifier that `model` names, or of the only one."""
+        model = self._model
+        if questions is None:
+            cards = [it for it in await self.models() if it.questions]
+            named = [it for it in cards if it.name.lower() == (model or it.name).lower()]
+            if len(named) != 1:
+                loaded = ", ".join(it.name for it in cards) or "none"
+                remedy = f"give them, or name a classifier as the model (loaded: {loaded})"
+                raise invalid("questions", f"is missing; {remedy}")
+            model, questions = named[0].name, named[0].questions
+        return Call("questions", questions, model, options)
 
     async def models(self) -> list[ModelCard]:
         return await self._backend.models()

@@ -56,15 +56,18 @@ class SystemOne:
     ) -> PdfResponse: ...
     @overload
     def decide(
-        self, state: State, questions: Questions, **options: Unpack[Options]
+        self, state: State, questions: Questions | None = None, **options: Unpack[Options]
     ) -> Response: ...
-    def decide(self, state: Any, questions: Any, **options: Unpack[Options]) -> Any:
+    def decide(self, state: Any, questions: Any = None, **options: Unpack[Options]) -> Any:
         """Raises `SystemOneError` for a request that is refused or that fails."""
         return self._wait(self._inner.decide(state, questions, **options))
 
     @overload
     def decide_many(
-        self, states: Frame, questions: Questions | type, **options: Unpack[ManyOptions]
+        self,
+        states: Frame,
+        questions: Questions | type | None = None,
+        **options: Unpack[ManyOptions],
     ) -> "DataFrame": ...
     @overload
     def decide_many(
@@ -72,9 +75,14 @@ class SystemOne:
     ) -> list[TypedResponse[T] | SystemOneError]: ...
     @overload
     def decide_many(
-        self, states: Iterable[State], questions: Questions, **options: Unpack[ManyOptions]
+        self,
+        states: Iterable[State],
+        questions: Questions | None = None,
+        **options: Unpack[ManyOptions],
     ) -> list[Response | SystemOneError]: ...
-    def decide_many(self, states: Any, questions: Any, **options: Unpack[ManyOptions]) -> Any:
+    def decide_many(
+        self, states: Any, questions: Any = None, **options: Unpack[ManyOptions]
+    ) -> Any:
         """A result or an error for each state, in order. A DataFrame gives a DataFrame."""
         return self._wait(self._inner.decide_many(states, questions, **options))
 

@@ -56,6 +56,8 @@ class Call:
         self.members = {key: specs, "model": model, **options}
         if (size := self.members.pop("shortlist", None)) is not None:
             self.members[key] = {name: _with_shortlist(it, size) for name, it in specs.items()}
+        if not specs and model and key == "questions":  # a classifier has its own
+            del self.members[key]
         if isinstance(rule := self.members.get("windows"), str):
             self.members["windows"] = {"combine": rule}
         if key == "fields":

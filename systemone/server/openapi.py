@@ -176,6 +176,8 @@ class _Bodies:
         for name, schema in schemas.items():
             properties = schema["properties"]
             for key, member in list(properties.items()):
+                if member.get("minProperties"):  # its default only stands for its absence
+                    member.pop("default", None)
                 text = self._descriptions.get(f"{name}.{key}", self._descriptions.get(key, ""))
                 if text is None:
                     del properties[key]

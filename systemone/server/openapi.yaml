@@ -9,14 +9,14 @@ usage: The tokens that the request took.
 diagnostics: How the request was answered.
 
 # Requests
-Request.model: &model A loaded model's name or alias. Without one, or with any other, the default answers.
+Request.model: &model A loaded model's name or alias, or a classifier's name. Without one, or with any other, the default answers.
 BatchRequest.model: *model
 ExtractRequest.model: *model
 RerankRequest.model: *model
 DecisionRequest.model: *model
 state: The text or data to judge. An object or an array is one state, shown to the model as JSON.
 states: Each is answered as it would be in a request of its own.
-questions: Each question under an id of your choice. The model does not see the ids.
+questions: Each question under an id of your choice. The model does not see the ids. Leave them out to ask those of the classifier that `model` names.
 images: Shown before the state. A string is a data URL, plain base64, or an http(s) URL where the server allows those.
 assets: Images by name, as the SDKs send them.
 BatchRequest.images: null
@@ -307,6 +307,7 @@ choiceOptions: The options of a choice.
 scoreLevels: The levels of a score.
 ModelLimits.images: Images. It is 0 if the model does not see.
 contextTokens: The tokens of one prompt.
+ModelCard.questions: For a classifier, the questions that it was trained for.
 heads: The questions that a loaded calibration or classifier answers.
 question: The id that the question had when the file was made.
 HeadCard.type: The type of the question or field.

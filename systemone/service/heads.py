@@ -15,7 +15,7 @@ from systemone.heads.matching import NearMiss
 from systemone.heads.scope import EncoderRecord
 from systemone.heads.store import HeadStore, ModelHeads, read_heads
 from systemone.protocol.errors import SetupError, invalid
-from systemone.protocol.schema import Question
+from systemone.protocol.schema import Capabilities, ModelCard, Question
 from systemone.service.models import Model, ModelPool
 from systemone.tasks.base import HeadModels
 from systemone.tasks.scorers.base import Identity
@@ -112,6 +112,22 @@ class LoadedHeads:
 def classifier_files(heads: Iterable[Head]) -> list[ClassifierHead]:
     """One head of each classifier."""
     return list({it.classifier: it for it in heads if isinstance(it, ClassifierHead)}.values())
+
+
+def classifier_card(named: ClassifierHead, heads: ModelHeads, default: ModelCard) -> ModelCard:
+    """A request that names it has the default model's price and limits."""
+    own = [it.card() for it in heads.preferring(named) if it.scope is named.scope]
+    sees = "image" in named.classifier.scope.neighbours
+    return structs.replace(
+        default,
+        name=named.file,
+        display_name=named.file,
+        description="A trained classifier. A request that names it needs no `questions`.",
+        capabilities=Capabilities(["text", *["image"] * sees], sorted({it.type for it in own})),
+        limits=None if sees else default.limits,
+        heads=own,
+        questions=named.classifier.questions,
+    )
 
 
 def encoders_of(heads: Iterable[Head]) -> dict[EncoderRecord, Head]:

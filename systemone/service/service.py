@@ -2,6 +2,7 @@
 
 import asyncio
 import calendar
+import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
@@ -15,8 +16,10 @@ from systemone.engines.hardware import visible_gpus
 from systemone.engines.preflight.checks import default_model
 from systemone.engines.scheduling.loop_quota import LoopQuota
 from systemone.engines.scheduling.workers import WorkerPool
+from systemone.heads.classifier import ClassifierHead
 from systemone.heads.store import HeadStore, read_heads
 from systemone.protocol.context import RequestContext
+from systemone.protocol.decode_questions import no_questions
 from systemone.protocol.errors import SetupError, SystemOneError, invalid
 from systemone.protocol.limits import Limits
 from systemone.protocol.messages import suggest
@@ -24,6 +27,7 @@ from systemone.protocol.schema import ModelCard, ModelList, OpenAIModel, Questio
 from systemone.service.heads import (
     LoadedHeads,
     answer_all,
+    classifier_card,
     classifier_files,
     encoder_entry,
     encoders_of,
@@ -136,6 +140,11 @@ class Service:
         """Refuses a request that its model has no task for, or that is past the model's limits."""
         model = self.model_for(decoded)
         model.check_task(decoded.task.name)
+        if getattr(decoded.request, "questions", None) == {}:
+            if (named := self._named_classifier(decoded.request.model)) is None:
+                raise no_questions(model.limits)
+            # In place, since the single requests of a batch share them.
+            decoded.request.questions.update(named.classifier.questions)
         check_limits(decoded, model.limits)
 
     async def prepare(self, decoded: Decoded[Any], context: RequestContext) -> None:
@@ -155,7 +164,7 @@ class Service:
         self._in_flight += 1
         try:
             await self.prepare(decoded, context)
-            snapshot = self._snapshot(self.model_for(decoded))
+            snapshot = self._snapshot(self.model_for(decoded), decoded.request.model)
             response: TaskResponse = await decoded.task.run(decoded, snapshot, context)
             return response
         finally:
@@ -172,7 +181,9 @@ class Service:
                     return model
             if name.lower() == HOSTED_EXTRACTOR:
                 task = "extract"
-            elif self.settings.request.unknown_model == "refuse":
+            elif self.settings.request.unknown_model == "refuse" and not self._named_classifier(
+                name
+            ):
                 loaded = [model.entry.name for model in self.models]
                 raise invalid("model", f"`{name}` is not loaded; {suggest(name, loaded)}")
         if len(self.models) == 1:
@@ -181,29 +192,46 @@ class Service:
         return next((it for it in able if it.abilities.tasks == ["rerank"] == [task]), able[0])
 
     def list_models(self) -> ModelList:
+        default = self.select(None)
+        classifiers = self.fitted[default.entry.name].classifiers
+        cards = [
+            *map(self._card, self.models),
+            *(
+                classifier_card(it, self.fitted[default.entry.name], default.card())
+                for it in classifiers
+            ),
+        ]
         return ModelList(
             object="list",
             data=[
                 OpenAIModel(
-                    id=model.entry.name,
+                    id=card.name,
                     object="model",
-                    created=calendar.timegm(model.entry.release_date.timetuple()),
+                    created=calendar.timegm(time.strptime(card.release_date, "%Y-%m-%d")),
                     owned_by="systemone",
                 )
-                for model in self.models
+                for card in cards
             ],
-            models=[self._card(model) for model in self.models],
+            models=cards,
         )
+
+    def _named_classifier(self, name: str | None) -> ClassifierHead | None:
+        """A model of the same name comes first."""
+        if name is None or any(name.lower() in model.names for model in self.models):
+            return None
+        return self.fitted[self.models[0].entry.name].named(name)
 
     def _card(self, model: Model) -> ModelCard:
         heads = [head.card() for head in self.fitted[model.entry.name]]
         return structs.replace(model.card(), heads=heads)
 
-    def _snapshot(self, model: Model) -> Snapshot:
-        heads = self.heads
+    def _snapshot(self, model: Model, asked_for: str | None) -> Snapshot:
+        heads, named = self.heads, self._named_classifier(asked_for)
+        own = heads.store[model.entry.name]
         return Snapshot(
+            named.file if named else model.entry.name,
             model,
-            heads.store[model.entry.name],
+            own.preferring(named) if named else own,
             heads.models,
             self._shortlist_encoder,
             heads.count_near_miss,

@@ -61,6 +61,8 @@ class Decision(Struct, frozen=True):
 class Snapshot(Struct, frozen=True):
     """What a task is handed for one request. A reload does not change it."""
 
+    # Of the model, or of the classifier, that was asked for.
+    name: str
     model: ModelHandle
     loaded_heads: ModelHeads
     head_models: HeadModels

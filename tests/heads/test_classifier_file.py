@@ -27,6 +27,8 @@ def test_version_1_gives_its_recorded_answer_under_the_same_digest(start_fake):
     answer, _ = ask(server, "please help with my parcel invoice login today calm")
     recorded = {"billing": 0.02107, "shipping": 0.97872, "technical": 0.00022}
     assert answer["probabilities"] == pytest.approx(recorded, abs=1e-4)
+    by_name = server.post({"model": FIRST.stem, "state": TYPICAL}).json()["answers"]
+    assert by_name == server.post({"state": TYPICAL, "questions": QUESTIONS}).json()["answers"]
     assert read_classifier(FIRST)[1] == "48c9e899b1f0"  # which its audit is stored under
 
 

@@ -21,7 +21,7 @@ from systemone.protocol.decode import (
 from systemone.protocol.decode_questions import TEXT
 from systemone.protocol.errors import SystemOneError, invalid
 from systemone.protocol.limits import Limits
-from systemone.protocol.schema import Request, Response, Usage
+from systemone.protocol.schema import Question, Request, Response, Usage
 from systemone.tasks.base import Decoded, ModelHandle, Part, Snapshot, Task
 from systemone.tasks.decide.task import DECIDE
 
@@ -38,10 +38,7 @@ def decode_many(body: bytes, limits: Limits, *, refuse_unknown_keys: bool = True
     shared = msgspec.json.encode({**members, "state": ""})
     read = read_body(shared, limits, refuse_unknown_keys=refuse_unknown_keys)
     template = DECIDE.decode(read, limits, refuse_unknown_keys=refuse_unknown_keys)
-    options = sum(map(count_options, template.questions.values()))
-    if len(states) > (limit := max(1, MAX_PROBABILITIES // options)):
-        problem = f"has {len(states)} states; with {options:,} options send at most {limit}"
-        raise invalid("states", problem, limit=limit)
+    _check_probabilities(len(states), template.questions)
 
     pairs = zip(states, tree["states"], strict=True)
     parts = [_part(template, len(shared) - 2, state, node) for state, node in pairs]
@@ -52,6 +49,13 @@ def decode_many(body: bytes, limits: Limits, *, refuse_unknown_keys: bool = True
         **{key: getattr(template, key) for key in KEYS if key != "states"},
     )
     return Decoded(DECIDE_MANY, request, len(body), len(shared), parts)
+
+
+def _check_probabilities(states: int, questions: dict[str, Question]) -> None:
+    options = sum(map(count_options, questions.values()))
+    if states > (limit := max(1, MAX_PROBABILITIES // max(options, 1))):
+        problem = f"has {states} states; with {options:,} options send at most {limit}"
+        raise invalid("states", problem, limit=limit)
 
 
 def _check_members(tree: dict[str, Any], limits: Limits, refuse_unknown_keys: bool) -> None:
@@ -79,7 +83,11 @@ def _part(template: Request, shared_bytes: int, state: Any, node: Any) -> Part:
 
 class DecideManyTask(Task[Any, BatchResponse]):
     name, key = DECIDE.name, DECIDE.key
-    check_limits, count = staticmethod(DECIDE.check_limits), staticmethod(DECIDE.count)
+    count = staticmethod(DECIDE.count)
+
+    def check_limits(self, request: Any, limits: Limits) -> None:
+        _check_probabilities(len(request.states), request.questions)  # a classifier's are known now
+        DECIDE.check_limits(request, limits)
 
     async def split(
         self, decoded: Decoded[Any], model: ModelHandle, context: RequestContext

@@ -159,7 +159,7 @@ def _reply(
     if outcomes.fingerprint_parts:
         whole = fingerprint(whole, *outcomes.fingerprint_parts)
     return Response(
-        model=snapshot.model.entry.name,
+        model=snapshot.name,
         answers={id: outcomes.questions[id].answer for id in request.questions},
         usage=Usage(tokens.input, tokens.output),
         diagnostics=Diagnostics(

@@ -71,6 +71,26 @@ def test_a_confident_answer_about_an_unrelated_state_is_not_accepted(served):
     assert (typical.get("reason"), unrelated["reason"]) == (None, "out_of_scope")
 
 
+def test_a_classifiers_name_asks_its_questions_and_comes_before_a_later_file(start_fake, triage):
+    systemone.train(tickets(seed=1), TEAM, "later")
+    server = start_fake({"classifier": [triage, "later"], "request.unknown_model": "refuse"})
+    reply = server.post({"model": "Triage", "state": TYPICAL}).json()
+    assert (reply["model"], [*reply["answers"]]) == ("triage", [*QUESTIONS])
+    assert reply["answers"] == ask(server, model="triage")["answers"] != ask(server)["answers"]
+    many = server.http.post("/v1/systemone/batch", json={"model": "triage", "states": [TYPICAL]})
+    assert many.json()["results"][0]["answers"] == reply["answers"]
+    assert "name a loaded classifier" in server.post({"model": "fake", "state": "a"}).text
+
+    listed = server.http.get("/v1/models").json()
+    assert [it["id"] for it in listed["data"]] == ["fake", "triage", "later"]
+    assert [it["questions"] for it in listed["models"]] == [None, QUESTIONS, TEAM]
+    with systemone.SystemOne("later", url=server.url) as one:
+        assert one.decide(TYPICAL).answers["team"].choice == "shipping"
+        assert one.decide_many(pd.Series([TYPICAL]))["team.choice"][0] == "shipping"
+    with systemone.SystemOne("minilm", classifier=[triage]) as one:
+        assert [*one.decide(TYPICAL).answers] == [*QUESTIONS]
+
+
 def test_a_temperature_voids_the_guarantee(served):
     detail = ask(served, temperature=2)["diagnostics"]["questions"]["team"]
     assert (detail.get("accept"), detail["reason"]) == (None, "not_certified")
