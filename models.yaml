@@ -1,7 +1,7 @@
 # The built-in catalog. docs/reference/models.md explains each key, and says what has been run.
 defaults:
   gpu: Qwen3-4B-Instruct
-  cpu: SmolVLM-500M-Instruct
+  cpu: DeBERTa-v3-base-zeroshot
   encoder: all-MiniLM-L6-v2
   second_encoder: e5-small-v2
   multilingual_encoder: paraphrase-multilingual-MiniLM-L12-v2
@@ -72,6 +72,24 @@ models:
     inputs: [text]
     limits: {context_tokens: 32768}
 
+  - name: DeBERTa-v3-base-zeroshot
+    aliases: [deberta-zeroshot]
+    source:
+      hub: MoritzLaurer/deberta-v3-base-zeroshot-v2.0
+      revision: 8e7e5af5983a0ddb1a5b45a38b129ab69e2258e8
+    description: An English NLI model for a CPU. SmolVLM-500M takes its images and extractions.
+    licence: MIT
+    weights_gb: 0.37
+    release_date: 2024-03-28
+    inputs: [text]
+    tasks: [decide, rerank]
+    encoder: {}
+    delegate: SmolVLM-500M-Instruct
+    temperature: 2.5
+    # Every choice, since the encoder's similarities make even one among a few more accurate.
+    shortlist: {above: 1, size: 8, temperature: 2.8}
+    shortlist_weight: 2
+
   - name: SmolVLM-500M-Instruct
     aliases: [smolvlm-500m]
     source:
@@ -84,6 +102,8 @@ models:
     inputs: [text, image]
     prompt: {state: "Text: \"{state}\"\n\n", option: "{label}: {text}"}
     temperature: 1.5
+    orders: 2
+    shortlist: {above: 10, size: 5}
     # One tile of 512 pixels instead of up to 17.
     image_options: {do_image_splitting: false}
 

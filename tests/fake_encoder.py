@@ -1,5 +1,6 @@
 """The real encoder engine on a session with no model: a text's vector is its bag of words."""
 
+import re
 import zlib
 from pathlib import Path
 
@@ -75,11 +76,25 @@ class Colours(BagOfWords):
         return colours / np.linalg.norm(colours, axis=1, keepdims=True)
 
 
+class Entailment(SharedWords):
+    """An NLI model: a premise entails a hypothesis by the words that they share."""
+
+    window_tokens = 64
+
+    def encode(self, texts):
+        return super().encode([re.sub(r"\W", " ", text) for text in texts])
+
+    def run(self, windows):
+        return np.hstack([4 * super().run(windows), np.zeros((len(windows), 1), np.float32)])
+
+
 def fake_encoder(entry):
+    is_nli = entry.tasks == ["decide", "rerank"]
     folder = entry.source.folder
     scores_pairs = entry.tasks == ["rerank"] or (folder and is_cross_encoder(Path(folder)))
     sees = entry.inputs == ["image"] or (folder and is_image_encoder(Path(folder)))
     session = SharedWords() if scores_pairs else Colours() if sees else BagOfWords()
+    session = Entailment() if is_nli else session
     encoder = OnnxEncoder(session, f"words of {entry.name}", entry.source, 1_000)
-    encoder.session = session
+    encoder.session, encoder.entailment_label = session, 0 if is_nli else None
     return encoder

@@ -101,6 +101,9 @@ class FakeEngine:
         results = []
         for request in requests:
             tokens = prefix.tokens + request.suffix
+            if request.top:
+                results.append(ScoreResult([math.log(0.5)], 0, 0, 0, self.chat.encode(["A"])[0]))
+                continue
             self.prompts.append(prompt := self.chat.decode(tokens))
             labels = [self.chat.decode([target]) for target in request.targets]
             results.append(ScoreResult(self.logprobs(prompt, labels), len(tokens), 0, self.seconds))

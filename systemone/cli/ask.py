@@ -25,8 +25,11 @@ from systemone.protocol.schema import Response
 @backend_options
 @calibration_option
 @classifier_option
+@click.option(
+    "--inspect", is_flag=True, help="Show what the model read, and what moves its answers."
+)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in a terminal too.")
-def ask(request: BinaryIO, as_json: bool, **where: Any) -> None:
+def ask(request: BinaryIO, inspect: bool, as_json: bool, **where: Any) -> None:
     """Answer one request, from a JSON file or - for standard input.
 
     Prints probability bars or extracted values in a terminal, and the response's JSON when piped.
@@ -35,6 +38,8 @@ def ask(request: BinaryIO, as_json: bool, **where: Any) -> None:
     pdf, body = take_pdf(where), request.read()
     if body.startswith(b"%PDF-"):
         raise click.UsageError("REQUEST is JSON with questions or fields; give the PDF with --pdf.")
+    if inspect:
+        body = body.replace(b"{", b'{"inspect":true,', 1)
     response = asyncio.run(_answer(body, pdf, where))
     if as_json or not sys.stdout.isatty():
         click.echo(msgspec.json.encode(response))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from itertools import chain
 
 import click
 import msgspec
@@ -17,7 +18,13 @@ from systemone.protocol.fields import (
     Point,
     Value,
 )
-from systemone.protocol.schema import Answer, ChoiceAnswer, NoulAnswer, Response
+from systemone.protocol.schema import (
+    Answer,
+    ChoiceAnswer,
+    NoulAnswer,
+    QuestionDiagnostics,
+    Response,
+)
 
 BAR_WIDTH = 30
 NAME_WIDTH = 32
@@ -33,6 +40,10 @@ def format_response(response: Response | Extraction) -> str:
     else:
         blocks = [_block(names[name], answer) for name, answer in response.answers.items()]
         if response.diagnostics:
+            details = response.diagnostics.questions
+            blocks = [
+                chain(it, _details(details.get(id))) for id, it in zip(names, blocks, strict=True)
+            ]
             footer += f", {response.diagnostics.total_latency_ms:.0f} ms"
     return "\n\n".join([*map("\n".join, blocks), click.style(footer, dim=True)])
 
@@ -72,6 +83,29 @@ def _block(name: str, answer: Answer | ChoiceValue | NoulValue) -> Iterator[str]
         yield _bar(label, width, probability)
     if rest := rows[len(shown) :]:
         yield f"  and {len(rest)} more, with {sum(p for _, p in rest):.1%} in all"
+
+
+def _details(detail: QuestionDiagnostics | None) -> Iterator[str]:
+    for comparison in (detail and detail.comparisons) or ():
+        yield f"  {printable(comparison.text)}: {_literal(comparison.holds)}"
+    if detail is None or (inspection := detail.inspection) is None:
+        return
+    for text in inspection.texts:
+        yield from (click.style(f"  | {printable(line)}", dim=True) for line in text.split("\n"))
+    if tokens := inspection.next_tokens:
+        yield f"  Next token: {', '.join(f'{_literal(it)} {p:.1%}' for it, p in tokens.items())}"
+    yield f"  With the options reversed: {_summary(inspection.reversed)}"
+    yield f"  With an empty state: {_summary(inspection.empty_state)}"
+    if inspection.warning:
+        yield click.style(f"  {printable(inspection.warning)}", fg="yellow")
+
+
+def _summary(answer: Answer) -> str:
+    if isinstance(answer, NoulAnswer):
+        return f"true {answer.noul:.1%}"
+    if isinstance(answer, ChoiceAnswer):
+        return f"{printable(answer.choice)} {answer.probabilities[answer.choice]:.1%}"
+    return f"{answer.score:.2f}"
 
 
 def _value_block(name: str, answer: Value) -> Iterator[str]:

@@ -8,11 +8,11 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field, structs
 
-from systemone.config.settings import Count, Layout, QuestionCount
+from systemone.config.settings import Count, Layout, Orders, QuestionCount
 from systemone.config.yaml_files import convert, read_yaml
 from systemone.protocol.errors import SetupError
 from systemone.protocol.messages import suggest
-from systemone.protocol.schema import MAX_LEVELS, MAX_OPTIONS
+from systemone.protocol.schema import MAX_LEVELS, MAX_OPTIONS, ShortlistSize
 
 HUB_ID = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>[\w./-]+))?")
 
@@ -102,6 +102,15 @@ class EncoderOptions(Struct, frozen=True, omit_defaults=True):
     prefix: str | None = None
 
 
+class DefaultShortlist(Struct, frozen=True, omit_defaults=True):
+    """A choice with more options than `above` is narrowed to `size`, unless it says otherwise."""
+
+    above: Annotated[int, Meta(ge=1, le=MAX_OPTIONS)]
+    size: ShortlistSize
+    # Divides the combined logits of the encoder and the model.
+    temperature: Annotated[float, Meta(gt=0, le=1000)] = 1.0
+
+
 class Entry(Struct, frozen=True, omit_defaults=True):
     name: Annotated[str, Meta(min_length=1, max_length=128)]
     source: Source
@@ -124,6 +133,11 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     calibration: list[str] = []
     image_options: dict[str, Any] = {}
     engine_args: dict[str, Any] = {}
+    # These two apply to a question that has no calibration, which would cancel the bias itself.
+    orders: Orders = 1
+    shortlist: DefaultShortlist | None = None
+    # The model that takes, under this one's name, the images and the tasks that this one cannot.
+    delegate: str | None = None
     # How much the model's log-probabilities count beside the encoder's logits in a shortlist.
     shortlist_weight: Annotated[float, Meta(ge=0, le=100)] = 0.5
     # Set for any kind of encoder, which is otherwise recognised by its files.

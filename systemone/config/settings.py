@@ -1,4 +1,4 @@
-"""The tree of settings. `loading.py` fills it, and docs/configuration.md explains each one."""
+"""The tree of settings. `loading.py` fills it, and the configuration reference explains it."""
 
 from typing import Annotated, Any, Literal, TypeAlias
 
@@ -12,6 +12,7 @@ Count: TypeAlias = Annotated[int, Meta(ge=1)]
 Seconds: TypeAlias = Annotated[float, Meta(gt=0, le=86_400)]
 QuestionCount: TypeAlias = Annotated[int, Meta(ge=1, le=MAX_QUESTIONS)]
 EngineName: TypeAlias = Literal["auto", "vllm", "transformers"]
+Orders: TypeAlias = Annotated[int, Meta(ge=1, le=16)]
 Layout: TypeAlias = Literal["state_first", "auto"]
 Dtype: TypeAlias = Literal["auto", "bfloat16", "float16", "float32"]
 
@@ -61,9 +62,9 @@ class BackendSettings(Struct, frozen=True):
     max_concurrency: Count | None = None
     max_queued_tokens: Count | None = None
     deterministic: bool = False
-    # None: the catalog entry's.
+    # For these three, None means the catalog entry's.
     layout: Layout | None = None
-    orders: Annotated[int, Meta(ge=1, le=16)] = 1
+    orders: Orders | None = None
     shortlist: ShortlistSize | None = None
     # None: the catalog's default encoder, loaded when a request first needs it.
     shortlist_encoder: str | None = None

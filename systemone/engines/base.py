@@ -53,6 +53,8 @@ class ScoreRequest(Struct, frozen=True):
 
     suffix: list[int]
     targets: list[int]
+    # In place of targets: this many of the likeliest tokens.
+    top: int = 0
 
 
 class ScoreResult(Struct, frozen=True):
@@ -61,6 +63,8 @@ class ScoreResult(Struct, frozen=True):
     prompt_tokens: int
     cached_tokens: int
     seconds: float
+    # For a request with `top`: the tokens that `logprobs` are of.
+    tokens: list[int] | None = None
 
 
 class GenerateRequest(Struct, frozen=True):
@@ -142,6 +146,8 @@ class Encoder(ABC):
     source: Source
     # Set for a cross-encoder, whose vector for a pair is one number: the logit of relevance.
     pairs: PairTokenizer | None = None
+    # Set for an NLI model, whose vector for a pair has a logit for each of its labels.
+    entailment_label: int | None = None
     # Set for an image encoder: the width and height that it takes.
     image_size: tuple[int, int] | None = None
 

@@ -145,7 +145,7 @@ def calibrate_run(
     is_certified = any(it.threshold for it in (questions | fields).values())
     calibration = Calibration(
         VERSION,
-        run.identity.model,
+        runner.model,
         runner.base_fingerprint,
         questions,
         fields,

@@ -159,6 +159,8 @@ class Head(Struct, frozen=True, kw_only=True, eq=False):
     teacher: str | None = None
     # It was fitted on logits that an earlier release computed otherwise, so it accepts nothing.
     outdated: bool = False
+    # It was fitted by release 0.1.0, which evaluated no comparison and respelled no option.
+    predates_rewriting: bool = False
 
     @property
     def file(self) -> str:
@@ -174,6 +176,11 @@ class Head(Struct, frozen=True, kw_only=True, eq=False):
             f"`systemone calibrate ROWS --max-error {self.threshold.max_error:g} "
             f"--out {self.path}` and the flags that made it"
         )
+
+    @property
+    def renewal(self) -> str:
+        command = f"systemone calibrate ROWS --model {self.model} --out {self.path}"
+        return f"renew it with `{command}` and the flags that made it"
 
     def predict(self, logits: Sequence[float], temperature: float | None = None) -> Prediction:
         """`temperature` is the request's, which no guarantee covers."""
@@ -233,8 +240,7 @@ class Head(Struct, frozen=True, kw_only=True, eq=False):
         if self.outdated:
             promise = (
                 "it was fitted on answers that an earlier release computed otherwise, so none is "
-                f"accepted; renew it with `systemone calibrate ROWS --model {self.model} "
-                f"--out {self.path}` and the flags that made it"
+                f"accepted; {self.renewal}"
             )
         elif it := self.card().guarantee:
             fault = f"disagree with {it.teacher}" if it.teacher else "are wrong"

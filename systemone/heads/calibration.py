@@ -110,6 +110,7 @@ def calibration_heads(path: str | Path) -> list[Head]:
             "threshold": fitted.threshold,
             # Until its model has loaded with the same fingerprint.
             "outdated": file.may_be_outdated,
+            "predates_rewriting": file.version < 3,
         }
 
     questions = [

@@ -107,7 +107,11 @@ def classifier_heads(path: str | Path) -> list[ClassifierHead]:
             fallback=question.fallback,
         )
         if question.fallback:
-            for_model = structs.replace(head, transform=Transform(question.fallback.map).of_one)
+            for_model = structs.replace(
+                head,
+                transform=Transform(question.fallback.map).of_one,
+                predates_rewriting=classifier.version < 2,
+            )
             head = structs.replace(head, fallback_head=for_model)
         heads.append(head)
         start = end

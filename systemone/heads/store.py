@@ -113,10 +113,15 @@ class HeadStore:
 
     @classmethod
     def of(cls, heads: Sequence[Head], served: Sequence[Entry]) -> "HeadStore":
-        """Adds each entry's own calibrations. One of `heads` that names a model is for it alone."""
+        """Adds each entry's own calibrations. One of `heads` that names a model is for it alone.
+
+        A delegate comes after the entry that names it, whose files may be for either.
+        """
         names, by_model = {entry.name for entry in served}, {}
         for entry in served:
-            own = [head for path in entry.calibration for head in calibration_heads(path)]
+            listed = [head for path in entry.calibration for head in calibration_heads(path)]
+            own = [head for head in listed if head.model != entry.delegate]
+            heads = [*(head for head in listed if head.model == entry.delegate), *heads]
             others = names - {entry.name}
             shared = [it for it in heads if it.base_fingerprint is None or it.model not in others]
             by_model[entry.name] = ModelHeads(own + shared)

@@ -3,7 +3,8 @@
 import functools
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct, structs
@@ -21,6 +22,8 @@ QUESTION_FIRST_OPTIONS = 20
 # Programs ask the same questions again and again, so their tokens are cached.
 CACHED_TEXTS = 512
 MAX_CACHED_CHARACTERS = 16_000
+# The end of a name such as `B`, `Team B` or `plan_b`.
+LETTER = re.compile(r"(?:^|[\s_(-])([A-Za-z])[.)]?$")
 
 
 class Prompt(Struct, frozen=True):
@@ -34,10 +37,22 @@ class Prompt(Struct, frozen=True):
     label_tokens: Sequence[tuple[int, ...]]
     # A template's temperature for this question.
     temperature: float | None = None
+    # Whether its options were trimmed, or moved to the letters that name them.
+    respelled: bool = False
+    # In place of its labels, this many of the likeliest tokens are read.
+    top: int = 0
 
     @property
     def targets(self) -> list[int]:
         return [token for tokens in self.label_tokens for token in tokens]
+
+
+class _Formatted(NamedTuple):
+    """A question in one order of its options."""
+
+    text: str
+    label_tokens: list[tuple[int, ...]]
+    respelled: bool
 
 
 class PromptBuilder:
@@ -54,21 +69,23 @@ class PromptBuilder:
         layout: Layout,
         orders: int = 1,
         context_tokens: int = sys.maxsize,
+        unfitted_orders: int | None = None,
     ) -> None:
         self.question_types = ["noul", "choice", "score"]
         self._chat = chat
         self._layout = layout
-        self._orders = orders
+        # By whether the question has no head, which would cancel the bias of a position itself.
+        self._orders = {False: orders, True: unfitted_orders or orders}
         self._context_tokens = context_tokens
         # By a question's JSON: its text and its options' labels, in each of its orders.
-        self._formatted: dict[bytes, list[tuple[str, list[tuple[int, ...]]]]] = {}
+        self._formatted: dict[tuple[bytes, int], list[_Formatted]] = {}
         self._label_tokens = [label.tokens for label in chat.labels]
         self._encode_cached = functools.lru_cache(CACHED_TEXTS)(self._encode)
 
     def max_options(self, kind: str) -> int:
         return len(self._label_tokens)
 
-    def build(self, request: Request) -> list[Prompt]:
+    def build(self, request: Request, unfitted: Collection[str] = ()) -> list[Prompt]:
         """A prompt for each question of a decision, in each of its orders."""
         prompt_format, images = self._chat.prompt_format, len(request.images or ())
         frame, text = self._chat.frame(images), render(request.state)
@@ -76,7 +93,7 @@ class PromptBuilder:
         state_first: list[int] | None = None
         state_last: list[int] | None = None
         prompts = []
-        for place, question_text, label_tokens in self._questions(request):
+        for place, (question_text, label_tokens, respelled) in self._questions(request, unfitted):
             # By the question alone, so that its calibration covers one kind of prompt.
             if self._layout == "auto" and len(label_tokens) >= QUESTION_FIRST_OPTIONS:
                 prefix = frame.head + self._encode_repeated(
@@ -89,7 +106,7 @@ class PromptBuilder:
             else:
                 prefix = state_first = state_first or self.state_prefix(text, images)
                 suffix = self._suffix(question_text + prompt_format.closing, images, place)
-            prompts.append(Prompt(place, prefix, suffix, label_tokens))
+            prompts.append(Prompt(place, prefix, suffix, label_tokens, None, respelled))
         if images and state_last:
             # The images are processed once, so every prompt needs the same prefix.
             head = frame.head
@@ -122,33 +139,35 @@ class PromptBuilder:
         question_text = prompt_format.question.format(instructions=question) + closing
         return self._suffix(question_text, images, place) + self._encode(space + reply, place)
 
-    def _questions(self, request: Request) -> Iterator[tuple[str, str, list[tuple[int, ...]]]]:
-        """Each question in each of its orders: its place, its text and its options' labels."""
+    def _questions(
+        self, request: Request, unfitted: Collection[str]
+    ) -> Iterator[tuple[str, _Formatted]]:
+        """Each question in each of its orders, after its place."""
         for name, question in request.questions.items():
-            place, key = f"questions.{name}", msgspec.json.encode(question)
+            place, count = f"questions.{name}", self._orders[name in unfitted]
+            key = msgspec.json.encode(question), count
             if (orders := self._formatted.get(key)) is None:
-                orders = [*self._format_orders(question, place)]
+                orders = [*self._format_orders(question, place, count)]
                 if len(self._formatted) >= CACHED_TEXTS:
                     self._formatted.clear()
-                if len(key) <= MAX_CACHED_CHARACTERS:
+                if len(key[0]) <= MAX_CACHED_CHARACTERS:
                     self._formatted[key] = orders
-            for text, label_tokens in orders:
-                yield place, text, label_tokens
+            for formatted in orders:
+                yield place, formatted
 
-    def _format_orders(
-        self, question: Question, place: str
-    ) -> Iterator[tuple[str, list[tuple[int, ...]]]]:
-        options = list(option_texts(question))
+    def _format_orders(self, question: Question, place: str, count: int) -> Iterator[_Formatted]:
+        options = list(option_texts(trimmed(question)))
         if len(options) > (limit := len(self._label_tokens)):
             problem = f"this model has labels for {limit} options; send at most that many"
             raise invalid(f"{place}.criteria", problem, limit=limit)
         instructions = render(question.instructions) or (
             DEFAULT_NOUL_INSTRUCTIONS if isinstance(question, Noul) else DEFAULT_INSTRUCTIONS
         )
-        for order in option_orders(len(options), self._orders, isinstance(question, Score)):
+        respelled = is_respelled(question, count)
+        for order in arrangements(question, count):
             text = self._format_question(instructions, [options[option] for option in order])
             positions = sorted(range(len(order)), key=order.__getitem__)
-            yield text, [self._label_tokens[position] for position in positions]
+            yield _Formatted(text, [self._label_tokens[at] for at in positions], respelled)
 
     def _format_state(self, state: str) -> str:
         return self._chat.prompt_format.state.format(state=state) if state else ""
@@ -185,6 +204,45 @@ def render(text: Text | None) -> str:
 
 def count_options(question: Question) -> int:
     return 2 if isinstance(question, Noul) else len(question.criteria)
+
+
+def trimmed(question: Question) -> Question:
+    """White space around an option would draw the answer to it. It stays where it alone differs."""
+
+    def trim(text: Any) -> Any:
+        return text.strip() if isinstance(text, str) else text
+
+    criteria: Any = question.criteria
+    if isinstance(criteria, dict):
+        names = [*map(trim, criteria)]
+        names = names if len(set(names)) == len(names) else [*criteria]
+        criteria = dict(zip(names, map(trim, criteria.values()), strict=True))
+    elif criteria:
+        criteria = [*map(trim, criteria)]
+    return structs.replace(question, criteria=criteria)
+
+
+def arrangements(question: Question, orders: int) -> list[list[int]]:
+    """The orders to read its options in. One that is named `B` always has the label B."""
+    count = count_options(question)
+    plain = option_orders(count, orders, isinstance(question, Score))
+    if not isinstance(question, Choice):
+        return plain
+    letters = (LETTER.search(name.strip()) for name in question.criteria)
+    places = {at: ord(it[1].upper()) - ord("A") for at, it in enumerate(letters) if it}
+    fixed = {place: option for option, place in places.items() if place < count}
+    if not fixed or len(set(places.values())) < len(places):
+        return plain
+    arranged = []
+    for order in plain:
+        free = (option for option in order if option not in fixed.values())
+        arranged.append(tuple(fixed[at] if at in fixed else next(free) for at in range(count)))
+    return [list(order) for order in dict.fromkeys(arranged)]
+
+
+def is_respelled(question: Question, orders: int = 1) -> bool:
+    plain = option_orders(count_options(question), orders, isinstance(question, Score))
+    return trimmed(question) != question or arrangements(question, orders) != plain
 
 
 @functools.cache

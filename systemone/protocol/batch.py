@@ -28,6 +28,7 @@ class BatchRequest(Common, kw_only=True):
     questions: Annotated[dict[str, Question], Meta(min_length=1, max_length=MAX_QUESTIONS)] = {}
     temperature: Annotated[float, Meta(gt=0)] | None = None
     windows: Windows | None = None
+    inspect: bool | None = None
 
 
 class StateError(Struct):

@@ -30,7 +30,7 @@ OTHER_TYPES = {
     "box": "`box` questions are not supported; use `noul`, `choice` or `score`",
     "boolean": "a yes/no question has the type `noul`",
 }
-SHORTLIST = f"give the number of options for the model to read, from 2 to {MAX_OPTIONS}"
+SHORTLIST = f"give the number of options to read, from 2 to {MAX_OPTIONS}, or 0 for all"
 WINDOWS = 'give an object such as {"combine": "any"}; the rules are `any`, `all` and `mean`'
 TEXT = "give a string, an object or an array"
 

@@ -283,6 +283,8 @@ class ExtractDiagnostics(Struct, omit_defaults=True):
 
     fingerprint: str
     base_fingerprint: str
+    # The reply's model, or the one that it delegated to.
+    model: str | None = None
     # Present with `raw`: the model's own temperature for each choice and noul field.
     temperatures: dict[str, float] | None = None
 

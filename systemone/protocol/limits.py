@@ -17,6 +17,8 @@ class Limits(Struct, frozen=True):
     batch_bytes: int = 8 << 20
     # A choice with more options than this gets a shortlist of this size. 0: only on request.
     shortlist: int = 0
+    # Whether the model narrows a choice that has too many options, with no need to ask.
+    narrows: bool = False
 
     @classmethod
     def widest(cls, several: list["Limits"]) -> "Limits":

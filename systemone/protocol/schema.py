@@ -41,7 +41,8 @@ class Choice(Struct, tag="choice", kw_only=True, omit_defaults=True):
     instructions: Text | None = None
     criteria: Annotated[dict[str, Text | None], Meta(min_length=1, max_length=MAX_TAXONOMY_OPTIONS)]
     # The model reads only this many options: those that an encoder finds closest to the state.
-    shortlist: ShortlistSize | None = None
+    # With 0 it reads them all, however many they are.
+    shortlist: Annotated[int, Meta(ge=0, le=MAX_OPTIONS)] | None = None
 
 
 class Score(Struct, tag="score", kw_only=True, omit_defaults=True):
@@ -100,6 +101,8 @@ class Request(Common, kw_only=True):
     questions: Annotated[dict[str, Question], Meta(min_length=1, max_length=MAX_QUESTIONS)] = {}
     temperature: Annotated[float, Meta(gt=0)] | None = None
     windows: Windows | None = None
+    # True: each question's diagnostics have an `inspection`.
+    inspect: bool | None = None
 
 
 class NoulAnswer(Struct, tag="noul", omit_defaults=True):
@@ -141,6 +144,26 @@ class Usage(Struct):
     output_tokens: int
 
 
+class Comparison(Struct):
+    """Words of a question that were evaluated on the state's fields."""
+
+    text: str
+    holds: bool
+
+
+class Inspection(Struct, omit_defaults=True):
+    """What a model read for one question, and its answers to two variations of the request."""
+
+    # A prompt for each order of the options, or a pair of texts for each hypothesis.
+    texts: list[str]
+    reversed: Answer
+    empty_state: Answer
+    # From a language model: the probabilities of its likeliest next tokens.
+    next_tokens: dict[str, Probability] | None = None
+    # Present where the answer depends on the order, or does not depend on the state.
+    warning: str | None = None
+
+
 class QuestionDiagnostics(Struct, omit_defaults=True):
     """How one question was answered, and whether its answer is accepted."""
 
@@ -165,6 +188,9 @@ class QuestionDiagnostics(Struct, omit_defaults=True):
     near_miss: str | None = None
     # Present with `raw`: the model's own temperature for this question.
     temperature: float | None = None
+    # Present where the question compares a field of the state with a number or a date.
+    comparisons: list[Comparison] | None = None
+    inspection: Inspection | None = None
 
 
 class UnscopedDiagnostics(QuestionDiagnostics, kw_only=True):

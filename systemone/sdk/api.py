@@ -61,6 +61,10 @@ class Options(_Common, total=False):
     windows: Rule | Windows | None
 
 
+class DecideOptions(Options, total=False):
+    inspect: bool
+
+
 class ExtractionOptions(_Common, total=False):
     reference_date: datetime.date | str | None
     include_quantiles: bool
@@ -99,17 +103,19 @@ class AsyncSystemOne:
 
     @overload
     async def decide(
-        self, state: State, questions: type[T], **options: Unpack[Options]
+        self, state: State, questions: type[T], **options: Unpack[DecideOptions]
     ) -> TypedResponse[T]: ...
     @overload
     async def decide(
-        self, state: Document, questions: Questions, **options: Unpack[Options]
+        self, state: Document, questions: Questions, **options: Unpack[DecideOptions]
     ) -> PdfResponse: ...
     @overload
     async def decide(
-        self, state: State, questions: Questions | None = None, **options: Unpack[Options]
+        self, state: State, questions: Questions | None = None, **options: Unpack[DecideOptions]
     ) -> Response: ...
-    async def decide(self, state: Any, questions: Any = None, **options: Unpack[Options]) -> Any:
+    async def decide(
+        self, state: Any, questions: Any = None, **options: Unpack[DecideOptions]
+    ) -> Any:
         """Raises `SystemOneError` for a request that is refused or that fails."""
         if questions is None and self._model and not is_document(state):  # the server knows them
             return await Call("questions", {}, self._model, options).answer(self._backend, state)

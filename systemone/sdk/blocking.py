@@ -14,10 +14,10 @@ from systemone.protocol.rerank import Ranking
 from systemone.protocol.schema import ModelCard, Response
 from systemone.sdk.api import (
     AsyncSystemOne,
+    DecideOptions,
     ExtractionOptions,
     ManyExtractionOptions,
     ManyOptions,
-    Options,
     RerankOptions,
     Where,
 )
@@ -48,17 +48,17 @@ class SystemOne:
 
     @overload
     def decide(
-        self, state: State, questions: type[T], **options: Unpack[Options]
+        self, state: State, questions: type[T], **options: Unpack[DecideOptions]
     ) -> TypedResponse[T]: ...
     @overload
     def decide(
-        self, state: Document, questions: Questions, **options: Unpack[Options]
+        self, state: Document, questions: Questions, **options: Unpack[DecideOptions]
     ) -> PdfResponse: ...
     @overload
     def decide(
-        self, state: State, questions: Questions | None = None, **options: Unpack[Options]
+        self, state: State, questions: Questions | None = None, **options: Unpack[DecideOptions]
     ) -> Response: ...
-    def decide(self, state: Any, questions: Any = None, **options: Unpack[Options]) -> Any:
+    def decide(self, state: Any, questions: Any = None, **options: Unpack[DecideOptions]) -> Any:
         """Raises `SystemOneError` for a request that is refused or that fails."""
         return self._wait(self._inner.decide(state, questions, **options))
 

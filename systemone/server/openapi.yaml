@@ -27,6 +27,7 @@ priority: Lower goes first. It is 0 by default, and with keys on it is at least 
 keep_alive: Ignored. Ollama's client sends it.
 raw: If true, the model answers as if no calibration or classifier were loaded.
 temperature: Replaces the model's own. A higher one spreads the probabilities.
+inspect: If true, each question's diagnostics have an `inspection`. It costs three times the credits.
 windows: Reads a state that is longer than the model's context. Without it, such a state is refused.
 combine: How the windows' answers become one. `any` takes the strongest, `all` the weakest, and `mean` their average.
 max_tokens: The most tokens of the state in one window. By default as many as fit.
@@ -39,7 +40,7 @@ data_base64: The file's bytes in base64.
 Noul.criteria: What counts as true and as false.
 Choice.criteria: Each option's name, with its description or null.
 Score.criteria: What each level means, the lowest first.
-Choice.shortlist: The model reads only this many options, those that an encoder finds closest to the state.
+Choice.shortlist: The model reads only this many options, those that an encoder finds closest to the state. With 0 it reads them all. By default a model narrows a choice that has more than it can handle.
 NoulCriteria.true: What counts as true.
 NoulCriteria.false: What counts as false.
 
@@ -75,6 +76,17 @@ fingerprint: Changes whenever the same request could get another answer.
 base_fingerprint: The same, without the temperature, the calibrations and the classifiers.
 QuestionDiagnostics.temperature: Present with `raw`. The model's own temperature for this question.
 temperatures: Present with `raw`. The model's own temperature for each choice and noul field.
+comparisons: Present where the question compares a field of the state with a number or a date. These were evaluated exactly.
+Comparison.text: The question's own words.
+holds: Whether it is true of the state.
+inspection: Present with `inspect`.
+texts: What the model read. For a language model, a prompt for each order of the options.
+reversed: The answer with the options in the opposite order.
+empty_state: The answer with no state and no images.
+next_tokens: From a language model, the probabilities of its likeliest next tokens.
+warning: Present where the answer depends on the order of the options, or does not depend on the state.
+Diagnostics.model: &computed The reply's model, or the one that it delegated the request to.
+ExtractDiagnostics.model: *computed
 Diagnostics.questions: How each question was answered, under its id.
 Diagnostics.windows: &windows How many windows were read.
 RerankDiagnostics.windows: *windows

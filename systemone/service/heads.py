@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 from msgspec import structs
 
@@ -14,10 +15,12 @@ from systemone.heads.classifier import ClassifierHead
 from systemone.heads.matching import NearMiss
 from systemone.heads.scope import EncoderRecord
 from systemone.heads.store import HeadStore, ModelHeads, read_heads
+from systemone.prompts.builder import is_respelled
 from systemone.protocol.errors import SetupError, invalid
-from systemone.protocol.schema import Capabilities, ModelCard, Question
+from systemone.protocol.schema import Capabilities, Choice, ModelCard, Question, Score
 from systemone.service.models import Model, ModelPool
 from systemone.tasks.base import HeadModels
+from systemone.tasks.decide.comparisons import parse
 from systemone.tasks.scorers.base import Identity
 
 log = logging.getLogger(__name__)
@@ -28,7 +31,7 @@ class LoadedHeads:
         self, heads: Sequence[Head], pool: ModelPool, catalog: Catalog, settings: Settings
     ) -> None:
         self._pool, self._settings = pool, settings
-        self.store = HeadStore.of(heads, [model.entry for model in pool.served])
+        self.store = HeadStore.of(heads, [model.entry for model in pool.answering])
         self.models = self._join(self.store, catalog)
         self._require_models()
         self.reloads = {"loaded": 0, "failed": 0}
@@ -48,11 +51,14 @@ class LoadedHeads:
 
     def log_loaded(self) -> None:
         for head in self.store:
-            log.log(
-                logging.WARNING if head.outdated or head.limitation else logging.INFO,
-                "Loaded %s",
-                head,
-            )
+            is_limited = head.outdated or head.limitation
+            log.log(logging.WARNING if is_limited else logging.INFO, "Loaded %s", str(head))
+            if head.predates_rewriting and head.threshold and _is_rewritten(head):
+                log.warning(
+                    "`%s` of %s was certified before options were respelled and comparisons were "
+                    "evaluated, so no answer that these change is accepted; %s",
+                    *(head.id, head.file, head.renewal),
+                )
 
     async def reload(self, read_settings: Callable[[], Settings]) -> HeadStore:
         """Raises `SetupError` and changes nothing unless every file is good."""
@@ -86,7 +92,7 @@ class LoadedHeads:
         listed = {entry.name: entry.calibration for entry in catalog.models}
         entries = [
             structs.replace(it.entry, calibration=listed.get(it.entry.name, it.entry.calibration))
-            for it in self._pool.served
+            for it in self._pool.answering
         ]
         return HeadStore.of(read_heads(settings), entries), catalog
 
@@ -94,19 +100,37 @@ class LoadedHeads:
         pool, cascades = self._pool, classifier_files(store)
         return HeadModels(
             {it: pool.encoder(encoder_entry(it, catalog)) for it in encoders_of(store)},
-            {it.classifier: model for it in cascades if (model := _find_fallback(it, pool.served))},
+            {
+                it.classifier: model
+                for it in cascades
+                if (model := _find_fallback(it, pool.answering))
+            },
             pool.workers,
         )
 
     def _needed(self, store: HeadStore, joined: HeadModels) -> list[Model]:
         """The models that these files can only be checked against once they have loaded."""
         used = {*joined.encoders.values(), *joined.fallbacks.values()}
-        used |= {it for it in self._pool.served if store[it.entry.name].calibrated}
+        used |= {it for it in self._pool.answering if store[it.entry.name].calibrated}
         return [it for it in (*self._pool.auxiliary, *self._pool.served) if it in used]
 
     def _require_models(self) -> None:
         for model in self._needed(self.store, self.models):
             model.on_demand = False
+
+
+def _is_rewritten(head: Head) -> bool:
+    """Whether the model now reads its question otherwise, at least for some states."""
+    if head.content.type not in ("noul", "choice", "score"):
+        return False
+    named: dict[str, Any] = dict(text.partition(": ")[::2] for text in head.content.options)
+    question = (
+        Choice(criteria=named)
+        if head.content.type == "choice"
+        else Score(criteria=[*head.content.options])
+    )
+    texts = (head.content.instructions, *head.content.options, *named.values())
+    return is_respelled(question) or any(map(parse, texts))
 
 
 def classifier_files(heads: Iterable[Head]) -> list[ClassifierHead]:
@@ -140,7 +164,9 @@ def models_named_by(heads: Sequence[Head], catalog: Catalog) -> list[str]:
     fallbacks = (it.classifier.fallback_model for it in classifier_files(heads))
     listed = {entry.name for entry in catalog.models}
     named = {it.model: it.model for it in heads if it.base_fingerprint and it.model in listed}
-    return list((named | {model.name: model.given for model in fallbacks if model}).values())
+    named |= {model.name: model.given for model in fallbacks if model}
+    delegates = {entry.delegate for entry in catalog.models if entry.name in named}
+    return [given for name, given in named.items() if name not in delegates]
 
 
 def answer_all(heads: Sequence[Head], questions: Mapping[str, Question], with_images: bool) -> bool:
@@ -213,7 +239,7 @@ def _checked(
                 f"{wanted.base_fingerprint}, not {base}; use the precision "
                 "and the settings that it was trained with, or train it again"
             )
-    if model not in pool.served:
+    if model not in pool.answering:
         return store
     checked = store[entry.name].checked(entry.name, base, has_changed=identity.has_changed)
     return store.replaced(entry.name, checked)

@@ -5,13 +5,13 @@ import ctypes
 import gc
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, TypeAlias
 
 from msgspec import structs
 
-from systemone.config.catalog import Entry
+from systemone.config.catalog import Catalog, Entry
 from systemone.config.limits import limits_for
 from systemone.config.settings import BackendSettings, Settings
 from systemone.engines import checkpoint
@@ -27,6 +27,7 @@ from systemone.tasks.registry import TASKS
 from systemone.tasks.scorers.base import Abilities, Identity, Scorer
 from systemone.tasks.scorers.encoders import CrossEncoder, ImageEncoder, SentenceEncoder
 from systemone.tasks.scorers.language_model import LanguageModel
+from systemone.tasks.scorers.nli import NliModel
 
 log = logging.getLogger(__name__)
 
@@ -38,9 +39,12 @@ def scorer_type(entry: Entry, engine: Engine | Encoder | None = None) -> Any:
     if isinstance(engine, Encoder) and engine.image_size:
         return ImageEncoder
     if isinstance(engine, Encoder):
-        return CrossEncoder if engine.pairs else SentenceEncoder
+        is_nli = engine.entailment_label is not None
+        return NliModel if is_nli else CrossEncoder if engine.pairs else SentenceEncoder
     if engine is None and entry.encoder is not None:
-        return CrossEncoder if entry.tasks == ["rerank"] else SentenceEncoder
+        if "rerank" not in entry.tasks:
+            return SentenceEncoder
+        return NliModel if "decide" in entry.tasks else CrossEncoder
     return LanguageModel
 
 
@@ -57,6 +61,10 @@ class Model:
         self.on_demand = True
         # For an on-demand model that is not on disk: what its owner can do. None downloads it.
         self.if_missing: str | None = None
+        # Takes the requests with images, and the tasks that this model lacks.
+        self.delegate: Model | None = None
+        # The model that this one is the delegate of.
+        self.principal: Model | None = None
         self._stated: Abilities = scorer_type(entry).abilities(entry)
         self._settings = settings
         self._pool = pool
@@ -65,8 +73,21 @@ class Model:
     def abilities(self) -> Abilities:
         return self.identity.abilities if self.identity else self._stated
 
+    @property
+    def tasks(self) -> list[str]:
+        return list(
+            dict.fromkeys([*self.abilities.tasks, *(self.delegate.tasks if self.delegate else ())])
+        )
+
+    def part_for(self, task: str, *, has_images: bool) -> "Model":
+        is_own = task in self.abilities.tasks and not has_images
+        return self if is_own or self.delegate is None else self.delegate
+
     @asynccontextmanager
     async def use(self, task: str, context: RequestContext) -> AsyncIterator[Scorer]:
+        if self.principal and self.principal.identity is None:
+            async with self.principal.use("decide", context):
+                pass  # the reply's fingerprint covers both, so that one must have loaded too
         if self.on_demand and not self.supervisor.ready:
             await self._pool.demand(self, context.timeout_seconds / 2)
         async with self.supervisor.guard(context.timeout_seconds):
@@ -83,7 +104,12 @@ class Model:
     def card(self) -> schema.ModelCard:
         entry, limits, abilities = self.entry, self.limits, self.abilities
         info = self.identity.info if self.identity else None
-        sees = info.sees_images if info else "image" in (entry.inputs or ())
+        viewer = self.delegate or self
+        sees = (
+            viewer.identity.info.sees_images
+            if viewer.identity
+            else "image" in (viewer.entry.inputs or ())
+        )
         return schema.ModelCard(
             name=entry.name,
             display_name=entry.name,
@@ -99,7 +125,7 @@ class Model:
                 questions=limits.questions,
                 choice_options=min(limits.choice_options, abilities.max_options),
                 score_levels=min(limits.score_levels, abilities.max_levels),
-                images=limits.images if sees else 0,
+                images=viewer.limits.images if sees else 0,
                 context_tokens=info.context_tokens if info else None,
             ),
         )
@@ -168,9 +194,24 @@ class ModelPool:
     def ready(self) -> bool:
         return all(model.supervisor.ready or model.on_demand for model in self)
 
-    def serve(self, entry: Entry, *, on_demand: bool) -> None:
-        self.served.append(model := Model(entry, self._settings, self))
-        model.on_demand = on_demand
+    @property
+    def answering(self) -> list[Model]:
+        """The models that a calibration can be for."""
+        delegates = filter(None, (model.delegate for model in self.served))
+        return list(dict.fromkeys([*self.served, *delegates]))
+
+    def serve(self, entries: Sequence[Entry], catalog: Catalog, *, on_demand: bool) -> None:
+        self.served += [Model(entry, self._settings, self) for entry in entries]
+        known = {model.entry.name: model for model in self.served}
+        for model in self.served:
+            model.on_demand = on_demand
+            if model.entry.delegate:
+                if (entry := catalog.find(model.entry.delegate)).name not in known:
+                    self.auxiliary.append(
+                        known.setdefault(entry.name, Model(entry, self._settings, self))
+                    )
+                model.delegate = known[entry.name]
+                model.delegate.principal = model
 
     def encoder(self, entry: Entry) -> Model:
         """The model with these files and this prefix, or else a new one that loads on demand."""
@@ -200,7 +241,7 @@ class ModelPool:
         """Waits for an on-demand model. If it takes longer, the request is told to retry."""
         if model not in self._demanded:
             must_be_on_disk = model.if_missing and not self.downloads_on_demand
-            if must_be_on_disk and not await asyncio.to_thread(_is_on_disk, model.entry):
+            if must_be_on_disk and not await asyncio.to_thread(is_on_disk, model.entry):
                 raise SystemOneError("BACKEND_CAPABILITY_UNSUPPORTED", str(model.if_missing))
             if model not in self._demanded:
                 self._demanded[model] = asyncio.create_task(self._load_on_demand(model))
@@ -269,7 +310,7 @@ def _prefix(entry: Entry) -> str | None:
     return entry.encoder.prefix if entry.encoder else None
 
 
-def _is_on_disk(entry: Entry) -> bool:
+def is_on_disk(entry: Entry) -> bool:
     return checkpoint.on_disk(entry.source) is not None
 
 

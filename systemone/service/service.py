@@ -2,6 +2,7 @@
 
 import asyncio
 import calendar
+import logging
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -11,13 +12,14 @@ from msgspec import structs
 
 from systemone.config.catalog import Catalog, Entry, load_catalog
 from systemone.config.settings import BackendSettings, Settings
+from systemone.config.versioned import fingerprint
 from systemone.engines import loading
 from systemone.engines.hardware import visible_gpus
 from systemone.engines.preflight.checks import default_model
 from systemone.engines.scheduling.loop_quota import LoopQuota
 from systemone.engines.scheduling.workers import WorkerPool
 from systemone.heads.classifier import ClassifierHead
-from systemone.heads.store import HeadStore, read_heads
+from systemone.heads.store import NO_HEADS, HeadStore, read_heads
 from systemone.protocol.context import RequestContext
 from systemone.protocol.decode_questions import no_questions
 from systemone.protocol.errors import SetupError, SystemOneError, invalid
@@ -33,11 +35,13 @@ from systemone.service.heads import (
     encoders_of,
     models_named_by,
 )
-from systemone.service.models import EngineLoader, Model, ModelPool
+from systemone.service.models import EngineLoader, Model, ModelPool, is_on_disk
 from systemone.tasks.base import Decision, Decoded, Decoder, Snapshot
 from systemone.tasks.registry import TaskResponse, check_limits, decode
 from systemone.tasks.scorers.base import Scorer
 from systemone.tasks.scorers.encoders import SentenceEncoder
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -79,8 +83,7 @@ class Service:
         )
         # Beside classifiers, a default model on the CPU may never be needed.
         on_demand = bool(classifiers) and not entries and (needs_no_model or not visible_gpus())
-        for entry in entries or [default_model(catalog, settings)]:
-            self.pool.serve(entry, on_demand=on_demand)
+        self.pool.serve(entries or [default_model(catalog, settings)], catalog, on_demand=on_demand)
         self.models = self.pool.served
         self.heads = LoadedHeads(heads, self.pool, catalog, settings)
         self._shortlist_encoder = self._add_shortlist_encoder(catalog)
@@ -138,7 +141,7 @@ class Service:
 
     def check(self, decoded: Decoded[Any]) -> None:
         """Refuses a request that its model has no task for, or that is past the model's limits."""
-        model = self.model_for(decoded)
+        model = self._part_for(decoded)
         model.check_task(decoded.task.name)
         if getattr(decoded.request, "questions", None) == {}:
             if (named := self._named_classifier(decoded.request.model)) is None:
@@ -149,7 +152,7 @@ class Service:
 
     async def prepare(self, decoded: Decoded[Any], context: RequestContext) -> None:
         """Finds the single requests that this one stands for, which its price depends on."""
-        await decoded.task.split(decoded, self.model_for(decoded), context)
+        await decoded.task.split(decoded, self._part_for(decoded), context)
 
     async def answer(self, decoded: Decoded[Any], context: RequestContext) -> TaskResponse:
         """The context takes the request's priority, and no longer a timeout than the server's."""
@@ -164,7 +167,7 @@ class Service:
         self._in_flight += 1
         try:
             await self.prepare(decoded, context)
-            snapshot = self._snapshot(self.model_for(decoded), decoded.request.model)
+            snapshot = self._snapshot(decoded)
             response: TaskResponse = await decoded.task.run(decoded, snapshot, context)
             return response
         finally:
@@ -188,7 +191,7 @@ class Service:
                 raise invalid("model", f"`{name}` is not loaded; {suggest(name, loaded)}")
         if len(self.models) == 1:
             return self.models[0]
-        able = [model for model in self.models if task in model.abilities.tasks] or self.models
+        able = [model for model in self.models if task in model.tasks] or self.models
         return next((it for it in able if it.abilities.tasks == ["rerank"] == [task]), able[0])
 
     def list_models(self) -> ModelList:
@@ -222,32 +225,65 @@ class Service:
         return self.fitted[self.models[0].entry.name].named(name)
 
     def _card(self, model: Model) -> ModelCard:
-        heads = [head.card() for head in self.fitted[model.entry.name]]
-        return structs.replace(model.card(), heads=heads)
+        parts = filter(None, [model, model.delegate])
+        heads = dict.fromkeys(head for part in parts for head in self.fitted[part.entry.name])
+        return structs.replace(model.card(), heads=[head.card() for head in heads])
 
-    def _snapshot(self, model: Model, asked_for: str | None) -> Snapshot:
-        heads, named = self.heads, self._named_classifier(asked_for)
-        own = heads.store[model.entry.name]
+    def _part_for(self, decoded: Decoded[Any]) -> Model:
+        has_images = bool(decoded.request.images)
+        return self.model_for(decoded).part_for(decoded.task.name, has_images=has_images)
+
+    def _snapshot(self, decoded: Decoded[Any]) -> Snapshot:
+        heads, model, part = self.heads, self.model_for(decoded), self._part_for(decoded)
+        own, named = heads.store[part.entry.name], self._named_classifier(decoded.request.model)
         return Snapshot(
             named.file if named else model.entry.name,
-            model,
+            part,
             own.preferring(named) if named else own,
             heads.models,
             self._shortlist_encoder,
             heads.count_near_miss,
             self.observers,
+            partial(self._joint_fingerprint, model, heads.store) if model.delegate else None,
         )
+
+    def _joint_fingerprint(self, model: Model, store: HeadStore, raw: bool) -> str:
+        """The delegate may not have loaded, so its entry and its settings stand for it."""
+        assert model.identity is not None
+        assert model.delegate is not None
+        backend, other = self.settings.backend, model.delegate.entry
+        set_up = fingerprint(
+            other, backend.dtype, backend.layout, backend.orders, backend.engine_args
+        )
+        parts = [
+            (NO_HEADS if raw else store[entry.name]).fingerprint(base, entry.temperature)
+            for entry, base in ((model.entry, model.identity.base_fingerprint), (other, set_up))
+        ]
+        return fingerprint(*parts, model.entry, self._shortlist_encoder.entry)
 
     def _add_shortlist_encoder(self, catalog: Catalog) -> Model:
         backend = self.settings.backend
-        model = self.pool.encoder(entry := encoder_for_shortlists(catalog, backend))
+        encoder = self.pool.encoder(entry := encoder_for_shortlists(catalog, backend))
         if backend.shortlist or backend.shortlist_encoder:
-            model.on_demand = False
-        model.if_missing = (
-            f"shortlist: needs the encoder {entry.name}, which is not on this server; start it "
-            f"with the setting backend.shortlist_encoder: {entry.name}"
+            encoder.on_demand = False
+        remedy = f"start it with the setting backend.shortlist_encoder: {entry.name}"
+        encoder.if_missing = (
+            f"shortlist: needs the encoder {entry.name}, which is not on this server; {remedy}"
         )
-        return model
+        for model in self.models:
+            if model.entry.shortlist is None:
+                continue
+            if model.delegate:  # the encoder is a part of this model
+                encoder.on_demand &= model.on_demand
+            # It is downloaded along with the model, and never once that is on disk.
+            elif encoder.on_demand and not is_on_disk(entry) and is_on_disk(model.entry):
+                log.warning(
+                    "%s reads every option, as %s is not on disk to narrow many; %s",
+                    *(model.entry.name, entry.name, remedy),
+                )
+                continue
+            encoder.if_missing, model.limits = None, structs.replace(model.limits, narrows=True)
+        return encoder
 
     def _check_loaded(self, model: Model, scorer: Scorer) -> None:
         if model is self._shortlist_encoder and not isinstance(scorer, SentenceEncoder):

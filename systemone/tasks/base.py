@@ -1,13 +1,14 @@
 """The contract of a task, which turns a typed request into engine work and assembles the reply."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 from msgspec import Struct
 
 from systemone.config.catalog import Entry
+from systemone.config.versioned import fingerprint
 from systemone.engines.scheduling.workers import WorkerPool
 from systemone.heads.base import Head
 from systemone.heads.classifier import Classifier
@@ -61,7 +62,7 @@ class Decision(Struct, frozen=True):
 class Snapshot(Struct, frozen=True):
     """What a task is handed for one request. A reload does not change it."""
 
-    # Of the model, or of the classifier, that was asked for.
+    # Of the model or classifier that was asked for. `model` may be its delegate.
     name: str
     model: ModelHandle
     loaded_heads: ModelHeads
@@ -71,9 +72,20 @@ class Snapshot(Struct, frozen=True):
     on_near_miss: Callable[[str, NearMiss], None]
     # Each is called with every answered decision, which may be one state of many.
     observers: list[Callable[[Decision], None]]
+    # For a model with a delegate: the one fingerprint of both, given whether the request is raw.
+    joint_fingerprint: Callable[[bool], str] | None = None
 
     def heads(self, request: Common) -> ModelHeads:
         return NO_HEADS if request.raw else self.loaded_heads
+
+    def fingerprint(self, request: Common, parts: Sequence[object] = ()) -> str:
+        """For a reply that the model has had a part in."""
+        if self.joint_fingerprint:
+            return self.joint_fingerprint(bool(request.raw))
+        assert self.model.identity is not None
+        base, temperature = self.model.identity.base_fingerprint, self.model.entry.temperature
+        own = self.heads(request).fingerprint(base, temperature)
+        return fingerprint(own, *parts) if parts else own
 
 
 class Task(ABC, Generic[RequestT, ResponseT]):

@@ -17,7 +17,7 @@ def own(tmp_path):
 def test_the_defaults_are_pinned_to_a_commit():
     catalog = load_catalog()
     assert catalog.default(gpu=True).source.hub == "Qwen/Qwen3-4B-Instruct-2507"
-    assert catalog.default(gpu=False).source.hub == "HuggingFaceTB/SmolVLM-500M-Instruct"
+    assert catalog.default(gpu=False).source.hub == "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
     assert {len(entry.source.revision) for entry in catalog.models} == {40}
 
 

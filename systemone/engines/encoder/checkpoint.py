@@ -24,7 +24,7 @@ class _Module(Struct):
 class _Config(Struct):
     architectures: list[str] | None = None
     # Transformers leaves out the default, which is two labels.
-    id2label: dict[str, object] | None = None
+    id2label: dict[int, object] | None = None
 
 
 def is_encoder(entry: Entry) -> bool:
@@ -42,13 +42,23 @@ def is_image_encoder(folder: Path) -> bool:
 
 
 def is_cross_encoder(folder: Path) -> bool:
-    """Not a classifier with several labels, since none of them is known to mean relevance."""
+    """A reranker or an NLI model. No label of another classifier is known to judge a pair."""
+    return len(_labels(folder)) == 1 or entailment_label(folder) is not None
+
+
+def entailment_label(folder: Path) -> int | None:
+    """For a model of natural language inference (NLI): the index of its label `entailment`."""
+    return next((it for it, name in _labels(folder).items() if name == "entailment"), None)
+
+
+def _labels(folder: Path) -> dict[int, str]:
     try:
         config = msgspec.json.decode((folder / "config.json").read_bytes(), type=_Config)
     except (OSError, msgspec.DecodeError):
-        return False  # the engine that loads it says what is wrong
+        return {}  # the engine that loads it says what is wrong
     classifies = any(it.endswith("ForSequenceClassification") for it in config.architectures or ())
-    return classifies and len(config.id2label or ()) == 1 and not has_pooling(folder)
+    labels = config.id2label if classifies and not has_pooling(folder) else None
+    return {index: str(name).lower() for index, name in (labels or {}).items()}
 
 
 def locate(source: Source, *, cross_encoder: bool = False) -> Path:

@@ -106,9 +106,11 @@ def load_encoder(entry: Entry) -> OnnxEncoder:
     digest, prefix = checkpoint.digest(folder), entry.encoder.prefix if entry.encoder else None
     # The hub's cache names a model's folder by its commit.
     source = Source(entry.source.hub, folder.name) if entry.source.hub else entry.source
-    return OnnxEncoder(
+    encoder = OnnxEncoder(
         open_session(entry.name, folder, digest, prefix),
         fingerprint(digest, prefix),
         source,
         entry.limits.context_tokens or CONTEXT_TOKENS,
     )
+    encoder.entailment_label = checkpoint.entailment_label(folder)
+    return encoder

@@ -81,7 +81,7 @@ class Scheduler(BaseScheduler):
         calls = (
             self._engine.score(
                 with_images or Prefix(group[0].prefix),
-                [ScoreRequest(prompt.suffix, prompt.targets) for prompt in group],
+                [ScoreRequest(prompt.suffix, prompt.targets, prompt.top) for prompt in group],
                 context,
             )
             for group in groups.values()

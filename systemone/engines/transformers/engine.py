@@ -152,8 +152,9 @@ class TransformersEngine:
                 prompt_tokens=cached.length + len(requests[index].suffix),
                 cached_tokens=cached.length if was_cached or index else 0,
                 seconds=time.perf_counter() - started,
+                tokens=tokens if requests[index].top else None,
             )
-            for index, logprobs in enumerate(self._runner.score(cached, requests))
+            for index, (tokens, logprobs) in enumerate(self._runner.score(cached, requests))
         ]
 
     def _before_layer(self, *_: Any) -> None:

@@ -78,11 +78,15 @@ class ModelRunner:
         return cached, False
 
     @torch.inference_mode()
-    def score(self, prefix: PrefixCache, requests: Sequence[ScoreRequest]) -> Iterator[list[float]]:
+    def score(
+        self, prefix: PrefixCache, requests: Sequence[ScoreRequest]
+    ) -> Iterator[tuple[list[int], list[float]]]:
+        """For each request, its targets or its likeliest tokens, and their log-probabilities."""
         for group, batch in self._batches(prefix, requests):
             logits = self._step(batch, dict(enumerate(request.suffix for request in group)))
             for request, logprobs in zip(group, logits.float().log_softmax(-1), strict=True):
-                yield logprobs[request.targets].tolist()
+                tokens = request.targets or logprobs.topk(request.top).indices.tolist()
+                yield tokens, logprobs[tokens].tolist()
 
     @torch.inference_mode()
     def generate(

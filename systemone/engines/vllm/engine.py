@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from msgspec import structs
 from PIL.Image import Image
 from vllm.sampling_params import MAX_LOGPROB_TOKEN_IDS, SamplingParams
 from vllm.v1.engine.exceptions import EngineDeadError
@@ -104,9 +105,12 @@ class VllmEngine:
     ) -> list[ScoreResult]:
         # Values over the whole vocabulary join exactly, so many targets can be split up.
         chunks = [
-            (index, ScoreRequest(request.suffix, request.targets[at : at + MAX_LOGPROB_TOKEN_IDS]))
+            (
+                index,
+                structs.replace(request, targets=request.targets[at : at + MAX_LOGPROB_TOKEN_IDS]),
+            )
             for index, request in enumerate(requests)
-            for at in range(0, len(request.targets), MAX_LOGPROB_TOKEN_IDS)
+            for at in range(0, len(request.targets) or 1, MAX_LOGPROB_TOKEN_IDS)
         ]
         started, grouped = time.perf_counter(), self._started.takes_prefix_groups
         ids, group = self._new_group(prefix, len(chunks), suffixes_only=True)

@@ -29,6 +29,8 @@ GREEDY = {
 
 
 def score_params(request: ScoreRequest, extra: dict[str, Any] | None) -> SamplingParams:
+    if request.top:
+        return SamplingParams(max_tokens=1, logprobs=request.top, extra_args=extra, **GREEDY)
     return SamplingParams(
         max_tokens=1, logprob_token_ids=request.targets, extra_args=extra, **GREEDY
     )
@@ -47,7 +49,8 @@ def generate_params(request: GenerateRequest, extra: dict[str, Any] | None) -> S
 def score_result(output: Any, prefix: Prefix, request: ScoreRequest, started: float) -> ScoreResult:
     try:
         by_token = output.outputs[0].logprobs[0]
-        logprobs = [by_token[target].logprob for target in request.targets]
+        tokens = request.targets or sorted(by_token, key=lambda token: -by_token[token].logprob)
+        logprobs = [by_token[token].logprob for token in tokens]
     except (LookupError, TypeError) as error:
         message = "the engine ended a question without its labels' probabilities; retry"
         raise SystemOneError("BACKEND_PROTOCOL_ERROR", message) from error
@@ -56,6 +59,7 @@ def score_result(output: Any, prefix: Prefix, request: ScoreRequest, started: fl
         prompt_tokens=len(prefix.tokens) + len(request.suffix),
         cached_tokens=output.num_cached_tokens or 0,
         seconds=time.perf_counter() - started,
+        tokens=tokens if request.top else None,
     )
 
 

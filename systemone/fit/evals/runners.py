@@ -35,7 +35,7 @@ class RawRunner(BatchRunner):
     """Its probabilities are those of the model's logits, before any temperature or head."""
 
     # Known from the first reply on.
-    base_fingerprint: str
+    model = base_fingerprint = ""
     # The model's own, by question id.
     temperatures: dict[str, float]
 
@@ -52,7 +52,13 @@ class RawRunner(BatchRunner):
             raise
         if reply.diagnostics is None or not reply.diagnostics.base_fingerprint:
             raise no_fingerprint()
+        if self.base_fingerprint not in ("", reply.diagnostics.base_fingerprint):
+            raise SetupError(
+                f"some rows went to {self.model} and others to {reply.diagnostics.model}, and a "
+                "calibration is for one model; give every row an image, or none"
+            )
         self.base_fingerprint = reply.diagnostics.base_fingerprint
+        self.model = reply.diagnostics.model or reply.model
         if isinstance(reply, Extraction):
             self.temperatures = reply.diagnostics.temperatures or {}
         else:
@@ -87,7 +93,7 @@ class CalibratedRunner(RawRunner):
         reply, template = await super().answer(row), self.job.template
         assert reply.diagnostics is not None
         if self._checked_for != (base := self.base_fingerprint):
-            self.heads = self.heads.checked(reply.model, base, has_changed=True)
+            self.heads = self.heads.checked(self.model, base, has_changed=True)
             self._checked_for = base
             for head in filter(lambda head: head.outdated, self.heads):
                 log.warning("%s", head)

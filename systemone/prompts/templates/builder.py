@@ -1,14 +1,21 @@
 """Builds decisions' prompts from a template. Extraction keeps the shorthand format."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from msgspec import Struct, structs
 
 from systemone.config.catalog import Entry
 from systemone.config.settings import BackendSettings
-from systemone.prompts.builder import Prompt, PromptBuilder, option_orders, render
+from systemone.prompts.builder import (
+    Prompt,
+    PromptBuilder,
+    arrangements,
+    is_respelled,
+    render,
+    trimmed,
+)
 from systemone.prompts.chat import Chat, Label
 from systemone.prompts.length import refuse_if_far_too_long
 from systemone.prompts.templates.sandbox import TemplateError
@@ -28,11 +35,12 @@ def create_builder(
 ) -> PromptBuilder:
     """The template's builder where the model has one, and otherwise that of the shorthand keys."""
     layout = backend.layout or entry.prompt.layout
+    orders, unfitted = backend.orders or 1, backend.orders or entry.orders
     if not isinstance(chat, TemplateChat):
-        return PromptBuilder(chat, layout, backend.orders, context_tokens)
+        return PromptBuilder(chat, layout, orders, context_tokens, unfitted)
     if layout == "auto":
         log.warning("%s has a prompt template, so `layout: auto` does not apply to it", entry.name)
-    return TemplateBuilder(chat, backend.orders, context_tokens)
+    return TemplateBuilder(chat, orders, context_tokens, unfitted)
 
 
 class Variant(Struct, frozen=True):
@@ -43,14 +51,17 @@ class Variant(Struct, frozen=True):
     # In the request's order.
     labels: list[Label]
     temperature: float
+    respelled: bool
 
 
 class TemplateBuilder(PromptBuilder):
     # It waits for another process.
     blocks = True
 
-    def __init__(self, chat: TemplateChat, orders: int, context_tokens: int) -> None:
-        super().__init__(chat, "state_first", orders, context_tokens)
+    def __init__(
+        self, chat: TemplateChat, orders: int, context_tokens: int, unfitted_orders: int
+    ) -> None:
+        super().__init__(chat, "state_first", orders, context_tokens, unfitted_orders)
         self._template = template = chat.template
         self.digest = template.digest
         if (shown := template.spec.state) and shown.max_tokens:
@@ -60,12 +71,14 @@ class TemplateBuilder(PromptBuilder):
     def max_options(self, kind: str) -> int:
         return self._template.labels.limit(kind) if kind in self.question_types else 0
 
-    def build(self, request: Request) -> list[Prompt]:
+    def build(self, request: Request, unfitted: Collection[str] = ()) -> list[Prompt]:
         images = len(request.images or ())
         variants = [
             variant
             for name, question in request.questions.items()
-            for variant in self._variants(f"questions.{name}", question)
+            for variant in self._variants(
+                f"questions.{name}", question, self._orders[name in unfitted]
+            )
         ]
         state = render(request.state)
         if len(state) > self._context_tokens and len(variants) > 4:
@@ -90,7 +103,9 @@ class TemplateBuilder(PromptBuilder):
             for index, suffix in zip(members, suffixes, strict=True):
                 variant = variants[index]
                 tokens = [label.tokens for label in variant.labels]
-                prompts[index] = Prompt(variant.place, prefix, suffix, tokens, variant.temperature)
+                prompts[index] = Prompt(
+                    variant.place, prefix, suffix, tokens, variant.temperature, variant.respelled
+                )
         return [prompts[index] for index in range(len(variants))]
 
     def _render(
@@ -138,7 +153,8 @@ class TemplateBuilder(PromptBuilder):
         except ValueError as error:
             raise invalid("state", f"cannot be sent to this model: {error}") from error
 
-    def _variants(self, place: str, question: Question) -> Iterator[Variant]:
+    def _variants(self, place: str, question: Question, count: int) -> Iterator[Variant]:
+        respelled, question = is_respelled(question, count), trimmed(question)
         spec, kind = self._template.spec, str(question.__struct_config__.tag)
         if kind not in self.question_types:
             types = ", ".join(self.question_types)
@@ -152,7 +168,7 @@ class TemplateBuilder(PromptBuilder):
         elif isinstance(question, Choice):
             options = list(criteria.items())
             # Only a choice is reordered: a template may state the order of sides or levels.
-            orders = option_orders(len(options), self._orders, False)
+            orders = arrangements(question, count)
         else:
             options = [(str(index), level) for index, level in enumerate(criteria)]
             orders = [list(range(len(options)))]
@@ -174,7 +190,9 @@ class TemplateBuilder(PromptBuilder):
                 ],
             }
             positions = sorted(range(len(order)), key=order.__getitem__)
-            yield Variant(place, variables, [labels[at] for at in positions], temperature)
+            yield Variant(
+                place, variables, [labels[at] for at in positions], temperature, respelled
+            )
 
     def _template_failed(self, place: str, error: TemplateError) -> SystemOneError:
         return invalid(

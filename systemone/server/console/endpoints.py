@@ -185,7 +185,7 @@ def query_number(request: Request, name: str, default: int, maximum: int) -> int
 def _describe(model: Model, card: ModelCard) -> dict[str, object]:
     described = {
         "card": card,
-        "tasks": model.abilities.tasks,
+        "tasks": model.tasks,
         "image_bytes": model.limits.image_bytes,
         "image_pixels": model.limits.image_pixels,
         "ready": model.supervisor.ready,

@@ -97,10 +97,13 @@ class BundledEncoders(Struct):
 
 
 def collect_encoders(
-    reranker: str | None, backend: BackendSettings, catalog: Catalog
+    model: Entry, reranker: str | None, backend: BackendSettings, catalog: Catalog
 ) -> BundledEncoders:
     found = BundledEncoders()
-    if backend.shortlist or backend.shortlist_encoder:
+    if model.delegate:
+        entry = catalog.find(model.delegate)
+        found.entries[entry.name] = structs.replace(entry, shortlist=None)
+    if model.shortlist or backend.shortlist or backend.shortlist_encoder:
         entry = encoder_for_shortlists(catalog, backend)
         entry = structs.replace(entry, encoder=entry.encoder or EncoderOptions())
         found.shortlist_encoder, found.entries[entry.name] = entry.name, entry
@@ -126,7 +129,10 @@ def with_rerank_task(entry: Entry, folder: Path) -> Entry:
     """Marks a cross-encoder that the catalog does not describe. Other models stay as they are."""
     if not encoder_files.is_cross_encoder(folder):
         return entry
-    return structs.replace(entry, tasks=["rerank"], encoder=EncoderOptions())
+    is_nli = encoder_files.entailment_label(folder) is not None
+    return structs.replace(
+        entry, tasks=["decide", "rerank"] if is_nli else ["rerank"], encoder=EncoderOptions()
+    )
 
 
 def calibration_files(given: Iterable[str], first_number: int = 1) -> dict[str, Path]:

@@ -64,7 +64,7 @@ def create(
     known = load_catalog(settings.catalog)
     listed = known.find(model)
     classifiers = collect_classifiers(settings.classifier)
-    beside = collect_encoders(reranker, settings.backend, known)
+    beside = collect_encoders(listed, reranker, settings.backend, known)
     listed_files = beside.entries[beside.reranker].calibration if beside.reranker else []
     calibrations = calibration_files([*listed.calibration, *listed_files, *settings.calibration])
     needed = encoders_needed(calibrations.values(), classifiers.files.values())
@@ -150,7 +150,7 @@ def _record(
     copies = [str(folder / name) for name in classifiers.files]
     backend = structs.replace(settings.backend, shortlist_encoder=beside.shortlist_encoder)
     own_files = structs.replace(settings, calibration=[], classifier=copies, backend=backend)
-    defaults = PinnedSettings("auto", 1)
+    defaults = PinnedSettings("auto", None)
     models = [entry.name, *filter(None, [beside.reranker])]
     serving = serving_settings(folder, models, defaults, own_files)
     return record_probes(serving, requests_for(entry) | classifiers.probes | beside.probes)

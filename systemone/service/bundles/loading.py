@@ -102,11 +102,13 @@ def open_bundle(folder: Path, *, wheels: bool = False) -> Bundle:
     manifest = check_integrity(folder, wheels=wheels)
     path = folder / CATALOG
     entries = convert(read_yaml(path, Catalog), Catalog, str(path)).models
-    if [entry.name for entry in entries if entry is entries[0] or not entry.encoder] != [
-        manifest.model
-    ]:
+    delegate = entries[0].delegate if entries else None
+    models = [
+        it.name for it in entries if it is entries[0] or not (it.encoder or it.name == delegate)
+    ]
+    if models != [manifest.model]:
         raise SetupError(f"{path}: must list the manifest's model, {manifest.model!r}, alone")
-    for name in filter(None, [manifest.reranker, manifest.backend.shortlist_encoder]):
+    for name in filter(None, [manifest.reranker, manifest.backend.shortlist_encoder, delegate]):
         if name not in [entry.name for entry in entries]:  # it would be fetched from outside
             raise SetupError(f"{path}: does not list {name!r}, which the manifest names")
     for entry in entries:
@@ -132,7 +134,7 @@ def serving_settings(
     backend = structs.replace(
         settings.backend,
         dtype=pinned.dtype if settings.backend.dtype == "auto" else settings.backend.dtype,
-        orders=pinned.orders if settings.backend.orders == 1 else settings.backend.orders,
+        orders=settings.backend.orders or pinned.orders,
         allow_unsupported_checkpoint=pinned.allow_unsupported_checkpoint
         or settings.backend.allow_unsupported_checkpoint,
         shortlist=settings.backend.shortlist or pinned.shortlist,

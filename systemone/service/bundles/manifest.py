@@ -12,7 +12,7 @@ import yaml
 from msgspec import Meta, Struct, structs
 from tqdm import tqdm
 
-from systemone.config.settings import MIB, Dtype
+from systemone.config.settings import MIB, Dtype, Orders
 from systemone.engines.checkpoint import sha256_of
 from systemone.protocol.errors import SetupError, shorten
 from systemone.protocol.schema import ShortlistSize
@@ -82,7 +82,7 @@ class PinnedSettings(Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
     """Settings that affect the answers but are not part of a catalog entry."""
 
     dtype: Dtype
-    orders: Annotated[int, Meta(ge=1, le=16)]
+    orders: Orders | None
     # Only in bundles of 0.1.0: 1 if its answers were computed as for version 1.
     compatibility_level: Literal[1, 2] | None = None
     allow_unsupported_checkpoint: bool = False

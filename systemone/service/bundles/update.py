@@ -204,7 +204,7 @@ class _Update:
             for entry in self._catalog["models"]
         ]
         # The server will run with the bundle's own settings, whatever this machine's are.
-        backend = structs.replace(self._settings.backend, dtype="auto", orders=1)
+        backend = structs.replace(self._settings.backend, dtype="auto", orders=None)
         serving = self._bundle.settings(structs.replace(self._settings, backend=backend))
         models, requests = serving.model, self._new.probes
         if self._has_new_calibrations or self._new.has_fallback:

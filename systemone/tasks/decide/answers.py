@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, Protocol
+from typing import Protocol
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from systemone.heads.base import MIN_PROBABILITY, Head, Prediction
 from systemone.heads.classifier import ClassifierHead
@@ -25,7 +25,7 @@ from systemone.protocol.schema import (
     Text,
     UnscopedDiagnostics,
 )
-from systemone.tasks.scorers.base import QuestionScores, Tokens
+from systemone.tasks.scorers.base import QuestionScores, Tokens, Transcript
 
 
 class Outcome(Struct):
@@ -62,7 +62,9 @@ class Outcome(Struct):
 class Outcomes(Struct):
     questions: dict[str, Outcome]
     tokens: Tokens
-    fingerprint_parts: tuple[Any, ...] = ()
+    # What shaped the logits beyond the base fingerprint.
+    fingerprint_parts: list[object] = []
+    transcripts: dict[str, Transcript] = {}
 
 
 class Asked(Protocol):
@@ -79,6 +81,8 @@ def apply_head(
     if head is None:
         prediction = Prediction(softmax(scores.logits, request.temperature or scores.temperature))
     else:
+        if scores.rewritten and head.predates_rewriting:
+            head = structs.replace(head, outdated=True)
         prediction = head.predict(scores.logits, request.temperature)
     given = answer(scored := in_fitted_order(question, head), prediction.probabilities)
     if isinstance(given, ChoiceAnswer):
@@ -95,6 +99,7 @@ def apply_head(
         accept=prediction.accept,
         reason=prediction.reason,
         temperature=scores.temperature if request.raw else None,
+        comparisons=scores.comparisons,
     )
     return Outcome(given, detail, max(prediction.probabilities))
 

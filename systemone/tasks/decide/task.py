@@ -6,23 +6,22 @@ from functools import partial
 
 from msgspec import structs
 
-from systemone.config.versioned import fingerprint
 from systemone.engines.scheduling.concurrency import together
 from systemone.heads.base import Head
 from systemone.heads.classifier import ClassifierHead
-from systemone.heads.matching import in_fitted_order
 from systemone.protocol import assets
 from systemone.protocol.context import RequestContext
 from systemone.protocol.decode import Body, check_count
-from systemone.protocol.decode_questions import decode_questions
+from systemone.protocol.decode_questions import SHORTLIST, decode_questions
 from systemone.protocol.errors import invalid
 from systemone.protocol.limits import Limits
 from systemone.protocol.schema import Choice, Diagnostics, Request, Response, Score, Usage
 from systemone.tasks.base import BodyTask, Decision, Decoded, ModelHandle, Snapshot
-from systemone.tasks.decide import shortlist, windows
+from systemone.tasks.decide import inspection, shortlist, windows
 from systemone.tasks.decide.answers import Outcome, Outcomes, apply_head
+from systemone.tasks.decide.scoring import score
 from systemone.tasks.scopes import StateReader
-from systemone.tasks.scorers.base import QuestionScores, Scores, Tokens
+from systemone.tasks.scorers.base import QuestionScores, Tokens
 
 
 async def decide(
@@ -34,6 +33,8 @@ async def decide(
     outcomes = await (
         windows.answer_each(answer, decoded, context) if decoded.parts else answer(decoded, context)
     )
+    if request.inspect:
+        await inspection.inspect(answer, outcomes, heads, decoded, context)
     for id, difference in near_misses.items():
         outcomes.questions[id].detail.near_miss = difference
     response = _reply(decoded, outcomes, heads, snapshot, started)
@@ -72,12 +73,13 @@ async def _answer(
     if trained or in_scope:
         seconds = context.timeout_seconds - (time.perf_counter() - started)
         context = structs.replace(context, timeout_seconds=max(0.001, round(seconds, 3)))
-    scored = await together(_score(it, own, decoded, snapshot, context) for it, own in left.items())
+    scored = await together(score(it, own, decoded, snapshot, context) for it, own in left.items())
 
     names_model = bool(snapshot.heads(request).trained)
-    for (model, own), scores in zip(left.items(), scored, strict=True):
+    for (model, own), (scores, fingerprint_parts) in zip(left.items(), scored, strict=True):
         outcomes.tokens += scores.tokens
-        outcomes.fingerprint_parts += scores.fingerprint_parts
+        outcomes.fingerprint_parts += fingerprint_parts
+        outcomes.transcripts |= scores.transcripts
         for id, applied in own.items():
             outcome = apply_head(request.questions[id], scores.questions[id], applied, request)
             outcome.detail.answered_by = model.entry.name if names_model else None
@@ -118,27 +120,6 @@ async def _classify(
     return outcomes
 
 
-async def _score(
-    model: ModelHandle,
-    heads: Mapping[str, Head | None],
-    decoded: Decoded[Request],
-    snapshot: Snapshot,
-    context: RequestContext,
-) -> Scores:
-    """Asks the questions that `heads` names, each in the order that its head was fitted in."""
-    request = decoded.request
-    if any(heads.values()) or len(heads) < len(request.questions):
-        asked = {id: in_fitted_order(request.questions[id], it) for id, it in heads.items()}
-        request = structs.replace(request, questions=asked)
-    async with model.use("decide", context) as scorer:
-        with windows.suggested(scorer):
-            if scorer.reads_shortlists and (sizes := shortlist.sizes(request, model.limits)):
-                return await shortlist.score(
-                    request, sizes, scorer, snapshot.shortlist_encoder, decoded.text_bytes, context
-                )
-            return await scorer.score(request, decoded.text_bytes, context)
-
-
 def _reply(
     decoded: Decoded[Request],
     outcomes: Outcomes,
@@ -150,14 +131,12 @@ def _reply(
     # Where classifiers have every question, the model may not have loaded, and changes no answer.
     trained = [head for head in heads.values() if isinstance(head, ClassifierHead)]
     if len(trained) == len(request.questions):
-        backend, base, temperature = *trained[0].classifier.computation, 1.0
+        backend, base = trained[0].classifier.computation
+        whole = snapshot.heads(request).fingerprint(base, 1.0)
     else:
         assert model.identity is not None
         backend, base = model.identity.info.backend, model.identity.base_fingerprint
-        temperature = model.entry.temperature
-    whole = snapshot.heads(request).fingerprint(base, temperature)
-    if outcomes.fingerprint_parts:
-        whole = fingerprint(whole, *outcomes.fingerprint_parts)
+        whole = snapshot.fingerprint(request, outcomes.fingerprint_parts)
     return Response(
         model=snapshot.name,
         answers={id: outcomes.questions[id].answer for id in request.questions},
@@ -196,14 +175,14 @@ class DecideTask(BodyTask[Request, Response]):
                 raise invalid("questions", "an id is empty; give every question a name")
             place = f"questions.{name}.criteria"
             if isinstance(question, Choice):
-                _check_options(f"questions.{name}", question, limits)
+                _check_options(f"questions.{name}", question, limits, raw=bool(request.raw))
             elif isinstance(question, Score):
                 check_count(place, len(question.criteria), limits.score_levels, "levels")
         if request.windows is not None:
             windows.check(request, request.windows)
 
     def count(self, request: Request) -> int:
-        return len(request.questions)
+        return len(request.questions) * (inspection.READINGS if request.inspect else 1)
 
     async def split(
         self, decoded: Decoded[Request], model: ModelHandle, context: RequestContext
@@ -214,11 +193,13 @@ class DecideTask(BodyTask[Request, Response]):
     run = staticmethod(decide)
 
 
-def _check_options(place: str, question: Choice, limits: Limits) -> None:
+def _check_options(place: str, question: Choice, limits: Limits, *, raw: bool) -> None:
     count, limit = len(question.criteria), limits.choice_options
+    if question.shortlist == 1:
+        raise invalid(f"{place}.shortlist", f"is too small; {SHORTLIST}")
     if size := shortlist.size_for(question, limits):
         check_count(f"{place}.shortlist", min(size, count), limit, "options")
-    elif count > limit:
+    elif count > limit and (raw or not limits.narrows or question.shortlist == 0):
         problem = f"has {count} options; send at most {limit}, or give the question a `shortlist`"
         raise invalid(f"{place}.criteria", problem, limit=limit)
 

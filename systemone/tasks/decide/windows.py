@@ -32,8 +32,9 @@ HINT = 'To read it in parts, send "windows": {"combine": "any"} to /v1/systemone
 
 
 def check(request: Request, windows: Windows) -> None:
-    if request.images:
-        raise invalid("windows", "cannot be used with images; leave one of them out")
+    for other in ("images", "inspect"):
+        if getattr(request, other):
+            raise invalid("windows", f"cannot be used with {other}; leave one of them out")
     if isinstance(rules := windows.combine, dict):
         for id in request.questions.keys() - rules.keys():
             raise invalid("windows.combine", f"has no rule for `{shorten(id)}`; give each id one")
@@ -63,8 +64,7 @@ async def split(
 
 def _split(decoded: Decoded[Request], model: ModelHandle, scorer: Scorer) -> list[Part]:
     request, text = decoded.request, render(decoded.request.state)
-    questions = with_longest_options(request.questions, model.limits)
-    spans = scorer.windows(structs.replace(request, questions=questions))
+    spans = scorer.windows(with_longest_options(request, model))
     shared_bytes = max(0, decoded.body_bytes - len(text.encode()))
     parts: list[Part] = []
     for start, end in spans:

@@ -32,9 +32,10 @@ async def decide_fields(
         return {}, Scores({}, Tokens())
     heads = {name: loaded.find(question) for name, question in given.items()}
     asked = {name: in_fitted_order(question, heads[name]) for name, question in given.items()}
+    unfitted = [name for name in given if not (heads[name] or request.raw)]
     decision = Request(state=request.state or "", questions=asked, images=request.images)
     try:
-        scores = await scorer.score(decision, decoded.text_bytes, context)
+        scores = await scorer.score(decision, unfitted, decoded.text_bytes, context)
     except SystemOneError as error:
         detail = dict(error.detail or {})
         if not (place := detail.pop("place", "")).startswith("questions."):

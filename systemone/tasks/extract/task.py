@@ -6,7 +6,6 @@ from functools import partial
 
 from systemone.engines.base import GenerateRequest, Prefix, ScoreRequest
 from systemone.engines.scheduling.scheduler import TOKENS_PER_IMAGE
-from systemone.heads.store import ModelHeads
 from systemone.inputs.images import ImageFile
 from systemone.prompts.builder import render
 from systemone.prompts.length import check_length
@@ -80,7 +79,7 @@ class ExtractTask(BodyTask[ExtractRequest, Extraction]):
         in_scope = await StateReader(decoded, snapshot.head_models, context).in_scope(fitted)
         async with snapshot.model.use(self.name, context) as scorer:
             assert isinstance(scorer, LanguageModel)  # no other kind has this task
-            extraction = await self._extract(decoded, scorer, heads, context)
+            extraction = await self._extract(decoded, scorer, snapshot, context)
         extraction.answers = with_scope(extraction.answers, in_scope)
         return extraction
 
@@ -88,10 +87,11 @@ class ExtractTask(BodyTask[ExtractRequest, Extraction]):
         self,
         decoded: Decoded[ExtractRequest],
         model: LanguageModel,
-        heads: ModelHeads,
+        snapshot: Snapshot,
         context: RequestContext,
     ) -> Extraction:
         request, scheduler = decoded.request, model.scheduler
+        heads = snapshot.heads(request).without_classifiers()
         in_thread = partial(scheduler.workers.run, cost=decoded.text_bytes, context=context)
         files = await model.collect_images(request, context)
 
@@ -117,14 +117,15 @@ class ExtractTask(BodyTask[ExtractRequest, Extraction]):
         base = model.identity.base_fingerprint
         temperatures = {name: it.temperature for name, it in scores.questions.items()}
         return Extraction(
-            model=model.entry.name,
+            model=snapshot.name,
             answers=answers,
             truncated=any(result.truncated for result in rounds.results.values()),
             state_text=state.text if options.return_state_text else None,
             usage=usage,
             diagnostics=ExtractDiagnostics(
-                heads.fingerprint(base, model.entry.temperature),
+                snapshot.fingerprint(request),
                 base,
+                model.entry.name,
                 temperatures if request.raw else None,
             ),
         )

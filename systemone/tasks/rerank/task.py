@@ -52,8 +52,7 @@ class RerankTask(Task[RerankRequest, Ranking]):
         scored: dict[int, list[tuple[float, Window]]] = {}
         for logit, window in sorted(zip(logits, windows, strict=True), key=lambda it: -it[0]):
             scored.setdefault(window.document, []).append((logit, window))
-        heads = snapshot.heads(request).without_classifiers()
-        head = heads.calibrated.find(relevance_content(request.instructions))
+        head = snapshot.heads(request).calibrated.find(relevance_content(request.instructions))
         results = []
         for own in list(scored.values())[: request.top_n]:
             logit, window = own[0]
@@ -70,7 +69,7 @@ class RerankTask(Task[RerankRequest, Ranking]):
         base = scorer.identity.base_fingerprint
         return Ranking(
             id=context.request_id,
-            model=scorer.entry.name,
+            model=snapshot.name,
             results=results,
             usage=RerankUsage(tokens.input + tokens.output, tokens.input, tokens.output),
             diagnostics=RerankDiagnostics(
@@ -78,7 +77,7 @@ class RerankTask(Task[RerankRequest, Ranking]):
                 total_latency_ms=round((time.perf_counter() - started) * 1000, 3),
                 cached_tokens=tokens.cached,
                 windows=len(windows),
-                fingerprint=heads.fingerprint(base, scorer.entry.temperature),
+                fingerprint=snapshot.fingerprint(request),
                 base_fingerprint=base,
             ),
         )

@@ -1,19 +1,29 @@
 """The contract of a scorer: a loaded engine, with its scheduler and what prepares its input."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, ClassVar, Protocol
+from collections.abc import Collection, Sequence
+from itertools import islice
+from typing import ClassVar, Protocol
 
 from msgspec import Struct
 
 from systemone.config.catalog import Entry
 from systemone.engines.base import Embedding, Encoder, Engine, EngineInfo, Vectors
 from systemone.engines.scheduling.base import BaseScheduler
-from systemone.prompts.windows import Span
+from systemone.prompts.builder import render
+from systemone.prompts.windows import CountTokens, Span, split_windows
 from systemone.protocol.context import RequestContext
-from systemone.protocol.errors import SystemOneError
+from systemone.protocol.errors import SystemOneError, invalid
 from systemone.protocol.rerank import RerankRequest
-from systemone.protocol.schema import MAX_LEVELS, MAX_OPTIONS, Choice, Common, Request
+from systemone.protocol.schema import (
+    MAX_LEVELS,
+    MAX_OPTIONS,
+    MAX_WINDOWS,
+    Choice,
+    Common,
+    Comparison,
+    Request,
+)
 
 # Tokenising more than this would block the event loop for longer than a thread takes to wake.
 LONG_TEXT_BYTES = 8_000
@@ -51,6 +61,16 @@ class QuestionScores(Struct):
     label_mass: float = 1.0
     # The options that the model read, where those were not all.
     shortlist: list[str] | None = None
+    comparisons: list[Comparison] | None = None
+    # Whether the model read the question otherwise than it would have in release 0.1.0.
+    rewritten: bool = False
+
+
+class Transcript(Struct):
+    """What a model read for one question."""
+
+    texts: list[str]
+    next_tokens: dict[str, float] | None = None
 
 
 class Tokens(Struct):
@@ -67,8 +87,8 @@ class Tokens(Struct):
 class Scores(Struct):
     questions: dict[str, QuestionScores]
     tokens: Tokens
-    # What else shaped these logits, such as a shortlist's encoder, for the reply's fingerprint.
-    fingerprint_parts: tuple[Any, ...] = ()
+    # By id, where the request has `inspect`.
+    transcripts: dict[str, Transcript] = {}
 
 
 class Ranker(Protocol):
@@ -88,6 +108,17 @@ class Ranker(Protocol):
         """A logit of relevance for each document."""
 
 
+def state_windows(request: Request, count: CountTokens, room: int) -> list[Span]:
+    """For `Scorer.windows`, given the tokens that the questions leave."""
+    assert request.windows is not None
+    size = min(room, request.windows.max_tokens or room)
+    spans = list(islice(split_windows(render(request.state), count, size), MAX_WINDOWS + 1))
+    if len(spans) > MAX_WINDOWS:
+        problem = f"needs over {MAX_WINDOWS} windows of {size} tokens; send it in several requests"
+        raise invalid("state", problem, limit=MAX_WINDOWS)
+    return spans
+
+
 class Scorer(ABC):
     """It never changes once it is built. What a kind of model cannot do is refused by name."""
 
@@ -96,6 +127,8 @@ class Scorer(ABC):
     # Whether it reads a question's options in a prompt, so that fewer of them cost less.
     reads_shortlists = False
     reads_windows = False
+    # Whether it understands `[true]` and `[false]` after a comparison.
+    reads_marks = False
     entry: Entry
     engine: Engine | Encoder
     scheduler: BaseScheduler
@@ -112,7 +145,10 @@ class Scorer(ABC):
     async def warm_up(self) -> None:
         await self.probe()
 
-    async def score(self, request: Request, text_bytes: int, context: RequestContext) -> Scores:
+    async def score(
+        self, request: Request, unfitted: Collection[str], text_bytes: int, context: RequestContext
+    ) -> Scores:
+        """`unfitted` has the ids of the questions that have no head, unless the request is raw."""
         raise self.unsupported("questions", "answers none; use a language model")
 
     async def embed(self, state: str, context: RequestContext) -> Vectors:
@@ -132,6 +168,10 @@ class Scorer(ABC):
     def windows(self, request: Request) -> list[Span]:
         """The parts of the state's text that each fit beside the questions. This may take long."""
         raise self.unsupported("windows", "reads a long state whole; leave it out")
+
+    def fingerprint_parts(self, request: Request, unfitted: Collection[str]) -> list[object]:
+        """What shapes these questions' logits, beyond what the base fingerprint covers."""
+        return []
 
     def unsupported(self, place: str, problem: str) -> SystemOneError:
         message = f"{place}: {self.entry.name} is {self.kind}, and {problem}"

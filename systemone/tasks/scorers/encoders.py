@@ -5,6 +5,7 @@ import functools
 import hashlib
 import time
 from collections import OrderedDict
+from collections.abc import Collection, Sequence
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -33,6 +34,7 @@ from systemone.tasks.scorers.base import (
     Scorer,
     Scores,
     Tokens,
+    Transcript,
 )
 
 # Turns a cosine into a logit, as the loss that sentence encoders are trained with does.
@@ -76,7 +78,9 @@ class SentenceEncoder(_EncoderScorer):
     def abilities(entry: Entry) -> Abilities:
         return Abilities(["decide"], ["choice"])
 
-    async def score(self, request: Request, text_bytes: int, context: RequestContext) -> Scores:
+    async def score(
+        self, request: Request, unfitted: Collection[str], text_bytes: int, context: RequestContext
+    ) -> Scores:
         started, choices = time.perf_counter(), self._choices(request)
         state = await self.scheduler.embed([render(request.state)], "state", context)
         scores = {}
@@ -88,7 +92,11 @@ class SentenceEncoder(_EncoderScorer):
                 self.engine.info.backend,
                 time.perf_counter() - started,
             )
-        return Scores(scores, Tokens(state.tokens))
+        shown = choices if request.inspect else {}
+        texts = {id: [render(request.state), *option_descriptions(it)] for id, it in shown.items()}
+        return Scores(
+            scores, Tokens(state.tokens), {id: Transcript(it) for id, it in texts.items()}
+        )
 
     async def embed(self, state: str, context: RequestContext) -> Vectors:
         return (await self.scheduler.embed([state], "state", context)).vectors
@@ -178,15 +186,25 @@ class CrossEncoder(_EncoderScorer):
             problem = "takes none; leave them out, or use a language model"
             raise self.unsupported("instructions", problem)
         assert self.engine.pairs is not None
-        return _PairRanker(request.query, self.scheduler, self.engine.pairs)
+        return _PairRanker(request.query, self, self.engine.pairs)
+
+    async def run_pairs(self, pairs: Sequence[list[int]], context: RequestContext) -> Vectors:
+        """A row of logits for each pair."""
+        order = np.argsort(
+            [*map(len, pairs)], kind="stable"
+        )  # so that a batch needs little padding
+        outputs = await self.scheduler.run([pairs[index] for index in order], context)
+        if not np.isfinite(outputs).all():
+            raise SystemOneError("BACKEND_PROTOCOL_ERROR", "the cross-encoder returned no number")
+        return outputs[np.argsort(order)]
 
 
 class _PairRanker:
     blocks = False
 
-    def __init__(self, query: str, scheduler: EmbeddingScheduler, tokenizer: PairTokenizer) -> None:
+    def __init__(self, query: str, model: CrossEncoder, tokenizer: PairTokenizer) -> None:
         self._query = query
-        self._scheduler = scheduler
+        self._model = model
         self._tokenizer = tokenizer
         # A text that has been counted is not tokenised again to be scored.
         self._encode = functools.lru_cache(2_048)(lambda text: tokenizer.encode([text])[0])
@@ -205,12 +223,8 @@ class _PairRanker:
         self._pairs = [self._tokenizer.join(query, self._encode(text)) for text in documents]
 
     async def score(self, context: RequestContext) -> tuple[list[float], Tokens]:
-        lengths = [len(pair) for pair in self._pairs]
-        order = np.argsort(lengths, kind="stable")  # neighbours in a batch need little padding
-        outputs = await self._scheduler.run([self._pairs[i] for i in order], context)
-        if not np.isfinite(outputs).all():
-            raise SystemOneError("BACKEND_PROTOCOL_ERROR", "the cross-encoder returned no number")
-        return outputs[np.argsort(order), 0].tolist(), Tokens(sum(lengths))
+        outputs = await self._model.run_pairs(self._pairs, context)
+        return outputs[:, 0].tolist(), Tokens(sum(map(len, self._pairs)))
 
 
 def _cache_key(texts: str | list[str], context: RequestContext) -> bytes:

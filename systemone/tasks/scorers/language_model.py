@@ -2,7 +2,8 @@
 
 import itertools
 import logging
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Sequence
 from functools import partial
 
 from msgspec import structs
@@ -18,14 +19,14 @@ from systemone.engines.scheduling.throughput import ThroughputEstimate
 from systemone.engines.scheduling.workers import WorkerPool
 from systemone.heads import logits
 from systemone.inputs import images
-from systemone.prompts.builder import Prompt, render
+from systemone.prompts.builder import Prompt
 from systemone.prompts.length import refuse_if_far_too_long
 from systemone.prompts.templates.builder import create_builder
-from systemone.prompts.windows import EDGE_TOKENS, MIN_WINDOW_TOKENS, Span, split_windows
+from systemone.prompts.windows import EDGE_TOKENS, MIN_WINDOW_TOKENS, Span
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SetupError, SystemOneError, invalid
 from systemone.protocol.rerank import RerankRequest
-from systemone.protocol.schema import MAX_WINDOWS, Choice, Common, Noul, Question, Request, Score
+from systemone.protocol.schema import Choice, Common, Noul, Question, Request, Score
 from systemone.tasks.scorers.base import (
     LONG_TEXT_BYTES,
     OWN_REQUEST,
@@ -36,6 +37,8 @@ from systemone.tasks.scorers.base import (
     Scorer,
     Scores,
     Tokens,
+    Transcript,
+    state_windows,
 )
 
 log = logging.getLogger(__name__)
@@ -49,13 +52,14 @@ KNOWN_QUESTIONS: dict[str, Question] = {
     "blue": Noul(instructions="Is the sky blue?"),
 }
 MIN_LABEL_MASS = 0.5
+NEXT_TOKENS = 5
 # A first pass may compile kernels.
 WARM_UP_SECONDS = 600
 
 
 class LanguageModel(Scorer):
     kind = "a language model"
-    reads_shortlists = reads_windows = True
+    reads_shortlists = reads_windows = reads_marks = True
     engine: Engine
     scheduler: Scheduler
 
@@ -86,11 +90,13 @@ class LanguageModel(Scorer):
         types = ["noul", "choice", "score"] if "decide" in tasks else []
         return Abilities(tasks if entry.tasks == ["extract"] else [*tasks, "rerank"], types)
 
-    async def score(self, request: Request, text_bytes: int, context: RequestContext) -> Scores:
+    async def score(
+        self, request: Request, unfitted: Collection[str], text_bytes: int, context: RequestContext
+    ) -> Scores:
         files = await self.collect_images(request, context)
         if files:  # a prompt has a place for each page and each tile
             request = structs.replace(request, images=[file.place for file in files])
-        build = partial(self.prompts.build, request)
+        build = partial(self.prompts.build, request, unfitted)
         if text_bytes > LONG_TEXT_BYTES or self.prompts.blocks:
             prompts = await self.scheduler.workers.run(build, text_bytes, context)
         else:
@@ -98,7 +104,15 @@ class LanguageModel(Scorer):
             prompts = build()
             await next_stage()
         scores, tokens = self.read(prompts, await self.scheduler.score(prompts, files, context))
-        return Scores(dict(zip(request.questions, scores, strict=True)), tokens)
+        result = Scores(dict(zip(request.questions, scores, strict=True)), tokens)
+        if request.inspect:
+            transcripts = await self._transcripts(prompts, files, context)
+            result.transcripts = dict(zip(request.questions, transcripts, strict=True))
+        return result
+
+    def fingerprint_parts(self, request: Request, unfitted: Collection[str]) -> list[object]:
+        has_orders = unfitted and self.entry.orders > 1 and not self._settings.backend.orders
+        return [["orders", self.entry.orders]] if has_orders else []
 
     def read(
         self, prompts: Sequence[Prompt], results: Sequence[ScoreResult]
@@ -116,6 +130,7 @@ class LanguageModel(Scorer):
                     self.engine.info.backend,
                     max(result.seconds for _, result in orders),
                     min(map(logits.label_mass, labels)),
+                    rewritten=orders[0][0].respelled,
                 )
             )
         computed = sum(result.prompt_tokens for result in results)
@@ -138,7 +153,6 @@ class LanguageModel(Scorer):
         return _NoulRanker(request, self)
 
     def windows(self, request: Request) -> list[Span]:
-        assert request.windows is not None
         prompts = self.prompts.build(structs.replace(request, state="."))
         longest = max(prompts, key=lambda prompt: len(prompt.prefix) + len(prompt.suffix))
         used, limit = len(longest.prefix) + len(longest.suffix), self.engine.info.context_tokens
@@ -146,12 +160,7 @@ class LanguageModel(Scorer):
             problem = f"takes {used} of the model's {limit} tokens, which leaves no room"
             raise invalid(longest.place, f"{problem} for a window; shorten it", limit=limit)
         shown = max(self.prompts.max_state_tokens - EDGE_TOKENS, MIN_WINDOW_TOKENS)
-        size = min(room, shown, request.windows.max_tokens or room)
-        windows = split_windows(render(request.state), self.count_tokens, size)
-        if len(spans := list(itertools.islice(windows, MAX_WINDOWS + 1))) > MAX_WINDOWS:
-            problem = f"needs over {MAX_WINDOWS} windows of {size} tokens"
-            raise invalid("state", f"{problem}; send it in several requests", limit=MAX_WINDOWS)
-        return spans
+        return state_windows(request, self.count_tokens, min(room, shown))
 
     def count_tokens(self, text: str) -> int:
         return len(self.engine.chat.encode([text])[0])
@@ -177,6 +186,22 @@ class LanguageModel(Scorer):
                 *(self.entry.name, first.label_mass * 100),
             )
 
+    async def _transcripts(
+        self, prompts: Sequence[Prompt], files: Sequence[images.ImageFile], context: RequestContext
+    ) -> list[Transcript]:
+        by_question = [list(own) for _, own in itertools.groupby(prompts, lambda it: it.place)]
+        firsts = [structs.replace(it[0], label_tokens=(), top=NEXT_TOKENS) for it in by_question]
+        results, decode = (
+            await self.scheduler.score(firsts, files, context),
+            self.engine.chat.decode,
+        )
+        transcripts = []
+        for own, result in zip(by_question, results, strict=True):
+            likeliest = zip(result.tokens or (), result.logprobs, strict=False)
+            tokens = {decode([token]): min(1.0, math.exp(it)) for token, it in likeliest}
+            transcripts.append(Transcript([decode(it.prefix + it.suffix) for it in own], tokens))
+        return transcripts
+
     async def _ask_known(self, state: str, scheduler: Scheduler) -> QuestionScores:
         types = self.prompts.question_types  # a prompt template may answer only some
         asked = {id: it for id, it in KNOWN_QUESTIONS.items() if it.__struct_config__.tag in types}
@@ -195,7 +220,7 @@ class LanguageModel(Scorer):
             structs.replace(chat.prompt_format, layout=layout).shorthand,
             chat.frame(),
             self.entry.image_options,
-            backend.orders,
+            backend.orders or 1,
         ]
         if layout == "auto":
             parts.append("layout by the question alone")

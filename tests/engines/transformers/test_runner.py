@@ -18,7 +18,9 @@ def assert_matches_full_forward(model, prefix, pack=True, **inputs):
     for was_cached in (False, True):
         state, cached = runner.prefill(prefix, None)
         assert cached is was_cached
-        for request, logprobs in zip(REQUESTS, list(runner.score(state, REQUESTS)), strict=True):
+        for request, (_, logprobs) in zip(
+            REQUESTS, list(runner.score(state, REQUESTS)), strict=True
+        ):
             tokens = torch.tensor([prefix.tokens + request.suffix])
             kinds = {"mm_token_type_ids": (tokens == 250).int()} if inputs else {}
             whole = model(input_ids=tokens, **inputs, **kinds).logits[0, -1].log_softmax(-1)

@@ -163,11 +163,13 @@ def test_the_default_model_is_downloaded_at_the_start_and_loaded_on_demand(
 ):
     monkeypatch.setattr(checkpoint, "locate", (downloads := []).append)
     server = start_fake({"model": [], "classifier": [triage]})
-    wait_until(lambda: downloads)
+    wait_until(lambda: len(downloads) == 2)
     ask(server)
-    assert server.engine is None
+    (model,) = server.service.models
+    assert model.identity is None
     assert ask(server, questions=OTHER)["usage"]["output_tokens"] == 1
-    assert downloads == [load_catalog().default(gpu=False).source]
+    assert server.engine is None
+    assert set(downloads) == {model.entry.source, model.delegate.entry.source}
 
 
 def test_a_failed_download_fails_only_the_untrained_questions(start_fake, triage, monkeypatch):

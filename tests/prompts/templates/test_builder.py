@@ -139,11 +139,11 @@ def test_the_example_in_the_docs(tmp_path):
 
 
 def test_only_choices_are_reordered_and_labels_follow_their_options():
-    chat = shared_chat("turns")
-    request = {"state": "", "questions": {"c": CHOICE, "n": {"type": "noul"}}}
+    chat, choice = shared_chat("turns"), {"type": "choice", "criteria": dict.fromkeys("xyz")}
+    request = {"state": "", "questions": {"c": choice, "n": {"type": "noul"}}}
     prompts = build(chat, request, orders=2)
     assert [chat.decode(it.targets) for it in prompts] == ["ABC", "CBA", "BA"]
-    assert "A. c\nB. b\nC. a" in texts(chat, request, orders=2)[1]
+    assert "A. z\nB. y\nC. x" in texts(chat, request, orders=2)[1]
     assert "A. false\nB. true" in texts(chat, request, orders=2)[2]
 
 

@@ -44,3 +44,32 @@ def test_one_order_is_the_default_and_more_make_another_base_fingerprint(start_f
     one, two = (start_fake(settings).post().json() for settings in ({}, {"backend.orders": 2}))
     assert one["usage"]["output_tokens"] == len(TICKET["questions"])
     assert one["diagnostics"]["base_fingerprint"] != two["diagnostics"]["base_fingerprint"]
+
+
+def test_an_entry_has_its_own_orders_except_for_a_calibration_or_a_setting(start_fake):
+    server, plain = (
+        start_fake({"model": ["smolvlm-500m"], **settings})
+        for settings in ({}, {"backend.orders": 1})
+    )
+    own, raw, set_to_one = server.post(), server.post(TICKET | {"raw": True}), plain.post()
+    assert [it.json()["usage"]["output_tokens"] for it in (own, raw, set_to_one)] == [6, 3, 3]
+    own, set_to_one = (it.json()["diagnostics"] for it in (own, set_to_one))
+    assert own["base_fingerprint"] == set_to_one["base_fingerprint"]
+    assert own["fingerprint"] != set_to_one["fingerprint"]
+
+
+@pytest.mark.parametrize(
+    ("names", "lines"),
+    [
+        (["B", "A"], "A. A\nB. B\n"),
+        (["draw", "Team A", "team_b"], "A. Team A\nB. team_b\nC. draw\n"),
+        (["Y", "X"], "A. Y\nB. X\n"),
+        (["red\n", " green", "blue"], "A. red\nB. green\nC. blue\n"),
+    ],
+)
+def test_an_option_gets_the_letter_that_names_it_and_no_white_space(server, names, lines):
+    server.engine.logprobs = favouring(names[0].strip())
+    question = {"type": "choice", "criteria": dict.fromkeys(names)}
+    answer = server.post({"state": "s", "questions": {"q": question}}).json()["answers"]["q"]
+    assert lines in server.engine.prompts[0]
+    assert (answer["choice"], list(answer["probabilities"])) == (names[0], names)

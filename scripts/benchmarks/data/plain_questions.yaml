@@ -1,0 +1,115 @@
+# Questions as a new user asks them, written and labelled by a model. The items take turns between
+# the development rows and the test rows.
+
+# The question, a state where the answer is yes, and one where it is no.
+nouls:
+  - ["Is it broken?", The vase fell and shattered., The vase arrived in perfect condition.]
+  - ["Is the customer angry?", This is outrageous! I have had enough of your lies., "Thanks a lot, that solved it."]
+  - ["Does it report a duplicate charge?", You billed my card two times for the same thing., My card was declined at the till.]
+  - ["Does the message contain a question?", "What time do you open on Sundays?", I will come by on Sunday.]
+  - ["Does the customer want money back?", "The shoes are too small, so please return my payment.", "How do I change my delivery address?"]
+  - ["Is the user asking to cancel?", I no longer need the subscription. End it today., I would like to add a second seat to my plan.]
+  - ["Is this urgent?", "Production is down and we lose money every minute, help now!", "No rush, look at it whenever you have time."]
+  - ["Was the order delivered?", The courier handed me the parcel this morning., I am still waiting for the parcel.]
+  - ["Does the text mention a fire?", Flames destroyed the warehouse overnight., The warehouse was repainted last spring.]
+  - ["Is the review positive?", Best headphones I have ever owned., They stopped working after two days.]
+  - ["Is the service down?", {service: checkout, status: down, errors: every request fails}, {service: checkout, status: healthy, errors: none}]
+  - ["Is the invoice paid?", {invoice: A-17, status: paid}, {invoice: A-18, status: overdue}]
+  - ["Did something arrive broken?", The box came and the mirror inside was cracked., The box came a day early and all is well.]
+  - ["Can the user log in?", I signed in without any trouble., It keeps rejecting my password.]
+  - ["Wants a refund?", Please give me my money back., Please send me the manual.]
+  - [The text is about sport., United won the final on penalties., The central bank raised its rates.]
+  - ["Are pets allowed?", Tenants may keep one cat or dog., No animals may be kept on the premises.]
+  - ["Is the message polite?", "Would you kindly resend it? Many thanks.", "Resend it, you useless idiot."]
+  - ["Has the bug been fixed?", "Since the last update the crash is gone.", "The crash still happens in the new version."]
+  - ["Will the meeting take place?", See you all at the meeting tomorrow as planned., Tomorrow's meeting is called off.]
+  - ["Does the patient have a fever?", Her temperature is very high and she is burning up., Her temperature is normal.]
+  - ["Is the recipe vegetarian?", "Lentils, carrots, onion and cumin.", "Minced beef, bacon, onion and red wine."]
+  - ["Should a human look at this?", I will sue you unless a manager calls me today., "Got it, thanks!"]
+  - ["Does the email contain a phone number?", Call me on 555-0134 after lunch., Write back after lunch.]
+  - ["Is there a deadline?", The form must be in by Friday noon., Send the form whenever you like.]
+  - ["Is the writer happy with the product?", I love this blender., I regret buying this blender.]
+  - ["Does the candidate know Python?", Five years of building Django and Flask services in Python., Five years as a pastry chef.]
+  - ["Is this a complaint?", Your staff were rude and the room was dirty., I would like to book a room for May.]
+  - ["Was anyone injured?", The driver was taken to hospital with a broken arm., Nobody was hurt in the crash.]
+  - ["Is the flight delayed?", We will now leave two hours later than planned., The flight is on time.]
+  - ["Does the user ask for a discount?", "Could you do it any cheaper?", "Could you deliver it on Monday?"]
+  - ["Is the door locked?", I turned the key twice before leaving., I left the door wide open.]
+  - ["Do they need a replacement?", "The kettle leaks, so please send me a new one.", "The kettle is fine, I only lost the manual."]
+  - ["Is the comment offensive?", You are a stupid worthless pig., I see it differently but thanks for sharing.]
+  - ["Did the tests pass?", "Build 412: all 96 tests succeeded.", "Build 413: 7 tests failed."]
+  - ["Is the item in stock?", We have plenty of them available., That item is sold out.]
+  - ["Does the message ask for personal data?", Reply with your date of birth and card number., Your order has shipped.]
+  - ["Is the customer threatening to leave?", Fix this or I switch to your competitor., I have been a happy customer for years.]
+  - ["Is it raining?", Everyone outside is soaked and under umbrellas., The sky is clear and the streets are dry.]
+  - ["Does the contract renew automatically?", It is extended by a year unless either party objects., It ends on 31 May and is not extended.]
+  - ["Is this a feature request?", It would be great to have a dark mode., The app crashes when I press save.]
+  - ["Has the customer tried restarting?", I already turned it off and on again., I have not tried anything yet.]
+  - ["Is the account blocked?", {user: kim, state: blocked, reason: too many attempts}, {user: lee, state: active}]
+  - ["Was the payment successful?", {event: payment, result: succeeded}, {event: payment, result: card declined}]
+  - ["Does the tenant pay for electricity?", The tenant bears the cost of power and water., The landlord pays all utilities.]
+  - ["Is the sender out of office?", I am on leave until 4 May with no access to email., I am at my desk all day.]
+  - ["Could this be fraud?", Someone in another country used my card without my consent., I would like a paper statement.]
+  - ["Is the text about food?", The risotto was creamy and rich., The gearbox needs replacing.]
+
+# The question, its options, and a state for each option in turn.
+choices:
+  - - Which team should handle this message?
+    - {billing: "payments, charges, invoices and refunds", shipping: "deliveries, tracking and lost parcels", technical: "bugs, crashes and login problems"}
+    - ["Why did the price of my plan go up?", The courier left my package at the wrong house., After the update the screen stays blank.]
+  - - Which department is this for?
+    - {sales: null, support: null, human resources: null, legal: null}
+    - [We would like a quote for 200 licences., The printer shows error 12 and will not print., "How many days of leave do I have left?", We will take you to court over this breach of contract.]
+  - - What colour is the car?
+    - {red: null, green: null, blue: null}
+    - [She drives a red car., The car is green., "My bike is red, but my car is blue."]
+  - - Who won?
+    - {Ana: null, Ben: null}
+    - [Ana beat Ben in three sets., Ana lost to Ben in the final.]
+  - - What is the topic?
+    - {politics: null, sport: null, science: null, business: null}
+    - [The senate passed the bill., She broke the marathon record., A new exoplanet was found., Quarterly profits fell sharply.]
+  - - What does the user want?
+    - {cancel_order: null, track_order: null, change_address: null}
+    - [I do not want it any more., "Where is my parcel now?", I have moved to Leeds.]
+  - - What kind of product is it?
+    - {clothing: null, kitchen appliance: null, book: null, software: null}
+    - [The sleeves are too long., It boils water fast., The plot drags in chapter two., It will not install on my laptop.]
+  - - Which language is the code in?
+    - {python: null, sql: null, html: null}
+    - ["def main(): print('hi')", SELECT name FROM users;, <div><p>Hello</p></div>]
+  - - What should happen next?
+    - {rollback: undo the last deploy, scale: add more servers, wait: do nothing}
+    - [Every request fails since the deploy a minute ago., Traffic has tripled and the servers are at full load., All is healthy again.]
+  - - How did the customer pay?
+    - {card: null, cash: null, bank transfer: null}
+    - [I used my Visa., I handed over two banknotes., I wired it from my account.]
+  - - Which emotion is expressed?
+    - {joy: null, anger: null, fear: null, sadness: null}
+    - [I got the job and cannot stop smiling!, How dare they do this to me!, I think someone is in the house., I miss her so much that it hurts.]
+  - - What kind of document is this?
+    - {invoice: a request for payment, contract: an agreement between parties, cv: a person's work history}
+    - ["Total due: 120 EUR within 30 days.", The parties agree to the following terms., "2019 to 2024: senior nurse at a city clinic."]
+  - - What is the status of the order?
+    - {delivered: null, in transit: null, cancelled: null}
+    - [I received it yesterday., It left the depot and is on its way., I called it off before it shipped.]
+  - - What type of ticket is it?
+    - {bug: something does not work, feature: a wish for something new, question: a request for information}
+    - [The export button throws an error., Please add support for Dutch., "Where can I find the settings page?"]
+  - - Which animal is described?
+    - {dog: null, cat: null, bird: null, fish: null}
+    - [It barks at the postman., It purrs on my lap., It builds a nest and sings., It swims around the tank.]
+  - - Which team should handle this?
+    - {billing: payments and refunds, shipping: parcels, other: anything else}
+    - [I need an invoice for March., My parcel has not arrived., "Do you have any job openings?"]
+
+# The question, its levels, and a state for each level in turn.
+scores:
+  - ["How urgent is it?", [can wait, today, right now], ["No hurry, next month is fine.", Please do it before the end of the day., Emergency! Act immediately!]]
+  - ["How upset is the customer?", [calm, annoyed, furious], ["Could you tell me my balance?", It is a bit irritating that this is late again., I am absolutely livid! This is a disgrace!]]
+  - ["How does the customer feel about the product?", [unhappy, neutral, happy], [A waste of money., It is a kettle and comes in a box., Wonderful little kettle.]]
+  - ["How severe is the damage?", [none, minor, severe], [The car is untouched., There is a small scratch on the door., The car is a total wreck.]]
+  - ["How high is the risk?", [low, medium, high], [A routine and harmless change., It might cause some trouble., It could destroy all customer data.]]
+  - ["How good was the service?", [bad, okay, excellent], [The waiter ignored us., The service was nothing special., The staff were outstanding.]]
+  - ["How formal is the text?", [casual, formal], ["hey dude, wanna grab a beer lol", "Dear Sir, I hereby submit my application."]]
+  - ["How difficult is the task?", [easy, hard], [A child could do it in a minute., Experts have failed at it for years.]]
