@@ -135,13 +135,13 @@ class FakeServer(Server):
 class ProcessServer(Server):
     """`systemone serve FLAGS`, or with `instant=True` the same on an engine with no model."""
 
-    def __init__(self, folder, *flags, instant=False, wait=True, env=None):
+    def __init__(self, folder, *flags, instant=False, wait=True, env=None, root=ROOT):
         program = ["tests.instant", "--model", "fake/bytes"] if instant else ["systemone", "serve"]
         self._log = Path(folder) / f"server-{time.monotonic_ns()}.log"
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", *program, "--port", "0", *map(str, flags)],
-                cwd=ROOT,
+                cwd=root,
                 stdout=log,
                 stderr=log,
                 env=env,
