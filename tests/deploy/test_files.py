@@ -83,6 +83,19 @@ def test_the_compile_caches_outlive_a_pod():
         assert volumes[mount["name"]]["persistentVolumeClaim"]["claimName"] in claims
 
 
+@pytest.mark.skipif(not shutil.which("kubectl"), reason="kubectl is not installed")
+def test_the_replicas_share_a_database_and_no_volume_that_one_node_holds(monkeypatch):
+    built = list(yaml.safe_load_all(run("kubectl", "kustomize", DEPLOY).stdout))
+    [spec] = [it["spec"] for it in built if it["kind"] == "Deployment"]
+    pod = spec["template"]["spec"]
+    modes = {it["metadata"]["name"]: it["spec"].get("accessModes") for it in built}
+    claims = [it["persistentVolumeClaim"] for it in pod["volumes"] if "persistentVolumeClaim" in it]
+    assert [modes[it["claimName"]] for it in claims] == [["ReadWriteMany"]] * 2
+    [secret] = [it["name"] for it in pod["containers"][0]["env"] if "valueFrom" in it]
+    monkeypatch.setenv(secret, "postgresql://db/systemone")
+    assert (spec["replicas"], load_settings().database_url) == (3, "postgresql://db/systemone")
+
+
 def test_the_probes_are_routes(server):
     for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
         path = CONTAINER[probe]["httpGet"]["path"]
@@ -121,6 +134,7 @@ def test_what_the_image_copies_is_let_through_and_builds_the_package(tmp_path):
     flags = export.replace("/opt/systemone", str(tmp_path)).replace("--quiet", "").split()
     locked = run(ROOT / ".tools/uv/bin/uv", *flags, UV_PYTHON=sys.executable).stdout
     assert f"\ntransformers=={version('transformers')}\n" in locked
+    assert "\npsycopg-binary==" in locked  # for kustomization.yaml
 
 
 def test_the_health_check_follows_readiness(start_fake):
