@@ -212,7 +212,7 @@ class AsyncSystemOne:
             cards = [it for it in await self.models() if it.questions]
             named = [it for it in cards if it.name.lower() == (model or it.name).lower()]
             if len(named) != 1:
-                loaded = ", ".join(it.name for it in cards) or "none"
+                loaded = ", ".join(it.name for it in cards) or "none, or it needs a key"
                 remedy = f"give them, or name a classifier as the model (loaded: {loaded})"
                 raise invalid("questions", f"is missing; {remedy}")
             model, questions = named[0].name, named[0].questions

@@ -60,7 +60,7 @@ class App(Starlette):
                     for it in DIALECTS
                 ),
                 *feedback_routes.routes(),
-                *_status_routes(service, accounts, rate_limits, metrics),
+                *_status_routes(service, accounts, auth, rate_limits, metrics),
                 *Console(service, bodies, accounts, auth).routes(inference),
                 *ReviewEndpoints(service, self.decisions, self.drift, bodies, sessions).routes(),
                 *page_routes(),
@@ -73,12 +73,20 @@ class App(Starlette):
 
 
 def _status_routes(
-    service: Service, accounts: AccountService, rate_limits: RateLimits, metrics: Metrics
+    service: Service,
+    accounts: AccountService,
+    auth: Authenticator,
+    rate_limits: RateLimits,
+    metrics: Metrics,
 ) -> list[Route]:
     async def models(request: Request) -> Response:
         if accounts.key_cache.keys_on:
             rate_limits.count_address(request)
-        return json_response(service.list_models())
+        listed = service.list_models()
+        if await auth.recognise(request) is None:
+            for card in listed.models:
+                card.questions = None  # their words are the owner's, and only a key can ask them
+        return json_response(listed)
 
     async def healthz(request: Request) -> Response:
         return json_response(Health("ok", VERSION))
@@ -90,7 +98,9 @@ def _status_routes(
         return json_response(Readiness("not_ready"), 503)
 
     async def prometheus(request: Request) -> Response:
-        return Response(metrics.render(), media_type=CONTENT_TYPE)
+        access = await auth.recognise(request)
+        text = metrics.render(for_reviewer=access is not None and access.reviewer)
+        return Response(text, media_type=CONTENT_TYPE)
 
     async def openapi(request: Request) -> Response:
         return Response(encoded_document(), media_type="application/json")

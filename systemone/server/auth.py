@@ -1,5 +1,6 @@
 """Authenticates a request by the API key or the server's token in its Authorization header."""
 
+import contextlib
 import re
 import secrets
 
@@ -39,6 +40,16 @@ class Authenticator:
             problem = "the key is wrong or revoked; ask the server's owner for one"
         state_of(request.scope).response_headers["WWW-Authenticate"] = "Bearer"
         raise SystemOneError("UNAUTHORIZED", f"Authorization: {problem}")
+
+    async def recognise(self, request: Request) -> Access | None:
+        """For a public route, which refuses nobody. None: the other routes would refuse it."""
+        with contextlib.suppress(SystemOneError):
+            key = bearer_of(request)
+            if not self.keys_on():
+                return self.access(None, has_token=self.is_token(key))
+            if caller := key and await self.find(key):
+                return self.access(caller, has_token=False)
+        return None
 
     async def find(self, key: str) -> Caller | None:
         if caller := self._key_cache.find(key := key.strip()):

@@ -72,10 +72,23 @@ class Metrics:
                 if question.backend == diagnostics.backend:  # a classifier has no labels
                     self._label_mass.labels(response.model).observe(question.label_mass)
 
-    def render(self) -> bytes:
+    def render(self, *, for_reviewer: bool) -> bytes:
         """Ours, then the process's and vLLM's, which are in the default registry."""
         registries = (self._registry, prometheus_client.REGISTRY)
-        return b"".join(map(prometheus_client.generate_latest, registries))
+        collectors = registries if for_reviewer else map(_Public, registries)
+        return b"".join(map(prometheus_client.generate_latest, collectors))
+
+
+class _Public(Collector):
+    """Leaves out what names options: from their shares, anyone could follow others' answers."""
+
+    def __init__(self, everything: Collector) -> None:
+        self._everything = everything
+
+    def collect(self) -> Iterator[Metric]:
+        for family in self._everything.collect():
+            if not any("option" in it.labels for it in family.samples):
+                yield family
 
 
 class _ModelCollector(Collector):

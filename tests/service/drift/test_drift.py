@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -9,6 +10,7 @@ from systemone.cli import main
 from tests.fit.training.tickets import QUESTIONS, TYPICAL, UNRELATED, tickets
 from tests.heads.calibrations import TEAM, ask, write_calibration
 from tests.servers import wait_until
+from tests.service.accounts.owner import Owner, bearer
 
 USUAL = [{"state": row["state"]} for row in tickets(120, seed=1)]
 CHANGED = USUAL[:60] + [{"state": f"{UNRELATED} {number}"} for number in range(60)]
@@ -101,6 +103,18 @@ def test_with_keys_the_report_is_for_reviewers(served):
     wait_until(lambda: served.http.get("/v1/drift").status_code == 401)
     refused = command("drift", "--url", served.url, "--key", key)
     assert (refused.exit_code, "for reviewers" in refused.output) == (1, True)
+
+
+def test_with_keys_the_public_routes_name_no_option(served):
+    send(served, USUAL[:5])
+    owner = Owner(Path("data"))
+    owner.run("accounts", "set", "staff", "--reviewer")
+    caller, reviewer = bearer(owner.key()), bearer(owner.key("staff"))
+    wait_until(lambda: served.http.get("/v1/drift").status_code == 401)
+    for path, shown in {"/metrics": [0, 0, 0, 1], "/v1/models": [0, 0, 1, 1]}.items():
+        replies = [served.http.get(path, headers=it) for it in ({}, bearer("x"), caller, reviewer)]
+        assert ["shipping" in it.raise_for_status().text for it in replies] == shown
+    assert gauges(served)["rows", "team", "recent"] == 5
 
 
 def test_a_file_gets_the_report_that_a_server_would_give(served, run, triage):
