@@ -1,6 +1,10 @@
 # kubernetes.yaml with three replicas on PostgreSQL:
 #   kubectl create secret generic systemone-database --from-literal=url=postgresql://USER:PASSWORD@HOST/NAME
 #   kubectl apply -k deploy
+# A new database has no keys, and so lets anyone in. To keep a single replica's data, stop its
+# callers, and first run this in its pod, with SYSTEMONE_DATABASE_URL set:
+#   systemone restore /data --force
+# Its other two claims must be made anew, since a claim's access mode cannot change.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [kubernetes.yaml]

@@ -25,6 +25,7 @@ from systemone.server.middleware import with_middleware
 from systemone.server.openapi import document
 from systemone.server.state import json_response, state_of
 from systemone.service.accounts.service import AccountService
+from systemone.service.backup import check_moved
 from systemone.service.drift.metrics import DriftCollector
 from systemone.service.drift.monitor import DriftMonitor
 from systemone.service.feedback.service import AuditCollector, FeedbackService
@@ -37,6 +38,7 @@ class App(Starlette):
     """Starlette's default middleware is replaced, because its errors are not our JSON bodies."""
 
     def __init__(self, service: Service) -> None:
+        check_moved(service.settings)
         self._settings = service.settings
         self._metrics = metrics = Metrics(service)
         self.accounts = accounts = AccountService(service.settings)

@@ -92,6 +92,13 @@ def ask_servers(data_dir: Path, command: str) -> list[ControlReply]:
     return replies
 
 
+def servers_of(data_dir: Path) -> list[str]:
+    """The URLs of those that run. Any reply has one, also that to an unknown command."""
+    with contextlib.suppress(SetupError):
+        return [reply.url for reply in ask_servers(data_dir, "url")]
+    return []
+
+
 @contextlib.contextmanager
 def _bound(path: Path) -> Iterator[socket.socket]:
     path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

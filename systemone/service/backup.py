@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 from sqlalchemy import Connection, Select, Table, func, select
 
 from systemone.config.atomic import replacing, write_errors
+from systemone.config.loading import data_folder
 from systemone.config.settings import Settings
 from systemone.protocol.errors import SetupError
 from systemone.service.accounts import registry
@@ -75,14 +76,19 @@ def restore(
     if not files or not os.path.exists(backup):
         raise SetupError(f"{backup}: is neither a backup nor a data folder; check the path")
     targets = {schema: find_database(settings, schema) for schema in files}
+    own = [it for schema, it in targets.items() if schema is not KEYLESS_REPLAYS]
     for schema, target in targets.items():
         if _is_part_of(target, files[schema]):
             raise SetupError(f"{files[schema]}: is the database itself; set `database_url` first")
-        if schema is not KEYLESS_REPLAYS and not replace:
-            with target.opened() as connection:
-                if _count(connection, schema.tables.tables[schema.name]):
-                    problem = f"has {schema.name} already; pass --force to replace them"
-                    raise SetupError(f"{target.place}: {problem}")
+    for target in () if replace else own:
+        if _has_rows(target, target.schema.tables.tables[name := target.schema.name]):
+            if all(it.exists() for it in own):
+                raise SetupError(
+                    f"{target.place}: has {name} already; pass --force to replace them"
+                )
+            # The other file was lost. This one has what has happened since the backup.
+            log.warning("%s stays as it is; pass --force to replace it too", target.name)
+            del files[target.schema]
     counts: dict[str, int] = {}
     with contextlib.ExitStack() as stack:
         sources = {it: stack.enter_context(_snapshot(path, it)) for it, path in files.items()}
@@ -90,9 +96,28 @@ def restore(
             with targets[schema].opened(create=True) as connection:
                 RESTORERS[schema](source, connection)
                 if schema is not KEYLESS_REPLAYS:
-                    own = [it for it in COUNTED if it.metadata is schema.tables]
-                    counts |= {it.name: _count(connection, it) for it in own}
+                    counted = [it for it in COUNTED if it.metadata is schema.tables]
+                    counts |= {it.name: _count(connection, it) for it in counted}
     return next(iter(targets.values())).place, counts
+
+
+def check_moved(settings: Settings) -> None:
+    """Raises if `database_url` would turn the data folder's keys off, or lift its alarms."""
+    folder = data_folder(settings)
+    for schema, table, rows, noun in (
+        (ACCOUNTS, tables.keys, "keys", "keys"),
+        (DECISIONS, tables.heads, "heads WHERE alarm IS NOT NULL", "alarms"),
+    ):
+        path, target = folder / schema.file, find_database(settings, schema)
+        if target.path or not os.path.exists(path) or _has_rows(target, table):
+            continue
+        remedy = f"move them with `systemone restore {folder}`, or give another --data-dir"
+        try:  # past the storage layer, which would migrate the file
+            with contextlib.closing(sqlite3.connect(path)) as file:
+                if file.execute(f"SELECT 1 FROM {rows} LIMIT 1").fetchall():
+                    raise SetupError(f"{path}: has {noun}, which {target.name} lacks; {remedy}")
+        except sqlite3.Error as error:
+            raise SetupError(f"{path}: may have {noun} ({error}); {remedy}") from error
 
 
 def _restore_accounts(source: Connection, target: Connection) -> None:
@@ -108,8 +133,19 @@ def _restore_accounts(source: Connection, target: Connection) -> None:
 
 
 def _restore_decisions(source: Connection, target: Connection) -> None:
+    """An alarm that was raised here since the backup stays, with the audit that raised it."""
+    heads, outcomes = tables.heads, tables.outcomes
+    alarmed = select(heads).where(heads.c.alarm.is_not(None))
+    audited = select(outcomes).where(outcomes.c.head.in_(alarmed.with_only_columns(heads.c.digest)))
     with writing(target):
+        kept = {heads: target.execute(alarmed).all(), outcomes: target.execute(audited).all()}
         _copy(source, target, DECISIONS, _whole)
+        target.execute(
+            outcomes.delete().where(outcomes.c.head.in_(it.digest for it in kept[heads]))
+        )
+        for table, rows in kept.items():
+            names = " ".join(table.c.keys())
+            insert_rows(target, table, names, [tuple(it) for it in rows], "replace")
 
 
 def _restore_keyless_replays(source: Connection, target: Connection) -> None:
@@ -197,6 +233,11 @@ def _snapshot(path: Path, schema: Schema) -> Iterator[Connection]:
 
 def _count(connection: Connection, table: Table) -> int:
     return connection.execute(select(func.count()).select_from(table)).scalar_one()
+
+
+def _has_rows(database: Database, table: Table) -> bool:
+    with database.opened() as connection:
+        return connection.execute(select(table).limit(1)).first() is not None
 
 
 def _is_part_of(database: Database, file: Path) -> bool:

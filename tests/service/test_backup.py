@@ -1,8 +1,12 @@
+import contextlib
 import shutil
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from sqlalchemy import select
 
+from systemone import SetupError
 from systemone.service.accounts import replays
 from systemone.service.storage.tables import ACCOUNTS, DECISIONS
 from tests.servers import TICKET, wait_until
@@ -112,6 +116,42 @@ def test_nor_does_a_copy_that_is_put_in_the_file_s_place(owner, start_fake, tmp_
     assert [server.post(**bearer(key)).status_code for key in keys] == [401, 200]
 
 
+def test_a_restore_lifts_no_alarm(either_database, owner, tmp_path):
+    (old := Owner(tmp_path / "old")).data_dir.mkdir()
+    shutil.copy(SAMPLES / "decisions-3.db", old.data_dir / "decisions.db")
+    owner.run("restore", old.data_dir)
+    before = rows(owner)
+    with contextlib.closing(sqlite3.connect(old.data_dir / "decisions.db")) as earlier:
+        earlier.executescript("UPDATE heads SET alarm = NULL, audited = 0; DELETE FROM outcomes")
+    owner.run("restore", old.data_dir, "--force")
+    assert owner.listing("feedback", "status")[0]["alarm"]
+    assert rows(owner) == before
+
+
+def test_a_lost_file_is_restored_without_losing_later_labels(owner, start_fake, tmp_path):
+    key = owner.key()
+    owner.run("backup", copy := tmp_path / "copy.db")
+    send(server := start_fake(), decide(server, key=key)["decision_id"], {"refund": True}, key)
+    server.close()
+    owner.path.unlink()
+    assert "decisions.db stays as it is" in owner.attempt("restore", copy).stderr
+    assert len(owner.listing("keys", "list")) == len(rows(owner)["labels"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("sample", "file", "noun"),
+    [("accounts-3.db", "systemone.db", "keys"), ("decisions-2.db", "decisions.db", "alarms")],
+)
+def test_no_server_leaves_keys_or_alarms_behind(on_postgres, owner, start_fake, sample, file, noun):
+    owner.data_dir.mkdir()
+    shutil.copy(SAMPLES / sample, owner.data_dir / file)
+    with pytest.raises(SetupError, match=f"has {noun}, which postgresql.*systemone restore"):
+        start_fake()
+    assert files(owner.data_dir) == {file: (SAMPLES / sample).read_bytes()}
+    owner.run("restore", owner.data_dir)
+    assert start_fake().ready()
+
+
 def test_what_is_no_backup_replaces_nothing(owner, tmp_path):
     owner.key()
     (tmp_path / "notes.db").write_text("mine" * 100)
@@ -153,8 +193,9 @@ def test_a_released_data_folder_moves_to_postgresql_whole(
 
 def test_replies_that_were_stored_with_keys_off_move_too(owner, start_fake, postgres, monkeypatch):
     first = (server := start_fake()).post(idempotency_key="a")
-    server.close()
     monkeypatch.setenv("SYSTEMONE_DATABASE_URL", postgres.new_url())
+    assert f"the server on {server.url} still uses it" in owner.refused("restore", owner.data_dir)
+    server.close()
     owner.run("restore", owner.data_dir)
     assert start_fake().post(idempotency_key="a").content == first.content
     assert owner.sql("SELECT bytes FROM reply_totals") == owner.sql("SELECT size FROM receipts")
