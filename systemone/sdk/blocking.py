@@ -125,13 +125,19 @@ class SystemOne:
         return self._wait(self._inner.rerank(query, documents, **options))
 
     def feedback(
-        self, decision: Decision, labels: Mapping[str, Any], *, audit: bool = False
+        self,
+        decision: Decision,
+        labels: Mapping[str, Any],
+        *,
+        audit: bool = False,
+        replace: bool = False,
     ) -> Feedback:
         """Gives the right labels for some questions of a response, or of its `decision_id`.
 
-        `audit=True` says that they are sent whether the answers were right or wrong.
+        `audit=True` says that they are sent whether the answers were right or wrong, and
+        `replace=True` that they replace those of another reviewer's key.
         """
-        return self._wait(self._inner.feedback(decision, labels, audit=audit))
+        return self._wait(self._inner.feedback(decision, labels, audit=audit, replace=replace))
 
     def audits(self, limit: int = DEFAULT_AUDITS) -> list[ReviewItem]:
         """The newest of the accepted answers that were drawn for audit and wait for a label."""

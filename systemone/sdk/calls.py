@@ -93,7 +93,9 @@ def is_document(state: object) -> bool:
     return isinstance(state, Pdf | os.PathLike)
 
 
-async def feedback_body(decision: Decision, labels: Mapping[str, Any], audit: bool) -> bytes:
+async def feedback_body(
+    decision: Decision, labels: Mapping[str, Any], audit: bool, replace: bool
+) -> bytes:
     if not isinstance(labels, Mapping):
         raise invalid("labels", "give a dict of the right label by question id")
     plain = {id: _plain_label(decision, id, label) for id, label in labels.items()}
@@ -102,7 +104,8 @@ async def feedback_body(decision: Decision, labels: Mapping[str, Any], audit: bo
     if decision_id is None:
         problem = "is missing, as it is while `feedback.record` is off; a PDF has one in `by_page`"
         raise invalid("decision_id", problem)
-    return await encode({"decision_id": decision_id, "labels": plain, "audit": audit})
+    body = {"decision_id": decision_id, "labels": plain, "audit": audit}
+    return await encode(body | {"replace": True} if replace else body)
 
 
 def _plain_label(decision: Decision, id: str, label: Any) -> Any:

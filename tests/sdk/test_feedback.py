@@ -8,6 +8,7 @@ import pytest
 from systemone import Score, SystemOne, SystemOneError
 from tests.fit.training.conftest import engines, trained_once, triage  # noqa: F401
 from tests.fit.training.tickets import TEAM, TYPICAL
+from tests.service.accounts.owner import Owner
 
 
 class Team(enum.Enum):
@@ -54,6 +55,16 @@ def test_a_class_s_own_values_and_a_frame_s_cells_are_labels(s1):
     [id] = s1.decide_many(pd.Series([TYPICAL]), Ticket, progress=False)["decision_id"]
     saved = s1.feedback(id, {"team": Team.SHIPPING, "urgent": pd.Series([False])[0]}).labels
     assert (saved["team"].label.lower(), saved["urgent"].label) == ("shipping", False)
+
+
+def test_a_second_reviewer_replaces_a_label_only_by_asking(start_fake, tmp_path):
+    (owner := Owner(tmp_path / "data")).run("accounts", "set", "acme", "--reviewer")
+    keys, url = [owner.key(), owner.key()], start_fake().url
+    with SystemOne(url=url, api_key=keys[0]) as ada, SystemOne(url=url, api_key=keys[1]) as bob:
+        ada.feedback(response := ada.decide(TYPICAL, TEAM), {"team": "billing"})
+        assert bob.feedback(response, {"team": "shipping"}).overruled == ["team"]
+        saved = bob.feedback(response, {"team": "shipping"}, replace=True)
+    assert (saved.overruled, saved.labels["team"].label) == ([], "shipping")
 
 
 def test_another_process_labels_without_loading_the_model(engines, monkeypatch, tmp_path):  # noqa: F811
