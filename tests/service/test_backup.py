@@ -8,11 +8,15 @@ from sqlalchemy import select
 
 from systemone import SetupError
 from systemone.service.accounts import replays
-from systemone.service.storage.tables import ACCOUNTS, DECISIONS
+from systemone.service.feedback.store import write_records
+from systemone.service.storage.bulk import stream_rows
+from systemone.service.storage.database import reading
+from systemone.service.storage.tables import ACCOUNTS, DECISIONS, states
 from tests.servers import TICKET, wait_until
 from tests.service.accounts.conftest import owner  # noqa: F401
 from tests.service.accounts.owner import Owner, bearer
 from tests.service.feedback.calls import decide, recorded, send
+from tests.service.feedback.records import record
 from tests.service.storage.test_database import SAMPLE_KEY, SAMPLE_REQUEST, SAMPLES, files
 
 # ruff: noqa: F811
@@ -150,6 +154,13 @@ def test_no_server_leaves_keys_or_alarms_behind(on_postgres, owner, start_fake, 
     assert files(owner.data_dir) == {file: (SAMPLES / sample).read_bytes()}
     owner.run("restore", owner.data_dir)
     assert start_fake().ready()
+
+
+def test_long_states_are_copied_a_few_at_a_time(either_database, owner):
+    with owner.database(DECISIONS).opened(create=True) as connection:
+        write_records(connection, [record(state="x" * 10**6) for _ in range(7)], 0)
+        with reading(connection):
+            assert [len(it) for it in stream_rows(connection, select(states))] == [5, 2]
 
 
 def test_what_is_no_backup_replaces_nothing(owner, tmp_path):

@@ -42,7 +42,8 @@ Query: TypeAlias = Callable[[Connection], Any]
 UPKEEP_SECONDS = 60
 # Decisions wait in memory while they cannot be written. Past this much, new ones are dropped.
 MAX_PENDING_BYTES = 64 * MIB
-MAX_BATCH_RECORDS = 4096
+# For one transaction, since PostgreSQL cuts off a writer that takes seconds to send a statement.
+MAX_BATCH_BYTES = 4 * MIB
 # How long another server may take to write a decision that it has answered.
 OTHER_SERVER_SECONDS = 2.0
 LOOK_AGAIN_SECONDS = 0.05
@@ -180,8 +181,10 @@ class DecisionStore(DatabaseWorker[Query]):
         waiting = len(self._batch) + len(self._pending)
         while waiting > 0:
             if not self._batch:
-                count = min(len(self._pending), MAX_BATCH_RECORDS)
-                self._batch = [self._pending.popleft() for _ in range(count)]
+                size = 0
+                while self._pending and size < MAX_BATCH_BYTES:
+                    self._batch.append(record := self._pending.popleft())
+                    size += record.memory
             waiting -= len(self._batch)
             self._write_batch()
             with self._connected() as connection:

@@ -29,7 +29,8 @@ from sqlalchemy import (
 
 from systemone.service.storage.database import database_of
 
-STREAMED_ROWS = 500
+# A row may hold a state of a MiB, and PostgreSQL takes no array of JSON over 256 MiB.
+FETCHED_ROWS, STREAMED_ROWS, STREAMED_BYTES = 32, 1000, 4 * 2**20
 
 Rows: TypeAlias = Sequence[Sequence[object]]
 # What becomes of a row whose primary key is there already.
@@ -68,8 +69,15 @@ def find_rows(
 
 def stream_rows(connection: Connection, query: Executable) -> Iterator[Sequence[Any]]:
     """A few at a time, however many there are. Its errors name its database, not the caller's."""
+    rows, size = [], 0
     with database_of(connection).errors():
-        yield from connection.execute(query.execution_options(yield_per=STREAMED_ROWS)).partitions()
+        for row in connection.execute(query.execution_options(yield_per=FETCHED_ROWS)):
+            rows.append(row)
+            size += sum(len(it) for it in row if isinstance(it, str | bytes))
+            if len(rows) == STREAMED_ROWS or size >= STREAMED_BYTES:
+                yield rows
+                rows, size = [], 0
+    yield rows
 
 
 def _as_json(rows: Rows) -> dict[str, str]:
