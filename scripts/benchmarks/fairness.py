@@ -7,9 +7,11 @@ Run it from a checkout with the development tools. It starts its own server on l
 
 import asyncio
 import contextlib
+import csv
 import itertools
 import json
 import random
+import re
 import statistics
 import sys
 import tempfile
@@ -21,26 +23,33 @@ from pathlib import Path
 import click
 import numpy as np
 import psutil
+import uvloop
 from PIL import Image
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
 from systemone.tools.bench.workloads import RequestShape, synthetic
 from tests.pictures import inline
-from tests.servers import ProcessServer
+from tests.servers import ROOT, ProcessServer
 from tests.service.accounts.owner import Owner
 
 OVERLOAD = 10
+TICKETS = ROOT / "examples/tickets"
 IDLE_REQUESTS = 20
 ONE_QUESTION = b'{"questions": {"q": {"type": "noul"}}, "state": %b}'
 
 
 class Account:
-    """Sends requests under one key, and keeps the status and the latency of each."""
+    """Sends requests under one key, and keeps the status and the latency of each.
+
+    A connection that fails counts as status 0.
+    """
 
     def __init__(self, server: ProcessServer, key: str) -> None:
         self._address, self._key = server.address, key
         self.results: list[tuple[int, float]] = []
+        self.keeps_alive = False
+        self._idle: list[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = []
 
     async def post(self, body: bytes, timeout_ms: int = 60_000) -> float:
         head = (
@@ -48,12 +57,26 @@ class Account:
             f"X-Timeout-Ms: {timeout_ms}\r\nContent-Length: {len(body)}\r\n\r\n"
         )
         started = time.perf_counter()
-        reader, writer = await asyncio.open_connection(*self._address)
-        with contextlib.closing(writer):
-            writer.write(head.encode() + body)
-            status = int((await reader.readline()).split()[1])
+        try:
+            status = await self._exchange(head.encode() + body)
+        except (OSError, asyncio.IncompleteReadError):
+            status = 0
         self.results.append((status, time.perf_counter() - started))
         return self.results[-1][1]
+
+    async def _exchange(self, request: bytes) -> int:
+        reader, writer = (
+            self._idle.pop() if self._idle else await asyncio.open_connection(*self._address)
+        )
+        with contextlib.ExitStack() as closing:
+            closing.callback(writer.close)
+            writer.write(request)
+            head = await reader.readuntil(b"\r\n\r\n")
+            await reader.readexactly(int(re.search(rb"content-length: (\d+)", head)[1]))
+            if self.keeps_alive:
+                closing.pop_all()
+                self._idle.append((reader, writer))
+        return int(head.split()[1])
 
     async def repeat(self, bodies: Iterator[bytes], at_once: int, timeout_ms: int = 60_000) -> None:
         async def loop() -> None:
@@ -63,18 +86,22 @@ class Account:
         await asyncio.gather(*(loop() for _ in range(at_once)))
 
     async def offer(self, bodies: Iterator[bytes], rate: float) -> None:
+        due = time.monotonic()
         async with asyncio.TaskGroup() as requests:
             for body in bodies:
                 requests.create_task(self.post(body))
-                await asyncio.sleep(random.expovariate(rate))
+                due += random.expovariate(rate)
+                if (wait := due - time.monotonic()) > 0:
+                    await asyncio.sleep(wait)
 
     def report(self, name: str) -> float:
         """Prints and forgets the results. Returns their p95."""
         statuses, seconds = zip(*self.results, strict=True)
         counts = ", ".join(f"{n} x {status}" for status, n in sorted(Counter(statuses).items()))
-        p50, p95 = np.percentile(seconds, [50, 95])
+        p50, p95, p99 = np.percentile(seconds, [50, 95, 99])
         click.echo(
-            f"  {name:22} p50 {p50:6.3f} s, p95 {p95:6.3f} s, max {max(seconds):6.3f} s; {counts}"
+            f"  {name:22} p50 {p50:6.3f} s, p95 {p95:6.3f} s, p99 {p99:6.3f} s, "
+            f"max {max(seconds):6.3f} s; {counts}"
         )
         self.results = []
         return float(p95)
@@ -112,6 +139,34 @@ async def overload(heavy: Account, light: Account, seconds: float) -> None:
     click.echo(
         f"  light p95 is {loaded:.3f} s; 3 x idle + one heavy request is {3 * idle + step:.3f} s"
     )
+
+
+def tickets() -> Iterator[bytes]:
+    questions = json.loads((TICKETS / "questions.json").read_text())
+    with (TICKETS / "fit.csv").open() as file:
+        rows = [{"state": row["text"], "questions": questions} for row in csv.DictReader(file)]
+    return itertools.cycle([json.dumps(row).encode() for row in rows])
+
+
+async def classifier(heavy: Account, light: Account, seconds: float) -> None:
+    """Ten times what the tutorial's classifier can answer. Give it to --classifier."""
+    heavy.keeps_alive, started = True, time.perf_counter()
+    await heavy.repeat(itertools.islice(tickets(), 1_500), 64)
+    rate = OVERLOAD * 1_500 / (time.perf_counter() - started)
+    heavy.report(f"capacity {rate / OVERLOAD:.0f} a second")
+    for heavy.keeps_alive in (True, False):
+        click.echo("  With kept connections:" if heavy.keeps_alive else "  With new ones:")
+        heavy._idle.clear()
+        load = heavy.offer(itertools.islice(tickets(), int(rate * seconds)), rate)
+        task = asyncio.ensure_future(load)
+        async with asyncio.TaskGroup() as requests:
+            for body in itertools.takewhile(lambda _, task=task: not task.done(), tickets()):
+                requests.create_task(light.post(body))
+                await asyncio.sleep(0.05)
+        for _, results in itertools.groupby(sorted(heavy.results), lambda it: it[0]):
+            heavy.results = list(results)
+            heavy.report(f"heavy, {len(heavy.results) / seconds:.0f} a second")
+        light.report("light")
 
 
 async def timeouts(heavy: Account, light: Account, seconds: float) -> None:
@@ -167,7 +222,11 @@ SCENARIOS = {
     "cold-burst": cold_burst,
 }
 DEFAULT_SCENARIOS = list(SCENARIOS)
-SCENARIOS |= {"image-timeouts": image_timeouts, "large-images": large_images}
+SCENARIOS |= {
+    "image-timeouts": image_timeouts,
+    "large-images": large_images,
+    "classifier": classifier,
+}
 NEED_A_NEW_SERVER = {"first-times-out", "cold-burst"}
 
 
@@ -200,7 +259,7 @@ def main(names: tuple[str, ...], seconds: float, serve_flags: tuple[str, ...]) -
                 running.close()
                 server = ProcessServer(folder, "--data-dir", folder, *serve_flags)
                 running.callback(server.close)
-            asyncio.run(run(name, server, keys, seconds))
+            uvloop.run(run(name, server, keys, seconds))
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from systemone.config.settings import ServerSettings
 from systemone.protocol.errors import SetupError
 
 MAX_HEADER_BYTES = 64 * 1024
+LISTENERS = 32
 
 
 class HttpServer(uvicorn.Server):
@@ -46,6 +47,13 @@ class HttpServer(uvicorn.Server):
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         scheme = "https" if config.is_ssl else "http"
         self.url = f"{scheme}://{host}:{self.socket.getsockname()[1]}"
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        """libuv accepts one connection from each socket in an iteration of the loop.
+
+        Under load an iteration is long, so a single socket's backlog would overflow.
+        """
+        await super().startup([self.socket, *(self.socket.dup() for _ in range(LISTENERS - 1))])
 
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:

@@ -11,6 +11,7 @@ from msgspec import structs
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
+from systemone.engines.scheduling.admission import LoadShedder
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SystemOneError, invalid
 from systemone.server.bodies import BodyReader
@@ -42,6 +43,7 @@ class InferenceHandler:
         self._rate_limits = rate_limits
         self._meter = meter
         self._metrics = metrics
+        self._shedder = LoadShedder()
 
     def endpoint(self, dialect: Dialect, authenticate: Authenticate) -> Endpoint:
         async def respond(request: Request) -> Response:
@@ -79,7 +81,7 @@ class InferenceHandler:
             timeout_seconds=_timeout_seconds(request, self._settings.total_timeout_seconds),
         )
         key = idempotency_key(request)
-        with self._bodies.memory(context) as memory:
+        with self._shedder.guard(context), self._bodies.memory(context) as memory:
             body = await self._bodies.read(request, context, memory)
             content_type = state.request_headers.get(b"content-type", b"")
             parsed = await self._parse(dialect, body, content_type, context)

@@ -1,6 +1,7 @@
 """What a scheduler does for any engine: admit requests, order them fairly, and limit their time."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Iterable
 from typing import TypeVar
 
@@ -26,11 +27,12 @@ class BaseScheduler:
         settings: Settings,
         workers: WorkerPool,
         throughput: ThroughputEstimate,
+        max_wait_seconds: float = math.inf,
     ) -> None:
         backend = settings.backend
         self._timeout_seconds = backend.timeout_seconds
         self._max_tokens = backend.max_queued_tokens or capacity.queued_tokens
-        self._max_wait_seconds = settings.request.total_timeout_seconds / 2
+        self._max_wait_seconds = min(max_wait_seconds, settings.request.total_timeout_seconds / 2)
         self.workers = workers
         self.throughput = throughput
         self.tokens = Budget(self._max_tokens, "tokens")

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TypeVar
@@ -25,6 +26,8 @@ T = TypeVar("T")
 LONG_TEXT_CHARACTERS = 8_000
 # A long request is queued in parts of about this size, and other accounts' go in between.
 PART_TOKENS = 1_024
+# An answer takes milliseconds, so its caller would sooner be refused than wait longer than this.
+MAX_WAIT_SECONDS = 1.5
 
 
 class Embeddings(Struct):
@@ -35,7 +38,9 @@ class Embeddings(Struct):
 
 class EmbeddingScheduler(BaseScheduler):
     def __init__(self, encoder: Encoder, settings: Settings, workers: WorkerPool) -> None:
-        super().__init__(encoder.info.capacity, settings, workers, ThroughputEstimate())
+        # A model that reads pairs is slow enough for an ordinary burst to take longer.
+        wait = math.inf if encoder.pairs else MAX_WAIT_SECONDS
+        super().__init__(encoder.info.capacity, settings, workers, ThroughputEstimate(), wait)
         self._encoder = encoder
         self._pixels = Budget(settings.multimodal.max_queued_pixels, "decoded pixels")
 
