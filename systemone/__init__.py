@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from systemone.sdk.api import AsyncSystemOne
     from systemone.sdk.blocking import SystemOne
     from systemone.sdk.pdf import PdfExtraction, PdfResponse
+    from systemone.sdk.predictor import BatchPredictor
     from systemone.sdk.typed.fields import TypedExtraction, fields_for
     from systemone.sdk.typed.questions import TypedResponse, questions_for
 else:
@@ -55,6 +56,7 @@ else:
     _MODULES = {
         "AsyncSystemOne": "sdk.api",
         "SystemOne": "sdk.blocking",
+        "BatchPredictor": "sdk.predictor",
         "Pdf": "inputs.pdf",
         "PdfExtraction": "sdk.pdf",
         "PdfResponse": "sdk.pdf",
@@ -74,6 +76,7 @@ else:
 
 __all__ = [
     "AsyncSystemOne",
+    "BatchPredictor",
     "Choice",
     "ChoiceAnswer",
     "ChoiceValue",

@@ -29,12 +29,16 @@ async def answer_many(backend: Backend, call: Call, states: Any, progress: bool)
         call.members["reference_date"] = datetime.date.today()  # the run may pass midnight
     template = await call.template()
     listed = _listed(states, template)
-    results = await _StateRunner(backend, call, template).read(listed, progress) if listed else []
+    runner = _StateRunner(backend, call, template)
+    results = await runner.read(listed, progress) if listed else []
     if failed := [it for it in results if isinstance(it, SystemOneError)]:
         log.warning("%s of %s states failed; the first: %s", len(failed), len(results), failed[0])
     if frames.is_frame(states):
         has_pdfs = any(map(is_document, listed))
-        return frames.result_frame(states.index, call, template, results, has_pdfs)
+        frame = frames.result_frame(states.index, call, template, results, has_pdfs)
+        if runner.failure:  # for a caller that would sooner try every row again
+            frame.attrs["failure"] = runner.failure.code, runner.failure.message
+        return frame
     return results
 
 
