@@ -10,6 +10,9 @@ services:
     # The image is built locally. A registry's image of the same name would be someone else's.
     pull_policy: never
     command: [serve, --bundle, /bundle]
+    environment:
+      # Docker's networks. A proxy on the host reaches the container from one of them too.
+      SYSTEMONE_SERVER_TRUSTED_PROXIES: 172.16.0.0/12,192.168.0.0/16
     ports:
       # Make a key before you publish this beyond loopback.
       - 127.0.0.1:8000:8000

@@ -29,6 +29,10 @@ spec:
         - name: systemone
           image: registry.example.com/systemone:0.2.0
           args: [serve, --bundle, /bundle]
+          env:
+            # The private networks. Narrow it to that of your ingress controller's pods.
+            - name: SYSTEMONE_SERVER_TRUSTED_PROXIES
+              value: 10.0.0.0/8,100.64.0.0/10,172.16.0.0/12,192.168.0.0/16,fc00::/7
           ports:
             - {name: http, containerPort: 8000}
           # The port opens once the bundle's checksums are checked, and the model loads after that.

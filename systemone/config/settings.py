@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, TypeAlias
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from systemone.protocol.schema import MAX_QUESTIONS, ShortlistSize
 
@@ -23,6 +23,8 @@ class ServerSettings(Struct, frozen=True):
     allowed_origins: list[str] = []
     allowed_hosts: list[str] = []
     root_path: str = ""
+    # Addresses and networks whose X-Forwarded-For and X-Forwarded-Proto are believed.
+    trusted_proxies: list[str] = field(default_factory=lambda: ["127.0.0.1", "::1"])
     ssl_certfile: str | None = None
     ssl_keyfile: str | None = None
     # The SDKs reuse a connection that has been idle for 30 seconds.

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ipaddress
 import socket
 from collections.abc import Iterator
 from functools import partial
@@ -30,6 +31,7 @@ class HttpServer(uvicorn.Server):
             log_config=None,
             access_log=False,
             server_header=False,
+            forwarded_allow_ips=_checked_networks(settings.trusted_proxies),
             timeout_keep_alive=settings.keep_alive_seconds,
             timeout_graceful_shutdown=2,
             ssl_certfile=settings.ssl_certfile,
@@ -59,6 +61,15 @@ class HttpServer(uvicorn.Server):
     def capture_signals(self) -> Iterator[None]:
         """uvicorn would close the socket at once, and end with the signal's exit status."""
         yield
+
+
+def _checked_networks(networks: list[str]) -> list[str]:
+    """uvicorn would take a misspelt one for a name that no peer has."""
+    try:
+        return [str(ipaddress.ip_network(it, strict=False)) for it in networks]
+    except ValueError as error:
+        remedy = "list addresses or networks, such as 10.0.0.0/8"
+        raise SetupError(f"server.trusted_proxies: {error}; {remedy}") from error
 
 
 def _bind(host: str, port: int) -> socket.socket:

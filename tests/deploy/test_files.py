@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tomllib
 from importlib.metadata import version
+from ipaddress import ip_address, ip_network
 
 import pytest
 import yaml
@@ -94,6 +95,15 @@ def test_the_replicas_share_a_database_and_no_volume_that_one_node_holds(monkeyp
     [secret] = [it["name"] for it in pod["containers"][0]["env"] if "valueFrom" in it]
     monkeypatch.setenv(secret, "postgresql://db/systemone")
     assert (spec["replicas"], load_settings().database_url) == (3, "postgresql://db/systemone")
+
+
+def test_the_containers_trust_a_proxy_on_their_network(monkeypatch):
+    variables = COMPOSE["environment"], {it["name"]: it["value"] for it in CONTAINER["env"]}
+    for environment, proxy in zip(variables, ("172.18.0.1", "10.244.0.7"), strict=True):
+        for name, value in environment.items():
+            monkeypatch.setenv(name, value)
+        networks = [*map(ip_network, load_settings().server.trusted_proxies)]
+        assert any(ip_address(proxy) in it for it in networks)
 
 
 def test_the_probes_are_routes(server):

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from systemone.protocol.errors import SetupError
 from systemone.service.storage.tables import ACCOUNTS
 from tests.server.envelope import refusal
 from tests.servers import TICKET, wait_until
@@ -65,10 +66,25 @@ def test_an_account_s_keys_and_routes_share_one_rate(owner, start_fake):
     assert wait_until(lambda: server.post(**bearer(first)).status_code == 200)
 
 
-def test_with_keys_on_an_address_lists_models_sixty_times_a_minute(owner, start_fake):
+@pytest.mark.parametrize(
+    ("proxies", "another"), [(None, 200), (["127.0.0.0/8"], 200), (["10.0.0.0/8"], 429), ([], 429)]
+)
+def test_with_keys_on_an_address_lists_models_sixty_times_a_minute(
+    owner, start_fake, proxies, another
+):
+    def status(forwarded):
+        return server.http.get("/v1/models", headers={"X-Forwarded-For": forwarded}).status_code
+
     owner.key()
-    server = start_fake()
-    assert [server.http.get("/v1/models").status_code for _ in range(61)] == [200] * 60 + [429]
+    server = start_fake({"server.trusted_proxies": proxies})
+    # A proxy adds its caller's address after any that the caller has made up.
+    assert [status(f"198.51.100.{n}, 192.0.2.1") for n in range(61)] == [200] * 60 + [429]
+    assert status("192.0.2.2") == another
+
+
+def test_a_proxy_is_given_by_its_address(start_fake):
+    with pytest.raises(SetupError, match=r"server\.trusted_proxies: 'ingress'"):
+        start_fake({"server.trusted_proxies": ["ingress"]})
 
 
 def test_accounts_share_no_cache_and_cannot_push_in(owner, start_fake):
