@@ -1,5 +1,6 @@
-"""`BatchPredictor` on a local Ray cluster, which loses a worker on the way."""
+"""`BatchPredictor` and vLLM on a local Ray cluster."""
 
+import asyncio
 import csv
 import json
 import os
@@ -7,18 +8,84 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pandas as pd
+import pytest
 import ray
+from msgspec import structs
 
 import systemone
+from systemone.config.catalog import load_catalog
+from systemone.config.loading import load_settings
+from systemone.engines import loading
+from systemone.engines.base import Prefix, ScoreRequest
+from systemone.engines.checkpoint import open_checkpoint
+from systemone.engines.preflight.placement import place
+from systemone.engines.preflight.size import size_in
+from systemone.engines.vllm.cluster import prepare_nodes
+from systemone.protocol.context import RequestContext
 from tests.servers import ROOT
 
 TICKETS = ROOT / "examples/tickets"
 ROWS = 4_000
+ENTRY = load_catalog().find("smollm2-135m")
+# vLLM's CPU build refuses Ray, so a plugin has it ask for the cluster's one pretended GPU.
+PLUGIN = {
+    "on_ray.py": "def name(): return 'on_ray_platform.Platform'",
+    "on_ray_platform.py": "from vllm.platforms.cpu import CpuPlatform\n"
+    "class Platform(CpuPlatform): ray_device_key = 'GPU'",
+    "on_ray-1.dist-info/METADATA": "Name: on_ray\nVersion: 1",
+    "on_ray-1.dist-info/entry_points.txt": "[vllm.platform_plugins]\non_ray = on_ray:name",
+}
 
 
-def test_the_rows_are_those_of_batch_although_a_worker_is_killed(tmp_path, monkeypatch):
+@pytest.fixture
+def cluster(tmp_path, monkeypatch):
+    # Without the last file in HOME, Ray asks the clouds' metadata addresses where it runs.
+    for name, text in (PLUGIN | {"ray_bootstrap_config.yaml": "max_workers: 0"}).items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", os.environ.get("XDG_CACHE_HOME", f"{Path.home()}/.cache"))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("VLLM_HOST_IP", "127.0.0.1")
+    resources = {"num_cpus": 3, "num_gpus": 1, "object_store_memory": 200 << 20}
+    with ray.init("local", include_dashboard=False, **resources) as context:
+        monkeypatch.setenv("RAY_ADDRESS", context.address_info["gcs_address"])
+        yield
+
+
+def test_vllm_answers_from_a_ray_worker_as_transformers_does(cluster, tmp_path):
+    on_ray = load_settings(None, {"backend.engine_args": {"distributed_executor_backend": "ray"}})
+    questions = [ScoreRequest([n, n + 1], [330, 389]) for n in range(500, 503)]
+
+    async def score(backend, settings):
+        engine = await loading.LOADERS[backend](ENTRY, settings)
+        try:
+            results = await engine.score(Prefix([*range(100, 200)]), questions, RequestContext())
+            actors = [it["ActorClassName"] for it in ray._private.state.actors().values()]
+        finally:
+            await engine.close()
+        return [value for it in results for value in it.logprobs], results[-1].cached_tokens, actors
+
+    given, cached, actors = asyncio.run(score("vllm", on_ray))
+    assert (actors, cached) == (["RayWorkerProc"], 96)
+    assert given == pytest.approx(asyncio.run(score("transformers", load_settings()))[0], abs=1e-3)
+
+    files = open_checkpoint(ENTRY)
+    placement = place(ENTRY, on_ray, size_in(files.folder))
+    for other, cause in [
+        ({"folder": tmp_path / "none"}, "has no"),
+        ({"digest": "0"}, "other files"),
+    ]:
+        with pytest.raises(systemone.SetupError, match=f"Ray's node 127.0.0.1: .*{cause}"):
+            prepare_nodes(placement, structs.replace(files, **other))
+
+
+def test_the_rows_are_those_of_batch_although_a_worker_is_killed(cluster, tmp_path):
     questions = json.loads((TICKETS / "questions.json").read_text())
     with (TICKETS / "fit.csv").open() as file:
         rows = [{"state": row.pop("text"), **row} for row in csv.DictReader(file)]
@@ -41,18 +108,16 @@ def test_the_rows_are_those_of_batch_although_a_worker_is_killed(tmp_path, monke
                 os.kill(os.getpid(), signal.SIGKILL)
             return answered
 
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-    with ray.init("local", num_cpus=3, include_dashboard=False, object_store_memory=200 << 20):
-        started = time.perf_counter()
-        ray.data.read_parquet(table, override_num_blocks=8).map_batches(
-            Mortal,
-            fn_constructor_args=["text", questions],
-            fn_constructor_kwargs={"classifier": [triage]},
-            batch_format="pyarrow",
-            batch_size=500,
-            compute=ray.data.ActorPoolStrategy(size=2),
-        ).write_parquet(tmp_path / "ray")
-        print(f"Ray Data, with the kill: {time.perf_counter() - started:.1f} s")
+    started = time.perf_counter()
+    ray.data.read_parquet(table, override_num_blocks=8).map_batches(
+        Mortal,
+        fn_constructor_args=["text", questions],
+        fn_constructor_kwargs={"classifier": [triage]},
+        batch_format="pyarrow",
+        batch_size=500,
+        compute=ray.data.ActorPoolStrategy(size=2),
+    ).write_parquet(tmp_path / "ray")
+    print(f"Ray Data, with the kill: {time.perf_counter() - started:.1f} s")
 
     assert (tmp_path / "killed").exists()
     wanted = pd.read_parquet(tmp_path / "batch.parquet", dtype_backend="numpy_nullable")

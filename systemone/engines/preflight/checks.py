@@ -119,6 +119,9 @@ def check_card(gpu: Gpu) -> Finding:
 
 
 def check_engine(placement: Placement) -> Finding:
+    if placement.uses_ray and not (placement.on_vllm_gpu or placement.is_encoder):
+        fact = "`engine_args` asks for Ray, for which vLLM needs a GPU on this machine too"
+        return Finding("engine", "problem", fact, "run the server on one of the nodes with a GPU")
     is_chosen = placement.settings.backend.engine != "auto" or placement.is_encoder
     if not is_chosen and hardware.visible_gpus() and placement.engine != "vllm":
         fact = "there is a GPU but no vLLM for it, which is much faster than transformers"
@@ -220,11 +223,7 @@ def _check_precision(placement: Placement) -> Iterator[Finding]:
 
 def _check_arguments(placement: Placement) -> Iterator[Finding]:
     name, arguments, used = placement.entry.name, placement.arguments, placement.used_gpus
-    is_cluster = "ray" in (
-        arguments.get("distributed_executor_backend"),
-        arguments.get("data_parallel_backend"),
-    )
-    if len(used) < placement.devices and not (is_cluster or arguments.get("nnodes")):
+    if len(used) < placement.devices and not (placement.uses_ray or arguments.get("nnodes")):
         fact = f"{name} is set to use {placement.devices} GPUs, and there are {len(used)}"
         yield Finding("model", "problem", fact, "lower its `*_parallel_size` in `engine_args`")
     if placement.settings.backend.deterministic and placement.size.state_bytes(1):

@@ -57,6 +57,13 @@ class Placement(Struct, frozen=True):
         return given if self.engine == "vllm" else {}
 
     @property
+    def uses_ray(self) -> bool:
+        """Whether `engine_args` asks for it, even if vLLM cannot run here."""
+        given = self.entry.engine_args | self.settings.backend.engine_args
+        backends = given.get("distributed_executor_backend"), given.get("data_parallel_backend")
+        return "ray" in backends and self.settings.backend.engine != "transformers"
+
+    @property
     def split(self) -> int:
         """The devices that share one copy of the weights."""
         return self._parallel("tensor") * self._parallel("pipeline") if self.gpus else 1

@@ -29,7 +29,10 @@ from systemone.engines.checkpoint import Checkpoint
 from systemone.engines.hardware import vllm_device
 from systemone.engines.identity import identify
 from systemone.engines.images import process_images
+from systemone.engines.preflight.placement import place
+from systemone.engines.preflight.size import size_in
 from systemone.engines.vllm.arguments import engine_arguments
+from systemone.engines.vllm.cluster import prepare_nodes
 from systemone.engines.vllm.sampling import (
     PREFIX_GROUP,
     generate_params,
@@ -54,6 +57,8 @@ class EngineCoreError(Exception):
 class VllmEngine:
     def __init__(self, checkpoint: Checkpoint, entry: Entry, settings: Settings) -> None:
         arguments = engine_arguments(checkpoint, entry, settings)
+        if (placement := place(entry, settings, size_in(checkpoint.folder))).uses_ray:
+            prepare_nodes(placement, checkpoint)
         given = entry.engine_args | settings.backend.engine_args
         self._started = start(arguments, fit_context="max_model_len" not in given)
         self._llm = self._started.llm

@@ -94,11 +94,9 @@ def _use_our_scheduler(config: Any, model: str) -> bool:
         except ImportError as error:
             reason = f"this version of vLLM is not supported ({error})"
         else:
-            config.scheduler_cls = (
-                scheduler.AsyncPrefixGroupScheduler
-                if config.async_scheduling
-                else scheduler.PrefixGroupScheduler
-            )
+            # By name, or each of Ray's workers would import it to unpickle the configuration.
+            kind = "Async" if config.async_scheduling else ""
+            config.scheduler_cls = f"{scheduler.__name__}.{kind}PrefixGroupScheduler"
             return True
     log.warning(
         "%s runs without systemone's scheduler, because %s. Requests with many questions will "

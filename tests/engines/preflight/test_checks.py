@@ -18,6 +18,7 @@ from tests.machines import CONFIG, NUMBERS, card, describe
 
 CATALOG = load_catalog()
 T4 = card(15, capability=(7, 5))
+RAY = {"distributed_executor_backend": "ray", "tensor_parallel_size": 2}
 check_host = checks._check_host
 
 
@@ -53,6 +54,7 @@ def start(monkeypatch):
         ([card(80, free=5)], {}, "stop what else uses the GPU"),
         ([T4], {"model_type": "gemma4"}, "overflow; give --dtype float32"),
         ([T4], {"model_type": "gemma3"}, "does not fit in float32"),
+        ([], {"settings": {"backend.engine_args": RAY}}, "one of the nodes with a GPU"),
     ],
 )
 def test_a_start_that_cannot_work_ends_with_two_lines(start, gpus, more, message):
@@ -67,6 +69,7 @@ def test_a_start_that_cannot_work_ends_with_two_lines(start, gpus, more, message
         ([card(24), card(32, capability=(7, 0))], {}, ""),
         ([card(8, capability=(7, 0))], {"is_encoder": True}, ""),
         ([card(80, free=40)], {"settings": {"model": ["a/b", "qwen3-4b"]}}, ""),
+        ([card(24)], {"settings": {"backend.engine_args": RAY}}, ""),
         ([T4], {}, "runs in float16"),
         ([card(8)], {"settings": {"backend.engine_args": {"cpu_offload_gb": 4}}}, "does not fit"),
         ([], {"memory": 8}, "does not fit"),

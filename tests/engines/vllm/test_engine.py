@@ -53,7 +53,7 @@ def engines(run, entry):
             run(load_engine(entry, settings))
             for settings in (ours, load_settings(None, {"backend.engine": "transformers"}))
         ]
-    assert "Async" in loaded[0]._llm.vllm_config.scheduler_config.scheduler_cls.__name__
+    assert "Async" in loaded[0]._llm.vllm_config.scheduler_config.get_scheduler_cls().__name__
     yield loaded
     for engine in loaded:
         run(engine.close())
