@@ -8,13 +8,13 @@ import yaml
 from systemone.version import VERSION
 from tests.fit.training.conftest import engines, run, trained_once, triage  # noqa: F401
 from tests.fit.training.tickets import QUESTIONS, TYPICAL
-from tests.servers import ROOT
+from tests.servers import ROOT, TICKET
 
 
 def test_the_rules_name_only_metrics_that_the_server_has(start_fake, triage):  # noqa: F811
     server = start_fake({"classifier": [triage]})
     server.post({"state": TYPICAL, "questions": QUESTIONS})
-    base = server.post().json()["diagnostics"]["base_fingerprint"]
+    base = server.post(TICKET | {"raw": True}).json()["diagnostics"]["base_fingerprint"]
     groups = yaml.safe_load((ROOT / "deploy/alerts.yaml").read_text())["groups"]
     rules = " ".join(rule["expr"] for group in groups for rule in group["rules"])
     metrics = server.http.get("/metrics").text

@@ -14,6 +14,7 @@ from systemone.protocol.errors import SetupError
 from systemone.service.bundles import install
 from systemone.service.bundles.install import GLIBC_MINOR, Wheels
 from systemone.version import VERSION
+from tests.manual import blocks, page
 from tests.servers import ROOT
 from tests.service.bundles.conftest import run
 
@@ -53,7 +54,7 @@ def test_every_locked_package_has_a_wheel_for_the_stated_glibc(platform):
 
 
 @needs_uv
-def test_its_script_installs_anew_and_keeps_what_was_there(model, engines, tmp_path, monkeypatch):
+def test_the_manual_upgrades_a_site_and_rolls_it_back(model, engines, tmp_path, monkeypatch):
     """Without the dependencies, which are gigabytes."""
     monkeypatch.setattr(Wheels, "_download", lambda *_: None)
     out = tmp_path / "out"
@@ -64,18 +65,33 @@ def test_its_script_installs_anew_and_keeps_what_was_there(model, engines, tmp_p
     assert "systemone/models.yaml" in zipfile.ZipFile(out / wheel).namelist()
     assert run("bundle", "verify", out).exit_code == 0
 
-    def install():
+    def shell(script):
+        """With the manual's paths under `tmp_path`, and no systemd."""
+        script = script.replace("INSTALL.txt", "INSTALL.txt /opt/systemone")
+        script = re.sub(r"^\S+ bundle verify .*", "", script, flags=re.MULTILINE)
+        script = re.sub(r" /(opt|srv|var/lib)/", rf" {tmp_path}/\1/", script)
         env = {"PIP_CONFIG_FILE": "/dev/null", "PATH": f"{sys.prefix}/bin:{os.defpath}"}
-        return subprocess.run(["sh", "out/INSTALL.txt", "site"], cwd=tmp_path, env=env).returncode
+        command = ["sh", "-ec", f"systemctl() {{ :; }}; chown() {{ :; }}; {script}"]
+        return subprocess.run(command, cwd=tmp_path, env=env).returncode
 
-    (program := tmp_path / "site/bin/systemone").parent.mkdir(parents=True)
-    program.write_text(earlier := "#!/bin/sh\necho systemone, version 0.1.0\n")
-    program.chmod(0o755)
+    def as_before():
+        return [it.exists() and it.read_text() == earlier for it in files]
+
+    earlier = "#!/bin/sh\necho systemone, version 0.1.0\n"
+    names = ["opt/systemone/bin/systemone", "srv/systemone/bundle/old", "var/lib/systemone/data"]
+    for file in (files := [tmp_path / it for it in names]):
+        file.parent.mkdir(parents=True)
+        file.write_text(earlier)
+        file.chmod(0o755)
     (out / wheel).rename(out / "aside")
-    assert (install(), program.read_text()) == (1, earlier)
+    assert (shell("sh out/INSTALL.txt"), as_before()) == (1, [True] * 3)
     (out / "aside").rename(out / wheel)
-    assert (install(), "systemone.cli" in program.read_text()) == (0, True)
-    assert (tmp_path / "site-0.1.0/bin/systemone").read_text() == earlier
+    out.rename(tmp_path / "srv/systemone/new")
+    upgrade, roll_back = blocks(page("operations/bundles.md", "Upgrade and roll back"), "sh")
+    assert (shell(upgrade), as_before()) == (0, [False, False, True])
+    assert "systemone.cli" in files[0].read_text()
+    files[2].write_text("migrated")
+    assert (shell(roll_back), as_before()) == (0, [True] * 3)
 
 
 @needs_uv
