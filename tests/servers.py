@@ -91,7 +91,7 @@ class FakeServer(Server):
 
     engine = None
 
-    def __init__(self, settings, make_engine=FakeEngine, wait=True):
+    def __init__(self, settings, make_engine=FakeEngine, wait=True, load_engine=None):
         async def load(entry, _):
             if entry.encoder is not None:
                 self.encoder = fake_encoder(entry)
@@ -101,7 +101,7 @@ class FakeServer(Server):
 
         # Its request log would go into the output that a test captures from a command.
         flags = {"model": ["fake/fake"], "server.port": 0, "log.requests": False, **settings}
-        self.service = Service(load_settings(None, flags), load)
+        self.service = Service(load_settings(None, flags), load_engine or load)
         self.app = App(self.service)
         http_server = HttpServer(self.app, self.service.settings.server)
         self._connect(http_server.url)

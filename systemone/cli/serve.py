@@ -13,6 +13,9 @@ from systemone.cli.options import (
 @click.command()
 @click.option("--model", multiple=True, help=f"Repeat it to serve several. {MODEL_HELP}")
 @click.option("--bundle", metavar="DIR", help="Serve this bundle instead of a --model.")
+@click.option(
+    "--backend-url", metavar="URL", help="Have this OpenAI-compatible server run the --model."
+)
 @engine_options
 @calibration_option
 @classifier_option
@@ -22,6 +25,7 @@ from systemone.cli.options import (
 def serve(
     model: tuple[str, ...],
     bundle: str | None,
+    backend_url: str | None,
     calibration: tuple[str, ...],
     classifier: tuple[str, ...],
     data_dir: str | None,
@@ -43,6 +47,7 @@ def serve(
         "calibration": list(calibration) or None,
         "classifier": list(classifier) or None,
         "data_dir": data_dir,
+        "backend.url": backend_url,
         "backend.engine": engine,
         "backend.dtype": dtype,
         "server.host": host,

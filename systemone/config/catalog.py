@@ -21,10 +21,12 @@ class Source(Struct, frozen=True, omit_defaults=True):
     hub: str | None = None
     revision: str = "main"
     folder: str | None = None
+    # Its name at `backend.url`, for a model of which there are no files.
+    remote: str | None = None
 
     def __post_init__(self) -> None:
-        if (self.hub is None) == (self.folder is None):
-            raise ValueError("give either `hub` or `folder`")
+        if [self.hub, self.folder, self.remote].count(None) != 2:
+            raise ValueError("give either `hub` or `folder`, or else `remote`")
 
 
 class PromptFormat(Struct, frozen=True, omit_defaults=True):
@@ -166,8 +168,11 @@ class Catalog(Struct, frozen=True):
     def default(self, *, gpu: bool) -> Entry:
         return self.find(str(self.defaults.gpu if gpu else self.defaults.cpu))
 
-    def find(self, model: str) -> Entry:
-        """The entry for a catalog name, an alias, a folder, or a hub id with any `@revision`."""
+    def find(self, model: str, *, remote: bool = False) -> Entry:
+        """The entry for a catalog name, an alias, a folder, or a hub id with any `@revision`.
+
+        With `remote`, any other name is that of a model on the back end.
+        """
         wanted = model.lower()
         named = [entry for entry in self.models if entry.name.lower() == wanted]
         if found := named or [entry for entry in self.models if wanted in entry.names]:
@@ -180,6 +185,8 @@ class Catalog(Struct, frozen=True):
             if listed:
                 return structs.replace(listed[0], source=source)
             return Entry(name=hub["repository"].partition("/")[2], source=source)
+        if remote:
+            return Entry(name=model, source=Source(remote=model))
         raise SetupError(
             f"model: `{model}` is not in the catalog, nor a folder, nor a hub id (owner/name); "
             + suggest(model, [entry.name for entry in self.models])

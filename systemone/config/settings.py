@@ -57,6 +57,9 @@ class MultimodalSettings(Struct, frozen=True):
 
 
 class BackendSettings(Struct, frozen=True):
+    # An OpenAI-compatible server, which runs the language models in place of this process.
+    url: str | None = None
+    api_key: str | None = None
     engine: EngineName = "auto"
     dtype: Dtype = "auto"
     timeout_seconds: Seconds = 30

@@ -36,6 +36,8 @@ class EngineInfo(Struct, frozen=True):
     context_tokens: int
     sees_images: bool
     capacity: Capacity
+    # Another program runs the model. It generates nothing, and may go away or change its model.
+    is_remote: bool = False
 
 
 class Prefix(Struct, frozen=True):
@@ -65,6 +67,9 @@ class ScoreResult(Struct, frozen=True):
     seconds: float
     # For a request with `top`: the tokens that `logprobs` are of.
     tokens: list[int] | None = None
+    # From an engine that may report only its likeliest tokens: the lowest of those. A target that
+    # it left out has -inf.
+    floor: float | None = None
 
 
 class GenerateRequest(Struct, frozen=True):

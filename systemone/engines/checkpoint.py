@@ -1,5 +1,6 @@
 """A model's files on disk: downloaded if missing, and identified by their content."""
 
+import contextlib
 import hashlib
 import logging
 import re
@@ -43,9 +44,12 @@ class Checkpoint(Struct, frozen=True):
     sees_images: bool
 
 
-def open_checkpoint(entry: Entry, backend: BackendSettings | None = None) -> Checkpoint:
+def open_checkpoint(
+    entry: Entry, backend: BackendSettings | None = None, *, tokenizer_in: Path | None = None
+) -> Checkpoint:
+    """With `tokenizer_in`, the weights are neither needed nor read."""
     backend = backend or BackendSettings()
-    folder = locate(entry.source)
+    folder = tokenizer_in or locate(entry.source)
     found = find_format(entry, folder, read_json_object(folder / "config.json"), backend)
     import transformers
     from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
@@ -71,7 +75,7 @@ def open_checkpoint(entry: Entry, backend: BackendSettings | None = None) -> Che
     if isinstance(chat, TemplateChat):
         sees_images = chat.template.takes_images
         longest += filter(None, [chat.template.spec.max_prompt_tokens])
-    digest = digest_of(folder)
+    digest = "" if tokenizer_in else digest_of(folder)
     if sees_images:
         chat.resolution = resolution_of(entry, backend, processor)
         if exact := exact_scaling(entry, backend, processor):
@@ -91,6 +95,8 @@ def open_checkpoint(entry: Entry, backend: BackendSettings | None = None) -> Che
 
 def locate(source: Source) -> Path:
     """The folder of the model's files. The hub is asked only when they are not all on disk."""
+    if source.remote:
+        raise SetupError(f"{source.remote}: has no files; give its server with --backend-url")
     folder = on_disk(source) or _download(source)
     if not (folder / "config.json").is_file():
         if (folder / "manifest.json").is_file():
@@ -106,10 +112,24 @@ def locate(source: Source) -> Path:
     return folder
 
 
+def locate_tokenizer(source: Source, *, download: bool = True) -> Path | None:
+    """A folder with all of the model's files but its weights, if there is one or the hub has."""
+    for is_cached in (True, False) if download else (True,):
+        # It may be a name that only the back end knows, and there may be no network.
+        with contextlib.suppress(Exception):
+            patterns = WANTED_FILES[1:3] if is_cached else WANTED_FILES[1:]
+            found = source.hub and snapshot(source, patterns, local_files_only=is_cached)
+            if (folder := found or source.folder) and all(
+                Path(folder, name).is_file() for name in ("config.json", "tokenizer.json")
+            ):
+                return Path(folder)
+    return None
+
+
 def on_disk(source: Source) -> Path | None:
     """The model's folder, or None where it has yet to be downloaded."""
-    if source.folder:
-        return Path(source.folder)
+    if not source.hub:
+        return Path(source.folder) if source.folder else None
     try:
         # Missing optional files, such as the licence, do not cause a download.
         folder = snapshot(source, WANTED_FILES[:3], local_files_only=True)

@@ -12,7 +12,7 @@ from systemone.engines.checkpoint import open_checkpoint
 from systemone.engines.encoder.checkpoint import is_encoder
 from systemone.engines.hardware import usable_cores
 from systemone.engines.preflight.checks import check_start
-from systemone.engines.preflight.placement import ENCODER_ENGINE, choose_engine
+from systemone.engines.preflight.placement import ENCODER_ENGINE, REMOTE_ENGINE, choose_engine
 from systemone.engines.threads import in_daemon_thread
 from systemone.engines.vllm.arguments import prepare_environment
 from systemone.protocol.errors import SetupError
@@ -32,9 +32,9 @@ async def load_engine(entry: Entry, settings: Settings) -> Engine | Encoder:
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
     try:
-        if backend != ENCODER_ENGINE:
+        if backend not in (ENCODER_ENGINE, REMOTE_ENGINE):
             await in_daemon_thread(lambda: check_start(entry, settings))
-        if await in_daemon_thread(lambda: is_encoder(entry)):
+        if backend != REMOTE_ENGINE and await in_daemon_thread(lambda: is_encoder(entry)):
             backend = ENCODER_ENGINE
         return await LOADERS[backend](entry, settings)
     except SetupError:
@@ -79,9 +79,16 @@ async def _load_encoder(entry: Entry, settings: Settings) -> Encoder:
     return await in_daemon_thread(lambda: load_encoder(entry))
 
 
+async def _load_remote(entry: Entry, settings: Settings) -> Engine:
+    from systemone.engines.remote.engine import connect
+
+    return await connect(entry, settings)
+
+
 # Each imports its libraries only when it is called.
 LOADERS: dict[str, Callable[[Entry, Settings], Awaitable[Engine | Encoder]]] = {
     "transformers": _load_transformers,
     "vllm": _load_vllm,
+    REMOTE_ENGINE: _load_remote,
     ENCODER_ENGINE: _load_encoder,
 }

@@ -14,6 +14,8 @@ log = logging.getLogger(__name__)
 PING_SECONDS = 0.5
 # The wait before each consecutive restart. One more failure ends the program.
 BACKOFF_SECONDS = (0.5, 2.0, 8.0, 30.0)
+# A remote engine is restarted by whoever runs it, so it is tried this often, without end.
+RECONNECT_SECONDS = 1.0
 # After an engine has run this long, its earlier failures no longer count.
 STABLE_SECONDS = 300.0
 # How long a failed request's reply waits for the probe, so that /readyz already agrees with it.
@@ -23,6 +25,9 @@ ENGINE_FAILURES = {"BACKEND_UNAVAILABLE", "BACKEND_PROTOCOL_ERROR"}
 
 
 class Supervised(Protocol):
+    @property
+    def is_remote(self) -> bool: ...
+
     async def load(self) -> None: ...
 
     async def ping(self) -> None:
@@ -44,6 +49,7 @@ class Supervisor:
         self._timeouts: set[asyncio.Timeout] = set()
         self._probe: asyncio.Task[None] | None = None
         self._failure = "its engine was stopped"
+        self._state = "is loading"
 
     async def start(self) -> None:
         await self._target.load()
@@ -62,7 +68,7 @@ class Supervisor:
     async def guard(self, seconds: float) -> AsyncIterator[None]:
         """Wraps a request's work, which ends after `seconds` or as soon as the engine is lost."""
         if not self.ready:
-            message = f"{self._name} is loading; retry when /readyz answers 200"
+            message = f"{self._name} {self._state}; retry when /readyz answers 200"
             raise SystemOneError("BACKEND_NOT_READY", message, retry_after=2)
         timeout = asyncio.timeout(seconds)
         try:
@@ -90,6 +96,8 @@ class Supervisor:
             since = time.monotonic()
             cause = await self._wait_for_loss()
             await self.stop()
+            if self._target.is_remote:
+                await self._reconnect(cause)
             if time.monotonic() - since > STABLE_SECONDS:
                 failures = 0
             while not self.ready:
@@ -104,6 +112,18 @@ class Supervisor:
                     await self.start()
                 except SetupError as error:
                     cause = str(error)
+
+    async def _reconnect(self, cause: str) -> None:
+        self._state, logged = "waits for its back end", None
+        self.restarts += 1
+        while not self.ready:
+            if cause != logged:
+                log.error("%s %s: %s", self._name, self._state, logged := cause)
+            await asyncio.sleep(RECONNECT_SECONDS)
+            try:
+                await self.start()
+            except SetupError as error:
+                cause = str(error)
 
     async def _check_after(self, failure: SystemOneError) -> None:
         """The probe decides, so that no request that fails by itself can restart the engine."""
@@ -129,6 +149,8 @@ class Supervisor:
                     await self._target.ping()
             except TimeoutError:
                 return f"its engine made no progress for {self._stall_seconds:g} seconds"
+            except SetupError as error:
+                return str(error)
             except Exception as error:
                 return f"its engine died ({root_cause(error)}); was it short of memory?"
             await asyncio.sleep(PING_SECONDS)

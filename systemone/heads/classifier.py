@@ -106,11 +106,12 @@ def classifier_heads(path: str | Path) -> list[ClassifierHead]:
             columns=slice(start, end),
             fallback=question.fallback,
         )
-        if question.fallback:
+        if question.fallback and stored.fallback_model:
             for_model = structs.replace(
                 head,
                 transform=Transform(question.fallback.map).of_one,
                 predates_rewriting=classifier.version < 2,
+                base_fingerprint=stored.fallback_model.base_fingerprint,
             )
             head = structs.replace(head, fallback_head=for_model)
         heads.append(head)

@@ -10,10 +10,16 @@ from systemone.protocol.errors import SystemOneError
 MIN_LOGPROB = -700.0
 
 
-def label_logprobs(logprobs: Sequence[float], spellings: Sequence[Sequence[int]]) -> list[float]:
-    """One value for each label, from one for each of its spellings (`A` and ` A`)."""
+def label_logprobs(
+    logprobs: Sequence[float], spellings: Sequence[Sequence[int]], floor: float | None = None
+) -> list[float]:
+    """One value for each label, from one for each of its spellings (`A` and ` A`).
+
+    From an engine that gives a `floor`, all of them may be -inf.
+    """
+    highest = max([*logprobs, -math.inf if floor is None else floor])
     # One NaN makes the sum NaN, which fails every comparison.
-    usable = sum(logprobs) < math.inf and -math.inf < max(logprobs, default=-math.inf) < 1
+    usable = sum(logprobs) < math.inf and -math.inf < highest < 1
     if not usable or len(logprobs) != sum(map(len, spellings)):
         message = "the engine returned unusable probabilities; try another --dtype"
         raise SystemOneError("BACKEND_PROTOCOL_ERROR", message)
@@ -22,6 +28,11 @@ def label_logprobs(logprobs: Sequence[float], spellings: Sequence[Sequence[int]]
         next(values) if len(tokens) == 1 else reduce(_add, islice(values, len(tokens)))
         for tokens in spellings
     ]
+
+
+def with_floor(logprobs: list[float], floor: float | None) -> list[float]:
+    """For the labels that an engine did not report."""
+    return logprobs if floor is None else [floor if it == -math.inf else it for it in logprobs]
 
 
 def label_mass(logprobs: Sequence[float]) -> float:

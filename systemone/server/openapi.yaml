@@ -90,7 +90,7 @@ ExtractDiagnostics.model: *computed
 Diagnostics.questions: How each question was answered, under its id.
 Diagnostics.windows: &windows How many windows were read.
 RerankDiagnostics.windows: *windows
-QuestionDiagnostics.truncated: Always false, because a prompt is never cut.
+QuestionDiagnostics.truncated: Whether a remote back end left out a label's probability, which then got a floor. Such an answer is never accepted.
 label_mass: The share of the model's probability that fell on the options. Near 0, the answer means little.
 calibrated: Present where a calibration applied.
 accept: Present where a threshold is certified. The certified error rate covers the answers for which it is true.

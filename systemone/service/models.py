@@ -74,6 +74,10 @@ class Model:
         return self.identity.abilities if self.identity else self._stated
 
     @property
+    def is_remote(self) -> bool:
+        return self.identity is not None and self.identity.info.is_remote
+
+    @property
     def tasks(self) -> list[str]:
         return list(
             dict.fromkeys([*self.abilities.tasks, *(self.delegate.tasks if self.delegate else ())])
@@ -98,7 +102,8 @@ class Model:
     def check_task(self, task: str) -> None:
         if task not in (tasks := self.abilities.tasks):
             name, keys = self.entry.name, "` or `".join(TASKS[it].key for it in tasks)
-            message = f"{TASKS[task].key}: {name} does not {task}; send `{keys}`, or change `model`"
+            lacks = f"{name} does not {task}" + " through `backend.url`" * self.is_remote
+            message = f"{TASKS[task].key}: {lacks}; send `{keys}`, or change `model`"
             raise SystemOneError("BACKEND_CAPABILITY_UNSUPPORTED", message)
 
     def card(self) -> schema.ModelCard:
@@ -132,20 +137,29 @@ class Model:
 
     async def load(self) -> None:
         entry, started = self.entry, time.perf_counter()
-        log.info("Loading %s", entry.name)
-        if self.identity is not None:
-            release_memory()  # of the engine before
+        if not self.is_remote:
+            log.info("Loading %s", entry.name)
+            if self.identity is not None:
+                release_memory()  # of the engine before
         engine = await self._pool.load_engine(entry, self._settings)
         try:
             scorer = scorer_type(entry, engine)(entry, self._settings, engine, self._pool.workers)
             base = scorer.identity.base_fingerprint
-            if self.identity is not None and self.identity.base_fingerprint != base:
+            has_changed = self.identity is not None and self.identity.base_fingerprint != base
+            if has_changed and not self.is_remote:
                 raise SetupError(f"{entry.name}: its files changed on disk; restart the server")
-            self._pool.on_load(self, scorer)
+            if not self.is_remote:  # its earlier heads stay, and accept only their own fingerprint
+                self._pool.on_load(self, scorer)
             await scorer.warm_up()
         except BaseException:
             await engine.close()
             raise
+        if has_changed:
+            log.warning(
+                "The back end has another model for %s, with the base fingerprint %s. A "
+                "calibration accepts no answer unless it was made for that",
+                *(entry.name, base),
+            )
         self.scorer, self.identity, info = scorer, scorer.identity, engine.info
         log.info(
             "%s runs on %s (%s, %s); loaded in %.1f s",

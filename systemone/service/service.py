@@ -63,7 +63,10 @@ class Service:
         """If classifiers answer all of `only_questions`, no language model is loaded."""
         catalog, heads = load_catalog(settings.catalog), read_heads(settings)
         classifiers = classifier_files(heads)
-        entries = [catalog.find(name) for name in settings.model or models_named_by(heads, catalog)]
+        find = partial(catalog.find, remote=bool(settings.backend.url))
+        entries = [*map(find, settings.model or models_named_by(heads, catalog))]
+        if settings.backend.url and not entries:
+            raise SetupError("model: name the back end's model with --model")
         needs_no_model = bool(
             classifiers and only_questions and answer_all(heads, only_questions, with_images)
         )

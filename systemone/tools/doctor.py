@@ -1,5 +1,6 @@
 """What `doctor` and `models` report: every check that a start makes, and the installed versions."""
 
+import asyncio
 import os
 import platform
 from collections.abc import Callable, Iterator
@@ -13,6 +14,7 @@ from systemone.config.settings import Settings
 from systemone.engines import hardware
 from systemone.engines.checkpoint import locate, on_disk
 from systemone.engines.checkpoint_format import find_format
+from systemone.engines.loading import load_engine
 from systemone.engines.preflight import checks, memory
 from systemone.engines.preflight.checks import Finding, gib
 from systemone.engines.preflight.placement import Placement, choose_engine, place
@@ -46,7 +48,7 @@ def run_checks(get_settings: Callable[[], Settings]) -> Iterator[Finding]:
         settings = get_settings()
         choose_engine(settings)
         catalog = load_catalog(settings.catalog)
-        entries = [catalog.find(name) for name in settings.model]
+        entries = [catalog.find(name, remote=bool(settings.backend.url)) for name in settings.model]
         entries = entries or [checks.default_model(catalog, settings)]
     except SetupError as error:
         yield _problem("settings", error)
@@ -54,7 +56,10 @@ def run_checks(get_settings: Callable[[], Settings]) -> Iterator[Finding]:
     findings: list[Finding] = []
     for entry in entries:
         try:
-            findings += _check_model(place(entry, settings, measure(entry)))
+            if settings.backend.url and not entry.encoder:
+                findings.append(asyncio.run(_check_back_end(entry, settings)))
+            else:
+                findings += _check_model(place(entry, settings, measure(entry)))
         except SetupError as error:
             findings.append(_problem("model", error))
     yield from dict.fromkeys(findings)
@@ -125,6 +130,14 @@ def _check_model(placement: Placement) -> Iterator[Finding]:
     yield checks.check_fit(placement, memory.available_bytes(placement, placement.models))
     if size.on_disk and not placement.is_encoder:  # raises for one that would answer wrongly
         find_format(entry, locate(entry.source), size.config, placement.settings.backend)
+
+
+async def _check_back_end(entry: Entry, settings: Settings) -> Finding:
+    engine = await load_engine(entry, settings)
+    await engine.close()
+    return Finding(
+        "engine", "ok", f"{entry.name} is on the back end, which is {engine.info.device}"
+    )
 
 
 def _problem(topic: str, error: SetupError) -> Finding:

@@ -13,7 +13,7 @@ from systemone.engines.preflight.size import ModelSize
 from systemone.protocol.errors import SetupError
 
 INSTALL_VLLM = "run `scripts/install`, or `pip install '.[cuda]'`, in a clone of systemone"
-ENCODER_ENGINE = "onnxruntime"
+ENCODER_ENGINE, REMOTE_ENGINE = "onnxruntime", "openai"
 BFLOAT16_CAPABILITY = (8, 0)
 FP8_CAPABILITY = (8, 9)
 POSITIVE_ARGUMENTS = (
@@ -122,6 +122,8 @@ def place(entry: Entry, settings: Settings, size: ModelSize) -> Placement:
 
 def choose_engine(settings: Settings) -> tuple[str, list[Gpu]]:
     """The engine for language models, and the GPUs that it would use."""
+    if settings.backend.url:
+        return REMOTE_ENGINE, []
     wanted, build, gpus = settings.backend.engine, hardware.vllm_device(), hardware.visible_gpus()
     if wanted != "transformers" and gpus and build == "cuda":
         return "vllm", gpus
@@ -145,7 +147,7 @@ def torch_fits_driver() -> bool:
 
 def _language_models(settings: Settings) -> int:
     """Encoders run on the CPU, and take no share of a card."""
-    if len(settings.model) < 2:
+    if len(settings.model) < 2 or settings.backend.url:
         return 1
     entries = map(load_catalog(settings.catalog).find, settings.model)
     folders = [checkpoint.on_disk(entry.source) for entry in entries if not entry.encoder]

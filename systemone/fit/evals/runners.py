@@ -34,6 +34,8 @@ PLAIN_REQUEST = Request(state="", questions={})
 class RawRunner(BatchRunner):
     """Its probabilities are those of the model's logits, before any temperature or head."""
 
+    # No truncated answer is accepted, so a threshold that counted them would not hold.
+    needs_every_label = True
     # Known from the first reply on.
     model = base_fingerprint = ""
     # The model's own, by question id.
@@ -64,6 +66,11 @@ class RawRunner(BatchRunner):
         else:
             details = reply.diagnostics.questions
             self.temperatures = {id: it.temperature for id, it in details.items() if it.temperature}
+            if self.needs_every_label and any(it.truncated for it in details.values()):
+                raise SetupError(
+                    f"the back end of {self.model} left a label's probability out, and a fit needs "
+                    "them all; use llama.cpp, or vLLM with the model's hub id as --model"
+                )
         if self.temperatures.keys() != _questions(self.job.template).keys():
             raise SetupError("the server is too old to give raw answers; upgrade it")
         return reply
@@ -71,6 +78,8 @@ class RawRunner(BatchRunner):
 
 class CalibratedRunner(RawRunner):
     """Gives the replies that a server would give, had it loaded these calibrations."""
+
+    needs_every_label = False
 
     def __init__(
         self,
@@ -99,7 +108,7 @@ class CalibratedRunner(RawRunner):
                 log.warning("%s", head)
         temperature = min(self.temperatures.values(), default=1.0)
         reply.diagnostics.fingerprint = self.heads.fingerprint(base, temperature)
-        outcomes = {id: self._calibrate(id, reply.answers[id]) for id in self._given}
+        outcomes = {id: self._calibrate(id, reply) for id in self._given}
         in_scope = await self._in_scope(row)
         for id in in_scope.keys() & outcomes.keys():
             outcomes[id].set_scope(in_scope=in_scope[id])
@@ -125,11 +134,13 @@ class CalibratedRunner(RawRunner):
         inside = {it: it.contains(await self._embedder.reading(it, state)) for it in scopes}
         return {id: bool(inside[scope][number]) for id, (scope, number) in heads.items()}
 
-    def _calibrate(self, id: str, raw: object) -> Outcome:
-        answer = msgspec.convert(msgspec.to_builtins(raw), Answer)
+    def _calibrate(self, id: str, reply: Response | Extraction) -> Outcome:
+        answer = msgspec.convert(msgspec.to_builtins(reply.answers[id]), Answer)
         logits = logits_of(probabilities_of(self._asked[id], answer)).tolist()
         scores, question = QuestionScores(logits, self.temperatures[id], "", 0), self._given[id]
         scores.shortlist = getattr(answer, "shortlist", None)
+        if isinstance(reply, Response) and reply.diagnostics:
+            scores.truncated = reply.diagnostics.questions[id].truncated
         return apply_head(question, scores, self.heads.find(question), PLAIN_REQUEST)
 
 

@@ -131,6 +131,8 @@ def serving_settings(
     folder: Path, models: list[str], pinned: PinnedSettings, settings: Settings
 ) -> Settings:
     """The bundle's pinned settings apply unless the user has set a non-default value."""
+    if settings.backend.url:
+        raise SetupError("backend.url: a bundle runs its own model; leave one of them out")
     backend = structs.replace(
         settings.backend,
         dtype=pinned.dtype if settings.backend.dtype == "auto" else settings.backend.dtype,

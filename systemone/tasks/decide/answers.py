@@ -81,7 +81,8 @@ def apply_head(
     if head is None:
         prediction = Prediction(softmax(scores.logits, request.temperature or scores.temperature))
     else:
-        if scores.rewritten and head.predates_rewriting:
+        is_other_model = scores.base_fingerprint not in (None, head.base_fingerprint)
+        if scores.truncated or is_other_model or (scores.rewritten and head.predates_rewriting):
             head = structs.replace(head, outdated=True)
         prediction = head.predict(scores.logits, request.temperature)
     given = answer(scored := in_fitted_order(question, head), prediction.probabilities)
@@ -92,7 +93,7 @@ def apply_head(
     is_unscoped = head is not None and head.threshold is not None and head.scope is None
     detail = (partial(UnscopedDiagnostics, in_scope=None) if is_unscoped else QuestionDiagnostics)(
         latency_ms=round(scores.seconds * 1000, 3),
-        truncated=False,
+        truncated=scores.truncated,
         backend=scores.backend,
         label_mass=scores.label_mass,
         calibrated=prediction.calibrated,

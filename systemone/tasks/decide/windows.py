@@ -90,6 +90,7 @@ async def answer_each(
         combined, window = combine(question, [it.questions[id].answer for it in read], rule)
         whole.questions[id] = outcome = read[window].questions[id]
         outcome.answer, combined.span = combined, parts[window].span
+        outcome.detail.truncated = any(it.questions[id].detail.truncated for it in read)
         if len(parts) > 1:  # a calibration was fitted and certified on whole states
             outcome.detail.calibrated = None
             outcome.detail.accept = outcome.detail.accept and False

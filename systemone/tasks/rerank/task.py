@@ -53,6 +53,8 @@ class RerankTask(Task[RerankRequest, Ranking]):
         for logit, window in sorted(zip(logits, windows, strict=True), key=lambda it: -it[0]):
             scored.setdefault(window.document, []).append((logit, window))
         head = snapshot.heads(request).calibrated.find(relevance_content(request.instructions))
+        base = scorer.identity.base_fingerprint
+        guessed = {windows[index].document for index in ranker.truncated}
         results = []
         for own in list(scored.values())[: request.top_n]:
             logit, window = own[0]
@@ -60,13 +62,13 @@ class RerankTask(Task[RerankRequest, Ranking]):
             result.span = window.span
             if request.relevant_spans and request.relevant_spans.mode == "enabled":
                 result.relevant_spans = _relevant_spans(own, request.relevant_spans) or None
-            if head and window.is_usual:
+            is_covered = window.is_usual and window.document not in guessed
+            if head and head.base_fingerprint == base and is_covered:
                 result.accept = head.predict([logit, 0]).accept
             if request.return_documents:
                 document = request.documents[window.document]
                 result.document = {"text": document} if isinstance(document, str) else document
             results.append(result)
-        base = scorer.identity.base_fingerprint
         return Ranking(
             id=context.request_id,
             model=snapshot.name,

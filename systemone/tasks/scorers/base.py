@@ -64,6 +64,10 @@ class QuestionScores(Struct):
     comparisons: list[Comparison] | None = None
     # Whether the model read the question otherwise than it would have in release 0.1.0.
     rewritten: bool = False
+    # Whether a label was outside the tokens that the engine reported, and so got a floor.
+    truncated: bool = False
+    # Of the model that computed them, where that may have changed since its heads were checked.
+    base_fingerprint: str | None = None
 
 
 class Transcript(Struct):
@@ -96,6 +100,8 @@ class Ranker(Protocol):
 
     # Whether they must, however short the request is.
     blocks: bool
+    # After `score`: the documents, by index, whose logit rests on a floor.
+    truncated: Collection[int] = ()
 
     def room(self) -> int:
         """The tokens that the query leaves for a document."""

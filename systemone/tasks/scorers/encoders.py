@@ -199,7 +199,7 @@ class CrossEncoder(_EncoderScorer):
         return outputs[np.argsort(order)]
 
 
-class _PairRanker:
+class _PairRanker(Ranker):
     blocks = False
 
     def __init__(self, query: str, model: CrossEncoder, tokenizer: PairTokenizer) -> None:

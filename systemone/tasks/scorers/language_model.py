@@ -73,7 +73,7 @@ class LanguageModel(Scorer):
         )
         stated = self.abilities(entry)
         abilities = Abilities(
-            stated.tasks,
+            [it for it in stated.tasks if it != "extract" or not engine.info.is_remote],
             [kind for kind in stated.question_types if kind in prompts.question_types],
             prompts.max_options("choice"),
             prompts.max_options("score"),
@@ -121,16 +121,24 @@ class LanguageModel(Scorer):
         scores, own = [], self.entry.temperature
         for _, group in itertools.groupby(zip(prompts, results, strict=True), _place):
             orders = list(group)
-            labels = [logits.label_logprobs(it.logprobs, of.label_tokens) for of, it in orders]
+            labels = [
+                logits.label_logprobs(it.logprobs, of.label_tokens, it.floor) for of, it in orders
+            ]
+            floored = [
+                logits.with_floor(one, it.floor)
+                for one, (_, it) in zip(labels, orders, strict=True)
+            ]
             scores.append(
                 QuestionScores(
-                    logits.average(labels),
+                    logits.average(floored),
                     # A template's temperatures apply unless the catalog entry has its own.
                     (own == 1 and orders[0][0].temperature) or own,
                     self.engine.info.backend,
                     max(result.seconds for _, result in orders),
                     min(map(logits.label_mass, labels)),
                     rewritten=orders[0][0].respelled,
+                    truncated=floored != labels,
+                    base_fingerprint=self.identity.base_fingerprint,
                 )
             )
         computed = sum(result.prompt_tokens for result in results)
@@ -231,7 +239,7 @@ class LanguageModel(Scorer):
         return fingerprint(*parts)
 
 
-class _NoulRanker:
+class _NoulRanker(Ranker):
     """The query is the state, so it is computed once, and each document is a yes/no question."""
 
     def __init__(self, request: RerankRequest, model: LanguageModel) -> None:
@@ -256,6 +264,7 @@ class _NoulRanker:
     async def score(self, context: RequestContext) -> tuple[list[float], Tokens]:
         results = await self._model.scheduler.score(self._prompts, [], context)
         scores, tokens = self._model.read(self._prompts, results)
+        self.truncated = {index for index, it in enumerate(scores) if it.truncated}
         floored = ([max(value, logits.MIN_LOGPROB) for value in it.logits] for it in scores)
         return [yes - no for yes, no in floored], tokens
 

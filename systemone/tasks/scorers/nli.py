@@ -187,7 +187,7 @@ class NliModel(CrossEncoder):
         return encoded, (3 if longest <= quarter else 1) * quarter - EDGE_TOKENS
 
 
-class _EntailmentRanker:
+class _EntailmentRanker(Ranker):
     """Each document is a premise, and the hypothesis is that it suits the query."""
 
     blocks = False

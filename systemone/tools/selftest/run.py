@@ -57,6 +57,8 @@ class Subjects(Struct, frozen=True):
 
 
 def real_model(settings: Settings) -> Subjects:
+    if settings.backend.url:
+        raise SetupError("backend.url: `selftest` checks only our own engines; use `doctor`")
     if len(settings.model) > 1:
         raise SetupError("the settings name several models; test one at a time, with --model")
     catalog = load_catalog(settings.catalog)
