@@ -24,9 +24,7 @@ def anchors(page):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_every_link_has_a_target(page, request):
-    if page.name == "architecture.md":
-        request.applymarker(pytest.mark.xfail(reason="it links to the pages' earlier places"))
+def test_every_link_has_a_target(page):
     broken = [
         f"{file.name}#{anchor}"
         for file, anchor in links(page)
