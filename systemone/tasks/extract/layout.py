@@ -36,6 +36,7 @@ _END_OF_SENTENCE = re.compile(r"[.!?]\s|。|\}\s*\]|</tr>")
 _PRICE = re.compile(rf"{CURRENCY_SIGN}|\d[.,]\d\d(?![.,]?\d)")
 _LEADING_COUNT = re.compile(r"\d{1,4} ?[x\u00d7]? +(?=[^\W\d_])", re.IGNORECASE)
 _TRAILING_COUNT = re.compile(r" +(?:[x\u00d7] ?)?\d{1,4}\Z", re.IGNORECASE)
+_NEXT_ROW = re.compile(r"(?:\n[-=+|: \r]*(?=\n))?\n(.+)")
 _CELL_BREAKS = [re.compile(source) for source in (r"\|", r"\t", r"\s{2,}", ";", ",")]
 
 
@@ -54,6 +55,17 @@ class Layout:
     def is_summary(self, span: Span) -> bool:
         words = set(re.findall(r"[^\W\d_]+", self._text[slice(*span)].lower()))
         return bool(words) and words <= SUMMARY_WORDS
+
+    def is_heading(self, span: Span) -> bool:
+        """Whether its line names the columns of a table whose rows have the records' values."""
+        line = self.line(span)
+        below = _NEXT_ROW.match(self._text, line[1])
+        if not below or self._count(line) or not 0 < self._wanted <= self._count(below.span(1)):
+            return False
+        headings = [heading for heading, _ in headed_cells(self._text, below.span(1))]
+        return len(headings) > self._wanted and all(
+            it in self._text[slice(*line)] for it in headings
+        )
 
     def resumes_after(self, summary: Span, last_key: Span) -> int | None:
         """Where a table goes on below a subtotal: at a line with as many values as the last."""

@@ -182,6 +182,10 @@ def _list_keys(
         key = yield from selector.select(replace(query, endings=[MORE, LAST]))
         if key is None or not (key.span or state.has_images):
             return keys, False
+        if not keys and key.span and layout.is_heading(key.span):
+            regions = _regions(layout.line(key.span)[1], field, state, layout)
+            selector = state.selector(name, field, regions, grammars.ONE_CELL)
+            continue
         if len(keys) == MAX_RECORDS:
             return keys, True
         if key.span is None or state.has_images:

@@ -20,7 +20,7 @@ def records(server, state, keys, rows=ROWS, columns=COLUMNS, **rest):
 
     def reply(name, prompt):
         if name == "items":
-            return json.dumps(keys)
+            return json.dumps(keys() if callable(keys) else keys)
         quoted = re.search("Look at the row (.*)", prompt)[1]
         row = next((row for row in rows if row[0] in quoted), ["?", 99, 99])
         return json.dumps(str(row[[*columns].index(name)]))
@@ -48,6 +48,17 @@ def values(body):
 )
 def test_each_layout_gives_the_same_records(server, state):
     assert values(records(server, state, ["Green tea", "Cake"])) == ROWS
+
+
+@pytest.mark.parametrize("rule", ["", "---|---|---\n"])
+def test_a_column_s_heading_is_no_record(server, rule):
+    state = f"Item | Qty | Sum\n{rule}Green tea | 2 | 7.00\nCake | 3 | 13.50"
+
+    def keys():
+        is_first = sum("generate" in call for call in server.engine.calls) == 1
+        return ["Item"] if is_first else ["Green tea", "Cake"]
+
+    assert values(records(server, state, keys)) == ROWS
 
 
 def test_a_value_from_another_row_is_not_taken(server):
