@@ -3,7 +3,7 @@
 import pytest
 
 from systemone.engines import checkpoint
-from systemone.protocol.schema import Noul
+from systemone.protocol.schema import Noul, Score
 from systemone.tasks.scorers.nli import hypotheses, statement
 from tests.pictures import drawing, inline
 from tests.server.envelope import refusal
@@ -44,6 +44,15 @@ def test_the_sides_of_a_noul_say_what_true_means(criteria, is_true):
     own = hypotheses(Noul(instructions="Does it work?", criteria=criteria))
     true, false = own.logits([9 if "work" in text else -9 for text in own.texts])
     assert (true > false) is is_true
+
+
+def test_a_score_s_levels_keep_their_logits_in_reverse():
+    def logits(levels):
+        own = hypotheses(Score(instructions="How hot?", criteria=levels))
+        return own.logits([3 * ("warm" in text) + ("cold" in text) for text in own.texts])
+
+    assert logits(["cold", "warm", "boiling"]) == logits(["boiling", "warm", "cold"])[::-1]
+    assert logits(["cold", "warm", "boiling"]) == [1, 2, 0]
 
 
 def test_images_and_fields_go_to_the_delegate_under_one_name_and_fingerprint(default):

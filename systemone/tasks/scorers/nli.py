@@ -24,7 +24,7 @@ from systemone.prompts.windows import EDGE_TOKENS, Span, split_windows
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import invalid
 from systemone.protocol.rerank import RerankRequest
-from systemone.protocol.schema import Noul, Question, Request
+from systemone.protocol.schema import Choice, Noul, Question, Request
 from systemone.tasks.scorers.base import (
     LONG_TEXT_BYTES,
     Abilities,
@@ -41,6 +41,8 @@ from systemone.tasks.scorers.encoders import CrossEncoder
 WORDING_VERSION = 1
 # Added to the logit of a yes/no question's statement. Entailment asks for more than a yes does.
 YES_OFFSET = 2.5
+# Added to the logits of a score's inner levels, which a vague state entails too readily.
+INNER_OFFSET = -1.0
 # The tokens of all of a request's pairs, each of which repeats the state.
 MAX_TOKENS = 2_000_000
 AUXILIARIES = (
@@ -53,19 +55,26 @@ class Hypotheses(Struct):
     texts: list[str]
     # A row for each option, and a column for each text. None where each option has its own text.
     weights: list[list[float]] | None = None
+    offsets: list[float] = []
 
     def logits(self, entailed: Sequence[float]) -> list[float]:
         if self.weights is None:
             return list(entailed)
-        logits: list[float] = (np.array(self.weights) @ (np.array(entailed) + YES_OFFSET)).tolist()
+        logits: list[float] = (np.dot(self.weights, entailed) + self.offsets).tolist()
         return logits
 
 
 def hypotheses(question: Question) -> Hypotheses:
     instructions = render(question.instructions).strip()
     if not isinstance(question, Noul):
-        options = option_descriptions(question)
-        return Hypotheses([f"{instructions} {text.strip()}".strip() for text in options])
+        options = [text.strip() for text in option_descriptions(question)]
+        answered = [f"{instructions} {text}".strip() for text in options]
+        if isinstance(question, Choice):
+            return Hypotheses(answered)
+        # No encoder helps with a score, and the mean of two wordings is better than either.
+        stated = [f"It is {text.rstrip('.')}." for text in options]
+        means = np.tile(np.eye(len(options)) / 2, 2).tolist()
+        return Hypotheses(answered + stated, means, [0, *[INNER_OFFSET] * (len(options) - 2), 0])
     sides = [text.strip() for text in option_texts(question)]
     described = [it for it in (0, 1) if sides[it].lower().rstrip(".") not in ("", "yes", "no")]
     # By the option that it speaks for.
@@ -75,7 +84,9 @@ def hypotheses(question: Question) -> Hypotheses:
         is_reversed = re.match(r"(?i)no\b(?! \w)", sides[0]) or re.match(r"(?i)yes\b", sides[1])
         claims.append((int(bool(is_reversed)), statement(instructions or "Is this true?")))
     weights = [[(side == own) / len(claims) for own, _ in claims] for side in (0, 1)]
-    return Hypotheses([text for _, text in claims], weights)
+    return Hypotheses(
+        [text for _, text in claims], weights, [YES_OFFSET * sum(it) for it in weights]
+    )
 
 
 def statement(text: str) -> str:

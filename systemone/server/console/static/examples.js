@@ -62,7 +62,7 @@ export const EXAMPLES = [
   },
   {
     title: "Invoice",
-    state: "Invoice 2041 from Northwind Paper, dated 3 March 2026.\nTotal due: 1,284.50 EUR within 30 days.",
+    state: "Invoice 2041\nFrom: Northwind Paper\nDate: 3 March 2026\nTotal due: 1,284.50 EUR within 30 days.",
     fields: {
       supplier: { type: "text", instructions: "The company that sent the invoice" },
       total: { type: "number", instructions: "The total due", unit: "EUR" },
