@@ -55,11 +55,16 @@ class Split:
     def names(self) -> list[str]:
         return list(self.question.get("criteria", ["true", "false"]))
 
+    @property
+    def rows(self) -> Rows:
+        return [row | {"q": self.names[row["q"]]} for row in self.fit]
+
     def train(self, **options: Any) -> tuple[ClassifierHead, systemone.TrainingResult]:
-        rows = [row | {"q": self.names[row["q"]]} for row in self.fit]
         with tempfile.TemporaryDirectory() as folder:
             out = Path(folder, "classifier")
-            result = systemone.train(rows, {"q": self.question}, out, **self.options, **options)
+            result = systemone.train(
+                self.rows, {"q": self.question}, out, **self.options, **options
+            )
             return classifier_heads(out)[0], result
 
 
@@ -192,10 +197,19 @@ DRAWN = ("banking_10", "vader", "adult_2000")
 def scores(probabilities: np.ndarray, labels: np.ndarray) -> dict[str, float]:
     metrics = compute_metrics(question_outcomes(probabilities, labels, is_scale=False))
     found = {name: metrics[name] for name in ("accuracy", "ece")}
+    found["ece_noise"] = ece_noise(probabilities)
     if probabilities.shape[1] == 2:
         found["auc"] = roc_auc_score(labels, probabilities[:, 1])
         found["f1"] = f1_score(labels == 0, probabilities[:, 0] > 0.5)
     return found
+
+
+def ece_noise(probabilities: np.ndarray) -> float:
+    """The 95th percentile of the ECE on so many rows, were the probabilities exactly right."""
+    draws = np.random.default_rng(0).random((100, len(probabilities), 1))
+    labels = (it > probabilities.cumsum(axis=1)[:, :-1] for it in draws)
+    outcomes = (question_outcomes(probabilities, it.sum(axis=1), is_scale=False) for it in labels)
+    return float(np.quantile([compute_metrics(it)["ece"] for it in outcomes], 0.95))
 
 
 def baselines(split: Split) -> dict[str, np.ndarray]:
@@ -218,17 +232,16 @@ def baselines(split: Split) -> dict[str, np.ndarray]:
 def measure(name: str, data: Path, options: dict[str, Any], compare: bool) -> None:
     runs: dict[str, list[dict[str, float]]] = {}
     for seed in SEEDS if name in DRAWN else SEEDS[:1]:
-        split, started = SETS[name](data, seed), time.perf_counter()
+        split, started, cpu = SETS[name](data, seed), time.perf_counter(), time.process_time()
         head, result = split.train(**options)
         seconds, labels = time.perf_counter() - started, np.array([it["q"] for it in split.test])
+        cost = {"seconds": seconds, "cpu_seconds": time.process_time() - cpu}
         held_out = result.questions["q"].accuracy
-        print(f"{name}: chose {' + '.join(result.chosen)}; held-out accuracy {held_out:.4f}")
+        print(f"{name}: chose {' + '.join(result.chosen)}; held out {held_out:.4f}", flush=True)
         probabilities, accepted, _ = answer(head, read(head, split.test))
         wrong = probabilities.argmax(axis=1) != labels
         own = {"accepted": accepted.mean(), "wrong": wrong[accepted].sum() / max(accepted.sum(), 1)}
-        runs.setdefault("train", []).append(
-            scores(probabilities, labels) | own | {"seconds": seconds}
-        )
+        runs.setdefault("train", []).append(scores(probabilities, labels) | own | cost)
         for baseline, theirs in baselines(split).items() if compare else ():
             runs.setdefault(baseline, []).append(scores(theirs, labels))
     for method, own in runs.items():

@@ -95,7 +95,7 @@ def calibrate(
     wanted = check_dataset(dataset, goals)
     if not force:
         check_replaceable(out, wanted)
-    scope = asyncio.run(scope_of(dataset, inputs.settings)) if any(goals.values()) else None
+    scope = asyncio.run(scope_of(dataset, goals, inputs.settings)) if any(goals.values()) else None
 
     with reporting_lost_certificates(), inputs.predictions(dataset, out, raw=True) as run:
         calibration, summary = calibrate_run(

@@ -1,5 +1,6 @@
 """Makes a calibration from a labelled run, and a text summary of the fit."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
@@ -8,7 +9,7 @@ from msgspec import Struct, structs
 
 from systemone.config.settings import Settings
 from systemone.fit.certificates import baseline_of, check_option_rows, check_rows, describe, listed
-from systemone.fit.embeddings import Embedded, Embedder, find_encoder
+from systemone.fit.embeddings import Embedded, Embedder, RowState, find_encoder
 from systemone.fit.evals.dataset import LabelledDataset
 from systemone.fit.evals.labels import option_names
 from systemone.fit.evals.metrics import compute_metrics, question_outcomes
@@ -16,17 +17,20 @@ from systemone.fit.evals.predictions import EvalRun
 from systemone.fit.evals.runners import RawRunner, content_of
 from systemone.fit.field_calibration import calibrate_field
 from systemone.fit.maps import FittedMap, fit
-from systemone.fit.schema import infer_schema
+from systemone.fit.schema import infer_schema, repeats_by_chance
 from systemone.fit.scope import NO_LABEL, fit_scope, is_foreign, sample_rows
 from systemone.heads.base import Content, Threshold
 from systemone.heads.calibration import VERSION, Calibration, Fitted
 from systemone.heads.certification import NO_OPTION, Evidence, Goals, certify
 from systemone.heads.maps import Floats, Labels, log_softmax, logits_of
 from systemone.heads.scope import Scope
+from systemone.heads.states import Reading, Schema
 from systemone.protocol.errors import SetupError, SystemOneError
 from systemone.protocol.fields import EstimateField
 from systemone.protocol.schema import Question
 from systemone.sdk.rows.job import RequestTemplate
+
+log = logging.getLogger(__name__)
 
 METHODS = {
     "raw": "nothing helped, so the raw answers are kept",
@@ -46,12 +50,6 @@ def check_dataset(
     template = dataset.job.template
     for name, count in dataset.counts.items():
         check_rows(f"`{name}`", count, goals[name])
-    for name, own in goals.items():
-        if (own.min_recall or own.min_precision) and isinstance(
-            question := template[name], Question
-        ):
-            labels = np.array([dataset.labels(row).get(name, -1) for row in dataset.rows()])
-            check_option_rows(name, question, labels, own)
     return {name: (content_of(name, template), goals[name]) for name in dataset.counts}
 
 
@@ -66,28 +64,58 @@ def check_fields(template: RequestTemplate) -> None:
 
 class FittedScope(Struct):
     scope: Scope
-    # By id, and by a row's file and number: whether it is in the scope of the other rows.
+    # By id, and by a row's file and number: whether it is in the scope of the other rows. A copy of
+    # an earlier row is not there.
     inside: dict[str, dict[tuple[str | None, int], bool]]
 
 
-async def scope_of(dataset: LabelledDataset, settings: Settings) -> FittedScope:
-    job, embedder = dataset.job, Embedder(dataset.job, settings, cache=True)
-    ids = [id for id in job.template.ids if dataset.counts[id]]
-    # In the order of a file: its questions, and then its fields.
-    ids.sort(key=lambda id: not isinstance(job.template[id], Question))
-    rows, roles = [], []
+class _Rows(Struct):
+    schema: Schema
+    states: list[RowState]
+    readings: list[Reading]
+    # By id: 0 for a row that has a label, or else NO_LABEL or NO_OPTION.
+    roles: dict[str, Labels]
+
+
+async def _distinct_rows(
+    dataset: LabelledDataset, embedder: Embedder, goals: Mapping[str, Goals]
+) -> _Rows:
+    """A copy of a row is no further evidence, so it loses its label. Refuses too few rows."""
+    job, states, labels = dataset.job, [], []
     for row in job.rows():
-        own = dict.fromkeys(dataset.no_option_fits(row), NO_OPTION) | dict.fromkeys(
-            dataset.labels(row), 0
-        )
         with suppress(SystemOneError):  # the run reports such a row
-            if own:
-                rows.append(await embedder.read(row))
-                roles.append([own.get(id, NO_LABEL) for id in ids])
-    if not rows:
+            if (own := dataset.labels(row)) or dataset.no_option_fits(row):
+                states.append(await embedder.read(row))
+                labels.append(own)
+    if not states:
         raise SetupError(f"{job.name}: no labelled row has a state that can be read")
-    labels = dict(zip(ids, np.array(roles).T, strict=True))
-    schema, readings, _ = structs.astuple(infer_schema(rows, is_whole=True))
+    schema, readings, _ = structs.astuple(infer_schema(states, is_whole=True))
+    digests = [it.digest(row.images) for it, row in zip(readings, states, strict=True)]
+    by_chance = repeats_by_chance(schema, readings, [*zip(digests, map(str, labels), strict=True)])
+    ids, roles = [id for id in job.template.ids if dataset.counts[id]], {}
+    # In the order of a file: its questions, and then its fields.
+    for id in sorted(ids, key=lambda id: not isinstance(job.template[id], Question)):
+        first: dict[object, int] = {}
+        for at, own in enumerate(labels):
+            if id in own:
+                first.setdefault(at if by_chance else (digests[at], str(own[id])), at)
+        unfit = [id in dataset.no_option_fits(it.row) for it in states]
+        roles[id] = np.where(unfit, NO_OPTION, NO_LABEL)
+        roles[id][[*first.values()]] = 0
+        if copies := sum(id in own for own in labels) - len(first):
+            log.warning("`%s`: %d rows repeat another; each counts once", id, copies)
+        check_rows(f"`{id}`", len(first), goals[id])
+        if isinstance(question := job.template[id], Question):
+            options = np.array([labels[at][id] for at in first.values()])
+            check_option_rows(id, question, options, goals[id])
+    return _Rows(schema, states, readings, roles)
+
+
+async def scope_of(
+    dataset: LabelledDataset, goals: Mapping[str, Goals], settings: Settings
+) -> FittedScope:
+    job, embedder = dataset.job, Embedder(dataset.job, settings, cache=True)
+    schema, rows, readings, labels = structs.astuple(await _distinct_rows(dataset, embedder, goals))
     texts, defaults = [it.text[:SCOPE_CHARACTERS] for it in readings], embedder.catalog.defaults
 
     async def embed(name: str | None) -> Embedded:
@@ -105,7 +133,10 @@ async def scope_of(dataset: LabelledDataset, settings: Settings) -> FittedScope:
     places = [(job.file_of(it.row), it.row.number) for it in rows]
     return FittedScope(
         structs.replace(scope, max_characters=SCOPE_CHARACTERS),
-        {id: dict(zip(places, own.tolist(), strict=True)) for id, own in inside.items()},
+        {
+            id: {places[at]: bool(own[at]) for at in np.flatnonzero(labels[id] == 0)}
+            for id, own in inside.items()
+        },
     )
 
 
@@ -114,10 +145,19 @@ def calibrate_run(
 ) -> tuple[Calibration, str]:
     runner, template = run.runner, run.runner.job.template
     assert isinstance(runner, RawRunner)
-    for name in scope.inside if scope else run.examples:
-        check_rows(f"`{name}`", len(run.examples.get(name, ())), goals[name])
+    evidence = run.examples
+    if scope:
+        evidence = {
+            name: [
+                it for it in run.examples.get(name, ()) if (it.file, it.row) in scope.inside[name]
+            ]
+            for name in template.ids
+            if name in scope.inside
+        }
+    for name, examples in evidence.items():
+        check_rows(f"`{name}`", len(examples), goals[name])
     questions, fields, paragraphs = {}, {}, []
-    for name, examples in run.examples.items():
+    for name, examples in evidence.items():
         in_scope = np.array([not scope or scope.inside[name][it.file, it.row] for it in examples])
         if not isinstance(question := template[name], Question):
             fields[name], lines = calibrate_field(

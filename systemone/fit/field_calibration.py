@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 from scipy.optimize import minimize
 from scipy.sparse import csr_array, dok_array, hstack
 from scipy.special import expit
@@ -15,16 +15,18 @@ from systemone.fit.evals.field_labels import canonical_value
 from systemone.fit.evals.predictions import Example
 from systemone.fit.maps import folds, threads
 from systemone.heads.base import Threshold
-from systemone.heads.certification import NO_OPTION, Evidence, Goals, certify
+from systemone.heads.certification import NO_OPTION, Evidence, Goals, Shortfall, certify
 from systemone.heads.field_calibration import (
     CONFIDENCE_LOGIT,
+    NULL,
     NULL_LOGIT,
+    VALUE,
     FittedField,
     Logistic,
     Words,
+    as_options,
     features,
     field_content,
-    probability_right,
     word_features,
 )
 from systemone.heads.maps import Flags, Floats
@@ -38,6 +40,8 @@ WEIGHT_PRIOR = 1.0
 BIAS_PRIOR = 0.1
 # Only the most frequent words get a weight, which bounds the size of the file.
 MAX_WORDS = 2_000
+# As a threshold.
+UNREACHABLE = 2.0
 
 
 def calibrate_field(
@@ -66,11 +70,9 @@ def calibrate_field(
     is_null = no_guess | (p_null > null_threshold)
     wrong = np.where(is_null, ~absent, absent | ~right)
     rows = zip(p_null, fit.held_out_confidence, is_null, strict=True)
-    top = np.array([probability_right(p, sure, is_null=null) for p, sure, null in rows])
-
-    # As a question with one option, which a wrong answer's row does not have.
-    labels = np.where(wrong, NO_OPTION, 0)
-    certificate = certify(Evidence([top[:, None]], labels, in_scope), goals) if goals else None
+    options = np.array([as_options(p, sure, is_null=null) for p, sure, null in rows])
+    labels = np.select([wrong & ~is_null, absent], [NO_OPTION, NULL], VALUE)
+    certificate = _certify(Evidence([options], labels, in_scope), goals) if goals else None
     threshold = certificate if isinstance(certificate, Threshold) else None
     content = field_content(name, field, locale)
     fitted = FittedField(
@@ -85,14 +87,38 @@ def calibrate_field(
             f"value); null above {null_threshold:.3f}",
             *_gains(absent, right, raw_null, is_null),
         ]
-    lines += describe(certificate, [name], labels) if certificate else ()
+    lines += describe(certificate, ["a value", "null"], labels) if certificate else ()
     if threshold and not is_list:
-        values = (top >= threshold.probability) & in_scope & ~is_null
+        values = _accepted_values(Evidence([options], labels, in_scope), threshold)
         lines.append(
             f"Of the accepted answers, {values.sum():,} were values and not nulls, and "
             f"{(values & wrong).sum():,} of those were wrong."
         )
     return fitted, lines
+
+
+def _certify(evidence: Evidence, goals: Goals) -> Threshold | Shortfall:
+    """Right nulls must not make up for wrong values. Where they would, values must pass alone."""
+    assert goals.max_error is not None
+    if not isinstance(found := certify(evidence, goals), Threshold):
+        return found
+    wrong = evidence.labels[_accepted_values(evidence, found)] != VALUE
+    if wrong.sum() <= goals.max_error * len(wrong):
+        return found
+    found = certify(evidence, structs.replace(goals, min_precision={VALUE: 1 - goals.max_error}))
+    if isinstance(found, Threshold):
+        return structs.replace(found, bounds=[])
+    is_null = evidence.stages[0].argmax(axis=1) == NULL
+    found = certify(structs.replace(evidence, in_scope=evidence.in_scope & is_null), goals)
+    if isinstance(found, Threshold):
+        return structs.replace(found, raised=[*found.raised, (VALUE, UNREACHABLE)])
+    return found
+
+
+def _accepted_values(evidence: Evidence, threshold: Threshold) -> Flags:
+    accepted = [it[VALUE] > 0 and threshold.accepts(it) for it in evidence.stages[0].tolist()]
+    values: Flags = evidence.in_scope & accepted
+    return values
 
 
 def _gains(absent: Flags, right: Flags, raw_null: Flags, fitted_null: Flags) -> Iterator[str]:

@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from msgspec import Struct, structs
@@ -36,6 +36,11 @@ MAX_KEYS = 2_048
 MAX_PAIRS = 64
 MIN_ROWS_FOR_ID = 20
 ID_NAMES = frozenset(["id", "uuid", "guid", "key", "index", "idx", "row", "ref", "unnamed"])
+# Equal rows are different cases, and not copies, if independent fields would repeat this share of
+# the distinct states.
+CHANCE_SHARE = 0.03
+# With so many kinds of row, it is no accident if all their counts are multiples of one number.
+MIN_ROWS_FOR_MULTIPLES = 30
 DAY_AND_MONTH = re.compile(r"(\d\d?)([./-])(\d\d?)\2")
 
 
@@ -61,6 +66,29 @@ def infer_schema(rows: Sequence[RowState], *, is_whole: bool = False) -> Inferre
         images=tuple(_usual([it.images for it in readings])),
     )
     return InferredSchema(schema, readings, [StateField(path, "text").name for path in ids])
+
+
+def repeats_by_chance(schema: Schema, readings: list[Reading], rows: Sequence[Hashable]) -> bool:
+    """As in a table of a few categories. `rows` are equal where the state and the labels are."""
+    counts = Counter(rows).values()
+    is_multiple = len(counts) >= MIN_ROWS_FOR_MULTIPLES and math.gcd(*counts) > 1
+    if is_multiple or schema.has_text or any(it.images for it in readings):
+        return False
+    # Copies must not make their own values look common.
+    states = {tuple(map(str, it.values)): it.values for it in readings}.values()
+    columns = zip(schema.fields, zip(*states, strict=True), strict=True)
+    return len(states) * math.prod(_chance_of_equal(*it) for it in columns) > CHANCE_SHARE
+
+
+def _chance_of_equal(field: StateField, values: Sequence[Any]) -> float:
+    counts = Counter(map(str, values)).values()
+    if field.type == "category":
+        return sum(count**2 for count in counts) / len(values) ** 2
+    numbers = sorted({it for it in values if not math.isnan(it)})
+    # Numbers that fill their range, as ages do, repeat sooner than prices.
+    gaps = [b - a for a, b in itertools.pairwise(numbers)] or [1]
+    seen = sum(count * (count - 1) for count in counts) / len(values) ** 2
+    return float(max(seen, min(gaps) / sum(gaps)))
 
 
 def _leaves(path: FieldPath, cells: list[Any]) -> Iterator[tuple[FieldPath, list[Any]]]:

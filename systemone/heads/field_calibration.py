@@ -23,6 +23,8 @@ Calibratable: TypeAlias = NullableValue | ListValue
 # How many numbers a field's calibration reads from a raw answer.
 FEATURES = 7
 NULL_LOGIT, CONFIDENCE_LOGIT = 0, 1
+# The two kinds of answer, each of which may have a threshold of its own.
+VALUE, NULL = 0, 1
 # Beyond this, a raw probability is rounding noise or a rule's certainty.
 MAX_LOGIT = 8.0
 # The Euclidean length of the guess's word features, and that of its neighbours'.
@@ -70,7 +72,7 @@ class FieldHead(Head, frozen=True, kw_only=True, eq=False):
         is_null = raw.guess is None or p_null > threshold
         # The guarantee was certified with the fitted threshold, and holds for no other.
         accept, reason = self.judge(
-            [probability_right(p_null, confidence, is_null=is_null)],
+            as_options(p_null, confidence, is_null=is_null),
             is_covered=threshold == self.fitted.null_threshold,
         )
         return structs.replace(
@@ -85,9 +87,9 @@ class FieldHead(Head, frozen=True, kw_only=True, eq=False):
         )
 
 
-def probability_right(p_null: float, confidence: float, *, is_null: bool) -> float:
-    """The probability that an answer's `value` is right, be it null or the guess."""
-    return p_null if is_null else (1 - p_null) * confidence
+def as_options(p_null: float, confidence: float, *, is_null: bool) -> list[float]:
+    """For a threshold: the probability that the answer is right, under `VALUE` or under `NULL`."""
+    return [0.0, p_null] if is_null else [(1 - p_null) * confidence, 0.0]
 
 
 def field_content(name: str, field: fields.Field, locale: str | None) -> Content:

@@ -249,7 +249,7 @@ ReviewItem.question: The question's id in the decision's request.
 ReviewItem.type: The type of the question.
 ReviewItem.instructions: What was asked.
 ReviewItem.options: The labels that feedback takes.
-ReviewItem.reason: An `audit` is a random sample of the accepted answers, and `abstained` was not accepted.
+ReviewItem.reason: An `audit` is a random sample of the accepted answers, or of all if a recall is certified, and `abstained` was not accepted.
 descriptions: The same options, as the model read them.
 answer: The option that the decision gave.
 likeliest: The likeliest few options with their probabilities, the likeliest first.

@@ -1,7 +1,6 @@
 """The rows of the tables as training examples, checked before any model loads."""
 
 import logging
-import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
@@ -12,7 +11,7 @@ from systemone.fit.certificates import check_option_rows, check_rows, listed
 from systemone.fit.embeddings import Embedder, RowState
 from systemone.fit.evals.dataset import LabelledDataset, first_errors
 from systemone.fit.evals.labels import option_names
-from systemone.fit.schema import infer_schema
+from systemone.fit.schema import infer_schema, repeats_by_chance
 from systemone.fit.scope import NO_LABEL
 from systemone.heads.certification import NO_OPTION, Goals
 from systemone.heads.maps import Labels
@@ -25,9 +24,6 @@ log = logging.getLogger(__name__)
 
 # Up to this share of the texts may have two labels without stopping the run.
 TOLERATED_CONFLICTS = 0.001
-# Equal rows are different cases, and not copies, if independent fields would give this share of
-# the repeats that there are, or would repeat this share of the rows.
-CHANCE_SHARE = 0.03
 
 
 class Examples(Struct):
@@ -78,23 +74,10 @@ async def read_examples(
         id_fields,
         digests,
     )
-    if _repeats_by_chance(examples):
+    if repeats_by_chance(schema, readings, [*zip(digests, map(tuple, labels), strict=True)]):
         examples.digests = [it for it, count in Counter(digests).items() if count == 1]
         return examples
     return _without_copies(examples, job, drop_conflicts)
-
-
-def _repeats_by_chance(examples: Examples) -> bool:
-    """As in a table of a few categories."""
-    if examples.schema.has_text or any(it.images for it in examples.rows):
-        return False
-    rows = len(examples.rows)
-    by_field = zip(*(map(str, it.values) for it in examples.readings), strict=True)
-    observed, *each = (
-        sum(count * (count - 1) for count in Counter(values).values()) / rows**2
-        for values in (examples.digests, *by_field)
-    )
-    return math.prod(each) > CHANCE_SHARE * min(observed, 1 / rows)
 
 
 def _without_copies(examples: Examples, job: BatchJob, drop_conflicts: bool) -> Examples:

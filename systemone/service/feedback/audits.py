@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from datetime import datetime
 from itertools import groupby
+from typing import Any
 
 import msgspec
 from msgspec import UNSET, Struct, UnsetType, structs
@@ -13,13 +14,14 @@ from systemone.heads.base import Content
 from systemone.protocol.feedback import Label
 from systemone.service.accounts.registry import to_datetime
 from systemone.service.feedback.records import RecordedHead
-from systemone.service.feedback.sequential import AuditOutcome, AuditStatus, advance
+from systemone.service.feedback.sequential import AuditOutcome, AuditStatus, OptionAudit, advance
 from systemone.service.storage.bulk import find_rows, insert_rows, update_rows
 from systemone.service.storage.tables import heads, minutes, outcomes
 
 BY_FIRST_USE = heads.c["first_used", "name"]
 STATUS_COLUMNS = " ".join(AuditStatus.__struct_fields__)
 STATUSES = select(heads.c.digest, *heads.c[AuditStatus.__struct_fields__])
+LAST_NUMBER = select(func.max(outcomes.c.number)).where(outcomes.c.head == bindparam("head"))
 OUTCOMES_AFTER = (
     select(*outcomes.c[AuditOutcome.__struct_fields__])
     .where(outcomes.c.head == bindparam("head"), outcomes.c.number > bindparam("number"))
@@ -33,11 +35,13 @@ class AuditRow(Struct):
     question: str
     file: str
     first_used: datetime
-    max_error: float
+    # None where only options' figures are certified.
+    max_error: float | None
     drawn: int
     audited: int
     wrong: int
     alarm: datetime | None
+    broken: str | None
 
 
 class Bucket(Struct):
@@ -64,10 +68,12 @@ class TimeAxis(Struct, frozen=True):
 
 def recorded_heads(connection: Connection) -> list[RecordedHead]:
     """Every head that has answered, in the order of first use."""
-    query = select(*heads.c[RecordedHead.__struct_fields__]).order_by(*BY_FIRST_USE)
+    query = select(*heads.c["digest", "name", "file", "content", "max_error"])
     return [
         RecordedHead(digest, name, file, msgspec.json.decode(content, type=Content), max_error)
-        for digest, name, file, content, max_error in connection.execute(query)
+        for digest, name, file, content, max_error in connection.execute(
+            query.order_by(*BY_FIRST_USE)
+        )
     ]
 
 
@@ -75,8 +81,14 @@ def list_audits(connection: Connection) -> list[AuditRow]:
     query = select(heads).where(heads.c.max_error.is_not(None)).order_by(*BY_FIRST_USE)
     return [
         AuditRow(
-            *(it.name, it.file, to_datetime(it.first_used), it.max_error),
+            *(
+                it.name,
+                it.file,
+                to_datetime(it.first_used),
+            ),
+            it.max_error if it.max_error < 1 else None,
             *(it.drawn, it.audited, it.wrong, it.alarm and to_datetime(it.alarm)),
+            it.broken or (it.alarm and "error rate"),
         )
         for it in connection.execute(query)
     ]
@@ -84,7 +96,12 @@ def list_audits(connection: Connection) -> list[AuditRow]:
 
 def audit_statuses(connection: Connection) -> dict[str, AuditStatus]:
     """By the head's digest."""
-    return {digest: AuditStatus(*status) for digest, *status in connection.execute(STATUSES)}
+    return {digest: _status(*status) for digest, *status in connection.execute(STATUSES)}
+
+
+def _status(*columns: Any) -> AuditStatus:
+    status = AuditStatus(*columns[:-1])
+    return structs.replace(status, options=msgspec.json.decode(columns[-1], type=list[OptionAudit]))
 
 
 def save_outcome(
@@ -96,16 +113,17 @@ def save_outcome(
     """
     columns = f"max_error wealth {STATUS_COLUMNS}"
     [(max_error, wealth, *members)] = find_rows(connection, heads, columns, "digest", [(head,)])
-    status, saved = AuditStatus(*members), wealth and msgspec.json.decode(wealth)
+    status, saved = _status(*members), wealth and msgspec.json.decode(wealth)
     options = [msgspec.json.encode(it).decode() for it in (outcome.answer, outcome.label)]
     if number is None:
-        row = (head, number := status.audited + 1, outcome.time, outcome.wrong, *options)
+        known = connection.scalar(LAST_NUMBER, {"head": head}) or 0
+        row = (head, number := known + 1, outcome.time, outcome.wrong, *options)
         insert_rows(connection, outcomes, "head number time wrong answer label", [row])
     else:
         corrected = (head, number, outcome.wrong, *options)
         update_rows(connection, outcomes, "head number wrong answer label", [corrected])
-        status, saved = AuditStatus(status.name, status.file, status.drawn), None
-    rows = connection.execute(OUTCOMES_AFTER, {"head": head, "number": status.audited}).all()
+        status, saved, known = status.restarted(), None, 0
+    rows = connection.execute(OUTCOMES_AFTER, {"head": head, "number": known}).all()
     new = (AuditOutcome(time, wrong, *map(_option, options)) for time, wrong, *options in rows)
     status, saved = advance(max_error, status, saved, new)
     after = (head, msgspec.json.encode(saved).decode(), *structs.astuple(status))
@@ -154,6 +172,7 @@ def _history(connection: Connection, own: list[RecordedHead], axis: TimeAxis) ->
         return bucket
 
     audited = select(*outcomes.c["head", "time", "wrong"]).where(outcomes.c.head.in_(files))
+    audited = audited.where(outcomes.c.answer.is_distinct_from("null"))
     for head, time, wrong in connection.execute(audited.where(outcomes.c.time >= axis.since)):
         bucket = bucket_at(time, head)
         bucket.audited += 1

@@ -207,8 +207,8 @@ def _audit(
 ) -> int:
     """Returns the number of its outcome."""
     question, answer = decision.questions[review.question], decision.answers[review.question]
-    given, right = question.label_of(answer), question.label_of(option)
-    outcome = AuditOutcome(now, option != answer, given, right)
+    given, right = question.label_of(answer if review.accepted else None), question.label_of(option)
+    outcome = AuditOutcome(now, review.accepted and option != answer, given, right)
     return save_outcome(connection, review.head, outcome, review.outcome)
 
 

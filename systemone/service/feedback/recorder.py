@@ -92,7 +92,11 @@ class Recorder:
                 continue  # its request has a temperature, which the guarantee does not cover
             if detail.accept is not None and self._settings.suspend_on_alarm:
                 self._suspend_if_alarmed(head, detail)
-            drawn = detail.accept and self._random() < self._settings.audit_rate
+            # A recall is a share of all an option's rows, also of those that are not accepted.
+            is_evidence = detail.accept or (
+                not detail.suspended and any(it.figure == "recall" for it in head.options)
+            )
+            drawn = is_evidence and self._random() < self._settings.audit_rate
             fitted.append(answer := FittedAnswer(place, head, bool(detail.accept)))
             if drawn or detail.accept is False:
                 answer.reason = "audit" if drawn else "abstained"
@@ -129,7 +133,7 @@ class Recorder:
             recorded.append(own)
             indices[id] = {option: index for index, option in enumerate(own.options)}
             if head:
-                heads.append((place, id, RecordedHead.of(head)))
+                heads.append((place, id, RecordedHead.answering(head, question)))
         asked = self._cache[key] = _Asked(QuestionSet.of(recorded), indices, heads)
         self._cached_bytes += len(encoded) + len(asked.questions.json)
         return asked, len(asked.questions.json)

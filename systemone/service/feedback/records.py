@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from secrets import token_hex
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from systemone.config.versioned import fingerprint
 from systemone.heads.base import Content, Head
@@ -17,6 +17,7 @@ from systemone.protocol.errors import invalid, shorten
 from systemone.protocol.feedback import Label, QuestionType, Reason
 from systemone.protocol.messages import suggest
 from systemone.protocol.schema import NONE_OPTION, Choice, Noul, Question
+from systemone.service.feedback.sequential import OptionAudit
 
 MAX_HINT_LENGTH = 300
 ID_PATTERN = re.compile("dec_[0-9a-f]{32}")
@@ -120,11 +121,23 @@ class RecordedHead(Struct, frozen=True):
     file: str
     content: Content
     max_error: float | None
+    options: list[OptionAudit] = []
 
     @classmethod
     def of(cls, it: Head) -> "RecordedHead":
         max_error = it.threshold.max_error if it.threshold else None
         return cls(it.digest, it.id, it.file, it.content, max_error)
+
+    @classmethod
+    def answering(cls, head: Head, question: Question) -> "RecordedHead":
+        """With its options' figures. Only the question has the names that labels use."""
+        asked, texts = RecordedQuestion.of(head.id, question), Content.of(question).options
+        options = []
+        for it in head.threshold.bounds if head.threshold else ():
+            is_choice, text = asked.type == "choice", head.content.options[it.option]
+            label = asked.label_of(texts.index(text) if is_choice else it.option)
+            options.append(OptionAudit(it.figure, label, it.minimum))
+        return structs.replace(cls.of(head), options=options)
 
     @property
     def question(self) -> str:

@@ -4,10 +4,12 @@ The test that an error rate is at most a bound is anytime-valid, and also finds 
 each higher error rate, and each label at which it could have begun, the likelihood ratio
 against the bound is a nonnegative supermartingale while the bound holds. So is their weighted mean,
 the evidence, which starts at 1. By Ville's inequality it ever reaches 1 / ALPHA with a probability
-of at most ALPHA, however often it is looked at.
+of at most ALPHA, however often it is looked at. An option's recall or precision is tested likewise
+on the outcomes that it is about, and a head's evidence is the mean over its figures.
 """
 
 from collections.abc import Iterable
+from typing import Literal, TypeVar
 
 import numpy as np
 from msgspec import Struct, UnsetType, structs
@@ -27,13 +29,32 @@ MAX_WEALTH = 1e100
 
 
 class AuditOutcome(Struct, frozen=True):
-    """An accepted answer that was drawn at random, whatever its option, and then labelled."""
+    """An answer that was drawn at random, whatever its option, and then labelled."""
 
     time: float
     wrong: bool
-    # The option that was given, and the right one, as a label names them. Unset: not recorded.
+    # The accepted option, if any, and the right one, as a label names them. Unset: not recorded.
     answer: Label | UnsetType
     label: Label | UnsetType
+
+
+class OptionAudit(Struct, frozen=True):
+    """Of a certified recall or precision."""
+
+    figure: Literal["recall", "precision"]
+    option: Label
+    minimum: float
+    # The outcomes with this label, or with this answer, and those accepted wrongly.
+    audited: int = 0
+    wrong: int = 0
+    wealth: list[float] | None = None
+
+    def is_about(self, outcome: AuditOutcome) -> bool:
+        return self.option == (outcome.label if self.figure == "recall" else outcome.answer)
+
+    def __str__(self) -> str:
+        option = str(self.option).lower() if isinstance(self.option, bool) else self.option
+        return f"{self.figure} of {self.minimum * 100:g}% for `{option}`"
 
 
 class AuditStatus(Struct, frozen=True):
@@ -48,6 +69,16 @@ class AuditStatus(Struct, frozen=True):
     evidence: float = 1.0
     # When the evidence first reached ALARM_EVIDENCE. Later labels do not take it back.
     alarm: float | None = None
+    # The option's figure that raised the alarm, in words. None: the error rate.
+    broken: str | None = None
+    options: list[OptionAudit] = []
+
+    def restarted(self) -> "AuditStatus":
+        options = [OptionAudit(it.figure, it.option, it.minimum) for it in self.options]
+        return AuditStatus(self.name, self.file, self.drawn, options=options)
+
+
+Tally = TypeVar("Tally", AuditStatus, OptionAudit)
 
 
 def advance(
@@ -55,18 +86,44 @@ def advance(
     status: AuditStatus,
     saved: list[float] | None,
     outcomes: Iterable[AuditOutcome],
-) -> tuple[AuditStatus, list[float]]:
+) -> tuple[AuditStatus, list[float] | None]:
     """The audit after more outcomes, and the state to be `saved`, which is None at the start."""
-    test = SequentialTest(max_error)
-    wealth = np.array(saved) if saved else test.start()
     for outcome in outcomes:
-        audited, wrong = status.audited + 1, status.wrong + outcome.wrong
-        wealth = test.update(wealth, audited, outcome.wrong)
-        evidence = float(test.evidence(wealth, audited))
-        status = structs.replace(status, audited=audited, wrong=wrong, evidence=evidence)
+        if outcome.answer is not None:
+            status, saved = _count(status, outcome), _update(max_error, saved, status, outcome)
+        options = [
+            structs.replace(
+                _count(it, outcome), wealth=_update(1 - it.minimum, it.wealth, it, outcome)
+            )
+            if it.is_about(outcome)
+            else it
+            for it in status.options
+        ]
+        # An error rate of 1 stands for none.
+        figures: dict[str | None, float] = (
+            {None: _evidence(saved, status)} if max_error < 1 else {}
+        ) | {str(it): _evidence(it.wealth, it) for it in options}
+        evidence = sum(figures.values()) / len(figures)
+        status = structs.replace(status, options=options, evidence=evidence)
         if status.alarm is None and evidence >= ALARM_EVIDENCE:
-            status = structs.replace(status, alarm=outcome.time)
-    return status, wealth.tolist()
+            broken = max(figures, key=lambda it: figures[it])
+            status = structs.replace(status, alarm=outcome.time, broken=broken)
+    return status, saved
+
+
+def _count(tally: Tally, outcome: AuditOutcome) -> Tally:
+    return structs.replace(tally, audited=tally.audited + 1, wrong=tally.wrong + outcome.wrong)
+
+
+def _update(
+    rate: float, saved: list[float] | None, before: Tally, outcome: AuditOutcome
+) -> list[float]:
+    wealth = np.array(saved) if saved else SequentialTest.start()
+    return [*map(float, SequentialTest(rate).update(wealth, before.audited + 1, outcome.wrong))]
+
+
+def _evidence(saved: list[float] | None, tally: Tally) -> float:
+    return float(SequentialTest.evidence(np.array(saved), tally.audited)) if saved else 1.0
 
 
 class SequentialTest:

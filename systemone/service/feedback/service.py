@@ -83,8 +83,11 @@ class AuditCollector(Collector):
             gauge("systemone_audit_labelled", "Drawn answers that a reviewer has labelled"),
             gauge("systemone_audit_wrong", "Labelled answers that were wrong"),
             gauge("systemone_audit_max_error", "The certified error rate"),
-            gauge("systemone_audit_evidence", "Evidence against that rate; 20 raises the alarm"),
-            gauge("systemone_audit_alarm", "1 once the certified error rate is shown to be broken"),
+            gauge(
+                "systemone_audit_evidence",
+                "Evidence against what is certified; 20 raises the alarm",
+            ),
+            gauge("systemone_audit_alarm", "1 once a certified figure is shown to be broken"),
             gauge("systemone_accept_suspended", "1 while an alarm keeps `accept` false"),
         ]
         suspends = store.settings.record and store.settings.suspend_on_alarm

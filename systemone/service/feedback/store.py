@@ -211,10 +211,11 @@ class DecisionStore(DatabaseWorker[Query]):
             before, self.audits = self.audits, audit_statuses(connection)
         for digest, it in self.audits.items():
             if it.alarm and digest in before and not before[digest].alarm:
+                tally = next((own for own in it.options if str(own) == it.broken), it)
                 log.error(
-                    "Alarm: `%s` of %s breaks its certified error rate. %d of its %d "
+                    "Alarm: `%s` of %s breaks its certified %s. %d of its %d "
                     "audited answers are wrong",
-                    *(it.name, it.file, it.wrong, it.audited),
+                    *(it.name, it.file, it.broken or "error rate", tally.wrong, tally.audited),
                 )
 
 
@@ -241,12 +242,16 @@ def write_records(connection: Connection, records: list[Record], now: float) -> 
         texts = [(it.id, it.state) for it in records if it.state]
         insert_rows(connection, states, "decision state", texts)
         queued = [
-            (record.id, it.question, record.account, it.head.digest, it.reason, it.likeliest)
+            (
+                *(record.id, it.question, record.account, it.head.digest),
+                *(it.reason, it.likeliest, it.accepted),
+            )
             for record in records
             for it in record.fitted
             if it.reason
         ]
-        insert_rows(connection, reviews, "decision question account head reason likeliest", queued)
+        columns = "decision question account head reason likeliest accepted"
+        insert_rows(connection, reviews, columns, queued)
         _count_answers(connection, [it for record in records for it in record.fitted], now)
 
 
@@ -261,13 +266,15 @@ def _count_answers(connection: Connection, fitted: list[FittedAnswer], now: floa
             it.file,
             msgspec.json.encode(it.content).decode(),
             it.max_error,
+            it.options,
             now,
         )
         for digest, it in used.items()
         if digest not in known
     ]
-    insert_rows(connection, heads, "digest question name file content max_error first_used", new)
-    drawn = Counter(it.head.digest for it in fitted if it.reason == "audit")
+    columns = "digest question name file content max_error options first_used"
+    insert_rows(connection, heads, columns, new)
+    drawn = Counter(it.head.digest for it in fitted if it.reason == "audit" and it.accepted)
     totals = [(digest, known.get(digest, 0) + count) for digest, count in drawn.items()]
     update_rows(connection, heads, "digest drawn", totals)
     answers = Counter(it.head.digest for it in fitted)

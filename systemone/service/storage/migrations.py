@@ -7,7 +7,7 @@ decisions 3 are older than the first PostgreSQL database, and so are in SQLite's
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
 
-from sqlalchemy import Boolean, Column, Double, Integer, LargeBinary, Text, text
+from sqlalchemy import Boolean, Column, Double, Integer, LargeBinary, Text, text, true
 
 if TYPE_CHECKING:
     from alembic.operations import Operations
@@ -141,5 +141,12 @@ def _name_audited_options(op: "Operations") -> None:
     )
 
 
+def _audit_options(op: "Operations") -> None:
+    op.add_column("heads", Column("broken", Text))
+    op.add_column("heads", Column("options", Text, nullable=False, server_default="[]"))
+    op.add_column("reviews", Column("accepted", Boolean, nullable=False, server_default=true()))
+    op.execute("UPDATE reviews SET accepted = false WHERE reason = 'abstained'")
+
+
 OF_ACCOUNTS = [_count_replies_by_account, _add_reviewers, _share_accounts_between_replicas]
-OF_DECISIONS = [_date_reviews, _keep_labelled_decisions]
+OF_DECISIONS = [_date_reviews, _keep_labelled_decisions, _audit_options]

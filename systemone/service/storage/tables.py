@@ -224,6 +224,8 @@ heads = Table(
     _column("wealth", Text, nullable=True),  # JSON: the state of the sequential test
     _column("evidence", Double, default="1"),
     _column("alarm", Double, nullable=True),  # when it was raised
+    _column("broken", Text, nullable=True),
+    _column("options", Text, default="[]"),  # JSON: the audits of options' figures
 )
 reviews = Table(
     "reviews",
@@ -237,6 +239,7 @@ reviews = Table(
     _column("waiting", Boolean, default=true()),
     _column("outcome", Number, nullable=True),  # the `number` of an audit's outcome
     _column("labelled", Double, nullable=True),  # when it left its queue
+    _column("accepted", Boolean, default=true()),
     sqlite_with_rowid=False,
 )
 # SQLite uses a partial index only for a query that has its condition word for word.
@@ -261,7 +264,7 @@ outcomes = Table(
     _column("number", Number, primary_key=True),  # from 1, in the order of labelling
     _column("time", Double),
     _column("wrong", Boolean),
-    # JSON: the option that was given, and the right one. None: its decision was gone by version 3.
+    # JSON: the accepted option, if any, and the right one. None: not known since version 3.
     _column("answer", Text, nullable=True),
     _column("label", Text, nullable=True),
     sqlite_with_rowid=False,

@@ -110,9 +110,25 @@ def test_with_too_few_rows_it_says_how_many_before_it_asks(workspace):
     assert not workspace.server.engine.prompts
 
 
+def test_copies_of_a_row_are_no_further_evidence(workspace):
+    workspace.set_questions("team")
+    flags = ["calibrate", "--out", "c.json", "--max-error", 0.1]
+    copies = [row | {"state": row["state"].upper()} for row in tickets(25)]
+    workspace.set_rows(tickets(25) * 9 + copies)
+    assert "has 25 labelled rows" in workspace.run(*flags, status=1)
+    assert not workspace.server.engine.prompts
+
+    certified = []
+    for rows in (tickets(300), tickets(300) + tickets(50) * 3):
+        workspace.set_rows(rows)
+        workspace.run(*flags)
+        certified.append(read_calibration("c.json").questions["team"])
+    assert certified[0] == certified[1]
+
+
 def test_without_a_certificate_the_map_is_kept_and_the_status_says_so(workspace):
     workspace.set_questions("team")
-    workspace.set_rows([row | {"state": "the same"} for row in tickets(60)])
+    workspace.set_rows([row | {"state": f"note {at}"} for at, row in enumerate(tickets(60))])
     output = workspace.run("calibrate", "--out", "c.json", "--max-error", 0.2, status=3)
     assert "No threshold is certified" in output
     fitted = json.loads(Path("c.json").read_text())["questions"]["team"]

@@ -90,6 +90,20 @@ def test_a_calibration_gives_nulls_and_accept_wherever_it_is_applied(workspace, 
     assert "calibrated" not in who_in(FIELDS, raw=True)
 
 
+@pytest.mark.parametrize("right", [14, 20])
+def test_right_nulls_do_not_get_wrong_values_accepted(workspace, start_fake, right):
+    """Of 200 rows 20 have a value, so with 6 wrong the error of all answers is 3%."""
+    workspace.set_questions(fields := {"who": FIELDS["who"]})
+    names = ["Ann"] * right + ["Eve"] * (20 - right)
+    rows = [{"state": f"note {n} Ann", "who": it} for n, it in enumerate(names)]
+    workspace.set_rows(rows + [{"state": f"note {n} Bob", "who": ""} for n in range(180)])
+    workspace.run("calibrate", "--out", "c.json", "--max-error", "0.1", **AS_FIELDS)
+    server = start_fake({"calibration": ["c.json"]}, make_engine=Credulous)
+    value, null = (extract(server, f"note 5 {it}", fields)["answers"] for it in ("Ann", "Bob"))
+    assert (value["who"]["value"], value["who"]["accept"]) == ("Ann", right == 20)
+    assert (null["who"]["value"], null["who"]["accept"]) == (None, True)
+
+
 class Undiscerning(Credulous):
     """It is equally sure of every guess, so only the words can tell where a value is."""
 

@@ -127,8 +127,19 @@ def test_equal_rows_of_a_few_categories_are_cases_and_not_copies():
         300,
         np.mean([it["big"] == it["large"] for it in rows]),
     )
-    copies = systemone.train(orders(100) * 3, LARGE, "triage", state=[*ORDER])
-    assert copies.questions["large"].rows == 100
+
+
+@pytest.mark.parametrize(
+    ("state", "rows"),
+    [
+        ([*ORDER], orders(100) + orders(30) * 9),
+        (["amount", "tier"], orders(100) + orders(30) * 9),
+        (["amount"], orders(100) + orders(30) * 9),
+        (["amount"], [{"amount": it, "large": it > 50} for it in range(100)] * 3),
+    ],
+)
+def test_copies_of_a_record_count_once(state, rows):
+    assert systemone.train(rows, LARGE, "triage", state=state).questions["large"].rows == 100
 
 
 def test_two_records_are_compared(start_fake):

@@ -2,7 +2,8 @@ import random
 
 import pytest
 
-from tests.fit.training.tickets import QUESTIONS, TYPICAL
+import systemone
+from tests.fit.training.tickets import QUESTIONS, TYPICAL, tickets
 from tests.heads.calibrations import TEAM, ask, write_calibration
 from tests.servers import wait_until
 from tests.service.feedback.calls import audits, decide, metric, send
@@ -58,6 +59,37 @@ def test_an_alarm_is_about_one_question_and_suspends_by_default(start_fake, tria
         assert metric(server, "audit_wrong", question="team") == 4
         server.close()
         server = start_fake(settings)
+
+
+@pytest.mark.parametrize("figure", ["recall", "precision"])
+def test_an_options_figure_raises_the_alarm_while_the_error_rate_holds(start_fake, owner, figure):
+    """The tickets get `shipping`, and one in ten is about billing."""
+    option, team = {"recall": "billing", "precision": "shipping"}[figure], QUESTIONS["team"]
+    goal = {f"min_{figure}": {f"team.{option}": 0.97}}
+    systemone.train(tickets(500), {"team": team}, "triage", max_error=0.2, **goal)
+    server = start_fake({"classifier": ["triage"], **AUDIT_ALL})
+    turned = {"team": team | {"criteria": dict(reversed(team["criteria"].items()))}}
+    for number in range(200):
+        reply = decide(server, TYPICAL, turned)
+        if reply["diagnostics"]["questions"]["team"].get("suspended"):
+            break
+        label = "shipping" if number % 10 else "billing"
+        send(server, reply["decision_id"], {"team": label}, audit=True)
+    [status] = owner.listing("feedback", "status")
+    assert status["broken"] == f"{figure} of 97% for `{option}`"
+    assert status["wrong"] / status["audited"] < 0.2
+
+
+def test_a_recall_is_audited_on_all_of_an_options_rows(start_fake):
+    """Every billing ticket that is accepted is missed, but 11 in 12 go to a person."""
+    team = {"team": QUESTIONS["team"]}
+    systemone.train(tickets(), team, "triage", min_recall={"team.billing": 0.9})
+    server = start_fake({"classifier": ["triage"], **AUDIT_ALL})
+    for state in [TYPICAL, *["best lasagne recipe"] * 11] * 6:
+        id = decide(server, state, team)["decision_id"]
+        assert send(server, id, {"team": "billing"}, audit=True)["team"]["audited"]
+    counts = [metric(server, f"audit_{it}") for it in ("drawn", "labelled", "wrong", "alarm")]
+    assert counts == [6, 6, 6, 0]
 
 
 def test_a_calibration_is_audited_in_the_caller_s_order_of_options(start_fake, server):

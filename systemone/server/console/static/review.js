@@ -66,7 +66,9 @@ function questionView({ name, file, max_error, training_accepted, audit, suspend
   const accepted = { title: "Accepted", part: "accepted", whole: "answers", noun: "accepted" };
   const errors = { title: "Audited error", part: "wrong", whole: "audited", noun: "wrong" };
   const lastLoad = buckets.findLast(({ files }) => files.length > 0);
-  const worst = Math.max(2 * max_error, ...buckets.map(({ wrong, audited }) => audited && wrong / audited));
+  // It is 1 where only options' figures are certified.
+  const level = max_error < 1 ? [max_error, `${bound(max_error)} bound`] : [0, ""];
+  const worst = Math.max(2 * level[0] || 0.1, ...buckets.map(({ wrong, audited }) => audited && wrong / audited));
   return h(
     "article.trend",
     { "aria-label": `${name} over time` },
@@ -81,16 +83,20 @@ function questionView({ name, file, max_error, training_accepted, audit, suspend
       h(
         "p.alarm",
         { role: "alert" },
-        `Since ${when(audit.alarm * 1000)} the audit shows an error rate above ${bound(max_error)}. `,
+        `Since ${when(audit.alarm * 1000)} the audit shows `,
+        ...(audit.broken ? ["that the ", prose(audit.broken), " does not hold. "] : [`an error rate above ${bound(max_error)}. `]),
         suspended ? "Nothing is accepted until a new file is loaded." : "Train again, and reload.",
         " If a slip raised the alarm, correct it under Labelled.",
       ),
     drift.length > 0 && h("p.note", `Changed since training: ${drift.map((signal) => SIGNALS[signal]).join(", ")}.`),
     chart(accepted, buckets, axis, 1, [training_accepted, `${percent(training_accepted)} in training`]),
-    chart(errors, buckets, axis, Math.min(1, Math.ceil(worst * 10) / 10), [max_error, `${bound(max_error)} bound`]),
+    chart(errors, buckets, axis, Math.min(1, Math.ceil(worst * 10) / 10), level),
     h("div.times.note", { "aria-hidden": "true" }, h("span", when(axis.since * 1000)), h("span", "now")),
     lastLoad && h("p.note.loads", `File loaded. The latest is ${lastLoad.files.at(-1)}, from about ${when(lastLoad.start * 1000)}.`),
     h("p.note", `This file: ${count(audit.audited)} of ${count(audit.drawn)} audits labelled, ${count(audit.wrong)} wrong.`),
+    audit.options.map((it) =>
+      h("p.note", `Certified ${it.figure} of ${bound(it.minimum)} for ${it.option}: ${count(it.wrong)} wrong in ${count(it.audited)} audits.`),
+    ),
   );
 }
 
