@@ -20,6 +20,7 @@ from systemone.heads.states import (
     as_category,
     as_plain,
     as_text,
+    cell_at,
     container_of,
     hash_of,
     to_days,
@@ -36,6 +37,12 @@ MAX_KEYS = 2_048
 MAX_PAIRS = 64
 MIN_ROWS_FOR_ID = 20
 ID_NAMES = frozenset(["id", "uuid", "guid", "key", "index", "idx", "row", "ref", "unnamed"])
+# A table may well be sorted by one of these.
+QUANTITY = re.compile(
+    "age|amount|balance|cost|count|distance|duration|income|length|price|quantity|salary|score|"
+    "size|sum|total|value|weight"
+)
+MIN_EQUAL_IDS = 0.02
 # Equal rows are different cases, and not copies, if independent fields would repeat this share of
 # the distinct states.
 CHANCE_SHARE = 0.03
@@ -52,9 +59,13 @@ class InferredSchema(Struct):
 
 
 def infer_schema(rows: Sequence[RowState], *, is_whole: bool = False) -> InferredSchema:
-    leaves = dict(_leaves((), [as_plain(it.state) for it in rows]))
+    leaves = dict(_leaves((), states := [as_plain(it.state) for it in rows]))
     # An id says nothing about later rows, but gives the label away where rows are sorted by it.
     ids = [path for path, cells in leaves.items() if path and _is_id(path, cells)]
+    # But whether two records have the same one, such as a part number, may be the answer.
+    pairs = [(ids[a], ids[b]) for a, b in _pairs([StateField(path, "text") for path in ids])]
+    compared = {path for pair in pairs if _are_often_equal(states, *pair) for path in pair}
+    ids = [path for path in ids if path not in compared]
     if len(ids) == len(leaves) and not any(it.images for it in rows):
         ids = []
     fields = [_field(path, cells) for path, cells in leaves.items() if path not in ids]
@@ -120,10 +131,18 @@ def _is_id(path: FieldPath, cells: list[Any]) -> bool:
     numbers = [int(it) for it in sample if it.isdecimal() and len(it) < 100]
     if ID_NAMES & {*_words(path[-1:])} or not any(to_number(it) is not None for it in sample):
         return True
+    if any(map(QUANTITY.fullmatch, _words(path[-1:]))):
+        return False
     if len(numbers) < len(sample):
         return len(numbers) < len(sample) / 4  # hexadecimal, as opposed to signed
     is_consecutive = NEARLY_ALL * (max(numbers) - min(numbers)) < len(cells) <= max(numbers) + 1
     return is_consecutive or all(a < b for a, b in itertools.pairwise(numbers))
+
+
+def _are_often_equal(states: list[Any], one: FieldPath, other: FieldPath) -> bool:
+    pairs = ([as_category(cell_at(it, path)) for path in (one, other)] for it in states)
+    share = sum(a == b != "" for a, b in pairs) / len(states)
+    return MIN_EQUAL_IDS <= share < 1
 
 
 def _field(path: FieldPath, cells: list[Any]) -> StateField:

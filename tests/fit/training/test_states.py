@@ -118,6 +118,21 @@ def test_a_row_id_is_named_and_left_out(name, value):
     assert result.questions["large"].accuracy < 0.65
 
 
+def test_a_sorted_amount_and_the_part_numbers_of_two_records_are_no_ids():
+    rows = [{"amount": 7 * at, "tier": at % 2, "large": at > 140} for at in range(300)]
+    result = systemone.train(rows, LARGE, "triage", state=["amount", "tier"])
+    assert result.questions["large"].accuracy > 0.97
+
+    codes = [f"X-{it}" for it in random.Random(0).sample(range(10**6), 200)]
+    rows = [
+        {"id": at, "old_sku": codes[at], "new_sku": codes[at + at % 2 * 100], "large": at % 2}
+        for at in range(100)
+    ]
+    result = systemone.train(rows, LARGE, "triage", state=["id", "old_sku", "new_sku"])
+    assert "Left out as a row id: `id`\n" in result.summary
+    assert result.questions["large"].accuracy == 1
+
+
 def test_equal_rows_of_a_few_categories_are_cases_and_not_copies():
     rows = [
         {"tier": it["tier"], "big": it["amount"] > 900, "large": it["large"]} for it in orders()
