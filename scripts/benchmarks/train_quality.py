@@ -56,6 +56,10 @@ class Split:
         return list(self.question.get("criteria", ["true", "false"]))
 
     @property
+    def labels(self) -> np.ndarray:
+        return np.array([it["q"] for it in self.test])
+
+    @property
     def rows(self) -> Rows:
         return [row | {"q": self.names[row["q"]]} for row in self.fit]
 
@@ -229,21 +233,26 @@ def baselines(split: Split) -> dict[str, np.ndarray]:
     return found
 
 
-def measure(name: str, data: Path, options: dict[str, Any], compare: bool) -> None:
+def trained(split: Split, options: dict[str, Any]) -> dict[str, float]:
+    started, cpu = time.perf_counter(), time.process_time()
+    head, result = split.train(**options)
+    cost = {"seconds": time.perf_counter() - started, "cpu_seconds": time.process_time() - cpu}
+    print(str(result).partition("  Weakest")[0], flush=True)
+    probabilities, accepted, _ = answer(head, read(head, split.test))
+    wrong = probabilities.argmax(axis=1) != split.labels
+    own = {"accepted": accepted.mean(), "wrong": wrong[accepted].sum() / max(accepted.sum(), 1)}
+    return scores(probabilities, split.labels) | own | cost
+
+
+def measure(name: str, data: Path, options: dict[str, Any], of_baselines: bool) -> None:
     runs: dict[str, list[dict[str, float]]] = {}
     for seed in SEEDS if name in DRAWN else SEEDS[:1]:
-        split, started, cpu = SETS[name](data, seed), time.perf_counter(), time.process_time()
-        head, result = split.train(**options)
-        seconds, labels = time.perf_counter() - started, np.array([it["q"] for it in split.test])
-        cost = {"seconds": seconds, "cpu_seconds": time.process_time() - cpu}
-        held_out = result.questions["q"].accuracy
-        print(f"{name}: chose {' + '.join(result.chosen)}; held out {held_out:.4f}", flush=True)
-        probabilities, accepted, _ = answer(head, read(head, split.test))
-        wrong = probabilities.argmax(axis=1) != labels
-        own = {"accepted": accepted.mean(), "wrong": wrong[accepted].sum() / max(accepted.sum(), 1)}
-        runs.setdefault("train", []).append(scores(probabilities, labels) | own | cost)
-        for baseline, theirs in baselines(split).items() if compare else ():
-            runs.setdefault(baseline, []).append(scores(theirs, labels))
+        split = SETS[name](data, seed)
+        if of_baselines:
+            for baseline, theirs in baselines(split).items():
+                runs.setdefault(baseline, []).append(scores(theirs, split.labels))
+        else:
+            runs.setdefault("train", []).append(trained(split, options))
     for method, own in runs.items():
         means = pd.DataFrame(own).mean().items()
         print(f"{name}, {method}: {', '.join(f'{k} {v:.4f}' for k, v in means)}", flush=True)
@@ -309,7 +318,7 @@ if __name__ == "__main__":
     parser.add_argument("tables", nargs="+", choices=[*SETS, "categories"])
     parser.add_argument("--max-error", type=float, default=0.1)
     parser.add_argument("--encoder")
-    parser.add_argument("--baselines", action="store_true")
+    parser.add_argument("--baselines", action="store_true", help="measure those instead")
     parser.add_argument("--scope", action="store_true", help="ask about other kinds of text")
     parser.add_argument("--guarantee", type=int, nargs=2, metavar=("ROWS", "TRIALS"))
     arguments = parser.parse_args()
