@@ -38,7 +38,7 @@ FIRST_DRIVERS = {12: 525, 13: 580}
 OVERFLOW_IN_FLOAT16 = NEVER_FLOAT16 | {"gemma3n", "gemma3n_text", "gemma4", "gemma4_text"}
 # With `kv_cache_memory_bytes`, vLLM starts only if this share of the card is free.
 FIXED_CACHE_SHARE = 0.92
-USE_THE_CPU = "To use the CPU instead, hide the GPU: CUDA_VISIBLE_DEVICES= systemone serve"
+USE_THE_CPU = "To use the CPU, start with this variable empty: CUDA_VISIBLE_DEVICES= systemone serve"
 
 
 class Finding(Struct, frozen=True):

@@ -47,7 +47,9 @@ class Sequence:
 
 class FakeWorker(WorkerBase):
     def init_device(self):
-        torch.cuda.get_device_properties = lambda *_: SimpleNamespace(multi_processor_count=128)
+        major, minor = find_driver().gpus[0].capability
+        card = SimpleNamespace(major=major, minor=minor, multi_processor_count=128)
+        torch.cuda.get_device_properties = lambda *_: card
         torch.cuda.Stream = torch.cuda.Event = lambda *_, **__: None
         type(current_platform).current_device = staticmethod(lambda: "meta")
         with set_current_vllm_config(self.vllm_config):
