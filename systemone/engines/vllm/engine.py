@@ -1,4 +1,4 @@
-"""The vLLM engine: `AsyncLLM` in this process, one vLLM request for each of ours."""
+"""The vLLM engine: `AsyncLLM` in this process, which is sent a state's questions as one request."""
 
 import asyncio
 import itertools
@@ -12,7 +12,9 @@ from typing import Any
 from msgspec import structs
 from PIL.Image import Image
 from vllm.sampling_params import MAX_LOGPROB_TOKEN_IDS, SamplingParams
+from vllm.v1.engine import EngineCoreRequest
 from vllm.v1.engine.exceptions import EngineDeadError
+from vllm.v1.engine.output_processor import RequestOutputCollector
 
 from systemone.config.catalog import Entry
 from systemone.config.settings import Settings
@@ -34,7 +36,9 @@ from systemone.engines.preflight.size import size_in
 from systemone.engines.vllm.arguments import engine_arguments
 from systemone.engines.vllm.cluster import prepare_nodes
 from systemone.engines.vllm.sampling import (
-    PREFIX_GROUP,
+    Follower,
+    PrefixGroup,
+    check_finished,
     generate_params,
     generate_result,
     score_params,
@@ -48,6 +52,9 @@ from systemone.protocol.errors import SystemOneError
 log = logging.getLogger(__name__)
 
 QUEUED_TOKENS = {"cuda": 500_000, "cpu": 24_000}
+UNUSED_FIELDS = dict.fromkeys(
+    ["mm_features", "pooling_params", "lora_request", "cache_salt", "data_parallel_rank"]
+)
 
 
 class EngineCoreError(Exception):
@@ -117,17 +124,18 @@ class VllmEngine:
             for index, request in enumerate(requests)
             for at in range(0, len(request.targets) or 1, MAX_LOGPROB_TOKEN_IDS)
         ]
-        started, grouped = time.perf_counter(), self._started.takes_prefix_groups
-        ids, group = self._new_group(prefix, len(chunks), suffixes_only=True)
-        prompts = [
-            # With a `type`, vLLM takes the tokens as they are, without a trip to its renderer.
-            {"type": "token", "prompt_token_ids": chunk.suffix}
-            if grouped and position
-            else {"type": "token", **_full_prompt(prefix, chunk.suffix, context)}
-            for position, (_, chunk) in enumerate(chunks)
-        ]
-        params = [score_params(chunk, group if grouped else None) for _, chunk in chunks]
-        outputs = await self._run(prefix, ids, prompts, params, context)
+        if not chunks:
+            return []
+        started, ids = time.perf_counter(), self._new_ids(len(chunks))
+        sent, group = [chunk for _, chunk in chunks], None
+        if self._started.takes_prefix_groups:
+            named = zip(ids[1:], sent[1:], strict=True)
+            followers = [Follower(id, it.suffix, it.targets, it.top) for id, it in named]
+            sent, group = sent[:1], PrefixGroup(ids[0], 1, len(prefix.tokens), followers)
+        # With a `type`, vLLM takes the tokens as they are, without a trip to its renderer.
+        prompts = [{"type": "token", **_full_prompt(prefix, it.suffix, context)} for it in sent]
+        params = [score_params(chunk, group) for chunk in sent]
+        outputs = await self._run(prefix, ids, prompts, params, context, group)
         merged: list[ScoreResult] = []
         for (index, chunk), output in zip(chunks, outputs, strict=True):
             result = score_result(output, prefix, chunk, started)
@@ -143,10 +151,11 @@ class VllmEngine:
         # Whole prompts, because the core compiles a grammar before its scheduler sees the request.
         # They have no `type`, so that vLLM validates the grammar off the event loop.
         prompts = [_full_prompt(prefix, request.suffix, context) for request in requests]
-        ids, group = self._new_group(prefix, len(requests), suffixes_only=False)
-        grouped = self._started.takes_prefix_groups and self._is_recurrent
-        params = [generate_params(request, group if grouped else None) for request in requests]
-        outputs = await self._run(prefix, ids, prompts, params, context)
+        ids, group = self._new_ids(len(requests)), None
+        if ids and self._started.takes_prefix_groups and self._is_recurrent:
+            group = PrefixGroup(ids[0], len(ids), len(prefix.tokens))
+        params = [generate_params(request, group) for request in requests]
+        outputs = await self._run(prefix, ids, prompts, params, context, group)
         return [generate_result(output, self.chat.vocabulary) for output in outputs]
 
     async def ping(self) -> None:
@@ -179,13 +188,9 @@ class VllmEngine:
         finally:
             self._replicas[rank] -= tokens
 
-    def _new_group(
-        self, prefix: Prefix, size: int, *, suffixes_only: bool
-    ) -> tuple[list[str], dict[str, Any]]:
-        """The members' ids, and the `extra_args` that mark them for our scheduler."""
-        group = str(next(self._ids))
-        ids = [f"{group}.{index}" for index in range(size)]
-        return ids, {PREFIX_GROUP: (group, size, len(prefix.tokens), suffixes_only)}
+    def _new_ids(self, count: int) -> list[str]:
+        call = next(self._ids)
+        return [f"{call}.{index}" for index in range(count)]
 
     async def _run(
         self,
@@ -194,26 +199,48 @@ class VllmEngine:
         prompts: list[dict[str, Any]],
         params: list[SamplingParams],
         context: RequestContext,
+        group: PrefixGroup | None,
     ) -> list[Any]:
-        """Each request's final output. The requests are aborted if they are left unfinished."""
-        outputs = None
+        """The final output for each id: the prompts', then the followers'. A failure aborts all."""
+        outputs: list[Any] = []
         try:
             with self._replica(prefix) as rank:
+                followed = [
+                    self._expect(it, params[0]) for it in (group.followers if group else ())
+                ]
                 options = {"priority": context.priority, "data_parallel_rank": rank}
                 queues = [
                     await self._llm.add_request(*request, **options)
-                    for request in zip(ids, prompts, params, strict=True)
+                    for request in zip(ids, prompts, params, strict=False)
                 ]
-                outputs = [await queue.get() for queue in queues]
+                for queue in queues + followed:
+                    check_finished(output := await queue.get())
+                    outputs.append(output)
                 return outputs
+        except SystemOneError:
+            raise
         except EngineDeadError:
             message = "the engine stopped during this request; retry once it has restarted"
             raise SystemOneError("BACKEND_UNAVAILABLE", message) from self._core_failure()
         except Exception as error:
             raise SystemOneError("BACKEND_UNAVAILABLE", f"the engine failed: {error}") from error
         finally:
-            if outputs is None and not self._llm.errored:
+            if len(outputs) < len(ids) and not self._llm.errored:
                 await self._llm.abort(ids)
+
+    def _expect(self, follower: Follower, leader: SamplingParams) -> RequestOutputCollector:
+        """The half of `add_request` that receives an output. vLLM cannot send several as one."""
+        request = EngineCoreRequest(
+            request_id=follower.id,
+            external_req_id=follower.id,
+            prompt_token_ids=follower.suffix,
+            sampling_params=follower.params(leader),
+            arrival_time=time.time(),
+            **UNUSED_FIELDS,
+        )
+        queue = RequestOutputCollector(leader.output_kind, follower.id)
+        self._llm.output_processor.add_request(request, None, queue=queue)
+        return queue
 
     def _core_failure(self) -> EngineCoreError:
         return EngineCoreError(self._started.cause_of_death())

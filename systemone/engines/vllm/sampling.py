@@ -1,7 +1,9 @@
 """Converts our requests to vLLM's sampling parameters, and its outputs to our results."""
 
+import copy
 import time
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from llguidance import LLTokenizer
 from vllm import SamplingParams
@@ -17,8 +19,7 @@ from systemone.engines.base import (
 from systemone.engines.guided import detokenize
 from systemone.protocol.errors import SystemOneError
 
-# The key in a group member's `extra_args`. Its value is the group's id, its size, the length of its
-# prefix, and whether the members after the first carry only their suffix.
+# The key in a request's `extra_args` whose value is a `PrefixGroup`.
 PREFIX_GROUP = "systemone_prefix_group"
 GREEDY = {
     "temperature": 0,
@@ -28,22 +29,56 @@ GREEDY = {
 }
 
 
-def score_params(request: ScoreRequest, extra: dict[str, Any] | None) -> SamplingParams:
-    if request.top:
-        return SamplingParams(max_tokens=1, logprobs=request.top, extra_args=extra, **GREEDY)
+class Follower(NamedTuple):
+    """A question that travels in another's request, and that our scheduler makes a request of."""
+
+    id: str
+    suffix: list[int]
+    targets: list[int]
+    top: int
+
+    def params(self, leader: SamplingParams) -> SamplingParams:
+        """A copy keeps what vLLM has added to the leader's, and is not validated again."""
+        params = copy.copy(leader)
+        params.logprob_token_ids, params.logprobs = self.targets or None, self.top or None
+        params.extra_args = None
+        return params
+
+
+class PrefixGroup(NamedTuple):
+    """The prompts that share a prefix. It reaches the core as a list."""
+
+    id: str
+    # How many requests are sent.
+    size: int
+    prefix_tokens: int
+    followers: Sequence[Follower] = ()
+
+
+def score_params(request: ScoreRequest, group: PrefixGroup | None) -> SamplingParams:
     return SamplingParams(
-        max_tokens=1, logprob_token_ids=request.targets, extra_args=extra, **GREEDY
+        max_tokens=1,
+        logprob_token_ids=request.targets or None,
+        logprobs=request.top or None,
+        extra_args=group and {PREFIX_GROUP: group},
+        **GREEDY,
     )
 
 
-def generate_params(request: GenerateRequest, extra: dict[str, Any] | None) -> SamplingParams:
+def generate_params(request: GenerateRequest, group: PrefixGroup | None) -> SamplingParams:
     return SamplingParams(
         max_tokens=request.max_tokens,
         logprobs=0,
-        extra_args=extra,
+        extra_args=group and {PREFIX_GROUP: group},
         structured_outputs=StructuredOutputsParams(grammar=request.grammar),
         **GREEDY,
     )
+
+
+def check_finished(output: Any) -> None:
+    if (reason := output.outputs[0].finish_reason) not in ("stop", "length"):
+        message = f"the engine ended a prompt without an answer ({reason}); retry"
+        raise SystemOneError("BACKEND_PROTOCOL_ERROR", message)
 
 
 def score_result(output: Any, prefix: Prefix, request: ScoreRequest, started: float) -> ScoreResult:
@@ -65,9 +100,6 @@ def score_result(output: Any, prefix: Prefix, request: ScoreRequest, started: fl
 
 def generate_result(output: Any, vocabulary: LLTokenizer) -> GenerateResult:
     (completion,) = output.outputs
-    if completion.finish_reason not in ("stop", "length"):
-        message = f"the engine aborted a generation ({completion.finish_reason}); retry"
-        raise SystemOneError("BACKEND_PROTOCOL_ERROR", message)
     tokens = [token for token in completion.token_ids if token != vocabulary.eos_token]
     return GenerateResult(
         detokenize(tokens, vocabulary), len(tokens), completion.cumulative_logprob

@@ -1,14 +1,15 @@
 """Our subclass of vLLM's scheduler. It runs in the engine core, and depends on vLLM's internals.
 
-The prompts that share a prefix are sent as a prefix group. The first member carries the prefix, and
-the others may carry only their suffix. The scheduler holds the members until the last has arrived,
-gives each the prefix, and queues them together. So the prefix is sent, validated and hashed once.
+The prompts that share a prefix are sent as a prefix group, and queued together. Questions come as
+one request: the leader's whole prompt, with its followers' suffixes. So the prefix is sent,
+validated and hashed once. Generations come one by one, and are held until the last has arrived.
 
 Attention layers share a prefix within one step. Recurrent layers can share only a state that an
 earlier step has saved, so for a hybrid model the scheduler first runs a primer: an internal request
 that computes the prefix, and that is aborted as soon as its state is in the prefix cache.
 """
 
+import copy
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +19,7 @@ from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.request import Request, RequestStatus
 
-from systemone.engines.vllm.sampling import PREFIX_GROUP
+from systemone.engines.vllm.sampling import PREFIX_GROUP, Follower, PrefixGroup
 
 # A primer costs a step, and a step costs a GPU about as much as computing this many tokens.
 MIN_SAVED_TOKENS = 256
@@ -47,22 +48,22 @@ class PrefixGroupScheduler(Scheduler):  # type: ignore[misc]
         self._uncounted: dict[str, int] = {}
 
     def add_request(self, request: Request) -> None:
-        group = (request.sampling_params.extra_args or {}).get(PREFIX_GROUP)
-        if group is None:
+        if (group := _group_of(request)) is None:
             super().add_request(request)
             return
-        group_id, size, shared, suffixes_only = group
-        self._incomplete.setdefault(group_id, []).append(request)
-        if len(self._incomplete[group_id]) < size:
+        self._incomplete.setdefault(group.id, []).append(request)
+        if len(self._incomplete[group.id]) < group.size:
             return
-        first, *others = self._incomplete.pop(group_id)
-        if suffixes_only:
-            others = [self._with_prefix(other, first, shared) for other in others]
-        if primed := self._plan_priming([first, *others], shared):
+        members, shared = self._incomplete.pop(group.id), group.prefix_tokens
+        members += [
+            self._branch(request, shared, it.id, it.suffix, it.params(request.sampling_params))
+            for it in group.followers
+        ]
+        if primed := self._plan_priming(members, shared):
             self._priming[primed.primer.request_id] = primed
             super().add_request(primed.primer)
         else:
-            self._enqueue([first, *others])
+            self._enqueue(members)
 
     def schedule(self, *args: Any, **kwargs: Any) -> Any:
         if self._spent_primers:
@@ -90,6 +91,10 @@ class PrefixGroupScheduler(Scheduler):  # type: ignore[misc]
         for group in list(self._priming.values()):
             if includes_any([group.primer, *group.members]):
                 self._release(group)
+        # With several replicas, vLLM passes on no abort for a request that it did not send.
+        if request_ids:
+            led = [_group_of(self.requests[name]) for name in request_ids if name in self.requests]
+            request_ids = {*request_ids, *(it.id for one in led if one for it in one.followers)}
         return super().finish_requests(request_ids, *args)
 
     def _mamba_block_aligned_split(self, request: Request, num_new_tokens: int, *hits: int) -> int:
@@ -144,35 +149,28 @@ class PrefixGroupScheduler(Scheduler):  # type: ignore[misc]
         if missing * (len(members) - 1) < MIN_SAVED_TOKENS:
             return None
         # vLLM saves the state at the last multiple of the unit before a prompt's last token.
-        primer = self._rebuild(
-            first,
-            first,
-            shared,
-            request_id=f"{first.request_id}.primer",
-            prompt_token_ids=list(first.prompt_token_ids[: shared + 1]),
-            sampling_params=SamplingParams(max_tokens=1, temperature=0),
-        )
+        params = SamplingParams(max_tokens=1, temperature=0)
+        last = first.prompt_token_ids[shared : shared + 1]
+        primer = self._branch(first, shared, f"{first.request_id}.primer", last, params)
         return PrimedGroup(primer, members, checkpoint, missing)
 
-    def _with_prefix(self, member: Request, first: Request, shared: int) -> Request:
-        return self._rebuild(
-            member,
-            first,
-            shared,
-            request_id=member.request_id,
-            prompt_token_ids=[*first.prompt_token_ids[:shared], *member.prompt_token_ids],
-            sampling_params=member.sampling_params,
-        )
-
-    def _rebuild(self, member: Request, first: Request, shared: int, **fields: Any) -> Request:
-        """A request that is queued like `member`, and begins with the prefix of `first`."""
+    def _branch(
+        self, first: Request, shared: int, name: str, suffix: list[int], params: SamplingParams
+    ) -> Request:
+        """A request that is queued like `first`, and has its first `shared` tokens."""
+        # They are an array, of which a slice would make a Python integer for every token.
+        tokens = copy.copy(first.prompt_token_ids)
+        del tokens[shared:]
+        tokens.extend(suffix)
         request = Request(
-            **fields,
+            request_id=name,
+            prompt_token_ids=tokens,
+            sampling_params=params,
             pooling_params=None,
-            client_index=member.client_index,
-            arrival_time=member.arrival_time,
-            priority=member.priority,
-            trace_headers=member.trace_headers,
+            client_index=first.client_index,
+            arrival_time=first.arrival_time,
+            priority=first.priority,
+            trace_headers=first.trace_headers,
             # These three are part of the prefix's hashes.
             mm_features=list(first.mm_features),
             lora_request=first.lora_request,
@@ -188,3 +186,10 @@ class PrefixGroupScheduler(Scheduler):  # type: ignore[misc]
 
 class AsyncPrefixGroupScheduler(PrefixGroupScheduler, AsyncScheduler):  # type: ignore[misc]
     """For vLLM's asynchronous scheduling, its default on a GPU."""
+
+
+def _group_of(request: Request) -> PrefixGroup | None:
+    if (fields := (request.sampling_params.extra_args or {}).get(PREFIX_GROUP)) is None:
+        return None
+    name, size, shared, followers = fields
+    return PrefixGroup(name, size, shared, [Follower(*it) for it in followers])

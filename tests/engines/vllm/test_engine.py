@@ -4,6 +4,7 @@ The shared servers cover dense models and synchronous scheduling.
 """
 
 import asyncio
+from collections import namedtuple
 
 import pytest
 from msgspec import structs
@@ -133,25 +134,43 @@ def test_whole_prompts_give_the_same_answers_as_groups(run, engines, monkeypatch
     assert distance(*(run(score(engine, 8000, 60)) for engine in engines)) < TOLERANCE
 
 
-@pytest.mark.parametrize("submitted", [2, 3])
-def test_an_abort_at_any_point_leaves_nothing_behind(run, engines, monkeypatch, submitted):
-    """After two of three the group is incomplete, and after the third it waits for its primer."""
-    llm, added = engines[0]._llm, []
-    add_request = llm.add_request
+def test_the_likeliest_tokens_are_read_beside_labels_in_one_group(run, engines):
+    labels, likeliest = REQUESTS[0], ScoreRequest(REQUESTS[0].suffix, [], top=5)
+    for requests in ([likeliest, labels], [labels, likeliest]):
+        ours, theirs = (run(score(engine, 8500, 60, requests)) for engine in engines)
+        at = requests.index(likeliest)
+        assert len(ours[at].tokens) == 5
+        assert ours[at].logprobs == pytest.approx(theirs[at].logprobs, abs=0.1)
+        (named,) = run(score(engines[1], 8500, 60, [ScoreRequest(labels.suffix, ours[at].tokens)]))
+        assert ours[at].logprobs == pytest.approx(named.logprobs, abs=0.1)
+        assert distance([ours[1 - at]], [theirs[1 - at]]) < TOLERANCE
+
+
+@pytest.mark.parametrize("generates", [True, False])
+def test_an_abort_at_any_point_leaves_nothing_behind(run, engines, monkeypatch, generates):
+    """After one request, generations are an incomplete group, and questions wait for a primer."""
+    llm, start = engines[0]._llm, 6000 + generates
+    add_request, requests = llm.add_request, [GenerateRequest([5], "start: /[0-9]/", 2)] * 3
 
     async def add_then_hang_up(*arguments, **options):
-        added.append(await add_request(*arguments, **options))
-        if len(added) == submitted:
-            asyncio.current_task().cancel()
-            await asyncio.sleep(0)
-        return added[-1]
+        await add_request(*arguments, **options)
+        asyncio.current_task().cancel()
+        await asyncio.sleep(0)
+
+    def send():
+        prefix = Prefix(list(range(start, start + 300)))
+        return (
+            engines[0].generate(prefix, requests, CONTEXT)
+            if generates
+            else score(engines[0], start)
+        )
 
     with monkeypatch.context() as patch:
         patch.setattr(llm, "add_request", add_then_hang_up)
         with pytest.raises(asyncio.CancelledError):
-            run(score(engines[0], 6000 + submitted))
+            run(send())
     assert llm.output_processor.get_num_unfinished_requests() == 0
-    assert distance(*(run(score(engine, 6000 + submitted)) for engine in engines)) < TOLERANCE
+    assert distance(*(run(score(engine, start)) for engine in engines)) < TOLERANCE
     # vLLM refuses this while any request still holds a block.
     assert run(llm.reset_prefix_cache())
 
@@ -173,7 +192,7 @@ def test_a_rebuilt_request_keeps_its_adapter_and_hashes_like_a_whole_one(engines
     adapter = LoRARequest("adapter", 1, "folder")
     scheduler = object.__new__(PrefixGroupScheduler)
     scheduler.hash_block_size = 8
-    rebuilt = scheduler._with_prefix(request(*[7] * 20), request(*range(50)), 30)
+    rebuilt = scheduler._branch(request(*range(50)), 30, "other", [7] * 20, SamplingParams())
     assert rebuilt.lora_request is adapter
     assert rebuilt.block_hashes == request(*range(30), *[7] * 20).block_hashes
 
@@ -193,10 +212,9 @@ def test_the_warm_up_that_a_gpu_gets_runs(run, engines):
 
 def test_a_core_that_crashes_gives_its_own_exception_as_the_root_cause(run, engines, monkeypatch):
     """This ends the engine, so it comes last."""
-    from systemone.engines.vllm.sampling import PREFIX_GROUP
+    from systemone.engines.vllm import engine
 
-    malformed = (["crash"], {PREFIX_GROUP: ("too short",)})
-    monkeypatch.setattr(engines[0], "_new_group", lambda *_, **__: malformed)
+    monkeypatch.setattr(engine, "PrefixGroup", lambda *_: namedtuple("Short", "followers")([]))
     with pytest.raises(SystemOneError, match="the engine stopped") as failed:
         run(score(engines[0], 0, requests=REQUESTS[:1]))
     with pytest.raises(Exception, match="not enough values to unpack"):

@@ -12,7 +12,7 @@ from systemone.config.loading import load_settings
 from systemone.engines.base import ScoreRequest
 from systemone.engines.checkpoint import open_checkpoint
 from systemone.engines.vllm.arguments import engine_arguments
-from systemone.engines.vllm.sampling import PREFIX_GROUP, score_params
+from systemone.engines.vllm.sampling import Follower, PrefixGroup, score_params
 from systemone.engines.vllm.startup import configure
 from tests.engines.vllm.official.worker import answer, checksum
 
@@ -32,17 +32,17 @@ class Core:
 
     def send(self, prefix, suffixes):
         """Sends a prefix group as `VllmEngine` does, and gives its members' ids."""
-        group, names = str(next(self.groups)), []
-        for index, suffix in enumerate(suffixes):
-            names.append(f"{group}.{index}")
-            extra = {PREFIX_GROUP: (group, len(suffixes), len(prefix), True)}
-            params = score_params(ScoreRequest(suffix, [5, 6]), extra)
-            tokens = suffix if index else prefix + suffix
-            request = EngineCoreRequest(
-                names[-1], tokens, None, params, None, time.time(), *[None] * 3
-            )
-            self.core.add_request(*self.core.preprocess_add_request(request))
-            self.expected[names[-1]] = answer(checksum(prefix + suffix))
+        group = next(self.groups)
+        names = [f"{group}.{index}" for index in range(len(suffixes))]
+        _, *followers = (Follower(*it, [5, 6], 0) for it in zip(names, suffixes, strict=True))
+        marked = PrefixGroup(names[0], 1, len(prefix), followers)
+        params = score_params(ScoreRequest(suffixes[0], [5, 6]), marked)
+        request = EngineCoreRequest(
+            names[0], prefix + suffixes[0], None, params, None, time.time(), *[None] * 3
+        )
+        self.core.add_request(*self.core.preprocess_add_request(request))
+        for name, suffix in zip(names, suffixes, strict=True):
+            self.expected[name] = answer(checksum(prefix + suffix))
         return names
 
     def abort(self, names):

@@ -50,6 +50,13 @@ def test_a_long_state_is_kept_for_a_later_question(core):
     assert sum(core.ask(state, 1, first=50)) < 1200
 
 
+def test_a_leaders_abort_reaches_its_followers(core):
+    names = core.send(new_state(2000), [[1], [2], [3]])
+    core.abort(names[:1])
+    core.expected.clear()
+    assert core.finish() == []
+
+
 def test_a_mixed_load_with_aborts_gets_right_answers_and_leaves_nothing_behind(core):
     chance, states, sent = random.Random(0), [new_state(5000) for _ in range(3)], []
     for _ in range(300):
