@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field, structs
 
-from systemone.config.settings import Count, Layout, Orders, QuestionCount
+from systemone.config.settings import BackendSettings, Count, Layout, Orders, QuestionCount
 from systemone.config.yaml_files import convert, read_yaml
 from systemone.protocol.errors import SetupError
 from systemone.protocol.messages import suggest
@@ -167,6 +167,9 @@ class Catalog(Struct, frozen=True):
 
     def default(self, *, gpu: bool) -> Entry:
         return self.find(str(self.defaults.gpu if gpu else self.defaults.cpu))
+
+    def shortlist_encoder(self, backend: BackendSettings) -> Entry:
+        return self.find(backend.shortlist_encoder or str(self.defaults.encoder))
 
     def find(self, model: str, *, remote: bool = False) -> Entry:
         """The entry for a catalog name, an alias, a folder, or a hub id with any `@revision`.

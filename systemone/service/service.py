@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from msgspec import structs
 
-from systemone.config.catalog import Catalog, Entry, load_catalog
-from systemone.config.settings import BackendSettings, Settings
+from systemone.config.catalog import Catalog, load_catalog
+from systemone.config.settings import Settings
 from systemone.config.versioned import fingerprint
 from systemone.engines import loading
 from systemone.engines.hardware import visible_gpus
@@ -266,7 +266,7 @@ class Service:
 
     def _add_shortlist_encoder(self, catalog: Catalog) -> Model:
         backend = self.settings.backend
-        encoder = self.pool.encoder(entry := encoder_for_shortlists(catalog, backend))
+        encoder = self.pool.encoder(entry := catalog.shortlist_encoder(backend))
         if backend.shortlist or backend.shortlist_encoder:
             encoder.on_demand = False
         remedy = f"start it with the setting backend.shortlist_encoder: {entry.name}"
@@ -297,15 +297,11 @@ class Service:
         self.heads.check(model, scorer.identity)
 
 
-def encoder_for_shortlists(catalog: Catalog, backend: BackendSettings) -> Entry:
-    return catalog.find(backend.shortlist_encoder or str(catalog.defaults.encoder))
-
-
 def _with_canonical_encoder(settings: Settings, catalog: Catalog) -> Settings:
     """Names the encoder as the base fingerprint records it: by its name, and the default not."""
     if settings.backend.shortlist_encoder is None:
         return settings
-    name = encoder_for_shortlists(catalog, settings.backend).name
+    name = catalog.shortlist_encoder(settings.backend).name
     recorded = None if name == catalog.defaults.encoder else name
     backend = structs.replace(settings.backend, shortlist_encoder=recorded)
     return structs.replace(settings, backend=backend)

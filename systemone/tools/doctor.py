@@ -50,18 +50,28 @@ def run_checks(get_settings: Callable[[], Settings]) -> Iterator[Finding]:
         catalog = load_catalog(settings.catalog)
         entries = [catalog.find(name, remote=bool(settings.backend.url)) for name in settings.model]
         entries = entries or [checks.default_model(catalog, settings)]
+        parts = [catalog.find(it.delegate) for it in entries if it.delegate]
+        if any(it.shortlist for it in entries):
+            parts.append(catalog.shortlist_encoder(settings.backend))
     except SetupError as error:
         yield _problem("settings", error)
         return
     findings: list[Finding] = []
-    for entry in entries:
+    larger = catalog.default(gpu=True)
+    if not settings.model and entries != [larger] and choose_engine(settings)[1]:
+        fact = f"the GPU is too small for {larger.name}, so the default is {entries[0].name}"
+        findings.append(Finding("model", "warning", fact, "see what fits with `systemone models`"))
+    for entry in entries + [part for part in parts if part not in entries]:
+        own: list[Finding] = []
         try:
             if settings.backend.url and not entry.encoder:
-                findings.append(asyncio.run(_check_back_end(entry, settings)))
+                own.append(asyncio.run(_check_back_end(entry, settings)))
             else:
-                findings += _check_model(place(entry, settings, measure(entry)))
+                own += _check_model(place(entry, settings, measure(entry)))
         except SetupError as error:
-            findings.append(_problem("model", error))
+            own.append(_problem("model", error))
+        # Without a part, the server still starts and answers the other requests.
+        findings += own if entry in entries else map(checks.as_warning, own)
     yield from dict.fromkeys(findings)
 
 

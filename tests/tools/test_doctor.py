@@ -7,8 +7,10 @@ import pytest
 from click.testing import CliRunner
 
 from systemone.cli import main
+from systemone.config.loading import load_settings
 from systemone.engines import checkpoint
 from systemone.engines.hardware import Driver
+from systemone.engines.preflight.size import listed_size
 from systemone.tools import doctor as report
 from systemone.tools.bench.models import MODEL_SHAPES
 from tests import fake_gpu
@@ -166,6 +168,18 @@ def test_an_encoder_is_checked_against_host_memory_even_beside_a_gpu(doctor, mod
     assert doctor(card(2), vllm=None) == ""
     assert doctor.findings[-2]["fact"] == "onnxruntime, on the CPU"
     assert "four does not fit on the CPU" in doctor(card(80), memory=8)
+
+
+def test_a_small_card_gets_the_cpus_default_and_each_of_its_parts_is_checked(monkeypatch):
+    describe(monkeypatch, card(8, free=1))
+    monkeypatch.setattr(report, "measure", listed_size)
+    findings = list(report.run_checks(lambda: load_settings(None)))
+    assert "problem" not in {finding.status for finding in findings}
+    text = "\n".join(f"{finding.status}: {finding.fact}" for finding in findings)
+    assert "warning: the GPU is too small for Qwen3-4B-Instruct" in text
+    assert "ok: DeBERTa-v3-base-zeroshot fits on the CPU" in text
+    assert "ok: all-MiniLM-L6-v2 fits on the CPU" in text
+    assert "warning: SmolVLM-500M-Instruct does not fit" in text
 
 
 def test_a_checkpoint_that_would_be_refused_is_a_problem(doctor, model, monkeypatch):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from systemone.config.catalog import Catalog, Entry
 from systemone.config.settings import Settings
@@ -38,7 +38,9 @@ FIRST_DRIVERS = {12: 525, 13: 580}
 OVERFLOW_IN_FLOAT16 = NEVER_FLOAT16 | {"gemma3n", "gemma3n_text", "gemma4", "gemma4_text"}
 # With `kv_cache_memory_bytes`, vLLM starts only if this share of the card is free.
 FIXED_CACHE_SHARE = 0.92
-USE_THE_CPU = "To use the CPU, start with this variable empty: CUDA_VISIBLE_DEVICES= systemone serve"
+USE_THE_CPU = (
+    "To use the CPU, start with this variable empty: CUDA_VISIBLE_DEVICES= systemone serve"
+)
 
 
 class Finding(Struct, frozen=True):
@@ -81,13 +83,13 @@ def check_start(entry: Entry, settings: Settings) -> None:
     if gpus:
         findings = [check_cuda(), *map(check_card, placement.used_gpus), *findings]
     elif engine == "transformers" and hardware.visible_gpus():
-        findings.append(_as_warning(check_cuda()))
+        findings.append(as_warning(check_cuda()))
     if size.parameters and not any(finding.status == "problem" for finding in findings):
         fit = check_fit(placement, memory.available_bytes(placement))
         # The estimate knows nothing of swap, and little of what vLLM's arguments can save.
         is_sure = gpus and placement.arguments in ({}, {"quantization": "fp8_per_channel"})
         if fit.status == "problem":
-            findings.append(fit if is_sure else _as_warning(fit))
+            findings.append(fit if is_sure else as_warning(fit))
     for finding in findings:
         if finding.status == "problem":
             raise SetupError(f"{finding.fact}; {finding.remedy}.\n{USE_THE_CPU}")
@@ -181,8 +183,8 @@ def dotted(version: tuple[int, int]) -> str:
     return "{}.{}".format(*version)
 
 
-def _as_warning(finding: Finding) -> Finding:
-    return Finding(finding.topic, "warning", finding.fact, finding.remedy)
+def as_warning(finding: Finding) -> Finding:
+    return structs.replace(finding, status="warning") if finding.status == "problem" else finding
 
 
 def _check_host(placement: Placement) -> Iterator[Finding]:

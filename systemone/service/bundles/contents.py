@@ -29,7 +29,6 @@ from systemone.service.bundles.loading import check_model
 from systemone.service.bundles.manifest import File, progress_bar
 from systemone.service.bundles.probes import Json, requests_for, shortlist_request
 from systemone.service.heads import encoders_of
-from systemone.service.service import encoder_for_shortlists
 
 log = logging.getLogger(__name__)
 
@@ -104,7 +103,7 @@ def collect_encoders(
         entry = catalog.find(model.delegate)
         found.entries[entry.name] = structs.replace(entry, shortlist=None)
     if model.shortlist or backend.shortlist or backend.shortlist_encoder:
-        entry = encoder_for_shortlists(catalog, backend)
+        entry = catalog.shortlist_encoder(backend)
         entry = structs.replace(entry, encoder=entry.encoder or EncoderOptions())
         found.shortlist_encoder, found.entries[entry.name] = entry.name, entry
         found.probes["shortlist"] = shortlist_request()

@@ -31,7 +31,8 @@ def _ask(state: str, questions: int, options: int = 4, theme: Theme = SUPPORT) -
 
 
 def _many_options(seed: int, count: int) -> Body:
-    choice = {"type": "choice", "criteria": dict.fromkeys(map(str, range(count)))}
+    """With no shortlist, so that the engine reads every label."""
+    choice = {"type": "choice", "criteria": dict.fromkeys(map(str, range(count))), "shortlist": 0}
     state = f"{_state(seed, 200)}\nPick the number {7 + 34 * seed}."
     return {"state": state, "questions": {"number": choice}}
 

@@ -54,6 +54,8 @@ class Subjects(Struct, frozen=True):
     # The settings and the folder of the model that is timed.
     timed: Settings
     timed_folder: Path
+    # The settings of an NLI model whose delegate is the language model that is checked.
+    principal: Settings | None = None
 
 
 def real_model(settings: Settings) -> Subjects:
@@ -63,6 +65,10 @@ def real_model(settings: Settings) -> Subjects:
         raise SetupError("the settings name several models; test one at a time, with --model")
     catalog = load_catalog(settings.catalog)
     entry = catalog.find(settings.model[0]) if settings.model else default_model(catalog, settings)
+    if entry.encoder and entry.delegate:
+        delegate = real_model(structs.replace(settings, model=[entry.delegate]))
+        own = structs.replace(settings, model=[entry.name])
+        return structs.replace(delegate, name=f"{entry.name} with {delegate.name}", principal=own)
     check_start(entry, settings)
     if is_encoder(entry):
         raise SetupError(
@@ -116,6 +122,12 @@ def run(subjects: Subjects, scratch: Path, logs: Path, listener: Listener) -> Re
         report.checks[name] = outcome
         listener(name, outcome)
 
+    if subjects.principal:  # it was compared with transformers as it was converted
+        try:
+            with serving("nli", subjects.principal, scratch, logs) as server:
+                record("NLI model", _attempt(partial(checks.check_examples, server)))
+        except SetupError as error:
+            record("NLI model", CheckResult("failed", str(error)))
     reference: Replies = {}
     try:
         with serving("reference", subjects.reference, scratch, logs) as server:

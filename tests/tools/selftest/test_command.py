@@ -5,7 +5,9 @@ from click.testing import CliRunner
 
 from systemone.cli import main
 from systemone.cli.selftest import SHAPES
+from systemone.config.loading import load_settings
 from systemone.engines.hardware import vllm_device
+from systemone.tools.selftest import run
 
 
 def selftest(*flags):
@@ -36,6 +38,14 @@ def test_a_server_that_cannot_start_fails_the_run_with_its_cause(tmp_path, monke
     report = json.loads((tmp_path / "report.json").read_text())
     assert (result.exit_code, report["passed"]) == (1, False)
     assert "no memory" in report["checks"]["server"]["summary"]
+
+
+def test_an_nli_model_is_checked_and_then_its_delegate(tmp_path, monkeypatch):
+    monkeypatch.setattr(run, "locate", lambda _: tmp_path)
+    monkeypatch.setattr(run, "is_encoder", lambda entry: entry.encoder)
+    subjects = run.real_model(load_settings(None, {"model": ["deberta-zeroshot"]}))
+    assert subjects.principal.model == ["DeBERTa-v3-base-zeroshot"]
+    assert subjects.checked.model == subjects.reference.model == ["SmolVLM-500M-Instruct"]
 
 
 @pytest.mark.parametrize(
