@@ -18,7 +18,7 @@ from systemone.protocol.errors import SetupError
 
 log = logging.getLogger(__name__)
 
-# Raise this with any change to what `export` writes.
+# Raise this with any change to `export` after which an earlier conversion would be wrong.
 FORMAT = 1
 CHECKSUM = "checksum"
 

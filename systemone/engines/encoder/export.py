@@ -158,7 +158,8 @@ def _convert(
         input_names=[*tensors],
         dynamic_shapes=[varying_axes] * len(tensors),
         dynamo=True,
-        external_data=False,
+        # ONNX Runtime maps such a file, where it would parse and copy weights inside the graph.
+        external_data=True,
         verbose=False,
     )
     (out / session.INPUTS).write_bytes(msgspec.json.encode(inputs))

@@ -108,6 +108,8 @@ def test_an_encoder_with_a_byte_level_tokenizer_is_converted(
     vectors = session.run([session.tokenizer.split(text, 1000, "state")[0] for text in texts])
     expected = model.encode(texts, prompt="query: ", normalize_embeddings=True, batch_size=1)
     assert vectors == pytest.approx(expected, abs=1e-4)
+    graph, weights = sorted(tmp_path.glob("model.onnx*"))
+    assert graph.stat().st_size < weights.stat().st_size
 
 
 @pytest.mark.real
