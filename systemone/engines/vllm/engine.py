@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import psutil
 from msgspec import structs
 from PIL.Image import Image
 from vllm.sampling_params import MAX_LOGPROB_TOKEN_IDS, SamplingParams
@@ -52,6 +53,8 @@ from systemone.protocol.errors import SystemOneError
 log = logging.getLogger(__name__)
 
 QUEUED_TOKENS = {"cuda": 500_000, "cpu": 24_000}
+# Far more than an idle core uses while a ping waits.
+WORKING_CPU_SECONDS = 1
 UNUSED_FIELDS = dict.fromkeys(
     ["mm_features", "pooling_params", "lora_request", "cache_salt", "data_parallel_rank"]
 )
@@ -160,11 +163,16 @@ class VllmEngine:
 
     async def ping(self) -> None:
         # The core answers this between two steps, however long its queue is.
-        reply = asyncio.ensure_future(self._llm.is_sleeping())
+        reply, before = asyncio.ensure_future(self._llm.is_sleeping()), None
         try:
-            while not reply.done():
+            await self._llm.check_health()
+            while not (await asyncio.wait([reply], timeout=0.2))[0]:
                 await self._llm.check_health()
-                await asyncio.wait([reply], timeout=0.2)
+                # A CPU's step may take minutes. Beside a GPU, a core that hangs uses CPU time too.
+                if self.info.device == "cpu":
+                    used = self._cpu_seconds()
+                    if used - (before := before or used) > WORKING_CPU_SECONDS:
+                        return
             reply.result()
         except EngineDeadError:
             raise self._core_failure() from None
@@ -241,6 +249,16 @@ class VllmEngine:
         queue = RequestOutputCollector(leader.output_kind, follower.id)
         self._llm.output_processor.add_request(request, None, queue=queue)
         return queue
+
+    def _cpu_seconds(self) -> float:
+        """Of the cores and their workers."""
+        try:
+            cores = self._llm.engine_core.resources.engine_manager.processes
+            tops = [psutil.Process(core.pid) for core in cores]
+            every = [it for top in tops for it in (top, *top.children())]
+            return float(sum(it.cpu_times().user for it in every))
+        except psutil.Error:
+            return 0  # the health check reports it
 
     def _core_failure(self) -> EngineCoreError:
         return EngineCoreError(self._started.cause_of_death())

@@ -4,6 +4,7 @@ The shared servers cover dense models and synchronous scheduling.
 """
 
 import asyncio
+import itertools
 from collections import namedtuple
 
 import pytest
@@ -203,6 +204,18 @@ def test_an_image_that_the_processor_cannot_take_is_the_callers_fault(run, engin
     with pytest.raises(SystemOneError, match="aspect ratio") as raised:
         run(engine.encode_images(engine.chat.frame(1).head, [Image.new("RGB", (3000, 1))]))
     assert raised.value.code == "INVALID_REQUEST"
+
+
+def test_a_core_that_computes_is_alive_however_long_its_step_is(run, engines, monkeypatch):
+    async def ping(*, busy):
+        pinged, starts = asyncio.ensure_future(engines[0].ping()), itertools.count(10_000)
+        await asyncio.wait([pinged], timeout=1)
+        while busy and not pinged.done() and (start := next(starts)) < 11_000:
+            await score(engines[0], start, 1000)
+        return not pinged.cancel() and pinged.result() is None
+
+    monkeypatch.setattr(engines[0]._llm, "is_sleeping", lambda: asyncio.Event().wait())
+    assert [run(ping(busy=busy)) for busy in (False, True)] == [False, True]
 
 
 def test_the_warm_up_that_a_gpu_gets_runs(run, engines):
