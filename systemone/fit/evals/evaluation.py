@@ -64,6 +64,8 @@ class ComparedRun(Struct):
 class Evaluation(Struct, kw_only=True, omit_defaults=True):
     version: int
     model: str
+    # Where classifiers were loaded: those that answered, and the model if it did too.
+    answered_by: list[str] = []
     fingerprint: str | None
     file: str
     failed_rows: int
@@ -98,6 +100,7 @@ class Evaluation(Struct, kw_only=True, omit_defaults=True):
         return cls(
             version=VERSION,
             model=run.identity.model,
+            answered_by=sorted(run.answered_by),
             fingerprint=run.identity.fingerprint,
             file=", ".join(table.path.name for table in job.tables),
             failed_rows=len(run.failures),
@@ -107,6 +110,10 @@ class Evaluation(Struct, kw_only=True, omit_defaults=True):
             fields=results if job.template.fields else {},
             by_row=by_row,
         )
+
+    @property
+    def subject(self) -> str:
+        return " and ".join(self.answered_by) or self.model
 
     @property
     def results(self) -> dict[str, MetricResults]:

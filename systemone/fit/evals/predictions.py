@@ -8,9 +8,8 @@ import msgspec
 from msgspec import Struct
 
 from systemone.fit.evals.dataset import LabelledDataset, first_errors
-from systemone.inputs.tables.cells import Row, to_text
-from systemone.prompts.builder import render
-from systemone.protocol.errors import SetupError, shorten
+from systemone.inputs.tables.cells import Row
+from systemone.protocol.errors import SetupError
 from systemone.protocol.fields import Field, Value
 from systemone.protocol.schema import Answer, Question
 from systemone.sdk.rows.job import BatchJob
@@ -19,8 +18,6 @@ from systemone.sdk.rows.runner import BatchRunner, ModelIdentity, Record
 from systemone.tasks.decide.answers import probabilities_of
 
 log = logging.getLogger(__name__)
-
-MAX_EXCERPT_CHARS = 300
 
 
 class Failure(Struct, omit_defaults=True):
@@ -34,7 +31,6 @@ class Example(Struct):
     row: int
     # The same in another run if the state and the label are, wherever the row has moved.
     key: str
-    excerpt: str
     # For a question, the index of an option. For a field, a `canonical_value`.
     label: Any
     # A question's probabilities, or a field's answer.
@@ -59,6 +55,7 @@ class EvalRun(Struct):
     # Those that a classifier was trained on, and would get right from memory.
     training_rows: dict[str, list[Example]] = {}
     calibrated: set[str] = set()
+    answered_by: set[str] = set()
 
 
 async def answer_rows(
@@ -89,11 +86,12 @@ async def predict(dataset: LabelledDataset, journal: Journal, runner: BatchRunne
         if record.answers is None:
             continue
         run.calibrated.update(record.calibrated)
-        excerpt, file = _excerpt(job, row), job.file_of(row)
+        run.answered_by.update(record.answered_by)
+        file = job.file_of(row)
         for name, label in dataset.labels(row).items():
             spec, key = dataset.spec(row, name), dataset.key(row, name, label)
             answer, accept = decode_answer(spec, record, name), record.accept.get(name)
-            example = Example(row.number, key, excerpt, label, answer, accept, file, index, spec)
+            example = Example(row.number, key, label, answer, accept, file, index, spec)
             kind = run.training_rows if name in record.training_row else run.examples
             kind.setdefault(name, []).append(example)
     run.examples = {name: run.examples[name] for name in job.template.ids if name in run.examples}
@@ -105,10 +103,3 @@ def decode_answer(spec: Question | Field, record: Record, name: str) -> Any:
     if isinstance(spec, Question):
         return probabilities_of(spec, msgspec.convert(record.answers[name], Answer))
     return msgspec.convert(record.answers[name], Value)
-
-
-def _excerpt(job: BatchJob, row: Row) -> str:
-    images = (shorten(to_text(it)) for it in job.images(row))
-    asked = job.request(row).questions.values() if job.template.varies else ()
-    parts = [*images, *(render(it.instructions) for it in asked), to_text(job.state(row))]
-    return shorten(" ".join(parts).strip(), MAX_EXCERPT_CHARS)

@@ -2,10 +2,11 @@
 
 import base64
 import io
+import string
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import jinja2
 import numpy as np
@@ -19,12 +20,18 @@ from systemone.inputs.tables.cells import to_text
 from systemone.prompts.builder import render
 from systemone.protocol.errors import shorten
 from systemone.protocol.schema import Question
+from systemone.sdk.rows.job import BatchJob
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+# A row's file, where the run has several, and its number.
+Place: TypeAlias = tuple[str | None, int]
+
 # A list shows this many rows, and the rest when it is expanded, up to a limit that it states.
 ROWS_SHOWN, MAX_ROWS = 20, 1000
+# The rest of a longer text is folded away.
+CHARACTERS_SHOWN = 300
 # With more options a matrix is unreadable, so the confusions are listed instead.
 MAX_MATRIX_OPTIONS = 12
 OPTION_WIDTH = 40
@@ -33,7 +40,7 @@ MAX_POINTS = 400
 
 
 def as_text(evaluation: Evaluation) -> str:
-    lines = [f"{evaluation.model} on {evaluation.file}, with 95% intervals"]
+    lines = [f"{evaluation.subject} on {evaluation.file}, with 95% intervals"]
     for name, result in evaluation.results.items():
         lines += ["", f"{name}: {describe(result)}"]
         rows = [[*cells[:3], cells[3] and "change", *cells[3:]] for cells in metric_rows(result)]
@@ -98,9 +105,7 @@ def render_report(evaluation: Evaluation, run: EvalRun) -> str:
         section = {
             "name": name,
             "about": describe(result),
-            "instructions": ""
-            if template.varies
-            else shorten(render(template[name].instructions), 500),
+            "instructions": "" if template.varies else render(template[name].instructions),
             "scores": list(metric_rows(result)),
             "options": list(option_rows(result)),
         }
@@ -114,7 +119,14 @@ def render_report(evaluation: Evaluation, run: EvalRun) -> str:
                 section |= _confusions([*map(shorten, option_names(question))], outcomes)
         elif "exact" in outcomes:
             section["mistakes"] = _wrong_values(outcomes, examples)
-    values = {"sections": sections, "rows_shown": ROWS_SHOWN, "max_rows": MAX_ROWS}
+    listed = (it[0] for section in sections for it in section.get("mistakes", [])[:MAX_ROWS])
+    values = {
+        "sections": sections,
+        "states": _states(run.runner.job, {(it.file, it.row) for it in listed}),
+        "rows_shown": ROWS_SHOWN,
+        "max_rows": MAX_ROWS,
+        "characters_shown": CHARACTERS_SHOWN,
+    }
     return render_page("evaluation.html", evaluation=evaluation, **values)
 
 
@@ -129,12 +141,33 @@ def render_page(template: str, **values: Any) -> str:
     return environment.get_template(template).render(values)
 
 
+def _states(job: BatchJob, places: set[Place]) -> dict[Place, str]:
+    """Read again, so that a run holds no text but that of the mistakes which it lists."""
+    states = {}
+    for row in job.rows():
+        if (place := (job.file_of(row), row.number)) in places:
+            images = (shorten(to_text(it)) for it in job.images(row))
+            asked = job.request(row).questions.values() if job.template.varies else ()
+            parts = [*images, *(render(it.instructions) for it in asked), to_text(job.state(row))]
+            states[place] = " ".join(parts).strip()
+    return states
+
+
+def _column_keys(names: list[str]) -> Sequence[str] | None:
+    """Short keys for names that would not fit over the columns. They never look like the names."""
+    if max(map(len, names)) <= 3 or (len(names) <= 4 and len("".join(names)) <= 30):
+        return None
+    if any(character.isdigit() for name in names for character in name):
+        return string.ascii_uppercase[: len(names)]
+    return [str(number) for number in range(1, len(names) + 1)]
+
+
 def _of_question(outcomes: Outcomes, examples: list[Example]) -> dict[str, Any]:
     def mistake(index: int) -> tuple[Any, ...]:
         example = examples[index]
         assert isinstance(example.spec, Question)
         names, answer = option_names(example.spec), int(outcomes["answer"][index])
-        return example, shorten(names[example.label]), shorten(names[answer]), probability[index]
+        return example, names[example.label], names[answer], probability[index]
 
     wrong, probability = (
         np.flatnonzero(outcomes["label"] != outcomes["answer"]),
@@ -154,6 +187,7 @@ def _confusions(names: list[str], outcomes: Outcomes) -> dict[str, Any]:
     if len(names) <= MAX_MATRIX_OPTIONS:
         options = range(len(names))
         section["matrix"] = [[pairs[label, answer] for answer in options] for label in options]
+        section["column_keys"] = _column_keys(names)
     else:
         section["confusions"] = [
             (names[label], names[answer], count, totals[label])
@@ -165,7 +199,7 @@ def _confusions(names: list[str], outcomes: Outcomes) -> dict[str, Any]:
 
 def _wrong_values(outcomes: Outcomes, examples: list[Example]) -> list[tuple[Any, ...]]:
     def shown(value: Any) -> str:
-        return "null" if value is None else shorten(to_text(value))
+        return "null" if value is None else to_text(value)
 
     def probability(answer: Any) -> float:
         p_null: float = getattr(answer, "p_null", 0.0)

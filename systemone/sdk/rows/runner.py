@@ -69,17 +69,20 @@ class Record(Struct, omit_defaults=True):
     files: str | None = None
     # The index of an earlier record, whose files have changed since.
     replaces: int | None = None
+    # Where classifiers are loaded: the names of the classifiers and the model that answered.
+    answered_by: list[str] = []
 
     @classmethod
     def of(cls, row: Row, reply: Response | Extraction, seconds: float) -> "Record":
         details: Mapping[str, Any] = {}
-        out_of_scope, training_row = [], []
+        out_of_scope, training_row, answered_by = [], [], set()
         if isinstance(reply, Extraction):  # a field's answer has `accept` and `calibrated` itself
             details = {name: it for name, it in reply.answers.items() if hasattr(it, "accept")}
         elif reply.diagnostics:
             details = reply.diagnostics.questions
             out_of_scope = [name for name, it in details.items() if it.in_scope is False]
             training_row = [name for name, it in details.items() if it.training_row]
+            answered_by = {it.answered_by for it in details.values() if it.answered_by}
         return cls(
             answers=msgspec.to_builtins(reply.answers),
             accept={name: it.accept for name, it in details.items() if it.accept is not None},
@@ -90,6 +93,7 @@ class Record(Struct, omit_defaults=True):
             training_row=training_row,
             row=row.digest(),
             pages=pages_of(reply),
+            answered_by=sorted(answered_by),
         )
 
 
