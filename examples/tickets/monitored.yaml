@@ -4,4 +4,3 @@ data_dir: data
 feedback:
   store_states: true
   audit_rate: 1 # every accepted answer, since this example has so few
-  suspend_on_alarm: true

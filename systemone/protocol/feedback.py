@@ -51,9 +51,8 @@ class Feedback(Struct, omit_defaults=True):
 
     decision_id: str
     labels: dict[str, SavedLabel]
-    overruled: Annotated[
-        list[str], Meta(description="The questions for which a reviewer's other label stands.")
-    ] = []
+    # The questions whose new label was not saved, because a reviewer has given another.
+    overruled: list[str] = []
 
 
 class RecordedDecision(Struct):

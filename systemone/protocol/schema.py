@@ -237,6 +237,7 @@ class Capabilities(Struct):
 
     inputs: list[str]
     questions: list[str]
+    tasks: list[str] = []
 
 
 class ModelLimits(Struct, rename="camel"):

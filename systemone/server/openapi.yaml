@@ -236,6 +236,7 @@ decision_id: What feedback names the decision by. A response has it while decisi
 FeedbackRequest.labels: Each is true or false, an option, or a level or its index. Null says that no option fits.
 audit: Says that labels are sent whether the answers were right or wrong, as a reviewer's are.
 labels: The decision's labels, under the ids of its questions.
+overruled: The questions whose new label was not saved, because a reviewer has given another.
 SavedLabel.label: The right answer, or null if no option fits.
 correct: Whether the decision's answer matches it.
 audited: Whether it counts in the test of the certified error rate.
@@ -319,7 +320,7 @@ choiceOptions: The options of a choice.
 scoreLevels: The levels of a score.
 ModelLimits.images: Images. It is 0 if the model does not see.
 contextTokens: The tokens of one prompt.
-ModelCard.questions: For a classifier, the questions that it was trained for.
+ModelCard.questions: For a classifier, the questions that it was trained for. With keys on, it is null unless a key is sent.
 heads: The questions that a loaded calibration or classifier answers.
 question: The id that the question had when the file was made.
 HeadCard.type: The type of the question or field.
@@ -327,6 +328,7 @@ kind: What the file holds.
 file: The file's name.
 rows: How many labelled rows it was made from.
 guarantee: Null where no threshold is certified.
+Capabilities.tasks: Which of `decide`, `extract` and `rerank` it does.
 maxError: The most that is wrong, as a share of the accepted answers.
 Guarantee.confidence: The probability with which that bound holds.
 threshold: The probability from which an answer is accepted.

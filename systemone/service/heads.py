@@ -147,7 +147,9 @@ def classifier_card(named: ClassifierHead, heads: ModelHeads, default: ModelCard
         name=named.file,
         display_name=named.file,
         description="A trained classifier. A request that names it needs no `questions`.",
-        capabilities=Capabilities(["text", *["image"] * sees], sorted({it.type for it in own})),
+        capabilities=Capabilities(
+            ["text", *["image"] * sees], sorted({it.type for it in own}), ["decide"]
+        ),
         limits=None if sees else default.limits,
         heads=own,
         questions=named.classifier.questions,

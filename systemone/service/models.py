@@ -124,6 +124,7 @@ class Model:
             capabilities=schema.Capabilities(
                 inputs=["text", "image"] if sees else ["text"],
                 questions=abilities.question_types,
+                tasks=self.tasks,
             ),
             limits=schema.ModelLimits(
                 bytes=limits.body_bytes,

@@ -12,7 +12,6 @@ from systemone.inputs.tables.cells import Row
 from systemone.protocol.errors import SetupError
 from systemone.protocol.fields import Field, Value
 from systemone.protocol.schema import Answer, Question
-from systemone.sdk.rows.job import BatchJob
 from systemone.sdk.rows.journal import Journal
 from systemone.sdk.rows.runner import BatchRunner, ModelIdentity, Record
 from systemone.tasks.decide.answers import probabilities_of

@@ -1,7 +1,7 @@
 """The routes under /api/system-one/, which only the console's own page calls."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from functools import partial
 from typing import TypeVar
 
@@ -11,6 +11,8 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
+from systemone.heads.base import Head
+from systemone.heads.states import Schema
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import invalid
 from systemone.protocol.schema import ModelCard
@@ -93,8 +95,14 @@ class Console:
 
     async def _status(self, request: Request) -> Response:
         await self._sessions.authenticate(request)
-        models = list(map(_describe, self._service.models, self._service.list_models().models))
-        return json_response({"version": VERSION, "ready": self._service.ready, "models": models})
+        service, default = self._service, self._service.select(None)
+        cards = iter(service.list_models().models)  # the models, and then the classifiers
+        models = [
+            _describe(it, next(cards), service.fitted[it.entry.name]) for it in service.models
+        ]
+        for head in service.fitted[default.entry.name].classifiers:
+            models.append(_describe_classifier(default, next(cards), head.classifier.scope.schema))
+        return json_response({"version": VERSION, "ready": service.ready, "models": models})
 
     async def _keys(self, request: Request) -> Response:
         return json_response(await self._query(await self._account(request), registry.list_keys))
@@ -182,15 +190,26 @@ def query_number(request: Request, name: str, default: int, maximum: int) -> int
     raise invalid(name, f"give a whole number from 1 to {maximum}")
 
 
-def _describe(model: Model, card: ModelCard) -> dict[str, object]:
+def _describe(model: Model, card: ModelCard, heads: Iterable[Head]) -> dict[str, object]:
     described = {
         "card": card,
-        "tasks": model.tasks,
         "image_bytes": model.limits.image_bytes,
         "image_pixels": model.limits.image_pixels,
         "ready": model.supervisor.ready,
+        "on_demand": model.on_demand,
         "restarts": model.supervisor.restarts,
+        # An example must not be a near miss of one of these.
+        "fitted": [{"id": head.id, **structs.asdict(head.content)} for head in heads],
     }
     if info := model.identity and model.identity.info:
         described["engine"] = [info.backend, info.device, info.precision]
     return described
+
+
+def _describe_classifier(default: Model, card: ModelCard, schema: Schema) -> dict[str, object]:
+    """With the shape of its states, to make an example from."""
+    limits = default.card().limits
+    assert limits is not None
+    card = structs.replace(card, limits=structs.replace(limits, images=max(schema.images)))
+    fields = [(field.path, field.type) for field in schema.fields]
+    return _describe(default, card, ()) | {"fields": fields}

@@ -75,6 +75,7 @@ def visit(tab):
     for event, listener in listeners.items():
         tab.on(event, listener)
     yield visit
+    tab.unroute_all()
     for other in tab.context.pages[1:]:
         other.close()
     # The page stores its draft as it is left, and the next test must not find it.

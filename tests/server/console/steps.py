@@ -52,6 +52,7 @@ def answer(page, name):
 
 def run(page):
     """Returns the playground's response."""
+    expect(button(page, "Run")).to_be_visible()  # until then, nothing listens for the keys
     with page.expect_response(lambda reply: "/playground" in reply.url) as reply:
         page.keyboard.press("Control+Enter")
     expect(page.locator(".output")).to_have_attribute("aria-busy", "false")

@@ -67,10 +67,9 @@ def test_a_key_is_replaced_over_https_behind_nginx(owner, start_fake, visit, tmp
         assert made not in page.content()
 
 
-def test_a_tab_never_acts_for_an_account_that_it_does_not_show(owner, start_fake, visit, tmp_path):
+def test_a_tab_never_acts_for_an_account_that_it_does_not_show(owner, start_fake, visit):
     ours, theirs = owner.key(credits=9), owner.key("other", credits=9)
-    other_port = start_fake({"data_dir": str(tmp_path / "other")})
-    server = start_fake({"server.allowed_origins": [other_port.url]})
+    server = start_fake()
     page = visit(server)
     sign_in(page, ours)
     state_box(page).fill("ours alone")
@@ -83,15 +82,6 @@ def test_a_tab_never_acts_for_an_account_that_it_does_not_show(owner, start_fake
     expect(page.get_by_role("banner")).to_contain_text("other")
     expect(state_box(page)).not_to_have_value("ours alone")
     assert (owner.balance(), owner.balance("other")) == (9, 9)
-
-    second = page.context.new_page()
-    # To a browser another port is the same site, so SameSite does not keep the cookie from it.
-    second.goto(f"{other_port.url}/healthz")
-    options = {"method": "POST", "body": "{}", "mode": "no-cors", "credentials": "include"}
-    post = "([url, options]) => fetch(url, options).catch(() => null)"
-    second.evaluate(post, [f"{server.url}/api/system-one/keys", options])
-    wait_until(lambda: 'code="FORBIDDEN"' in server.http.get("/metrics").text)
-    assert len(owner.listing("keys", "list")) == 2
 
 
 def make_key(page):

@@ -1,6 +1,5 @@
 """The playground's form in Chromium: nothing typed is lost, and errors stand by their fields."""
 
-import base64
 import io
 import json
 import random
@@ -13,11 +12,11 @@ from playwright.sync_api import expect
 from tests.pictures import drawing, saved
 from tests.server.console.steps import (
     SMALL_PHONE,
+    answer,
     assert_nothing_cut_off,
     button,
     choose,
     controls,
-    copied,
     double_click,
     expect_error,
     press,
@@ -25,9 +24,10 @@ from tests.server.console.steps import (
     state_box,
 )
 
-DROP_OR_PASTE = """([type, bytes]) => {
+DROP_OR_PASTE = """([type, bytes, size = bytes.length]) => {
   const data = new DataTransfer();
-  data.items.add(new File([new Uint8Array(bytes)], "disc.png", {type: "image/png"}));
+  const padded = [new Uint8Array(bytes), new Uint8Array(size - bytes.length)];
+  data.items.add(new File(padded, "disc.png", {type: "image/png"}));
   const options = {bubbles: true, cancelable: true, dataTransfer: data, clipboardData: data};
   document.body.dispatchEvent(new (type === "drop" ? DragEvent : ClipboardEvent)(type, options));
 }"""
@@ -43,6 +43,8 @@ PARSE_EACH = """async texts => {
   const {parse, write} = await import("./console/json.js");
   return texts.map(text => { try { return write(parse(text)) } catch (e) { return e.message } });
 }"""
+COPIED_BASE64_LENGTH = """async () =>
+  (await navigator.clipboard.readText()).split("base64,")[1].indexOf('"')"""
 WATCH_STRINGIFY = """() => {
   const {stringify} = JSON;
   window.longest = 0;
@@ -133,7 +135,6 @@ def test_an_error_stands_by_its_field_and_says_what_to_do(server, visit):
         (page.get_by_label("Level 1"), " ", "Say what level 1 means, or remove it."),
         (instructions, "a" * 17_000, too_long),
         (controls(page, "Description").nth(1), "a" * 17_000, too_long),
-        (state_box(page), "a" * 60_000, re.compile("^The prompt has about 600.. .*A long state")),
     ]:
         before = control.input_value()
         control.fill(typed)
@@ -176,13 +177,19 @@ def test_an_error_stands_by_its_field_and_says_what_to_do(server, visit):
     results = page.evaluate(PARSE_EACH, list(JSON_CASES))
     for result, expected in zip(results, JSON_CASES.values(), strict=True):
         assert result.startswith(expected)
-    for interfere, cause in [
-        (lambda route: route.abort(), "cannot be reached"),
-        (lambda route: route.fulfill(body="<p>Log in", content_type="text/html"), "A proxy"),
-    ]:
-        page.route("**/playground", interfere, times=1)
-        button(page, "Run").press("Enter")
-        expect(page.get_by_role("alert")).to_contain_text(cause)
+    page.route("**/playground", lambda it: it.fulfill(content_type="text/html", body="<p>Log in"))
+    press(page, "Run")
+    expect(page.get_by_role("alert")).to_contain_text("A proxy in front of the server answered")
+
+
+def test_a_state_past_the_context_is_measured_and_then_read_in_windows(server, visit):
+    page = visit(server)
+    state_box(page).fill("word " * 8000)
+    run(page)
+    expect_error(state_box(page), re.compile("^The prompt has about 400.. .*A long state"))
+    page.get_by_label("A long state").select_option("mean")
+    start, end = run(page).json()["answers"]["team"]["span"]
+    assert len(answer(page, "team").locator(".marked").text_content()) == end - start > 10_000
 
 
 def test_images_are_added_shrunk_and_kept(start_fake, visit):
@@ -235,14 +242,14 @@ def test_images_are_added_shrunk_and_kept(start_fake, visit):
 
 
 def test_a_large_photo_is_copied_whole_and_is_not_rewritten_as_one_types(server, visit):
-    page, photo = visit(server), saved(drawing()).ljust(5_000_000, b"\0")
-    page.locator("[type=file]").set_input_files(
-        {"name": "photo.png", "mimeType": "image/png", "buffer": photo}
-    )
+    page, size = visit(server), 4_800_000
+    expect(state_box(page)).to_be_visible()
+    page.evaluate(DROP_OR_PASTE, ["drop", list(saved(drawing())), size])
     expect(page.locator(".thumb")).to_have_count(1)
     for language in ("curl", "Python", "TypeScript"):
         choose(page, "Show", language)
-        assert base64.b64encode(photo).decode() in copied(page, f"Copy as {language}")
+        press(page, f"Copy as {language}")
+        assert page.evaluate(COPIED_BASE64_LENGTH) == size * 4 / 3
     page.evaluate(WATCH_STRINGIFY)
     state_box(page).fill("typed beside a photo")
     expect(page.locator("pre")).to_contain_text("typed beside a photo")

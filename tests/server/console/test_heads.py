@@ -1,7 +1,12 @@
 """What the console shows of calibrations and classifiers, in Chromium."""
 
 import json
+import os
+import re
+import shutil
+import subprocess
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.fit.training.conftest import engines, trained_once  # noqa: F401
@@ -12,10 +17,40 @@ from tests.server.console.steps import (
     answer,
     assert_nothing_cut_off,
     choose,
+    controls,
+    expect_error,
+    fact,
     go_to,
     run,
     state_box,
 )
+
+ONLY_PATH = {"PATH": os.environ["PATH"]}
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
+def test_every_example_is_one_that_an_encoder_and_its_classifier_answer(start_fake, visit, request):
+    classifier = str(request.getfixturevalue("trained_once"))
+    settings = {"model": ["minilm"], "classifier": [classifier], "request.near_miss": "refuse"}
+    page = visit(start_fake(settings))
+    assert run(page).request.post_data_json["questions"] == QUESTIONS
+    expect(page.locator(".chip")).to_have_text(["triage", "Incident", "Review"])
+    for chip in page.locator(".chip").all()[1:]:
+        chip.press("Enter")
+        assert run(page).ok
+    controls(page, "Type").select_option("score")
+    run(page)
+    expect_error(controls(page, "Type"), re.compile("use a language model"))
+    go_to(page, "Models")
+    expect(fact(page, "Question types")).to_have_text("choice, and the trained questions below")
+
+    go_to(page, "API")
+    page.locator("summary", has_text="POST").evaluate_all("all => all.forEach(it => it.click())")
+    snippets = page.locator(".snippet pre").filter(has_not_text="/v1/feedback").all_text_contents()
+    assert len(snippets) == 4
+    for snippet in snippets:
+        reply = subprocess.run(["sh", "-c", snippet], capture_output=True, env=ONLY_PATH).stdout
+        assert "error" not in json.loads(reply), reply
 
 
 def test_answers_name_their_source_and_models_their_guarantees(server, start_fake, visit, request):

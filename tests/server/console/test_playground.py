@@ -94,16 +94,6 @@ def test_the_request_reaches_the_model_as_it_was_typed(server, visit):
     assert run(page).request.post_data == sent
 
 
-def test_a_state_past_the_context_is_read_in_windows(server, visit):
-    page = visit(server)
-    state_box(page).fill("word " * 4000)
-    page.get_by_label("A long state").select_option("mean")
-    response = run(page).json()
-    expect(fact(page, "Windows")).to_have_text("2")
-    start, end = response["answers"]["team"]["span"]
-    assert len(answer(page, "team").locator(".marked").text_content()) == end - start
-
-
 def test_extracted_values_keep_their_digits_and_their_spans(server, visit, monkeypatch):
     state = f"😀𠮷 {MARKUP} from Zoë 🎉 Ltd"
 

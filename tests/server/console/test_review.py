@@ -65,9 +65,12 @@ def open_review(visit, server):
 
 
 def type_keys(page, *keys):
+    """The page ignores a key while it is busy."""
+    busy = page.locator("[aria-busy=true]")
+    expect(busy).to_have_count(0)
     for key in keys:
         page.keyboard.press(key)
-        expect(page.locator("[aria-busy=true]")).to_have_count(0)
+        expect(busy).to_have_count(0)
 
 
 def state(page):

@@ -100,12 +100,3 @@ def test_documents_are_shown_in_the_order_of_their_relevance(server, visit):
     expect_error(text, re.compile("The form has no control for this"))
     assert run(page).ok
     expect(answer(page, "Document 1")).to_contain_text('{"text":"b"}')
-
-
-def test_an_encoder_gets_an_example_that_it_can_answer(start_fake, visit):
-    page = visit(start_fake({"model": ["all-MiniLM-L6-v2"]}))
-    press(page, "Run")
-    expect(page.locator(".answer h3")).to_have_text(["team"])
-    controls(page, "Type").select_option("score")
-    run(page)
-    expect_error(controls(page, "Type"), re.compile("use a language model"))

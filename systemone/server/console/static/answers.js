@@ -100,7 +100,7 @@ function value([name, answer]) {
 
 function verdict(answer) {
   if (answer.records) return `${answer.records.length} record${answer.records.length === 1 ? "" : "s"}`;
-  return [answer.value].flat().map("median" in answer ? rounded : String).join("; ") + (answer.unit ? ` ${answer.unit}` : "");
+  return [answer.value].flat().map("median" in answer ? rounded : String).join("; ") + [answer.unit, answer.time_zone].filter(Boolean).map((text) => ` ${text}`).join("");
 }
 
 function recordTable(name, records) {

@@ -29,7 +29,7 @@ export class Editor {
 
   /** With no `members`, a blank form. What the form cannot hold is shown as JSON. */
   load(members) {
-    const tree = members instanceof Map ? members : members ? toTree(members) : this.form.toJson(this.form.blank());
+    const tree = members ? toTree(members) : this.form.toJson(this.form.blank());
     this.text.value = pretty(tree);
     try {
       this.#items = members ? this.form.fromJson(tree) : this.form.blank();

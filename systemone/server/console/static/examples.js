@@ -1,10 +1,12 @@
-// One-click examples. A state that is not a string is sent as JSON.
-// The first has the questions of examples/tickets, so that the tutorial's classifier answers it.
+// Example requests, cut down to what the loaded models answer. A state that is not a string is sent as JSON.
 
-export const EXAMPLES = [
+import { isClassifier, isReranker, supports, taskOf } from "./tasks.js";
+
+const TICKET = "I was charged twice for my order. Please refund one of the payments today.";
+const EXAMPLES = [
   {
     title: "Support ticket",
-    state: "I was charged twice for my order. Please refund one of the payments today.",
+    state: TICKET,
     questions: {
       team: {
         type: "choice",
@@ -91,6 +93,49 @@ export const EXAMPLES = [
     ],
   },
 ];
+
+const SAMPLES = { text: TICKET, category: "", number: 0, date: "2026-03-03" };
+
+/** `models` are entries of the status endpoint. Each classifier's own questions come first. */
+export function examplesFor(models) {
+  const trained = models.filter(({ card }) => isClassifier(card)).map(({ card, fields }) => {
+    const images = card.limits?.images && fields ? [stopSign] : undefined;
+    return { title: card.name, model: card.name, state: stateWith(fields), images, questions: card.questions };
+  });
+  return [...trained, ...EXAMPLES.filter((example) => adapted(example, models))];
+}
+
+/** Each field is a path and a type. An empty path stands for the whole state. */
+function stateWith(fields = [[[], "text"]]) {
+  const put = (holder, [key, ...rest], value) => {
+    if (key === undefined) return value;
+    const copy = holder || (typeof key === "number" ? [] : {});
+    return Object.assign(copy, { [key]: put(Object.hasOwn(copy, key) && copy[key], rest, value) });
+  };
+  const state = fields.reduce((holder, [path, type]) => put(holder, path, SAMPLES[type]), "");
+  return typeof state === "number" ? String(state) : state;
+}
+
+/** The example with the `model` that answers it, the first of `models` that can. Undefined if none can. */
+export function adapted(example, models) {
+  if (example.model) return example;
+  const able = models.filter(({ card }) => !isClassifier(card) && supports(card, taskOf(example), example.images));
+  for (const model of [...able.filter(({ card }) => isReranker(card)), ...able]) {
+    if (!example.questions) return { ...example, model: model.card.name };
+    const questions = Object.entries(example.questions).filter(([id, question]) => answers(model, id, question));
+    if (questions.length) return { ...example, model: model.card.name, questions: Object.fromEntries(questions) };
+  }
+}
+
+/** A question that resembles a fitted one and is not the same is refused. Without a sign-in, only their ids are known. */
+function answers({ card, fitted = card.heads.map(({ question, type }) => ({ id: question, type })) }, id, question) {
+  const words = ({ instructions = "" }) => instructions.toLowerCase().match(/[\p{L}\p{N}_]+/gu)?.join();
+  const { type, instructions, criteria = ["Yes", "No"] } = question;
+  const options = type === "choice" ? Object.entries(criteria).map((option) => option.filter(Boolean).join(": ")) : criteria;
+  const similar = fitted.filter((head) => head.type === type && (head.id === id || words(head) === words(question)));
+  const isSame = (head) => head.instructions === instructions && head.options.join("\n") === options.join("\n") && !head.shortlist;
+  return similar.length ? similar.some(isSame) : card.capabilities.questions.includes(type);
+}
 
 function stopSign() {
   const canvas = Object.assign(document.createElement("canvas"), { width: 256, height: 256 });

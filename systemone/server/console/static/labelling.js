@@ -1,7 +1,7 @@
 // The card in which a person goes through a queue and corrects labels, by keyboard or by pointer.
 
 import { get, post } from "./api.js";
-import { count, fill, h, segmented } from "./dom.js";
+import { count, fill, h, prose, segmented } from "./dom.js";
 import { advice, clearErrors, showError } from "./errors.js";
 import { answerView, keyButton, labelledRow, nameOf } from "./review-answer.js";
 
@@ -170,7 +170,15 @@ export async function labellingCard(reviewer, questions, onAudit) {
   fill(card, h("div.bar.wraps", lists, questions.length > 1 && filter, waiting), purpose, finder, body, h("div.bar.footer", status, h("div.row", back, skip)));
   await open();
   draw(true);
-  card.refresh = () => source instanceof Queue && !source.item && act(() => source.load());
+  // It is no action, since a key that is pressed meanwhile must not be dropped.
+  card.refresh = async () => {
+    const queue = source;
+    if (running || queue.item || !(queue instanceof Queue)) return;
+    const failure = await queue.load().catch((error) => error);
+    if (running || queue !== source) return;
+    draw(Boolean(queue.item));
+    if (failure) card.append(h("p.error", prose(advice(failure))));
+  };
   return card;
 }
 

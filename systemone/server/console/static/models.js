@@ -1,41 +1,39 @@
 // The loaded models, and whether they answer.
 
 import { get } from "./api.js";
-import { badge, count, credits, facts, fill, h, heading, percent, table } from "./dom.js";
-import { isReranker } from "./tasks.js";
+import { badge, count, credits, facts, fill, h, heading, percent, poll, table, whenChanged } from "./dom.js";
+import { isClassifier, isReranker } from "./tasks.js";
 
 const POLL_MS = 2000;
 
 export async function modelsPage() {
   const page = h("div.page");
-  let drawn;
-  const draw = (status) => {
-    // Drawing the same again would drop a selection.
-    if (drawn !== JSON.stringify(status)) fill(page, status ? contents(status) : heading("Models", "", badge("No answer", "bad")));
-    drawn = JSON.stringify(status);
-    setTimeout(() => page.isConnected && get("status").then(draw, () => draw(null)), POLL_MS);
-  };
+  const draw = whenChanged((status) => fill(page, status ? contents(status) : heading("Models", "", badge("No answer", "bad"))));
   draw(await get("status"));
+  poll(page, POLL_MS, () => get("status").then(draw, () => draw(null)));
   return page;
 }
 
 function contents({ version, ready, models }) {
   const state = ready ? badge("Server ready", "good") : badge("Server not ready", "warn");
-  return [heading("Models", `systemone ${version}. The first model is the default.`, state), models.map(model)];
+  return [heading("Models", `systemone ${version}. The first model is the default.`, state), models.filter(({ card }) => !isClassifier(card)).map(model)];
 }
 
-function model({ card, tasks, ready, restarts, engine }) {
-  const { limits, pricing } = card;
-  const onlyReranks = isReranker({ tasks });
+function model({ card, ready, on_demand, restarts, engine }) {
+  const { capabilities, limits, pricing } = card;
+  const onlyReranks = isReranker(card);
   const fitted = card.heads.filter(({ kind }) => !(onlyReranks && kind === "classifier"));
+  const state = ready ? badge("Ready", "good") : on_demand && !engine ? badge("Loads when needed") : badge(engine ? "Restarting" : "Loading", "warn");
+  const trained = fitted.some(({ kind }) => kind === "classifier") && capabilities.questions.length < 3;
   return h(
     "section.card.model",
-    h("div.bar", h("h2", card.name), ready ? badge("Ready", "good") : badge(engine ? "Restarting" : "Loading", "warn")),
+    h("div.bar", h("h2", card.name), state),
     card.description && h("p.muted", card.description),
     facts([
       ["Engine", engine?.join(" · ") ?? "–"],
       ["Restarts", count(restarts)],
-      ["Tasks", tasks.join(", ")],
+      ["Tasks", capabilities.tasks.join(", ")],
+      ["Question types", [...capabilities.questions, trained && "and the trained questions below"].filter(Boolean).join(", ") || "none"],
       ["Context", limits.contextTokens ? `${count(limits.contextTokens)} tokens` : "–"],
       ...(onlyReranks ? [] : sizes(limits)),
       [`Price of a ${onlyReranks ? "document" : "question"}`, `${credits(pricing.creditsPerBlock)} per ${count(pricing.bytesPerBlock)} bytes`],

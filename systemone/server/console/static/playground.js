@@ -4,12 +4,12 @@ import { get, send } from "./api.js";
 import { fill, h, heading, icon, iconButton } from "./dom.js";
 import { Draft } from "./draft.js";
 import { clearErrors } from "./errors.js";
-import { EXAMPLES } from "./examples.js";
+import { examplesFor } from "./examples.js";
 import { write } from "./json.js";
 import { Output } from "./output.js";
 import { RequestForm } from "./request.js";
 import { refreshSession } from "./session.js";
-import { TASKS, supports, taskOf } from "./tasks.js";
+import { TASKS, taskOf } from "./tasks.js";
 
 const POLL_MS = 2000;
 const SHORTCUT = /Mac|iP/.test(navigator.platform) ? "⌘ ↵" : "Ctrl ↵";
@@ -61,7 +61,7 @@ class Playground {
     });
     if (!this.draft.open()) {
       this.draft.replace(null, Object.keys(this.form.sections), () => this.form.clear());
-      for (const example of this.#usableExamples().slice(0, 1)) this.#load(example, null);
+      for (const example of examplesFor(models).slice(0, 1)) this.#load(example, null);
     }
     this.#setRunning(null);
     this.#changed();
@@ -69,18 +69,14 @@ class Playground {
 
   /** A model's card is complete only once it has loaded, so this asks again until then. */
   update(status) {
-    this.form.models = status.models;
+    this.form.setModels(status.models);
     this.#notice.hidden = status.ready;
     const chip = (example) => h("button.chip", { onclick: () => this.#load(example, `loading the example ${example.title}`) }, example.title);
-    fill(this.#examples, h("span.muted", "Examples"), this.#usableExamples().map(chip));
+    fill(this.#examples, h("span.muted", "Examples"), examplesFor(status.models).map(chip));
     clearTimeout(this.#poll);
     if (status.ready) return;
     const again = () => get("status").then((latest) => this.update(latest), () => (this.#notice.hidden = true));
     this.#poll = setTimeout(again, POLL_MS);
-  }
-
-  #usableExamples() {
-    return EXAMPLES.filter((example) => this.form.models.some((model) => supports(model, taskOf(example), example.images)));
   }
 
   #load(example, action) {

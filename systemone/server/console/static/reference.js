@@ -1,11 +1,12 @@
 // The API reference, drawn from the server's own OpenAPI document.
 
-import { BASE_URL, getPublic } from "./api.js";
+import { BASE_URL, get, getPublic } from "./api.js";
 import { badge, codeBlock, h, heading, prose, table } from "./dom.js";
+import { adapted, examplesFor } from "./examples.js";
 import { pretty, toTree } from "./json.js";
 import { KEY_VARIABLE, SNIPPETS } from "./snippets.js";
 
-const FIRST_PATH = "/v1/systemone";
+const FIRST_PATHS = ["/v1/systemone", "/v1/rerank"];
 const BOUNDS = {
   minimum: (n) => `at least ${n}`,
   exclusiveMinimum: (n) => `above ${n}`,
@@ -21,13 +22,17 @@ const BOUNDS = {
   default: (value) => `default ${JSON.stringify(value)}`,
 };
 
-export async function referencePage({ keys_on = true }) {
-  return new Reference(await getPublic("openapi.json"), keys_on).element;
+export async function referencePage({ keys_on = true, account }) {
+  // Without a key a classifier's questions are withheld, and only its heads show what it is.
+  const listed = ({ models }) => models.map((card, index) => ({ card: index && card.heads[0]?.file === card.name ? { ...card, questions: {} } : card }));
+  const listing = account || !keys_on ? get("status").then(({ models }) => models) : getPublic("v1/models").then(listed);
+  const [spec, models] = await Promise.all([getPublic("openapi.json"), listing]);
+  return new Reference(spec, models, keys_on).element;
 }
 
 class Reference {
-  constructor(spec, keysOn) {
-    Object.assign(this, { spec, keysOn, schemas: new Schemas(spec.components.schemas) });
+  constructor(spec, models, keysOn) {
+    Object.assign(this, { spec, models, keysOn, schemas: new Schemas(spec.components.schemas) });
     const operations = Object.entries(spec.paths).flatMap(([path, methods]) =>
       Object.entries(methods).map(([method, operation]) => this.#operation(method, path, operation)),
     );
@@ -43,7 +48,7 @@ class Reference {
   }
 
   #firstRequest() {
-    const [[, body]] = examplesOf(this.spec.paths[FIRST_PATH].post.requestBody.content);
+    const [first] = FIRST_PATHS.flatMap((path) => this.#requests(this.spec.paths[path].post.requestBody).map(([, body]) => [path, body]));
     const key = this.keysOn
       ? "Send `Authorization: Bearer KEY`. Get a key from the server's owner or the Keys page, " +
         `then run \`export ${KEY_VARIABLE}=KEY\` for the commands here.`
@@ -54,12 +59,17 @@ class Reference {
       { "aria-label": "Your first request" },
       h("div.bar", h("h2", "Your first request")),
       h("dl", fact("Base URL", h("code", BASE_URL)), fact("Key", prose(key)), fact("Replies", prose(this.spec.info.description))),
-      this.#curl(FIRST_PATH, body, "Copy the first request"),
+      first && this.#curl(...first, "Copy the first request"),
     );
   }
 
+  /** The document's examples that this server answers, by name. */
+  #requests({ content }) {
+    return examplesOf(content).map(([name, body]) => [name, answerable(body, this.models)]).filter(([, body]) => body);
+  }
+
   #curl(path, body, label) {
-    return codeBlock(SNIPPETS.curl({ url: BASE_URL + path, body, keysOn: this.keysOn }), label);
+    return codeBlock(SNIPPETS.curl({ url: BASE_URL + path, body: toTree(body), keysOn: this.keysOn }), label);
   }
 
   /** For a route with no body. A parameter of the path is written in capitals. */
@@ -79,7 +89,8 @@ class Reference {
       requestBody
         ? [
             [h("h3", "Body"), h("p", this.#content(requestBody.content))],
-            examplesOf(requestBody.content).map(([name, body]) => [h("h3", `Example: ${name}`), this.#curl(path, body, "Copy")]),
+            this.#requests(requestBody).map(([name, body]) => [h("h3", `Example: ${name}`), this.#curl(path, body, "Copy")]),
+            !this.#requests(requestBody).length && h("p.muted", "None of this server's models does this."),
           ]
         : codeBlock(this.#bareCurl(method, path, security), "Copy"),
       this.#parameters("In the path", parametersIn("path")),
@@ -88,7 +99,7 @@ class Reference {
       [h("h3", "Responses"), table("Responses", ["Status", "Body", "Meaning"], Object.entries(responses).map(reply))],
       this.#parameters("Response headers", [...replyHeaders]),
       Object.entries(responses).map(([status, { content }]) =>
-        examplesOf(content).map(([name, body]) => [h("h3", `Example of a ${status}: ${name}`), h("pre", { tabIndex: 0 }, pretty(body))]),
+        examplesOf(content).map(([name, body]) => [h("h3", `Example of a ${status}: ${name}`), h("pre", { tabIndex: 0 }, pretty(toTree(body)))]),
       ),
     ]);
   }
@@ -113,7 +124,33 @@ class Reference {
 }
 
 const examplesOf = (content) =>
-  Object.entries(content?.["application/json"]?.examples ?? {}).map(([name, { value }]) => [name, toTree(value)]);
+  Object.entries(content?.["application/json"]?.examples ?? {}).map(([name, { value }]) => [name, value]);
+
+/** A request with the model that can answer it, and with the playground's first questions. Undefined if no model can. */
+function answerable({ model, ...body }, models) {
+  if (!body.questions && !body.fields && !body.documents) return body;
+  const isOpenAi = Array.isArray(body.questions);
+  const fits = ({ questions, images }) => questions && !images && (!isOpenAi || inOpenAiForm(questions).length);
+  const example = body.questions ? examplesFor(models).find(fits) : body;
+  const answered = example && adapted(example, models);
+  if (!answered) return undefined;
+  if (isOpenAi) body.questions = inOpenAiForm(answered.questions);
+  else if (example.model) {
+    delete body.questions; // a classifier's name stands for them
+    Object.assign(body, body.states ? { states: body.states.map((text) => (typeof example.state === "string" ? text : example.state)) } : { state: example.state });
+  } else if (body.questions) body.questions = answered.questions;
+  return model || answered.model !== models[0].card.name ? { model: answered.model, ...body } : body;
+}
+
+/** It has no words for a noul's sides. */
+function inOpenAiForm(questions) {
+  const convert = ([name, { type, instructions = "", criteria }]) => {
+    if (type === "noul") return criteria ? [] : { type: "predicate", name, instructions };
+    if (type === "score") return { type, name, instructions, levels: criteria.map((label) => ({ label })) };
+    return { type, name, instructions, choices: Object.entries(criteria).map(([value, text]) => ({ value, description: text ?? undefined })) };
+  };
+  return Object.entries(questions).flatMap(convert);
+}
 
 const joined = (parts, separator) => parts.map((part, index) => [index > 0 && separator, part]);
 

@@ -1,12 +1,13 @@
 // The playground's left half: the form that holds a request.
 
-import { h, segmented } from "./dom.js";
+import { fill, h, segmented } from "./dom.js";
 import { Editor, blameJson, documentForm, readJson } from "./editor.js";
 import { Refusal, advice, clearErrors, showError } from "./errors.js";
+import { adapted } from "./examples.js";
 import { itemForm } from "./form.js";
 import { Images } from "./images.js";
 import { pretty, toTree } from "./json.js";
-import { TASKS, answerable, isReranker, supports, taskOf } from "./tasks.js";
+import { TASKS, isReranker, supports, taskOf } from "./tasks.js";
 
 const WINDOW_RULES = {
   "": "Read it whole",
@@ -19,9 +20,9 @@ export class RequestForm {
   /** `onremove` is told of each entry that is removed from a list, and `onchange` of every edit. */
   constructor(models, { buttons, onremove, onchange, onsubmit }) {
     const removing = (section) => (action, place) => onremove(action, { section, ...place });
-    this.models = models;
-    this.model = h("select", { "aria-label": "Model" }, models.map(({ card }) => h("option", { value: card.name }, card.name)));
-    const offered = Object.keys(TASKS).filter((task) => models.some((model) => supports(model, task)));
+    this.model = h("select", { "aria-label": "Model" });
+    this.setModels(models);
+    const offered = Object.keys(TASKS).filter((task) => models.some(({ card }) => supports(card, task)));
     this.task = segmented("Task", offered.length ? offered : Object.keys(TASKS), (task) => this.#switchTo(task));
     // Each has `element`, `value`, `load`, `save`, `restore` and `blame`. One with lists has `changeList`.
     this.sections = {
@@ -46,6 +47,14 @@ export class RequestForm {
     this.element.addEventListener("focusin", ({ target }) => target.matches("textarea, .name") && target.scrollIntoView({ block: "nearest" }));
   }
 
+  /** A reload may add or remove a classifier. */
+  setModels(models) {
+    const [names, chosen] = [models.map(({ card }) => card.name), this.model.value];
+    this.models = models;
+    if (names.join() === [...this.model.options].map(({ value }) => value).join()) return;
+    fill(this.model, names.map((value) => h("option", { value, selected: value === chosen }, value)));
+  }
+
   /** The request's body. Throws a `Refusal` if it is not complete. */
   value() {
     const body = new Map([["model", this.model.value]]);
@@ -67,9 +76,9 @@ export class RequestForm {
   }
 
   load(example) {
-    const task = taskOf(example);
-    this.#switchTo(task, example.images);
-    const request = answerable(example, this.#chosenModel());
+    const [task, request] = [taskOf(example), adapted(example, [this.#chosenModel(), ...this.models])];
+    this.#switchTo(task);
+    this.model.value = request.model;
     for (const key of TASKS[task].keys) this.sections[key].load(request[key]);
   }
 
@@ -112,13 +121,14 @@ export class RequestForm {
   }
 
   /** Shows the task's sections, and picks a model that can do it: a reranker for reranking, or else the chosen one. */
-  #switchTo(wanted, needsImages) {
+  #switchTo(wanted) {
     this.task.select(wanted);
     const task = this.task.chosen;
     clearErrors(this.element);
-    const candidates = [...this.models.filter(isReranker), this.#chosenModel(), ...this.models];
-    const able = candidates.find((model) => supports(model, task, needsImages));
-    if (able) this.model.value = able.card.name;
+    const cards = this.models.map(({ card }) => card);
+    const candidates = [...cards.filter(isReranker), this.#chosenModel().card, ...cards];
+    const able = candidates.find((card) => supports(card, task));
+    if (able) this.model.value = able.name;
     for (const [key, section] of Object.entries(this.sections)) section.element.hidden = !TASKS[task].keys.includes(key);
   }
 }

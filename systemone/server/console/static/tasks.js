@@ -12,15 +12,9 @@ export const TASKS = {
 
 export const taskOf = (example) => Object.keys(TASKS).find((task) => TASKS[task].keys.at(-1) in example);
 
-/** `model` is an entry of the status endpoint. */
-export const supports = ({ tasks, card }, task, needsImages) =>
-  tasks.includes(task.toLowerCase()) && (!needsImages || card.limits.images > 0);
+/** `card` is a model as /v1/models lists it. */
+export const supports = (card, task, needsImages) => card.capabilities.tasks.includes(task.toLowerCase()) && (!needsImages || card.limits.images > 0);
 
-export const isReranker = ({ tasks }) => tasks.join() === "rerank";
+export const isClassifier = (card) => Boolean(card.questions);
 
-/** An example without the questions that a model would refuse: an encoder answers only a choice, or what it has a classifier for. */
-export function answerable(example, { card }) {
-  const isAnswered = ([id, { type }]) => card.capabilities.questions.includes(type) || card.heads.some(({ question }) => question === id);
-  const questions = Object.entries(example.questions ?? {}).filter(isAnswered);
-  return { ...example, questions: Object.fromEntries(questions) };
-}
+export const isReranker = (card) => card.capabilities.tasks.join() === "rerank";
