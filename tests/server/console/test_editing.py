@@ -23,6 +23,7 @@ from tests.server.console.steps import (
     run,
     state_box,
 )
+from tests.servers import ROOT
 
 DROP_OR_PASTE = """([type, bytes, size = bytes.length]) => {
   const data = new DataTransfer();
@@ -203,7 +204,7 @@ def test_images_are_added_shrunk_and_kept(start_fake, visit):
 
     for file, cause in [
         (("a.pdf", "application/pdf", b"%PDF"), "a.pdf is not an image"),
-        (("a.heic", "image/heic", b"heic"), "Save it as JPEG or PNG"),
+        (("a.jxl", "image/jxl", b"jxl"), "Save it as JPEG or PNG"),
         (("a.png", "image/png", bytes(60_001)), "cannot shrink it. Save it as a smaller"),
     ]:
         pick(*file)
@@ -211,6 +212,13 @@ def test_images_are_added_shrunk_and_kept(start_fake, visit):
     pick("cut.png", "image/png", picture[:16])
     run(page)
     expect_error(button(page, "Remove image 1"), re.compile("^Image 1 is "))
+    press(page, "Remove image 1")
+
+    pick("phone.heic", "image/heic", (ROOT / "tests/inputs/turned.heic").read_bytes())
+    expect(page.locator(".notes")).to_contain_text("cannot show phone.heic")
+    assert run(page).ok
+    assert len(server.engine.images) == 1
+    server.engine.forget()
     press(page, "Remove image 1")
 
     # A phone stores an upright photo on its side, with an orientation in its EXIF.

@@ -68,10 +68,11 @@ def test_answers_name_their_source_and_models_their_guarantees(server, start_fak
     expect(trained.locator(".verdict")).to_have_text("shippingaccepted")
     expect(trained).to_contain_text("Answered by triage")
     expect(answer(page, "calibrated").locator(".verdict .badge")).to_have_text("not accepted")
+    expect(answer(page, "calibrated")).to_contain_text("Its probability is too low")
     expect(answer(page, "team")).to_contain_text("resembles team of the calibration c.json")
     state_box(page).fill(UNRELATED)
     run(page)
-    expect(trained).to_contain_text("out of scope")
+    expect(trained).to_contain_text("The state is unlike the rows")
 
     go_to(page, "Models")
     heads = served.http.get("/v1/models").json()["models"][0]["heads"]

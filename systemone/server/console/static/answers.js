@@ -5,6 +5,12 @@ import { write } from "./json.js";
 
 const MAX_BARS = 8;
 const LOWEST_LABEL_MASS = 0.5;
+const REASONS = {
+  unsure: "Its probability is too low for the certified error rate to cover it, so have it checked.",
+  out_of_scope: "The state is unlike the rows that this question was fitted on, so have the answer checked.",
+  suspended: "An audit found too many errors in this question's accepted answers, so none is accepted for now.",
+  not_certified: "No certified error rate covers this answer.",
+};
 
 /** `body` is the request. Its order is used, since an object's own puts numbers first. */
 export function drawAnswers({ body, response, credits, ms }) {
@@ -21,7 +27,7 @@ export function drawAnswers({ body, response, credits, ms }) {
   return [summary, [...body.get("questions")].map(drawn)];
 }
 
-function decision(name, question, state, answer, { label_mass, accept, answered_by, in_scope, near_miss, suspended }) {
+function decision(name, question, state, answer, { label_mass, accept, reason, answered_by, in_scope, near_miss }) {
   const [verdict, rows] = outcome(answer, question);
   return block(
     name,
@@ -32,10 +38,8 @@ function decision(name, question, state, answer, { label_mass, accept, answered_
     // The span of an object indexes the server's rendering of it, which does not come back.
     answer.span && typeof state === "string" && h("details", h("summary", "The window that decided"), marked(Array.from(state).slice(...answer.span).join(""), [])),
     answered_by && h("p.note", "Answered by ", h("strong", answered_by), "."),
-    in_scope === false && h("p.note", "The state is unlike the rows that this question's classifier was trained on."),
-    suspended && h("p.notice", "An audit found too many errors in this question's accepted answers, so none is accepted for now."),
+    reason && h("p.note", REASONS[reason]),
     near_miss && h("p.notice", prose(`This question ${near_miss}.`)),
-    unacceptedNote(accept),
     label_mass < LOWEST_LABEL_MASS && h("p.note", `Only ${percent(label_mass)} of the model's probability fell on these options.`),
   );
 }
@@ -79,7 +83,7 @@ function spansOf([name, answer]) {
 }
 
 function value([name, answer]) {
-  const { type, confidence, p_null, accept, records } = answer;
+  const { type, confidence, p_null, accept, reason, records } = answer;
   const absent = answer.value === null || (type === "list" && answer.value.length === 0);
   const range = (step) => `${rounded(step.p10)} to ${rounded(step.p90)}`;
   return block(
@@ -94,7 +98,7 @@ function value([name, answer]) {
     type === "estimate" && facts([["Median", rounded(answer.median)], ["80% range", range(answer)]]),
     type === "forecast" && facts(answer.steps.map((step, index) => [`Step ${index + 1}, 80% range`, range(step)])),
     !absent && [answer.grounded].flat().includes(false) && h("p.note", "The model wrote this; it was not computed from a phrase of the state."),
-    unacceptedNote(accept),
+    reason && h("p.note", REASONS[reason]),
   );
 }
 
@@ -106,7 +110,7 @@ function verdict(answer) {
 function recordTable(name, records) {
   const cell = (answer) => {
     const sure = answer.value === null ? answer.p_null : (answer.confidence ?? Math.max(answer.noul, 1 - answer.noul));
-    const warning = answer.accept === false && badge("not accepted", "warn");
+    const warning = answer.accept === false && answer.reason && badge(`not accepted: ${answer.reason.replaceAll("_", " ")}`, "warn");
     return [h("div", answer.value === null ? "–" : verdict(answer)), h("div.note", percent(sure), warning)];
   };
   return [
@@ -133,9 +137,6 @@ function block(name, type, verdict, note, ...rest) {
 
 /** `accept` is there only where a calibration or a classifier has a certified threshold. */
 const acceptance = (accept) => accept !== undefined && (accept ? badge("accepted", "good") : badge("not accepted", "warn"));
-
-const unacceptedNote = (accept) =>
-  accept === false && h("p.note", "The certified error rate does not cover this answer, so have it checked.");
 
 function bar(label, share, best) {
   return h(

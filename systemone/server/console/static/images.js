@@ -4,7 +4,7 @@ import { bytes, count, fill, h, icon, iconButton, newId } from "./dom.js";
 import { advice, clearErrors, showError } from "./errors.js";
 
 const PROMPT = "Drop, paste or choose images";
-const SERVER_READS = /^image\/(png|jpeg|webp|gif|bmp|tiff|avif)$/;
+const SERVER_READS = /^image\/(png|jpeg|webp|gif|bmp|tiff|avif|heic|heif)$/;
 // Models scale an image to less than this, and a larger one costs more credits.
 const MAX_SIDE = 2560;
 const MIN_SIDE = 16;
@@ -25,7 +25,7 @@ export class Images {
   #images = [];
   #notes = h("div.notes", { role: "status" });
   #list = h("div.thumbs");
-  #picker = h("input", { type: "file", accept: "image/*", multiple: true, hidden: true });
+  #picker = h("input", { type: "file", accept: "image/*,.heic,.heif", multiple: true, hidden: true });
 
   /** `model` gives the status of the model that is chosen. */
   constructor(model, onremove, onchange) {
@@ -145,7 +145,7 @@ async function fit(file, { maxBytes, maxPixels }) {
   const bitmap = await createImageBitmap(file).catch(() => null);
   const pixels = bitmap ? bitmap.width * bitmap.height : 0;
   try {
-    if (readable && file.size <= maxBytes && pixels <= maxPixels) return { blob: file };
+    if (readable && file.size <= maxBytes && pixels <= maxPixels) return { blob: file, note: !bitmap && `This browser cannot show ${file.name}, but sends it as it is.` };
     if (!bitmap && !readable) throw new Error(`${file.name} is in a format that this browser cannot read. Save it as JPEG or PNG.`);
     const longest = bitmap ? Math.max(bitmap.width, bitmap.height) : 0;
     let scale = Math.min(1, MAX_SIDE / longest, Math.sqrt(maxPixels / pixels));
