@@ -21,7 +21,7 @@ from systemone.config.atomic import write_file
 @calibration_option
 @classifier_option
 @click.option("--json", "json_file", type=OUTPUT, help="Write the metrics as JSON.")
-@click.option("--report", type=OUTPUT, help="Write an HTML page with plots and mistakes.")
+@click.option("--report", type=OUTPUT, help="Write an HTML page with plots and wrong rows.")
 @click.option("--compare", type=INPUT, help="An earlier run's --json, to compare with row by row.")
 @click.option(
     "--min",
@@ -69,7 +69,7 @@ def evaluate(
         if json_file:
             write_file(json_file, evaluation.encode())
         if report:
-            write_file(report, render_report(evaluation, run).encode())
+            write_file(report, render_report(evaluation, run).encode(), mode=0o600)
     failures = [*check_gates(gates, evaluation)]
     for failure in failures:
         click.echo(failure, err=True)

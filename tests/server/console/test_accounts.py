@@ -31,6 +31,7 @@ def test_a_key_is_replaced_over_https_behind_nginx(owner, start_fake, visit, tmp
     with https_proxy(server, "/a/b", tmp_path) as proxy:
         page = visit(proxy)
         sign_in(page, first[:-1])
+        expect(page.get_by_role("main")).not_to_contain_text("plain HTTP")
         wrong = "This key is wrong or revoked; check that all of it was pasted."
         expect_error(page.get_by_label("API key"), wrong)
         sign_in(page, f" {first} ")

@@ -31,7 +31,7 @@ ONLY_PATH = {"PATH": os.environ["PATH"]}
 @pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
 def test_every_example_is_one_that_an_encoder_and_its_classifier_answer(start_fake, visit, request):
     classifier = str(request.getfixturevalue("trained_once"))
-    settings = {"model": ["minilm"], "classifier": [classifier], "request.near_miss": "refuse"}
+    settings = {"model": ["minilm"], "classifier": [classifier]}
     page = visit(start_fake(settings))
     assert run(page).request.post_data_json["questions"] == QUESTIONS
     expect(page.locator(".chip")).to_have_text(["triage", "Incident", "Review"])
@@ -56,7 +56,8 @@ def test_every_example_is_one_that_an_encoder_and_its_classifier_answer(start_fa
 def test_answers_name_their_source_and_models_their_guarantees(server, start_fake, visit, request):
     calibration = write_calibration("c.json", server, threshold=1)
     classifier = str(request.getfixturevalue("trained_once"))
-    served = start_fake({"calibration": [calibration], "classifier": [classifier]})
+    files = {"calibration": [calibration], "classifier": [classifier]}
+    served = start_fake(files | {"request.near_miss": "flag"})
     page = visit(served)
     choose(page, "Edit the questions as", "JSON")
     edited = TEAM | {"instructions": "Which team"}

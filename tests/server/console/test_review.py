@@ -1,5 +1,6 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from playwright.sync_api import expect
@@ -10,6 +11,7 @@ from systemone.server.console import review
 from systemone.service.storage.tables import DECISIONS
 from tests.fit.training.conftest import Engines, engines  # noqa: F401
 from tests.fit.training.tickets import QUESTIONS, TYPICAL, UNRELATED, tickets
+from tests.server.console.proxy import PUBLIC_HOST
 from tests.server.console.steps import (
     MARKUP,
     PHONE,
@@ -282,14 +284,16 @@ def test_the_answers_of_a_suspended_question_or_an_earlier_file_are_under_abstai
 
 
 def test_a_server_that_others_reach_shows_its_queues_only_for_its_token(visit, start):
-    server = start({"server.allowed_hosts": ["tools.test"]})
+    server = start({"server.allowed_hosts": [PUBLIC_HOST]})
     ask(server, [UNRELATED, f"{TYPICAL} topic1"])
     for path in ("queue?reason=abstained", "queue?reason=audit", "labels", "history?period=day"):
         assert "token" in refusal(call(server, "GET", f"review/{path}"), 403)
-    page = visit(server, "/#review?token=guess")
+    remote = SimpleNamespace(url=server.url.replace("127.0.0.1", PUBLIC_HOST))
+    page = visit(remote, "/#review?token=guess")
+    expect(page.get_by_role("main")).to_contain_text("came over plain HTTP")
     expect(page.locator("#pinned")).to_contain_text("not the token that the server printed")
     expect(page.get_by_label("Token")).to_be_focused()
-    visit(server, f"/#review?token={server.app.auth.token}")
+    visit(remote, f"/#review?token={server.app.auth.token}")
     expect(state(page)).to_have_text(f"{TYPICAL} topic1")
     assert page.url.endswith("/#review")
     press(page, "Sign out")

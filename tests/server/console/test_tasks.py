@@ -28,7 +28,7 @@ def test_records_are_asked_for_in_the_form_and_shown_as_a_table(server, visit, m
         sure = {"confidence": 0.9, "p_null": 0.2}
         record = {
             "product": fields.TextValue(value=MARKUP, span=(start, start + 9), **sure),
-            "price": fields.NumberValue(value=None, accept=False, **sure),
+            "price": fields.NumberValue(value=None, accept=False, reason="unsure", **sure),
             "taxed": fields.NoulValue(value=False, noul=0.25),
         }
         values = {name: answer.value for name, answer in record.items()}
@@ -61,7 +61,7 @@ def test_records_are_asked_for_in_the_form_and_shown_as_a_table(server, visit, m
     asked = run(page).request.post_data_json["fields"]["lines"]["items"]
     types = {name: field["type"] for name, field in asked.items()}
     assert types == {"product": "text", "price": "number", "taxed": "noul"}
-    cells = [f"{MARKUP}90.0%", "\N{EN DASH}20.0%not accepted", "false75.0%"]
+    cells = [f"{MARKUP}90.0%", "\N{EN DASH}20.0%not accepted: unsure", "false75.0%"]
     expect(answer(page, "lines").locator("td")).to_have_text(cells)
     expect(page.locator("mark[data-names=product]")).to_have_text("Desk lamp")
     assert_no_markup(page)

@@ -110,7 +110,7 @@ function verdict(answer) {
 function recordTable(name, records) {
   const cell = (answer) => {
     const sure = answer.value === null ? answer.p_null : (answer.confidence ?? Math.max(answer.noul, 1 - answer.noul));
-    const warning = answer.accept === false && answer.reason && badge(`not accepted: ${answer.reason.replaceAll("_", " ")}`, "warn");
+    const warning = answer.accept === false && badge(["not accepted", answer.reason?.replaceAll("_", " ")].filter(Boolean).join(": "), "warn");
     return [h("div", answer.value === null ? "–" : verdict(answer)), h("div.note", percent(sure), warning)];
   };
   return [

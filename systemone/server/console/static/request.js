@@ -105,7 +105,7 @@ export class RequestForm {
     const { keys } = TASKS[this.task.chosen];
     const unsupported = refusal.code === "BACKEND_CAPABILITY_UNSUPPORTED";
     if (unsupported) refusal.place ??= refusal.message.split(": ")[0];
-    refusal.message = refusal.message.replace(/send "windows".*/, 'choose a rule beside "A long state"');
+    refusal.message = refusal.message.replace(/send "windows".*/, 'choose a rule beside "A long state"').replace(', or send "raw": true', "");
     const [key] = refusal.place?.split(/[.[]/) ?? [];
     if (unsupported && ["images", keys.at(-1)].includes(refusal.place)) {
       const problem = key === "images" ? "does not see images. Remove them, or choose" : "cannot do this task. Choose";

@@ -152,6 +152,7 @@ export function signInPage({ keys_on }) {
     h("h1", "Sign in"),
     tabStorage.get("signed-in-with") === kind && h("p.notice", { role: "status" }, ended),
     h("p.muted", prose(lead)),
+    !isSecureContext && h("p.notice", `This page came over plain HTTP, so others on the network can read the ${kind} and use your sign-in. Ask the server's owner for HTTPS.`),
     field,
     h("button.primary", "Sign in"),
   );
