@@ -7,7 +7,7 @@ from tests.servers import wait_until
 MARKUP = "<img src=x onerror=alert(1)><b>\"'&amp;"
 DESKTOP, PHONE = {"width": 1280, "height": 720}, {"width": 390, "height": 740}
 SMALL_PHONE = {"width": 320, "height": 568}
-CUT_OFF = "all => all.filter(it => it.scrollWidth > it.clientWidth + 1).map(it => it.outerHTML)"
+CUT_OFF = "all => all.filter(it => it.scrollWidth > it.clientWidth + 1).map(it => it.innerText)"
 
 
 def button(page, name):
@@ -93,4 +93,5 @@ def assert_no_markup(page):
 
 
 def assert_nothing_cut_off(page):
-    assert page.locator("html, nav, .scroll, .label, textarea").evaluate_all(CUT_OFF) == []
+    cut_off = page.locator("html, nav, .scroll, .label, textarea").evaluate_all(CUT_OFF)
+    assert not cut_off, cut_off

@@ -62,7 +62,7 @@ def test_the_examples_run_and_show_the_server_s_figures(server, visit):
     expect(page.locator("pre")).to_contain_text('"diagnostics"')
     page.evaluate(FOCUS_ORDER)
     page.get_by_label("Model").focus()
-    for _ in range(6):
+    for _ in range(7):
         page.keyboard.press("Tab")
     assert {"Undo", "RunCtrl ↵", "State", "Remove image 1"} <= set(page.evaluate("focused"))
 
@@ -92,6 +92,30 @@ def test_the_request_reaches_the_model_as_it_was_typed(server, visit):
         choose(page, "Show", view)
     choose(page, "Edit the questions as", "JSON")
     assert run(page).request.post_data == sent
+
+
+def test_a_question_is_inspected_and_its_comparisons_are_shown(server, visit):
+    server.engine.logprobs = favouring("shipping")
+    page = visit(server)
+    choose(page, "Send the state as", "JSON")
+    state_box(page).fill(json.dumps({"total": 120, "note": MARKUP}))
+    controls(page, "Description").first.fill("total is over 500")
+    page.get_by_label("Inspect").check()
+    page.reload()
+    detail = run(page).json()["diagnostics"]["questions"]["team"]
+    team = answer(page, "team")
+    expect(team.get_by_role("listitem")).to_have_text(["total is over 500false"])
+    expect(team.locator(".notice")).to_have_text(detail["inspection"]["warning"])
+    for title, key in [("Options reversed", "reversed"), ("Empty state", "empty_state")]:
+        share = detail["inspection"][key]["probabilities"]["shipping"]
+        expect(fact(team, title)).to_have_text(f"shipping ({share:.1%})")
+    assert team.locator("pre").all_text_contents() == detail["inspection"]["texts"]
+    tokens = team.locator("details", has_text="next tokens").locator(".label").all_text_contents()
+    assert [*map(json.loads, tokens)] == [*detail["inspection"]["next_tokens"]] != []
+    assert_no_markup(page)
+    page.locator(".findings summary").evaluate_all("all => all.forEach(it => it.click())")
+    page.set_viewport_size(PHONE)
+    assert_nothing_cut_off(page)
 
 
 def test_extracted_values_keep_their_digits_and_their_spans(server, visit, monkeypatch):

@@ -27,7 +27,7 @@ export function drawAnswers({ body, response, credits, ms }) {
   return [summary, [...body.get("questions")].map(drawn)];
 }
 
-function decision(name, question, state, answer, { label_mass, accept, reason, answered_by, in_scope, near_miss }) {
+function decision(name, question, state, answer, { label_mass, accept, reason, answered_by, in_scope, near_miss, comparisons, inspection }) {
   const [verdict, rows] = outcome(answer, question);
   return block(
     name,
@@ -41,15 +41,45 @@ function decision(name, question, state, answer, { label_mass, accept, reason, a
     reason && h("p.note", REASONS[reason]),
     near_miss && h("p.notice", prose(`This question ${near_miss}.`)),
     label_mass < LOWEST_LABEL_MASS && h("p.note", `Only ${percent(label_mass)} of the model's probability fell on these options.`),
+    comparisons && compared(comparisons),
+    inspection && inspected(inspection, answer, question),
   );
 }
 
-/** A level is named as the request wrote it, with all its digits. */
+function compared(comparisons) {
+  const line = ({ text, holds }) => h("li", h("q", text), badge(String(holds), holds ? "good" : "plain"));
+  return h("div.findings", h("h4", "Compared exactly with the state"), h("ul", comparisons.map(line)));
+}
+
+function inspected({ texts, next_tokens, reversed, empty_state, warning }, answer, question) {
+  const variations = [["As asked", answer], ["Options reversed", reversed], ["Empty state", empty_state]];
+  const likeliest = (it) => sharesOf(it, question).reduce((best, row) => (row[1] > best[1] ? row : best));
+  const variation = ([title, it]) => [title, `${likeliest(it)[0]} (${percent(likeliest(it)[1])})`];
+  // In quotes, so that a token's spaces and line breaks show.
+  const tokens = Object.entries(next_tokens ?? {}).map(([token, share]) => [JSON.stringify(token), share]);
+  return h(
+    "div.findings",
+    { role: "group", "aria-label": "Inspection" },
+    h("h4", "Inspection"),
+    warning && h("p.notice", warning),
+    facts(variations.map(variation)),
+    tokens.length > 0 && h("details", h("summary", "The likeliest next tokens"), bars(tokens.sort(byShare))),
+    texts.length > 0 && h("details", h("summary", "The text that the model read"), texts.map((text) => h("pre", { tabIndex: 0 }, text))),
+  );
+}
+
 function outcome(answer, question) {
-  if (answer.type === "noul") return [String(answer.noul >= 0.5), noulBars(answer.noul)];
+  const shares = sharesOf(answer, question);
+  if (answer.type === "noul") return [String(answer.noul >= 0.5), bars(shares)];
   if (answer.type === "choice") return [answer.choice, optionBars(answer.probabilities)];
-  const levels = question.get("criteria").map((level, index) => [`${index} · ${asText(level ?? "")}`, answer.probabilities[index]]);
-  return [[answer.score.toFixed(2), h("span.muted", ` on a scale of 0 to ${levels.length - 1}`)], bars(levels)];
+  return [[answer.score.toFixed(2), h("span.muted", ` on a scale of 0 to ${shares.length - 1}`)], bars(shares)];
+}
+
+/** Each option's name and probability. A level is named as the request wrote it, with all its digits. */
+function sharesOf({ type, noul, probabilities }, question) {
+  if (type === "noul") return sides(noul);
+  if (type === "choice") return Object.entries(probabilities);
+  return question.get("criteria").map((level, index) => [`${index} · ${asText(level ?? "")}`, probabilities[index]]);
 }
 
 function ranked({ index, relevance_score, span, accept }, place, documents) {
@@ -92,7 +122,7 @@ function value([name, answer]) {
     [absent ? h("span.muted", "Not found") : verdict(answer), acceptance(accept)],
     absent && answer.guess !== undefined && `best guess: ${answer.guess}`,
     records?.length > 0 && recordTable(name, records),
-    type === "noul" && noulBars(answer.noul),
+    type === "noul" && bars(sides(answer.noul)),
     type === "choice" ? optionBars(answer.probabilities) : confidence !== undefined && bar("confidence", confidence, !absent),
     p_null !== undefined && bar("no value", p_null, absent),
     type === "estimate" && facts([["Median", rounded(answer.median)], ["80% range", range(answer)]]),
@@ -155,8 +185,9 @@ function bars(rows, shown = Infinity) {
   return [all, rest.length > 0 && h("details", h("summary", `${rest.length} more`), rest)];
 }
 
-const optionBars = (probabilities) => bars(Object.entries(probabilities).sort((a, b) => b[1] - a[1]), MAX_BARS);
-const noulBars = (share) => bars([["true", share], ["false", 1 - share]]);
+const byShare = (a, b) => b[1] - a[1];
+const optionBars = (probabilities) => bars(Object.entries(probabilities).sort(byShare), MAX_BARS);
+const sides = (share) => [["true", share], ["false", 1 - share]];
 
 /** A span is a start, an end and a name. Spans count code points, and may overlap. */
 function marked(state, spans) {

@@ -28,6 +28,7 @@ export class RequestForm {
     this.sections = {
       state: new StateBox(),
       windows: new WindowsMenu(),
+      inspect: new InspectBox(),
       images: new Images(() => this.#chosenModel(), removing("images"), onchange),
       questions: new Editor("questions", itemForm("questions"), removing("questions")),
       fields: new Editor("fields", itemForm("fields"), removing("fields")),
@@ -179,7 +180,7 @@ class StateBox {
 /** How a state that is longer than the model's context is read. */
 class WindowsMenu {
   #menu = h("select", Object.entries(WINDOW_RULES).map(([value, text]) => h("option", { value }, text)));
-  element = h("div.windows", h("label.row", h("span.muted", "A long state"), this.#menu));
+  element = h("div.setting", h("label.row", h("span.muted", "A long state"), this.#menu));
 
   value() {
     return this.#menu.value ? toTree({ combine: this.#menu.value }) : undefined;
@@ -199,6 +200,30 @@ class WindowsMenu {
 
   blame(refusal) {
     showError(this.element, advice(refusal, "Reading in windows"), this.#menu);
+  }
+}
+
+/** An example leaves it as it is. */
+class InspectBox {
+  #box = h("input", { type: "checkbox" });
+  element = h("div.setting", h("label.row", this.#box, h("strong", "Inspect"), h("span.muted", "what the model reads and what moves it, at three times the cost")));
+
+  value() {
+    return this.#box.checked || undefined;
+  }
+
+  load() {}
+
+  save() {
+    return this.#box.checked;
+  }
+
+  restore(isOn) {
+    this.#box.checked = isOn;
+  }
+
+  blame(refusal) {
+    showError(this.element, advice(refusal, "Inspection"), this.#box);
   }
 }
 

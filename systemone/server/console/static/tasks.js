@@ -5,7 +5,7 @@
  * `endpoint` is the console's route, `path` the API's, and `result` the response's main member.
  */
 export const TASKS = {
-  Decide: { keys: ["state", "windows", "images", "questions"], endpoint: "playground", path: "/v1/systemone", result: "answers" },
+  Decide: { keys: ["state", "windows", "inspect", "images", "questions"], endpoint: "playground", path: "/v1/systemone", result: "answers" },
   Extract: { keys: ["state", "images", "fields"], endpoint: "playground", path: "/v1/systemone", result: "answers" },
   Rerank: { keys: ["query", "instructions", "documents"], endpoint: "playground/rerank", path: "/v1/rerank", result: "results" },
 };
