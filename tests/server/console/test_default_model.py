@@ -82,6 +82,7 @@ def test_the_readme_shows_the_reply_that_its_request_gets(default):
     ("path", "expected"),
     [
         ("docs/reference/api.md", {"team": "billing"}),
+        ("docs/guides/questions.md", {"severity": "sev1"}),
         (
             "docs/guides/extraction.md",
             {"payee": "Maria Lopez", "amount": 1500, "due": "2026-03-13"},
