@@ -5,17 +5,21 @@ import os
 import re
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from playwright.sync_api import expect
 
+import systemone
 from tests.fit.training.conftest import engines, trained_once  # noqa: F401
+from tests.fit.training.test_states import LARGE, ORDER, orders, photo
 from tests.fit.training.tickets import QUESTIONS, TYPICAL, UNRELATED
 from tests.heads.calibrations import TEAM, write_calibration
 from tests.server.console.steps import (
     PHONE,
     answer,
     assert_nothing_cut_off,
+    button,
     choose,
     controls,
     expect_error,
@@ -51,6 +55,21 @@ def test_every_example_is_one_that_an_encoder_and_its_classifier_answer(start_fa
     for snippet in snippets:
         reply = subprocess.run(["sh", "-c", snippet], capture_output=True, env=ONLY_PATH).stdout
         assert "error" not in json.loads(reply), reply
+
+
+def test_a_classifier_s_example_has_its_fields_or_an_image(start_fake, visit):
+    photos = [{"photo": f"{at}.png", "large": at % 2} for at in range(20)]
+    for at, row in enumerate(photos):
+        photo(row["photo"], 250 * row["large"], at, 40)
+    with ThreadPoolExecutor() as pool:  # Playwright occupies this thread's event loop
+        pool.submit(systemone.train, orders(40), LARGE, "orders", state=[*ORDER]).result()
+        pool.submit(systemone.train, photos, LARGE, "photos", image="photo").result()
+    page = visit(start_fake({"model": ["minilm"], "classifier": ["orders", "photos"]}))
+    for name, members in [("orders", [*ORDER]), ("photos", [])]:
+        button(page, name).press("Enter")
+        sent = run(page).request.post_data_json
+        assert ([*sent["state"]], "images" in sent) == (members, name == "photos")
+        expect(answer(page, "large")).to_contain_text(f"Answered by {name}")
 
 
 def test_answers_name_their_source_and_models_their_guarantees(server, start_fake, visit, request):

@@ -1,7 +1,7 @@
 // The loaded models, and whether they answer.
 
 import { get } from "./api.js";
-import { badge, count, credits, facts, fill, h, heading, percent, poll, table, whenChanged } from "./dom.js";
+import { badge, count, credits, facts, fill, h, heading, percent, poll, prose, table, whenChanged } from "./dom.js";
 import { isClassifier, isReranker } from "./tasks.js";
 
 const POLL_MS = 2000;
@@ -28,7 +28,7 @@ function model({ card, ready, on_demand, restarts, engine }) {
   return h(
     "section.card.model",
     h("div.bar", h("h2", card.name), state),
-    card.description && h("p.muted", card.description),
+    card.description && h("p.muted", prose(card.description)),
     facts([
       ["Engine", engine?.join(" · ") ?? "–"],
       ["Restarts", count(restarts)],
