@@ -50,9 +50,9 @@ def test_every_example_is_one_that_an_encoder_and_its_classifier_answer(start_fa
 
     go_to(page, "API")
     page.locator("summary", has_text="POST").evaluate_all("all => all.forEach(it => it.click())")
-    snippets = page.locator(".snippet pre").filter(has_not_text="/v1/feedback").all_text_contents()
-    assert len(snippets) == 4
-    for snippet in snippets:
+    snippets = page.locator(".snippet pre").filter(has_not_text="/v1/feedback")
+    expect(snippets).to_have_count(4)
+    for snippet in snippets.all_text_contents():
         reply = subprocess.run(["sh", "-c", snippet], capture_output=True, env=ONLY_PATH).stdout
         assert "error" not in json.loads(reply), reply
 
