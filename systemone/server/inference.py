@@ -12,6 +12,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from systemone.engines.scheduling.admission import LoadShedder
+from systemone.engines.scheduling.concurrency import next_stage
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SystemOneError, invalid
 from systemone.server.bodies import BodyReader
@@ -51,6 +52,7 @@ class InferenceHandler:
                 body = await self._handle_for_account(request, dialect, caller)
             else:
                 body = await self._handle(request, dialect, None)
+            await next_stage()
             return Response(body, media_type="application/json")
 
         return respond
@@ -84,6 +86,7 @@ class InferenceHandler:
         with self._shedder.guard(context), self._bodies.memory(context) as memory:
             body = await self._bodies.read(request, context, memory)
             content_type = state.request_headers.get(b"content-type", b"")
+            await next_stage()
             parsed = await self._parse(dialect, body, content_type, context)
             # With a key, the work goes on after a disconnect, because the retry will collect it.
             work = partial(self._answer, parsed, context, request if key is None else None)
@@ -107,6 +110,7 @@ class InferenceHandler:
         parsed = await service.process_body(partial(dialect.parse, raw), len(body), context)
         service.check(parsed.decoded)
         await service.prepare(parsed.decoded, context)
+        await next_stage()
         return parsed
 
     async def _answer(
@@ -121,6 +125,7 @@ class InferenceHandler:
         )
         with nullcontext() if watched is None else CancelOnDisconnect(watched):
             response = await self._service.answer(parsed.decoded, context)
+        await next_stage()
         self._metrics.count_answers(response)
         return msgspec.json.encode(parsed.render(response)), response.usage.input_tokens
 

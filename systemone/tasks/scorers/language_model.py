@@ -103,7 +103,9 @@ class LanguageModel(Scorer):
             await next_stage()
             prompts = build()
             await next_stage()
-        scores, tokens = self.read(prompts, await self.scheduler.score(prompts, files, context))
+        results = await self.scheduler.score(prompts, files, context)
+        await next_stage()
+        scores, tokens = self.read(prompts, results)
         result = Scores(dict(zip(request.questions, scores, strict=True)), tokens)
         if request.inspect:
             transcripts = await self._transcripts(prompts, files, context)
