@@ -13,6 +13,7 @@ from sqlalchemy import (
     Boolean,
     CheckConstraint,
     Column,
+    ColumnElement,
     Connection,
     Double,
     ForeignKey,
@@ -243,7 +244,7 @@ reviews = Table(
     sqlite_with_rowid=False,
 )
 # SQLite uses a partial index only for a query that has its condition word for word.
-WAITING = literal_column("waiting", NullType())
+WAITING: ColumnElement[Any] = literal_column("waiting", NullType())
 Index(
     "queue",
     *reviews.c["reason", "decision", "account", "head", "waiting"],
