@@ -21,7 +21,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from lightgbm import LGBMClassifier
-from quality_sets import INTENT_QUESTION
 from scipy.special import expit
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
@@ -134,7 +133,7 @@ def banking(data: Path, seed: int = 0, each: int | None = None) -> Split:
             ([it for it in fit if it["q"] == q] for q in range(77)),
         )
         fit = [row for group in groups for row in generator.sample(group, each)]
-    return Split(choice(INTENT_QUESTION, names), fit, test)
+    return Split(choice("What is this message about?", names), fit, test)
 
 
 def vader(data: Path, seed: int) -> Split:
