@@ -27,7 +27,7 @@ FieldType: TypeAlias = Literal["text", "category", "number", "date"]
 Found: TypeAlias = FieldType | Literal["missing", "list", "object"]
 Modality: TypeAlias = Literal["text", "image"]
 
-# How spreadsheets, R and pandas write a missing number or date.
+# How spreadsheets, R and pandas write a missing value.
 MISSING = frozenset(["n/a", "#n/a", "na", "<na>", "nan", "nat", "null", "none", "?", "-"])
 UNITS = re.compile(r"^'|[\s$%\u00a2-\u00a5\u20a0-\u20c0]")
 # By whether the comma is the decimal separator.
@@ -79,6 +79,8 @@ class StateField(Struct, frozen=True, omit_defaults=True, dict=True):
             ), math.nan
         if not text:
             return "missing", ""
+        if self.type == "text" and self.path and text.casefold() in MISSING:
+            return "missing", text
         if self.type == "text":
             return found or ("text" if to_number(cell) is None else "number"), text
         text = as_category(cell)

@@ -104,6 +104,13 @@ def test_a_record_is_read_by_its_known_fields_alone(start_fake):
         assert ask({"subject": "my", **body})["reason"] == "out_of_scope"
 
 
+def test_a_placeholder_in_one_of_two_texts_is_a_missing_field(start_fake):
+    rows = [row | {"again": row["state"]} for row in tickets()]
+    systemone.train(rows, TEAM, "triage", state=["state", "again"], max_error=0.05)
+    ask = serve(start_fake, TEAM)
+    assert [ask({"state": TYPICAL, "again": it})["accept"] for it in ("my", "N/A")] == [True, False]
+
+
 @pytest.mark.parametrize(
     ("name", "value"),
     [("ticket", str), ("userId", lambda n: n * 7919 % 9973), ("code", "T-{:04}".format)],
