@@ -139,7 +139,7 @@ def test_a_certified_file_stays_unless_the_new_one_certifies_as_much(calibrated)
     flags = ["--out", "c.json", "--max-error", 0.2, "--min-recall", "team.billing=0.9"]
     assert "rows of `billing` are accepted as another" in calibrated.run("calibrate", *flags)
     before = Path("c.json").read_bytes()
-    calibrated.set_rows([row | {"state": "the same"} for row in tickets(200)])
+    calibrated.set_rows([row | {"state": f"note {at}"} for at, row in enumerate(tickets(200))])
     assert "is left as it was" in calibrated.run("calibrate", *flags, status=3)
     assert Path("c.json").read_bytes() == before
 
