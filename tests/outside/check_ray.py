@@ -8,21 +8,22 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 import ray
-from msgspec import structs
 
 import systemone
 from systemone.config.catalog import load_catalog
 from systemone.config.loading import load_settings
 from systemone.engines import loading
 from systemone.engines.base import Prefix, ScoreRequest
-from systemone.engines.checkpoint import open_checkpoint
-from systemone.engines.preflight.placement import place
-from systemone.engines.preflight.size import size_in
+from systemone.engines.checkpoint import digest_of, locate
+from systemone.engines.preflight.placement import Placement
 from systemone.engines.vllm.cluster import prepare_nodes
 from systemone.protocol.context import RequestContext
 from tests.servers import ROOT
@@ -40,8 +41,9 @@ PLUGIN = {
 }
 
 
-@pytest.fixture
-def cluster(tmp_path, monkeypatch):
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    tmp_path, monkeypatch = tmp_path_factory.mktemp("home"), pytest.MonkeyPatch()
     # Without the last file in HOME, Ray asks the clouds' metadata addresses where it runs.
     for name, text in (PLUGIN | {"ray_bootstrap_config.yaml": "max_workers: 0"}).items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
@@ -56,9 +58,10 @@ def cluster(tmp_path, monkeypatch):
     with ray.init("local", include_dashboard=False, **resources) as context:
         monkeypatch.setenv("RAY_ADDRESS", context.address_info["gcs_address"])
         yield
+    monkeypatch.undo()
 
 
-def test_vllm_answers_from_a_ray_worker_as_transformers_does(cluster, tmp_path):
+def test_vllm_answers_from_a_ray_worker_as_transformers_does(cluster):
     on_ray = load_settings(None, {"backend.engine_args": {"distributed_executor_backend": "ray"}})
     questions = [ScoreRequest([n, n + 1], [330, 389]) for n in range(500, 503)]
 
@@ -75,14 +78,20 @@ def test_vllm_answers_from_a_ray_worker_as_transformers_does(cluster, tmp_path):
     assert (actors, cached) == (["RayWorkerProc"], 96)
     assert given == pytest.approx(asyncio.run(score("transformers", load_settings()))[0], abs=1e-3)
 
-    files = open_checkpoint(ENTRY)
-    placement = place(ENTRY, on_ray, size_in(files.folder))
-    for other, cause in [
-        ({"folder": tmp_path / "none"}, "has no"),
-        ({"digest": "0"}, "other files"),
-    ]:
-        with pytest.raises(systemone.SetupError, match=f"Ray's node 127.0.0.1: .*{cause}"):
-            prepare_nodes(placement, structs.replace(files, **other))
+
+def test_a_cluster_that_cannot_run_the_model_is_refused(cluster, tmp_path):
+    def prepare(folder, digest, replicas=1):
+        flags = {"backend.engine_args": {"data_parallel_size": replicas}}
+        placement = Placement(ENTRY, load_settings(None, flags), None, "vllm", [], 1)
+        files = SimpleNamespace(folder=folder, digest=digest)
+        return unconnected.submit(prepare_nodes, placement, files).exception()
+
+    digest = digest_of(folder := locate(ENTRY.source))
+    with ProcessPoolExecutor(1, get_context("spawn")) as unconnected:
+        assert prepare(folder, digest) is None
+        assert "node 127.0.0.1: has no" in str(prepare(tmp_path / "none", digest))
+        assert "has other files" in str(prepare(folder, "0"))
+        assert "2 GPUs, and the Ray cluster has 1" in str(prepare(folder, digest, 2))
 
 
 def test_the_rows_are_those_of_batch_although_a_worker_is_killed(cluster, tmp_path):
