@@ -151,8 +151,9 @@ def tickets() -> Iterator[bytes]:
 async def classifier(heavy: Account, light: Account, seconds: float) -> None:
     """Ten times what the tutorial's classifier can answer. Give it to --classifier."""
     heavy.keeps_alive, started = True, time.perf_counter()
-    await heavy.repeat(itertools.islice(tickets(), 1_500), 64)
-    rate = OVERLOAD * 1_500 / (time.perf_counter() - started)
+    await heavy.repeat(itertools.islice(tickets(), 500), 32)
+    answered = sum(status == 200 for status, _ in heavy.results)
+    rate = OVERLOAD * answered / (time.perf_counter() - started)
     heavy.report(f"capacity {rate / OVERLOAD:.0f} a second")
     for heavy.keeps_alive in (True, False):
         click.echo("  With kept connections:" if heavy.keeps_alive else "  With new ones:")
@@ -162,7 +163,7 @@ async def classifier(heavy: Account, light: Account, seconds: float) -> None:
         async with asyncio.TaskGroup() as requests:
             for body in itertools.takewhile(lambda _, task=task: not task.done(), tickets()):
                 requests.create_task(light.post(body))
-                await asyncio.sleep(0.05)
+                await asyncio.sleep(OVERLOAD * 20 / rate)  # a twentieth of the capacity
         for _, results in itertools.groupby(sorted(heavy.results), lambda it: it[0]):
             heavy.results = list(results)
             heavy.report(f"heavy, {len(heavy.results) / seconds:.0f} a second")

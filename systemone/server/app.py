@@ -23,6 +23,7 @@ from systemone.server.metering import Meter, RateLimits
 from systemone.server.metrics import CONTENT_TYPE, Metrics
 from systemone.server.middleware import with_middleware
 from systemone.server.openapi import document
+from systemone.server.shedding import LoadShedder
 from systemone.server.state import json_response, state_of
 from systemone.service.accounts.service import AccountService
 from systemone.service.backup import check_moved
@@ -50,7 +51,8 @@ class App(Starlette):
         self.auth = auth = Authenticator(accounts.key_cache, service.settings)
         rate_limits = RateLimits(accounts)
         bodies, meter = BodyReader(service), Meter(service, accounts)
-        inference = InferenceHandler(service, bodies, rate_limits, meter, metrics)
+        self.shedder = LoadShedder(metrics)
+        inference = InferenceHandler(service, bodies, rate_limits, meter, metrics, self.shedder)
         sessions = SessionAuthenticator(accounts, auth)
         feedback_routes = FeedbackRoutes(
             service, feedback, self.drift, bodies, auth, rate_limits, meter

@@ -10,22 +10,23 @@ from typing import Any, cast
 
 import httptools
 import uvicorn
-from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from systemone.config.settings import ServerSettings
 from systemone.protocol.errors import SetupError
+from systemone.server.app import App
+from systemone.server.shedding import LoadShedder
 
 MAX_HEADER_BYTES = 64 * 1024
 LISTENERS = 32
 
 
 class HttpServer(uvicorn.Server):
-    def __init__(self, app: ASGIApp, settings: ServerSettings) -> None:
+    def __init__(self, app: App, settings: ServerSettings) -> None:
         """Binds at once, so that a port in use is reported before a model loads."""
         config = uvicorn.Config(
             app,
-            http=cast(Any, partial(_Protocol, settings.upload_timeout_seconds)),
+            http=cast(Any, partial(_Protocol, settings.upload_timeout_seconds, app.shedder)),
             ws="none",
             lifespan="off",
             log_config=None,
@@ -83,16 +84,19 @@ def _bind(host: str, port: int) -> socket.socket:
 
 
 class _Protocol(HttpToolsProtocol):
-    """Adds what uvicorn has no setting for: limits on headers, and declining an upgrade.
+    """Adds what uvicorn has no setting for: limits on headers, shedding, declining an upgrade.
 
     The base class is not a stable interface. So pyproject.toml pins uvicorn's minor version, and
     tests/server/test_http_server.py shows whether a new one still fits. uvicorn's h11 parser needs
     less of this, but it puts no time limit on headers either, and a request costs 45% more.
     """
 
-    def __init__(self, header_seconds: float, **arguments: Any) -> None:
+    def __init__(self, header_seconds: float, shedder: LoadShedder, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._header_seconds = header_seconds
+        self._shedder = shedder
+        # Whether the request that is arriving has been refused without the app.
+        self._is_shed = False
         self._abort: asyncio.TimerHandle | None = None
         # Since the last byte of a body: headers, or the trailers that may follow its chunks.
         self._header_bytes = 0
@@ -112,21 +116,48 @@ class _Protocol(HttpToolsProtocol):
         if self._header_bytes > MAX_HEADER_BYTES:
             self.transport.abort()
         # No request is under way: these are headers, or the rest of a body that was refused.
-        if self._abort is None and self.cycle is not None and self.cycle.response_complete:
+        is_idle = self.timeout_keep_alive_task is not None
+        is_answered = self.cycle is None or self.cycle.response_complete
+        if self._abort is None and is_answered and not is_idle:
             self._abort = self.loop.call_later(self._header_seconds, self.transport.abort)
 
     def on_headers_complete(self) -> None:
         self._stop_waiting()
-        if not self.parser.should_upgrade():
+        if self.parser.should_upgrade():
+            return
+        if refusal := self._refusal():
+            self._is_shed = True
+            self.transport.write(refusal)
+        else:
             super().on_headers_complete()
+
+    def on_message_begin(self) -> None:
+        self._unset_keepalive_if_required()  # of a shed request in the same bytes
+        super().on_message_begin()
 
     def on_body(self, body: bytes) -> None:
         self._header_bytes = 0
-        super().on_body(body)
+        if not self._is_shed:
+            super().on_body(body)
 
     def on_message_complete(self) -> None:
-        if not self.parser.should_upgrade():
+        if self._is_shed:
+            self._is_shed = False
+            self._stop_waiting()
+            self.on_response_complete()
+        elif not self.parser.should_upgrade():
             super().on_message_complete()
+
+    def _refusal(self) -> bytes | None:
+        """Only for a plain POST whose turn it is, from a client that reads its responses."""
+        is_plain = (
+            (self.cycle is None or self.cycle.response_complete)
+            and not (self.expect_100_continue or self.flow.write_paused)
+            and self.parser.get_method() == b"POST"
+            and self.parser.get_http_version() == "1.1"
+            and self.parser.should_keep_alive()
+        )
+        return self._shedder.refusal_for(self.url, self.headers) if is_plain else None
 
     def _stop_waiting(self) -> None:
         if self._abort is not None:

@@ -11,19 +11,17 @@ from msgspec import structs
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from systemone.engines.scheduling.admission import LoadShedder
 from systemone.engines.scheduling.concurrency import next_stage
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SystemOneError, invalid
 from systemone.server.bodies import BodyReader
 from systemone.server.dialects.base import Dialect, ParsedRequest, RawRequest
-from systemone.server.metering import Meter, RateLimits, idempotency_key
+from systemone.server.metering import CREDITS, Meter, RateLimits, idempotency_key
 from systemone.server.metrics import Metrics
+from systemone.server.shedding import LoadShedder
 from systemone.server.state import CancelOnDisconnect, state_of
 from systemone.service.accounts.registry import Caller
 from systemone.service.service import Service
-
-CREDITS = "X-System-One-Credits"
 
 Endpoint: TypeAlias = Callable[[Request], Awaitable[Response]]
 Authenticate: TypeAlias = Callable[[Request], Awaitable[Caller | None]]
@@ -37,6 +35,7 @@ class InferenceHandler:
         rate_limits: RateLimits,
         meter: Meter,
         metrics: Metrics,
+        shedder: LoadShedder,
     ) -> None:
         self._service = service
         self._settings = service.settings.request
@@ -44,7 +43,7 @@ class InferenceHandler:
         self._rate_limits = rate_limits
         self._meter = meter
         self._metrics = metrics
-        self._shedder = LoadShedder()
+        self._shedder = shedder
 
     def endpoint(self, dialect: Dialect, authenticate: Authenticate) -> Endpoint:
         async def respond(request: Request) -> Response:
@@ -83,7 +82,10 @@ class InferenceHandler:
             timeout_seconds=_timeout_seconds(request, self._settings.total_timeout_seconds),
         )
         key = idempotency_key(request)
-        with self._shedder.guard(context), self._bodies.memory(context) as memory:
+        with (
+            self._shedder.guard(request.scope, context.account),
+            self._bodies.memory(context) as memory,
+        ):
             body = await self._bodies.read(request, context, memory)
             content_type = state.request_headers.get(b"content-type", b"")
             await next_stage()

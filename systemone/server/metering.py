@@ -29,6 +29,7 @@ from systemone.service.service import Service
 from systemone.tasks.base import Decoded
 
 REQUESTS_A_MINUTE_BY_ADDRESS = 60
+CREDITS = "X-System-One-Credits"
 IDEMPOTENCY_KEY = re.compile(rb"[A-Za-z0-9][A-Za-z0-9._:-]{0,127}")
 # For each account. A refusal costs nothing, so without a cap a retry loop could fill the disk.
 RECORDED_REFUSALS_A_MINUTE = 120

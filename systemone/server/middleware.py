@@ -58,7 +58,7 @@ class RequestLogMiddleware:
             return await self._app(scope, receive, send)
         started = time.perf_counter()
         received = dict(scope["headers"])
-        request_id = _request_id(received.get(b"x-request-id"))
+        request_id = request_id_of(received)
         state = scope[SCOPE_KEY] = RequestState(request_id, received)
         if self._prefix:
             _put_under_prefix(scope, self._prefix)
@@ -66,7 +66,7 @@ class RequestLogMiddleware:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 state.status = message["status"]
-                message["headers"] = [*message["headers"], *_common_headers(state)]
+                message["headers"] = [*message["headers"], *common_headers(state)]
             await send(message)
 
         try:
@@ -96,7 +96,8 @@ def path_prefix(settings: ServerSettings) -> str:
     return f"/{settings.root_path.strip('/')}".rstrip("/")
 
 
-def _request_id(given: bytes | None) -> str:
+def request_id_of(headers: dict[bytes, bytes]) -> str:
+    given = headers.get(b"x-request-id")
     if given and CLIENT_REQUEST_ID.fullmatch(given := given.strip()):
         return given.decode()
     return _ids.randbytes(16).hex()
@@ -116,7 +117,7 @@ def _is_routed(scope: Scope) -> bool:
     return any(route.matches(scope)[0] is not Match.NONE for route in scope["app"].routes)
 
 
-def _common_headers(state: RequestState) -> list[tuple[bytes, bytes]]:
+def common_headers(state: RequestState) -> list[tuple[bytes, bytes]]:
     request_id = state.request_id.encode()
     headers = [
         (b"cache-control", b"no-store"),
@@ -153,7 +154,7 @@ class OriginMiddleware:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and (problem := self._problem(state_of(scope).request_headers)):
-            await _error_response(SystemOneError("FORBIDDEN", problem), scope)(scope, receive, send)
+            await error_response(SystemOneError("FORBIDDEN", problem), scope)(scope, receive, send)
         else:
             await self._app(scope, receive, send)
 
@@ -203,19 +204,19 @@ class ErrorMiddleware:
         except ClientDisconnect:
             return
         except SystemOneError as error:
-            response = _error_response(error, scope)
+            response = error_response(error, scope)
             # An error from a task is in a reference cycle with its frames, which hold the body and
             # any decoded pixels. The garbage collector counts objects, so would free them late.
             error.__traceback__ = error.__cause__ = error.__context__ = None
         except HTTPException as error:
-            response = _error_response(_from_router(error, scope), scope)
+            response = error_response(_from_router(error, scope), scope)
         except Exception:
             request_id = state_of(scope).request_id
             log.exception(
                 "Request %s raised an exception", request_id, extra={"request_id": request_id}
             )
             message = "internal error; the server's log has the traceback under this request's id"
-            response = _error_response(SystemOneError("INTERNAL_ERROR", message), scope)
+            response = error_response(SystemOneError("INTERNAL_ERROR", message), scope)
         if state_of(scope).status == CLIENT_CLOSED:  # nothing has been sent yet
             await response(scope, receive, send)
 
@@ -230,7 +231,7 @@ def _from_router(error: HTTPException, scope: Scope) -> SystemOneError:
     return SystemOneError("NOT_FOUND", f"{path}: no such route; decisions go to POST /v1/systemone")
 
 
-def _error_response(error: SystemOneError, scope: Scope) -> Response:
+def error_response(error: SystemOneError, scope: Scope) -> Response:
     state = state_of(scope)
     state.error_code = error.code
     headers = {

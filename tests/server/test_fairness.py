@@ -11,6 +11,7 @@ from msgspec import structs
 
 from systemone.engines.base import Capacity
 from systemone.protocol.context import RequestContext
+from systemone.server import shedding
 from systemone.service.accounts import usage
 from tests.fakes import FakeEngine
 from tests.pictures import drawing, inline
@@ -83,6 +84,29 @@ def test_a_light_account_goes_before_anothers_backlog(start_fake, heavy, light, 
     assert {it.result().status_code for it in backlog} == {200, 503}
     assert queued > 2
     assert "light" in server.engine.prompts[1]
+
+
+def test_an_account_with_a_full_queue_is_refused_unread_until_it_has_room(
+    start_fake, heavy, light, pool, monkeypatch
+):
+    monkeypatch.setattr(shedding, "MIN_LIMIT", 1)
+    monkeypatch.setattr(shedding, "REPEAT_SECONDS", 600)
+    server = start_fake({"backend.max_queued_tokens": 1500}, make_engine=one_at_a_time)
+    server.engine.paused = True
+    first = pool.submit(server.post, sized(1000), **heavy)
+    wait_until(lambda: server.engine.running)
+    assert code(server.post(sized(1000), **heavy)) == "OVERLOADED"
+
+    by_app, repeated = (server.post(b"no JSON" * 9999, **heavy, x_request_id='"') for _ in "ab")
+    assert "(1 requests)" in refusal(by_app, 503)
+    assert repeated.content == by_app.content
+    # Only uvicorn adds a date.
+    assert {**repeated.headers, "date": by_app.headers["date"]} == by_app.headers
+    assert "date" not in repeated.headers
+    assert 'code="OVERLOADED",route="/v1/systemone"} 3' in server.http.get("/metrics").text
+    assert [server.post(b"no JSON", **it).status_code for it in (light, {})] == [400, 401]
+    server.engine.paused = False
+    assert first.result().status_code == server.post(LIGHT, **heavy).status_code == 200
 
 
 def test_text_far_too_long_is_refused_before_most_of_it_is_tokenised(server, pool, monkeypatch):

@@ -1,7 +1,6 @@
 """The encoder engine: windows from concurrent requests are batched by length, on one thread."""
 
 import asyncio
-import itertools
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -27,6 +26,7 @@ CAPACITY = Capacity(slots=512, running_tokens=4_096, queued_tokens=200_000)
 
 
 class _Window(Struct):
+    # Its priority, and its turn.
     order: tuple[int, int]
     tokens: Window
     vector: "asyncio.Future[Vectors]"
@@ -43,7 +43,9 @@ class OnnxEncoder(Encoder):
         self._session = session
         self._thread = ThreadPoolExecutor(1, "encoder")
         self._waiting: list[_Window] = []
-        self._arrivals = itertools.count()
+        # The turn that the steps have reached, and the last that each account has been given.
+        self._turn = 0
+        self._last_turns: dict[int | None, int] = {}
         self._stepping: asyncio.Task[None] | None = None
 
     def split(self, text: str, place: str) -> list[list[int]]:
@@ -53,7 +55,9 @@ class OnnxEncoder(Encoder):
         return self._session.tokenizer.legibility(text)
 
     async def embed(self, windows: Sequence[Window], context: RequestContext) -> Vectors:
-        loop, order = asyncio.get_running_loop(), (context.priority, next(self._arrivals))
+        turn = max(self._turn, self._last_turns.get(context.account, 0) + 1)
+        self._last_turns[context.account] = turn
+        loop, order = asyncio.get_running_loop(), (context.priority, turn)
         own = [_Window(order, tokens, loop.create_future()) for tokens in windows]
         self._waiting += own
         if self._stepping is None or self._stepping.done():
@@ -94,7 +98,9 @@ class OnnxEncoder(Encoder):
         waiting.sort(key=lambda window: window.order)
         self._waiting = waiting
         if not waiting:
+            self._turn, self._last_turns = 0, {}
             return []
+        self._turn = max(self._turn, waiting[0].order[1])
         length = len(waiting[0].tokens)
         similar = [it for it in waiting if abs(len(it.tokens) - length) <= MAX_PADDING * length]
         similar.sort(key=lambda window: abs(len(window.tokens) - length))

@@ -1,16 +1,9 @@
 """Admission control: a request is refused at once when its account's share of a budget is full."""
 
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Self
 
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SystemOneError
-
-# Of one account in one period, after which its requests are shed. The period is well below the
-# time that a full queue lasts, so that the engine never runs out of work.
-MAX_REFUSALS, PERIOD_SECONDS = 8, 0.2
 
 
 class Budget:
@@ -76,31 +69,3 @@ class Hold:
 
     def __exit__(self, *_: object) -> None:
         self._budget.add(-self.amount, self._context)
-
-
-class LoadShedder:
-    """Refuses an account's requests unread while it sends far more than is admitted.
-
-    A budget needs a request parsed and tokenised, which for a classifier is much of the work.
-    """
-
-    def __init__(self) -> None:
-        # By account: the message and the Retry-After of each in this period.
-        self._refusals: dict[int | None, list[tuple[str, float | None]]] = {}
-        self._period_ends = 0.0
-
-    @contextmanager
-    def guard(self, context: RequestContext) -> Iterator[None]:
-        if (now := time.monotonic()) >= self._period_ends:
-            self._refusals.clear()
-            self._period_ends = now + PERIOD_SECONDS
-        if len(refusals := self._refusals.get(context.account, [])) >= MAX_REFUSALS:
-            message, retry_after = refusals[-1]
-            raise SystemOneError("OVERLOADED", message, retry_after=retry_after)
-        try:
-            yield
-        except SystemOneError as error:
-            if error.code == "OVERLOADED":
-                refusal = error.message, error.retry_after
-                self._refusals.setdefault(context.account, []).append(refusal)
-            raise

@@ -5,10 +5,14 @@ from collections import deque
 
 from msgspec import Struct, field
 
+from systemone.protocol.errors import SystemOneError
+
 # The bytes of request bodies that one account may start on in one iteration of the loop.
 QUANTUM = 32_000
 # What a request costs the loop besides its body, in the same unit.
 COST_PER_REQUEST = 1_000
+# About a second of the loop's time. No engine's queue fills where the loop is the slower.
+MAX_WAITING = 1_024
 
 
 class _Quota(Struct):
@@ -34,6 +38,9 @@ class LoopQuota:
             account = self._accounts[account_id] = _Quota()
         if account.spent < QUANTUM:
             account.spent += size + COST_PER_REQUEST
+        elif len(account.waiting) >= MAX_WAITING:
+            message = f"the queue is full ({MAX_WAITING:,} requests); retry shortly"
+            raise SystemOneError("OVERLOADED", message, retry_after=1)
         else:
             turn = asyncio.get_running_loop().create_future()
             account.waiting.append((size + COST_PER_REQUEST, turn))

@@ -1,7 +1,4 @@
-import pytest
-
-from systemone.engines.scheduling import admission
-from systemone.engines.scheduling.admission import Budget, LoadShedder
+from systemone.engines.scheduling.admission import Budget
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import SystemOneError
 
@@ -49,25 +46,3 @@ def test_a_share_grows_back_when_the_other_account_leaves():
         with budget.hold(1, LIGHT):
             assert not admits(budget, 30, HEAVY)
         assert admits(budget, 30, HEAVY)
-
-
-def test_an_account_that_is_refused_again_and_again_is_shed_for_a_period(monkeypatch):
-    now, shedder, read = 1.0, LoadShedder(), []
-    monkeypatch.setattr(admission.time, "monotonic", lambda: now)
-
-    def send(context, code="OVERLOADED"):
-        with shedder.guard(context):
-            read.append(context)
-            raise SystemOneError(code, "the queue is full", retry_after=1)
-
-    def read_of(context, *code):
-        read.clear()
-        for _ in range(20):
-            with pytest.raises(SystemOneError, match="the queue is full") as refused:
-                send(context, *code)
-            assert refused.value.retry_after == 1
-        return len(read)
-
-    assert [read_of(HEAVY), read_of(HEAVY), read_of(LIGHT, "INVALID_REQUEST")] == [8, 0, 20]
-    now += admission.PERIOD_SECONDS
-    assert read_of(HEAVY) == 8

@@ -41,3 +41,13 @@ def test_a_body_of_several_quanta_is_paid_for_in_later_iterations():
 def test_a_cancelled_request_gives_up_its_turn():
     iterations = started_by_iteration([(QUARTER, 1)] * 9, cancelled=[5])
     assert [*filter(None, iterations)] == [[0, 1, 2, 3], [4, 6, 7, 8]]
+
+
+def test_an_account_whose_backlog_is_full_is_refused(monkeypatch):
+    async def main():
+        quota = LoopQuota()
+        turns = (quota.acquire(QUARTER, account) for account in [1] * 7 + [2])
+        return await asyncio.gather(*turns, return_exceptions=True)
+
+    monkeypatch.setattr("systemone.engines.scheduling.loop_quota.MAX_WAITING", 2)
+    assert [it and it.code for it in asyncio.run(main())] == [None] * 6 + ["OVERLOADED", None]
