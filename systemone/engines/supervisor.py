@@ -24,6 +24,10 @@ PROBE_WAIT_SECONDS = 1.0
 ENGINE_FAILURES = {"BACKEND_UNAVAILABLE", "BACKEND_PROTOCOL_ERROR"}
 
 
+class BackEndAway(SetupError):
+    """A remote engine that may yet come up."""
+
+
 class Supervised(Protocol):
     @property
     def is_remote(self) -> bool: ...

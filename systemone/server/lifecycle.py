@@ -15,6 +15,7 @@ import uvloop
 
 from systemone.config.loading import data_folder
 from systemone.config.settings import Settings
+from systemone.engines import supervisor
 from systemone.protocol.errors import SetupError
 from systemone.server import control
 from systemone.server.app import App
@@ -123,7 +124,14 @@ async def _serve_until(service: Service, http_server: HttpServer, stop: asyncio.
 
 
 async def _run_engines(service: Service, url: str) -> None:
-    await service.start()
+    logged = None
+    while not service.started.is_set():
+        try:
+            await service.start()
+        except supervisor.BackEndAway as error:  # the two are often started together
+            if str(error) != logged:
+                log.error("Waiting for %s", logged := str(error))
+            await asyncio.sleep(supervisor.RECONNECT_SECONDS)
     # The objects from start-up are never freed, and scanning them would stall requests.
     gc.collect()
     gc.freeze()

@@ -138,7 +138,7 @@ class Model:
 
     async def load(self) -> None:
         entry, started = self.entry, time.perf_counter()
-        if not self.is_remote:
+        if entry.encoder or not self._settings.backend.url:  # a back end is tried every second
             log.info("Loading %s", entry.name)
             if self.identity is not None:
                 release_memory()  # of the engine before

@@ -34,7 +34,7 @@ from systemone.engines.base import (
     ScoreResult,
 )
 from systemone.engines.preflight.placement import REMOTE_ENGINE
-from systemone.engines.remote.connection import Connection, malformed
+from systemone.engines.remote.connection import Connection, UnusableRoute, malformed
 from systemone.engines.remote.servers import (
     THINKING,
     Description,
@@ -46,6 +46,7 @@ from systemone.engines.remote.servers import (
 )
 from systemone.engines.remote.text import TextChat, escape, token_of
 from systemone.engines.scheduling.concurrency import together
+from systemone.engines.supervisor import BackEndAway
 from systemone.engines.threads import in_daemon_thread
 from systemone.prompts.chat import Chat
 from systemone.prompts.templates.template import TemplateChat
@@ -70,6 +71,8 @@ CHECK_PROMPT = Turn("Write one word, chosen at random.")
 CHECK_SECONDS = 30
 # In total variation. Rounding in 16 bits moves it by far less.
 MAX_CHECK_SHIFT = 0.15
+# The least that closing one turn and opening the next adds to a prompt.
+MIN_TURN_TOKENS = 3
 # Below this, what the returned probabilities leave of 1 is only their rounding.
 MIN_SHARE = 1e-6
 
@@ -83,17 +86,20 @@ class RemoteEngine:
         self._connection, self._server, self._description = connection, server, found
         self._has_tokenizer = not isinstance(chat, TextChat)
         self._variant, self._checked_at, self._running = 0, 0.0, 0
+        self._reply = chat.prompt_format.reply
         self._seen: list[dict[str, float]] = []
 
     async def start(self, entry: Entry, context_tokens: int | None, can_see: bool) -> None:
         found, self._variant = self._description, await self._find_variant()
         limits = (entry.limits.context_tokens, found.context_tokens and found.context_tokens - 1)
+        if self._reply and not (self._server.continues_replies or await self._continues_reply()):
+            self._reply = ""
         identity = [self._server.make, found.identity, self._has_tokenizer, self._variant]
         self.info = EngineInfo(
             backend=REMOTE_ENGINE,
             device=self._server.make,
             precision="as served",
-            digest=fingerprint(*identity),
+            digest=fingerprint(*identity, self._reply),
             context_tokens=min(filter(None, limits), default=context_tokens or CONTEXT_TOKENS),
             sees_images=can_see and found.sees_images is not False,
             capacity=CAPACITY[self._server.batches_questions],
@@ -177,7 +183,16 @@ class RemoteEngine:
         text = self.chat.decode(tokens[len(frame.head) : len(tokens) - len(frame.tail)])
         text = "\n" * bool(images) + text.removeprefix(frame.opening).removesuffix(frame.closing)
         shared = 0 if images else len(escape(self.chat.decode(prefix.tokens)))
-        return Turn(escape(text), prompt_format.reply, prompt_format.system, images, shared)
+        return Turn(escape(text), self._reply, prompt_format.system, images, shared)
+
+    async def _continues_reply(self) -> bool:
+        """Some templates close a reply that has been begun, and open another."""
+        plain, begun = [
+            await self._server.complete(Query(Turn(CHECK_PROMPT.text, it), (), by_id=False))
+            for it in ("", self._reply)
+        ]
+        added = begun.prompt_tokens - plain.prompt_tokens
+        return added < len(self.chat.encode([self._reply])[0]) + MIN_TURN_TOKENS
 
     async def _find_variant(self) -> int:
         """Tells apart the weights that a server describes alike, by their answers so far."""
@@ -227,7 +242,10 @@ async def connect(entry: Entry, settings: Settings) -> RemoteEngine:
         await connection.close()
         if isinstance(error, SystemOneError | TimeoutError):
             cause = getattr(error, "message", "the back end did not answer in time")
-            raise SetupError(f"{connection.url}: {cause.partition('; retry')[0]}") from error
+            kind = SetupError if isinstance(error, UnusableRoute) else BackEndAway
+            raise kind(
+                f"{connection.url}: {cause.partition('; retry')[0]}"
+            ) from error
         raise
     return engine
 

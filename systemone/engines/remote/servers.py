@@ -135,6 +135,8 @@ class OpenAIServer:
     batches_questions: ClassVar[bool] = True
     # Whether a cache is kept apart for each account.
     separates_caches: ClassVar[bool] = False
+    # Whether it is sure to go on from a reply's beginning, whatever its template.
+    continues_replies: ClassVar[bool] = False
 
     def __init__(self, connection: Connection, model: str) -> None:
         self.model = model
@@ -183,7 +185,7 @@ class _Tokens(Struct):
 
 class VllmServer(OpenAIServer):
     make = "vLLM"
-    separates_caches = True
+    separates_caches = continues_replies = True
     MAX_TARGETS = 128
 
     async def tokenize(self, text: str) -> list[int]:
@@ -236,7 +238,7 @@ class LlamaCppServer(OpenAIServer):
     make = "llama.cpp"
     # Each of its slots has its own cache, so the questions of a state must go to one in turn.
     batches_questions = False
-    separates_caches = True
+    separates_caches = continues_replies = True
     # Lifts the targets above every other token, and is taken off again.
     BIAS = 50.0
     # The tokens that are read beside the targets, for their share of the whole.

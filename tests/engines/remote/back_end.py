@@ -26,7 +26,7 @@ class BackEnd(ThreadingHTTPServer):
         # Of the next token. Twenty others come between B and C.
         others = dict.fromkeys("abcdefghijklmnopqrst", 0.002)
         self.probabilities = {" A": 0.9, " B": 0.05, **others, " C": 0.001, "A": 0.0001}
-        self.weights = "first"
+        self.weights, self.tokens_a_message = "first", 2
         # A status, a body and headers for every completion.
         self.fault = None
         self.seconds = 0
@@ -64,7 +64,12 @@ class BackEnd(ThreadingHTTPServer):
                 ids = CHAT.encode([body["content"]])[0]
                 return {"tokens": [{"id": it, "piece": CHAT.decode([it])} for it in ids]}
             case "/api/chat", "ollama":
-                return {"message": {}, "logprobs": [{"top_logprobs": self._top(body)}]}
+                top, tokens = self._top(body), self.tokens_a_message * len(body["messages"])
+                return {
+                    "message": {},
+                    "logprobs": [{"top_logprobs": top}],
+                    "prompt_eval_count": tokens,
+                }
             case "/v1/completions", "vllm":
                 top = {it["token"]: it["logprob"] for it in self._top(body)}
                 return {"choices": [{"logprobs": {"top_logprobs": [top]}}]}

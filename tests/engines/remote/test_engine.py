@@ -103,6 +103,13 @@ def test_the_state_comes_first_and_no_control_token_comes_from_a_caller(start, m
     assert Image.open(io.BytesIO(base64.b64decode(image))).tobytes() == drawing().tobytes()
 
 
+def test_no_reply_is_begun_where_the_template_would_close_it(start):
+    back, _ = start("ollama")
+    back.tokens_a_message = 7
+    ask(start(back=back)[1])
+    assert [it["role"] for it in back.completions[0]["messages"]] == ["user"]
+
+
 def test_text_is_split_without_loss_and_only_control_tokens_are_broken():
     plain = "Is 1 < 2 [true], or a[0] > [1, 2]? \0 東京 🙂\r\n\tsupercalifragilistic"
     chat = TextChat(PromptFormat())
@@ -159,16 +166,19 @@ def test_another_model_is_not_accepted_until_the_first_is_back(start, tmp_path, 
     wait_until(lambda: detail(server).get("accept"))
 
 
-def test_it_waits_for_a_back_end_for_as_long_as_that_is_away(start, monkeypatch):
+def test_it_waits_for_a_back_end_for_as_long_as_that_is_away(start, start_fake, monkeypatch):
     monkeypatch.setattr(supervisor, "BACKOFF_SECONDS", ())
     back, server = start()
     back.close()
     wait_until(lambda: not server.ready())
     refused = ask(server)
     assert (refused.status_code, "waits for its back end" in refused.text) == (503, True)
+    flags = {"model": ["m"], "backend.url": back.url}
+    later = start_fake(flags, load_engine=loading.load_engine, wait=False)
+    assert ask(later).status_code == 503
     again = BackEnd("other", back.server_port)
-    wait_until(server.ready)
-    assert ask(server).status_code == 200
+    wait_until(lambda: server.ready() and later.ready())
+    assert ask(server).status_code == ask(later).status_code == 200
     again.close()
 
 
