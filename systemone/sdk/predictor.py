@@ -1,6 +1,6 @@
 """A callable for Ray Data's `map_batches`. It needs nothing of Ray itself."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Unpack
 
 import pyarrow as pa
@@ -37,7 +37,9 @@ class BatchPredictor:
         self._state = [state] if isinstance(state, str) else list(state)
         self._pandas, one = require("pandas", "pandas"), SystemOne(model, **where)
         many, asked = (one.extract_many, fields) if fields else (one.decide_many, questions)
-        self._answer = lambda states: many(states, asked, progress=False, **(options or {}))
+        self._answer: Callable[[Any], Any] = lambda states: many(
+            states, asked, progress=False, **(options or {})
+        )
         # A batch whose rows all fail would not show which questions have `accept`.
         self._dtypes = {
             name: dtype

@@ -237,15 +237,13 @@ async def connect(entry: Entry, settings: Settings) -> RemoteEngine:
         engine = RemoteEngine(connection, server, chat, description)
         can_see &= not isinstance(chat, TemplateChat)  # its prompt is not one turn of text
         async with asyncio.timeout(LOAD_SECONDS):
-            await engine.start(entry, files and files.context_tokens, can_see)
+            await engine.start(entry, files.context_tokens if files else None, can_see)
     except BaseException as error:
         await connection.close()
         if isinstance(error, SystemOneError | TimeoutError):
             cause = getattr(error, "message", "the back end did not answer in time")
             kind = SetupError if isinstance(error, UnusableRoute) else BackEndAway
-            raise kind(
-                f"{connection.url}: {cause.partition('; retry')[0]}"
-            ) from error
+            raise kind(f"{connection.url}: {cause.partition('; retry')[0]}") from error
         raise
     return engine
 
@@ -258,7 +256,7 @@ def _local_files(
     if folder is None and loaded:
         source = Source(folder=loaded) if os.path.isabs(loaded) else Source(hub=loaded)
         folder = checkpoint.locate_tokenizer(source, download=False)
-    return folder and checkpoint.open_checkpoint(entry, backend, tokenizer_in=folder)
+    return checkpoint.open_checkpoint(entry, backend, tokenizer_in=folder) if folder else None
 
 
 def _text_chat(entry: Entry, server: OpenAIServer) -> TextChat:

@@ -200,7 +200,8 @@ class VllmServer(OpenAIServer):
             "cache_salt": query.cache_salt,
             "return_tokens_as_token_ids": query.by_id,
         }
-        targets, logprobs = query.targets if query.by_id else [], {}
+        targets = query.targets if query.by_id else []
+        logprobs: dict[Token, float] = {}
         for start in range(0, len(targets) or 1, self.MAX_TARGETS):
             options["logprob_token_ids"] = targets[start : start + self.MAX_TARGETS] or None
             completion = await self._post(query, options, TOP)
@@ -341,9 +342,9 @@ class OllamaServer(OpenAIServer):
             "content": "".join(f"{caption}[img]" for caption, _ in turn.images) + turn.text,
             "images": [image for _, image in turn.images],
         }
-        body = {"model": self.model, "messages": turn.messages(user), "options": {"num_predict": 1}}
+        body: dict[str, Any] = {"model": self.model, "messages": turn.messages(user)}
         body |= dict.fromkeys(("stream", "think", "truncate", "shift"), False)
-        body |= {"logprobs": True, "top_logprobs": TOP}
+        body |= {"logprobs": True, "top_logprobs": TOP, "options": {"num_predict": 1}}
         reply = await self._connection.call(f"{self._connection.root}/api/chat", _OllamaReply, body)
         reply.message.check()
         candidates = (reply.logprobs or [_Position()])[0].top_logprobs or []
