@@ -1,7 +1,6 @@
 """What a scheduler does for any engine: admit requests, order them fairly, and limit their time."""
 
 import asyncio
-import math
 from collections.abc import Awaitable, Iterable
 from typing import TypeVar
 
@@ -27,12 +26,11 @@ class BaseScheduler:
         settings: Settings,
         workers: WorkerPool,
         throughput: ThroughputEstimate,
-        max_wait_seconds: float = math.inf,
     ) -> None:
         backend = settings.backend
         self._timeout_seconds = backend.timeout_seconds
         self._max_tokens = backend.max_queued_tokens or capacity.queued_tokens
-        self._max_wait_seconds = min(max_wait_seconds, settings.request.total_timeout_seconds / 2)
+        self._max_wait_seconds = settings.request.total_timeout_seconds / 2
         self.workers = workers
         self.throughput = throughput
         self.tokens = Budget(self._max_tokens, "tokens")
@@ -45,10 +43,12 @@ class BaseScheduler:
 
     def admit(self, tokens: int, context: RequestContext) -> Hold:
         """For a `with` block, which counts the request's tokens as queued or refuses it."""
-        # Cap the queue at what the engine can finish well before the deadline.
-        in_time = self.throughput.tokens_in(self._max_wait_seconds)
-        self.tokens.size = int(min(self._max_tokens, in_time))
+        self.tokens.size = int(min(self._max_tokens, self._tokens_in_time()))
         return self.tokens.hold(tokens, context)
+
+    def _tokens_in_time(self) -> float:
+        """What the engine can finish well before the deadline."""
+        return self.throughput.tokens_in(self._max_wait_seconds)
 
     def reserve(self, slots: int, tokens: int, context: RequestContext) -> "Reservation":
         """For an `async with` block, which waits for slots in the engine and holds them."""

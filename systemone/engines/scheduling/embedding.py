@@ -38,9 +38,7 @@ class Embeddings(Struct):
 
 class EmbeddingScheduler(BaseScheduler):
     def __init__(self, encoder: Encoder, settings: Settings, workers: WorkerPool) -> None:
-        # A model that reads pairs is slow enough for an ordinary burst to take longer.
-        wait = math.inf if encoder.pairs else MAX_WAIT_SECONDS
-        super().__init__(encoder.info.capacity, settings, workers, ThroughputEstimate(), wait)
+        super().__init__(encoder.info.capacity, settings, workers, ThroughputEstimate())
         self._encoder = encoder
         self._pixels = Budget(settings.multimodal.max_queued_pixels, "decoded pixels")
 
@@ -80,6 +78,13 @@ class EmbeddingScheduler(BaseScheduler):
                         [self._encoder.embed(part, running)], "question"
                     )
         return np.concatenate(parts)
+
+    def _tokens_in_time(self) -> float:
+        # Lone texts understate the speed of batches, so what can run at once is always taken.
+        running = self._encoder.info.capacity.running_tokens
+        soon = max(running, self.throughput.tokens_in(MAX_WAIT_SECONDS))
+        # A model that reads pairs is slow enough for an ordinary burst to take longer.
+        return min(super()._tokens_in_time(), math.inf if self._encoder.pairs else soon)
 
     async def _tokenise(self, work: Callable[[], T], size: int, context: RequestContext) -> T:
         is_long = size > LONG_TEXT_CHARACTERS
