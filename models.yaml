@@ -87,7 +87,7 @@ models:
     delegate: SmolVLM-500M-Instruct
     temperature: 2.5
     # Every choice, since the encoder's similarities make even one among a few more accurate.
-    shortlist: {above: 1, size: 8, temperature: 2.8}
+    shortlist: {above: 1, size: 8, temperature: 3}
     shortlist_weight: 2
 
   - name: SmolVLM-500M-Instruct

@@ -5,6 +5,7 @@ Answers are kept in `--cache` under the model's fingerprint, so an interrupted r
 """
 
 import json
+import os
 import time
 from itertools import islice
 from pathlib import Path
@@ -68,6 +69,7 @@ def calibration_error(top: np.ndarray, right: np.ndarray) -> float:
 @click.option("--shortlist", type=int, help="0 turns the default one off.")
 @click.option("--cache", type=click.Path(path_type=Path), default=".cache/zero-shot")
 def main(model, dtype, split, names, rows, reversed_rows, shortlist, cache) -> None:
+    os.environ["SYSTEMONE_FEEDBACK_RECORD"] = "false"
     patient = Path(__file__).parents[2] / "tests/patient.yaml"
     with systemone.SystemOne(model, dtype=dtype, config=patient) as one:
         answers, sees = Answers(one, cache, shortlist), one.models()[0].limits.images

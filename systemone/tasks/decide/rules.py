@@ -48,6 +48,7 @@ OTHERWISE = re.compile(
     r"((any|every)thing else|otherwise|else|others?|all other \w+|none of (the above|these))\.?",
     re.IGNORECASE,
 )
+ANSWERS = {"yes": True, "true": True, "no": False, "false": False}
 # Where the instructions are one of these, an option such as `under 100` is about that field.
 ASKS_FOR_A_RANGE = re.compile(
     r"(?:(?:what|how (?:high|large|big|much)) is|(?:in )?which (?:range|band|bracket|bucket) "
@@ -115,8 +116,10 @@ def _evaluate(question: Question, fields: Fields, marks: bool) -> Evaluation:
     asked_for = ASKS_FOR_A_RANGE.fullmatch(wording.strip())
     options = [_read(it, fields, words_of(asked_for[1]) if asked_for else ()) for it in texts]
     found = [it for reading in (instructions, *options) for it in reading.comparisons]
-    if isinstance(question, Noul) and not any(texts):
-        options[0].truth, options[0].hint = instructions.truth, instructions.hint
+    if (yes := _yes_index(question)) is not None:
+        options[yes].truth, options[yes].hint = instructions.truth, instructions.hint
+        if instructions.truth is not None:
+            options[1 - yes].truth = not instructions.truth
     elif CONTRARY.search(wording) or not isinstance(question.instructions, str | None):
         for option in options:
             option.truth = option.hint = None
@@ -137,6 +140,17 @@ def _evaluate(question: Question, fields: Fields, marks: bool) -> Evaluation:
     shown = {index: options[index].marked if marks else texts[index] for index in kept}
     asked = _rewritten(question, instructions.marked if marks else question.instructions, shown)
     return Evaluation(asked, kept, support, len(options), found)
+
+
+def _yes_index(question: Question) -> int | None:
+    """Of a question whose two options say no more than yes and no."""
+    if len(texts := _option_texts(question)) != 2:
+        return None
+    words = [str(text or "").strip().rstrip(".").lower() for text in texts]
+    if isinstance(question, Noul):
+        words = [words[0] or "yes", words[1] or "no"]
+    sides = [ANSWERS.get(word) for word in words]
+    return sides.index(True) if set(sides) == {True, False} else None
 
 
 def _support(options: Sequence[_Reading]) -> list[float]:

@@ -132,6 +132,20 @@ def test_only_what_the_comparisons_alone_rule_out_is_removed(instructions, crite
     assert evaluated(Choice(instructions=instructions, criteria=criteria)).kept == kept
 
 
+@pytest.mark.parametrize(
+    ("kind", "criteria", "right"),
+    [
+        (Noul, {"true": "Yes", "false": "No"}, 0),
+        (Noul, {"true": "No.", "false": "Yes."}, 1),
+        (Choice, {"no": None, "yes": None}, 1),
+    ],
+)
+def test_options_that_say_only_yes_and_no_leave_the_answer_exact(kind, criteria, right):
+    for threshold, kept in ((80, right), (90, 1 - right)):
+        found = evaluated(kind(instructions=f"Is cpu above {threshold}?", criteria=criteria))
+        assert (found.asked, found.kept) == (None, [kept])
+
+
 def test_a_range_with_no_field_is_about_none_unless_the_question_asks_for_one():
     criteria = {"a": "under 100", "b": "100 or more"}
     assert (
