@@ -81,13 +81,14 @@ def list_audits(connection: Connection) -> list[AuditRow]:
     query = select(heads).where(heads.c.max_error.is_not(None)).order_by(*BY_FIRST_USE)
     return [
         AuditRow(
-            *(
-                it.name,
-                it.file,
-                to_datetime(it.first_used),
-            ),
+            it.name,
+            it.file,
+            to_datetime(it.first_used),
             it.max_error if it.max_error < 1 else None,
-            *(it.drawn, it.audited, it.wrong, it.alarm and to_datetime(it.alarm)),
+            it.drawn,
+            it.audited,
+            it.wrong,
+            it.alarm and to_datetime(it.alarm),
             it.broken or (it.alarm and "error rate"),
         )
         for it in connection.execute(query)

@@ -118,7 +118,7 @@ def _count(tally: Tally, outcome: AuditOutcome) -> Tally:
 def _update(
     rate: float, saved: list[float] | None, before: Tally, outcome: AuditOutcome
 ) -> list[float]:
-    wealth = np.array(saved) if saved else SequentialTest.start()
+    wealth: Floats = np.array(saved) if saved else SequentialTest.start()
     return [*map(float, SequentialTest(rate).update(wealth, before.audited + 1, outcome.wrong))]
 
 
