@@ -271,7 +271,7 @@ def test_on_a_small_phone_the_toolbar_fits_and_hides_no_focused_field(server, vi
     for step in ("Remove option", "Remove level", "Undo"):
         button(page, step).first.press("Enter")
     assert_nothing_cut_off(page)
-    assert page.get_by_label("Model").bounding_box()["width"] > 150
+    assert controls(page, "Model").bounding_box()["width"] > 150
     button(page, "Add question").focus()
     while not state_box(page).evaluate("box => box === document.activeElement"):
         page.keyboard.press("Shift+Tab")

@@ -61,7 +61,7 @@ def test_the_examples_run_and_show_the_server_s_figures(server, visit):
     page.get_by_role("radio", name="Answers").press("ArrowRight")
     expect(page.locator("pre")).to_contain_text('"diagnostics"')
     page.evaluate(FOCUS_ORDER)
-    page.get_by_label("Model").focus()
+    controls(page, "Model").focus()
     for _ in range(7):
         page.keyboard.press("Tab")
     assert {"Undo", "RunCtrl ↵", "State", "Remove image 1"} <= set(page.evaluate("focused"))

@@ -21,7 +21,7 @@ export class Output {
   constructor(request, cancel) {
     this.request = request;
     this.view = segmented("Show", ["Answers", "Response", ...Object.keys(SNIPPETS)], (view) => void this.#draw(view));
-    this.#busy = h("div.bar.waiting", { role: "status" }, "Waiting for the answers…", h("button", { onclick: cancel }, "Cancel"));
+    this.#busy = h("div.bar.waiting", { role: "status" }, h("span"), h("button", { onclick: cancel }, "Cancel"));
     const parts = [h("div.bar", this.view), this.#busy, this.#stale, this.#body, this.#announcer];
     this.element = h("section.card.output", { "aria-label": "Result" }, parts);
     this.clear();
@@ -48,7 +48,8 @@ export class Output {
     this.#body.scrollTop = 0;
   }
 
-  setBusy(busy) {
+  setBusy(busy, text = "Waiting for the answers…") {
+    this.#busy.firstChild.textContent = text;
     this.element.ariaBusy = String(busy);
     this.#busy.hidden = !busy;
     this.#markStale(this.view.chosen);

@@ -114,10 +114,21 @@ class Playground {
   }
 
   async #send(signal) {
-    const [body, started] = [this.form.value(), performance.now()];
-    const { text, headers } = await send("POST", TASKS[this.form.task.chosen].endpoint, write(body), signal);
-    const [id, credits] = ["X-Request-Id", "X-System-One-Credits"].map((name) => headers.get(name));
-    return { body, id, credits, text, ms: performance.now() - started };
+    const [body, { endpoint }] = [this.form.value(), TASKS[this.form.task.chosen]];
+    for (;;) {
+      try {
+        const started = performance.now();
+        const { text, headers } = await send("POST", endpoint, write(body), signal);
+        const [id, credits] = ["X-Request-Id", "X-System-One-Credits"].map((name) => headers.get(name));
+        return { body, id, credits, text, ms: performance.now() - started };
+      } catch (refusal) {
+        // The first image may start a download of minutes. Such a refusal costs nothing.
+        const loading = refusal.code === "BACKEND_NOT_READY" && refusal.message.match(/^.* is loading/);
+        if (!loading) throw refusal;
+        this.output.setBusy(true, `${loading[0]}. The request runs when it is ready.`);
+        await new Promise((resolve) => setTimeout(resolve, POLL_MS));
+      }
+    }
   }
 
   #showRefusal(refusal) {
