@@ -85,6 +85,8 @@ def read(head: ClassifierHead, rows: Rows) -> list[Reading]:
                 reading.embeddings[kind] = Embedding(*own)
         return readings
 
+    if not head.classifier.scope.neighbours:
+        return [head.classifier.scope.schema.read(it["state"]) for it in rows]
     with tempfile.TemporaryDirectory() as folder:
         (table := Path(folder, "rows.jsonl")).write_text("\n".join(map(json.dumps, rows)))
         (questions := Path(folder, "q.json")).write_text('{"q": {"type": "noul"}}')
@@ -282,7 +284,10 @@ def guarantee(name: str, data: Path, options: dict[str, Any], rows: int, trials:
         head, result = Split(whole.question, drawn[:rows], []).train(**options, drop_conflicts=True)
         chosen[" + ".join(result.chosen)] += 1
         if head.threshold:
-            probabilities, accepted, _ = answer(head, read(head, drawn[rows:]))
+            states = [json.dumps(it["state"]) for it in drawn[rows:]]
+            _, first, back = np.unique(states, return_index=True, return_inverse=True)
+            found = answer(head, read(head, [drawn[rows + at] for at in first]))
+            probabilities, accepted, _ = (it[back] for it in found)
             wrong = probabilities.argmax(axis=1) != [it["q"] for it in drawn[rows:]]
             errors.append(wrong[accepted].sum() / max(accepted.sum(), 1))
             coverages.append(accepted.mean())
