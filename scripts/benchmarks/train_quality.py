@@ -217,21 +217,23 @@ def ece_noise(probabilities: np.ndarray) -> float:
     return float(np.quantile([compute_metrics(it)["ece"] for it in outcomes], 0.95))
 
 
-def baselines(split: Split) -> dict[str, np.ndarray]:
-    if "state" not in split.fit[0]:
-        return {}
-    states, labels = [it["state"] for it in split.fit + split.test], [it["q"] for it in split.fit]
+def tf_idf(states: list[Any], labels: list[int]) -> np.ndarray:
+    """The labels are those of the first states, and the others are predicted."""
     texts, count = [it if isinstance(it, str) else json.dumps(it) for it in states], len(labels)
     words = TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True)
     letters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), min_df=2, sublinear_tf=True)
     model = make_pipeline(make_union(words, letters), LogisticRegression(C=10, max_iter=300))
-    found = {"tf-idf": model.fit(texts[:count], labels).predict_proba(texts[count:])}
-    if isinstance(states[0], dict):
-        frame = pd.json_normalize(states)
-        frame = frame.astype(dict.fromkeys(frame.select_dtypes(exclude="number"), "category"))
-        trees = LGBMClassifier(verbosity=-1, n_jobs=1).fit(frame[:count], labels)
-        found["lightgbm"] = trees.predict_proba(frame[count:])
-    return found
+    return model.fit(texts[:count], labels).predict_proba(texts[count:])
+
+
+def lightgbm(states: list[Any], labels: list[int]) -> np.ndarray:
+    frame, count = pd.json_normalize(states), len(labels)
+    frame = frame.astype(dict.fromkeys(frame.select_dtypes(exclude="number"), "category"))
+    trees = LGBMClassifier(verbosity=-1, n_jobs=1).fit(frame[:count], labels)
+    return trees.predict_proba(frame[count:])
+
+
+BASELINES = {"tf-idf": tf_idf, "lightgbm": lightgbm}
 
 
 def trained(split: Split, options: dict[str, Any]) -> dict[str, float]:
@@ -245,18 +247,18 @@ def trained(split: Split, options: dict[str, Any]) -> dict[str, float]:
     return scores(probabilities, split.labels) | own | cost
 
 
-def measure(name: str, data: Path, options: dict[str, Any], of_baselines: bool) -> None:
-    runs: dict[str, list[dict[str, float]]] = {}
+def measure(name: str, data: Path, options: dict[str, Any], baseline: str | None) -> None:
+    runs = []
     for seed in SEEDS if name in DRAWN else SEEDS[:1]:
         split = SETS[name](data, seed)
-        if of_baselines:
-            for baseline, theirs in baselines(split).items():
-                runs.setdefault(baseline, []).append(scores(theirs, split.labels))
+        if baseline:
+            states = [it["state"] for it in split.fit + split.test]
+            theirs = BASELINES[baseline](states, [it["q"] for it in split.fit])
+            runs.append(scores(theirs, split.labels))
         else:
-            runs.setdefault("train", []).append(trained(split, options))
-    for method, own in runs.items():
-        means = pd.DataFrame(own).mean().items()
-        print(f"{name}, {method}: {', '.join(f'{k} {v:.4f}' for k, v in means)}", flush=True)
+            runs.append(trained(split, options))
+    means = ", ".join(f"{key} {mean:.4f}" for key, mean in pd.DataFrame(runs).mean().items())
+    print(f"{name}, {baseline or 'train'}: {means}", flush=True)
 
 
 def few_categories(data: Path, seed: int) -> Split:
@@ -322,7 +324,7 @@ if __name__ == "__main__":
     parser.add_argument("tables", nargs="+", choices=[*SETS, "categories"])
     parser.add_argument("--max-error", type=float, default=0.1)
     parser.add_argument("--encoder")
-    parser.add_argument("--baselines", action="store_true", help="measure those instead")
+    parser.add_argument("--baseline", choices=BASELINES, help="measure this in place of train")
     parser.add_argument("--scope", action="store_true", help="ask about other kinds of text")
     parser.add_argument("--guarantee", type=int, nargs=2, metavar=("ROWS", "TRIALS"))
     arguments = parser.parse_args()
@@ -334,4 +336,4 @@ if __name__ == "__main__":
         elif arguments.scope:
             scope(name, arguments.data, given)
         else:
-            measure(name, arguments.data, given, arguments.baselines)
+            measure(name, arguments.data, given, arguments.baseline)
