@@ -56,6 +56,17 @@ def test_the_engines_agree(real_server, name):
     assert probabilities(ours) == pytest.approx(probabilities(theirs), rel=0.02, abs=0)
 
 
+def test_the_engines_agree_on_the_likeliest_next_tokens(real_server):
+    request = REQUESTS["text"] | {"inspect": True}
+    ours, theirs = (
+        answered(real_server(engine), request)["diagnostics"]["questions"] for engine in ENGINES
+    )
+    for id in request["questions"]:
+        found, expected = (it[id]["inspection"]["next_tokens"] for it in (ours, theirs))
+        assert [*found] == [*expected] != []
+        assert found == pytest.approx(expected, abs=1e-3)
+
+
 @pytest.mark.parametrize("engine", ENGINES)
 def test_the_model_sees_a_turned_photo_upright(real_server, engine):
     exif = Image.Exif()
