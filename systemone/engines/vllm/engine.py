@@ -152,7 +152,7 @@ class VllmEngine:
         self, prefix: Prefix, requests: Sequence[GenerateRequest], context: RequestContext
     ) -> list[GenerateResult]:
         # Whole prompts, because the core compiles a grammar before its scheduler sees the request.
-        # They have no `type`, so that vLLM validates the grammar off the event loop.
+        # They have no `type`, so that vLLM imports its grammar libraries off the event loop.
         prompts = [_full_prompt(prefix, request.suffix, context) for request in requests]
         ids, group = self._new_ids(len(requests)), None
         if ids and self._started.takes_prefix_groups and self._is_recurrent:

@@ -55,6 +55,15 @@ class PrefixGroup(NamedTuple):
     followers: Sequence[Follower] = ()
 
 
+class _GuidedParams(SamplingParams):  # type: ignore[misc]
+    def _validate_structured_outputs(self, *arguments: Any) -> None:
+        """vLLM would compile the grammar to check it. Its core compiles it and reports faults."""
+        guide = self.structured_outputs
+        grammar, guide.grammar = guide.grammar, 'start: "a"'
+        super()._validate_structured_outputs(*arguments)
+        guide.grammar = grammar
+
+
 def score_params(request: ScoreRequest, group: PrefixGroup | None) -> SamplingParams:
     return SamplingParams(
         max_tokens=1,
@@ -66,7 +75,7 @@ def score_params(request: ScoreRequest, group: PrefixGroup | None) -> SamplingPa
 
 
 def generate_params(request: GenerateRequest, group: PrefixGroup | None) -> SamplingParams:
-    return SamplingParams(
+    return _GuidedParams(
         max_tokens=request.max_tokens,
         logprobs=0,
         extra_args=group and {PREFIX_GROUP: group},

@@ -4,6 +4,7 @@ A value is the content of a JSON string. A span of the state begins and ends bet
 """
 
 import bisect
+import functools
 import itertools
 import json
 import re
@@ -119,10 +120,15 @@ class Segments:
             ends = [start, *(offset for gap in gaps for offset in gap.span()), end]
             for first, last in zip(ends[::2], ends[1::2], strict=True):
                 left = bisect.bisect_left(self._offsets, first)
-                run = self._segments[left : bisect.bisect_right(self._offsets, last) - 1]
-                if re.search(_NOT_BLANK, "".join(run)):
-                    runs.append([escape(segment) for segment in run])
+                right = bisect.bisect_right(self._offsets, last) - 1
+                if re.search(_NOT_BLANK, "".join(self._segments[left:right])):
+                    runs.append(self._escaped[left:right])
         return runs
+
+    @functools.cached_property
+    def _escaped(self) -> list[str]:
+        """Once for all fields, and for all of a word's places."""
+        return list(map(functools.cache(escape), self._segments))
 
     def find(self, words: str, regions: Iterable[Span], *, cut: bool = False) -> Iterator[Span]:
         """Each match on segment boundaries. If the words were `cut`, they may end anywhere."""

@@ -123,6 +123,12 @@ def test_generation_shares_its_state_too(run, engines):
     assert computed(run(score(engines[0], 700, requests=REQUESTS[:1]))) < 50
 
 
+def test_only_the_core_compiles_a_grammar_and_a_bad_one_fails_alone(run, engines):
+    with pytest.raises(SystemOneError, match=r"without an answer \(error\)"):
+        run(engines[0].generate(Prefix([7]), [GenerateRequest([5], "start: (", 4)], CONTEXT))
+    assert run(score(engines[0], 0, 10))
+
+
 def test_a_salt_keeps_caches_apart(run, engines):
     run(score(engines[0], 5000, salt="a"))
     again = [run(score(engines[0], 5000, 300, REQUESTS[:1], salt)) for salt in ("a", "b", None)]
