@@ -1,12 +1,14 @@
 """Converts our requests to vLLM's sampling parameters, and its outputs to our results."""
 
 import copy
+import math
 import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from llguidance import LLTokenizer
 from vllm import SamplingParams
+from vllm.platforms import current_platform
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 
 from systemone.engines.base import (
@@ -59,7 +61,9 @@ class _GuidedParams(SamplingParams):  # type: ignore[misc]
     def _validate_structured_outputs(self, *arguments: Any) -> None:
         """vLLM would compile the grammar to check it. Its core compiles it and reports faults."""
         guide = self.structured_outputs
-        grammar, guide.grammar = guide.grammar, 'start: "a"'
+        grammar = guide.grammar
+        if not current_platform.is_cpu():  # the CPU build is older, and its core reports none
+            guide.grammar = 'start: "a"'
         super()._validate_structured_outputs(*arguments)
         guide.grammar = grammar
 
@@ -93,7 +97,7 @@ def check_finished(output: Any) -> None:
 def score_result(output: Any, prefix: Prefix, request: ScoreRequest, started: float) -> ScoreResult:
     try:
         by_token = output.outputs[0].logprobs[0]
-        tokens = request.targets or sorted(by_token, key=lambda token: -by_token[token].logprob)
+        tokens = request.targets or _likeliest(by_token)
         logprobs = [by_token[token].logprob for token in tokens]
     except (LookupError, TypeError) as error:
         message = "the engine ended a question without its labels' probabilities; retry"
@@ -105,6 +109,12 @@ def score_result(output: Any, prefix: Prefix, request: ScoreRequest, started: fl
         seconds=time.perf_counter() - started,
         tokens=tokens if request.top else None,
     )
+
+
+def _likeliest(by_token: dict[int, Any]) -> list[int]:
+    """In a step that also reads labels, the CPU build gives only the first, and then padding."""
+    found = (token for token, it in by_token.items() if it.logprob > -math.inf)
+    return sorted(found, key=lambda token: -by_token[token].logprob)
 
 
 def generate_result(output: Any, vocabulary: LLTokenizer) -> GenerateResult:

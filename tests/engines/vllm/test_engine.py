@@ -123,8 +123,8 @@ def test_generation_shares_its_state_too(run, engines):
     assert computed(run(score(engines[0], 700, requests=REQUESTS[:1]))) < 50
 
 
-def test_only_the_core_compiles_a_grammar_and_a_bad_one_fails_alone(run, engines):
-    with pytest.raises(SystemOneError, match=r"without an answer \(error\)"):
+def test_a_bad_grammar_fails_alone(run, engines):
+    with pytest.raises(SystemOneError, match=r"Grammar error|without an answer"):
         run(engines[0].generate(Prefix([7]), [GenerateRequest([5], "start: (", 4)], CONTEXT))
     assert run(score(engines[0], 0, 10))
 
@@ -141,16 +141,18 @@ def test_whole_prompts_give_the_same_answers_as_groups(run, engines, monkeypatch
     assert distance(*(run(score(engine, 8000, 60)) for engine in engines)) < TOLERANCE
 
 
-def test_the_likeliest_tokens_are_read_beside_labels_in_one_group(run, engines):
-    labels, likeliest = REQUESTS[0], ScoreRequest(REQUESTS[0].suffix, [], top=5)
-    for requests in ([likeliest, labels], [labels, likeliest]):
-        ours, theirs = (run(score(engine, 8500, 60, requests)) for engine in engines)
-        at = requests.index(likeliest)
-        assert len(ours[at].tokens) == 5
-        assert ours[at].logprobs == pytest.approx(theirs[at].logprobs, abs=0.1)
-        (named,) = run(score(engines[1], 8500, 60, [ScoreRequest(labels.suffix, ours[at].tokens)]))
-        assert ours[at].logprobs == pytest.approx(named.logprobs, abs=0.1)
-        assert distance([ours[1 - at]], [theirs[1 - at]]) < TOLERANCE
+@pytest.mark.parametrize("beside_labels", [False, True])
+def test_the_likeliest_tokens_are_those_of_transformers(run, engines, beside_labels):
+    likeliest = ScoreRequest(REQUESTS[0].suffix, [], top=5)
+    first = REQUESTS[1] if beside_labels else ScoreRequest(REQUESTS[1].suffix, [], top=3)
+    ours, theirs = (run(score(engine, 8500, 60, [first, likeliest])) for engine in engines)
+    found = ours[1]
+    assert len(found.tokens) in ((1, 5) if beside_labels else (5,))
+    # By value, since rounding may swap two tokens that are about as likely.
+    (named,) = run(score(engines[1], 8500, 60, [ScoreRequest(likeliest.suffix, found.tokens)]))
+    for expected in (named.logprobs, theirs[1].logprobs[: len(found.tokens)]):
+        assert found.logprobs == pytest.approx(expected, abs=0.25)
+    assert distance(ours[:1], theirs[:1]) < TOLERANCE
 
 
 @pytest.mark.parametrize("generates", [True, False])

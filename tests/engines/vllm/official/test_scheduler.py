@@ -2,10 +2,15 @@
 
 import itertools
 import random
+import time
 
 import pytest
+from vllm.tokenizers import cached_tokenizer_from_config
+from vllm.v1.engine import EngineCoreRequest, FinishReason
 
+from systemone.engines.base import GenerateRequest
 from systemone.engines.hardware import GIB
+from systemone.engines.vllm.sampling import generate_params
 from tests.engines.vllm.official.core import SUFFIX, Core
 
 # On and beside multiples of the unit, of the kernels' 64 tokens, and of a hybrid's block of 576.
@@ -54,6 +59,20 @@ def test_a_leaders_abort_reaches_its_followers(core):
     names = core.send(new_state(2000), [[1], [2], [3]])
     core.abort(names[:1])
     core.expected.clear()
+    assert core.finish() == []
+
+
+def test_only_the_core_compiles_a_grammar_and_it_reports_a_bad_one(core):
+    params = generate_params(GenerateRequest([1], "start: (", 2), None)
+    model = core.config.model_config
+    tokenizer = cached_tokenizer_from_config(model)
+    params.verify(model, None, core.config.structured_outputs_config, tokenizer)
+    request = EngineCoreRequest("bad", [1], None, params, None, time.time(), *[None] * 3)
+    prepared, wave = core.core.preprocess_add_request(request)
+    core.core.add_request(prepared, wave)
+    while not prepared.is_finished():
+        core.step()
+    assert prepared.get_finished_reason() == FinishReason.ERROR
     assert core.finish() == []
 
 
