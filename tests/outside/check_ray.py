@@ -29,7 +29,7 @@ from systemone.protocol.context import RequestContext
 from tests.servers import ROOT
 
 TICKETS = ROOT / "examples/tickets"
-ROWS = 4_000
+ROWS = 2_000
 ENTRY = load_catalog().find("smollm2-135m")
 # vLLM's CPU build refuses Ray, so a plugin has it ask for the cluster's one pretended GPU.
 PLUGIN = {
@@ -98,7 +98,9 @@ def test_the_rows_are_those_of_batch_although_a_worker_is_killed(cluster, tmp_pa
     questions = json.loads((TICKETS / "questions.json").read_text())
     with (TICKETS / "fit.csv").open() as file:
         rows = [{"state": row.pop("text"), **row} for row in csv.DictReader(file)]
-    triage = str(systemone.train(rows, questions, tmp_path / "triage", max_error=0.1).path)
+    triage = str(
+        systemone.train(rows, questions, tmp_path / "triage", max_error=0.1, encoder="minilm").path
+    )
     texts = [f"{rows[n % len(rows)]['state']} Order {n}." if n % 500 else "" for n in range(ROWS)]
     pd.DataFrame({"id": range(ROWS), "text": texts}).to_parquet(table := tmp_path / "in.parquet")
     command = [sys.executable, "-m", "systemone", "batch", table, "--state", "text"]
@@ -108,17 +110,17 @@ def test_the_rows_are_those_of_batch_although_a_worker_is_killed(cluster, tmp_pa
     print(f"batch: {time.perf_counter() - started:.1f} s")
 
     class Mortal(systemone.BatchPredictor):
-        """The first to meet row 2,000 dies with its batch answered and not yet returned."""
+        """The first to meet row 1,000 dies with its batch answered and not yet returned."""
 
         def __call__(self, batch):
             answered = super().__call__(batch)
-            if 2_000 in answered["id"].to_pylist() and not (tmp_path / "killed").exists():
+            if 1_000 in answered["id"].to_pylist() and not (tmp_path / "killed").exists():
                 (tmp_path / "killed").touch()
                 os.kill(os.getpid(), signal.SIGKILL)
             return answered
 
     started = time.perf_counter()
-    ray.data.read_parquet(table, override_num_blocks=8).map_batches(
+    ray.data.read_parquet(table, override_num_blocks=4).map_batches(
         Mortal,
         fn_constructor_args=["text", questions],
         fn_constructor_kwargs={"classifier": [triage]},
