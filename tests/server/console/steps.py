@@ -59,10 +59,24 @@ def run(page):
     return reply.value
 
 
+def intercept(page, pattern, handler, method="POST"):
+    """The next such request only. Unlike with `times=1`, interception does not end in mid-test."""
+    handlers = [handler]
+
+    def handle(route):
+        return (
+            handlers.pop()(route)
+            if handlers and route.request.method == method
+            else route.fallback()
+        )
+
+    page.route(pattern, handle)
+
+
 def hold(page, pattern):
     """Keeps the next such request from the server. The returned function waits for its route."""
     routes = []
-    page.route(pattern, lambda route: routes.append(route), times=1)
+    intercept(page, pattern, routes.append)
 
     def held():
         # Playwright runs a handler only within another call, and after it announces the request.

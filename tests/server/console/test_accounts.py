@@ -15,6 +15,7 @@ from tests.server.console.steps import (
     expect_error,
     fact,
     go_to,
+    intercept,
     press,
     run,
     sign_in,
@@ -102,14 +103,10 @@ def test_nothing_of_an_account_outlasts_its_sign_out_in_any_tab(owner, start_fak
         state_box(tab).fill("ours alone")
     secrets = [make_key(page), make_key(second)]
 
-    page.route(
-        "**/session",
-        lambda route: route.abort() if route.request.method == "DELETE" else route.fallback(),
-    )
+    intercept(page, "**/session", lambda route: route.abort(), "DELETE")
     press(page, "Sign out")
     expect(page.locator("#pinned")).to_contain_text("You are still signed in. The server cannot")
     expect(page.get_by_role("banner").locator(".identity")).to_have_text("acmeSign out")
-    page.unroute_all()
     press(page, "Sign out")
     for tab, secret in zip((page, second), secrets, strict=True):
         expect(tab.get_by_label("API key")).to_be_visible()
@@ -140,7 +137,7 @@ def test_a_key_whose_reply_was_lost_is_named(owner, start_fake, visit):
     page = visit(start_fake(), "/#keys")
     sign_in(page, key)
     expect(button(page, "Create key")).to_be_visible()
-    page.route("**/keys", lambda route: (route.fetch(), route.abort()), times=1)
+    intercept(page, "**/keys", lambda route: (route.fetch(), route.abort()))
     press(page, "Create key")
     expect(page.get_by_role("alert")).to_contain_text("was made, but the reply with its secret")
     made = owner.listing("keys", "list")[-1]["id"]

@@ -112,10 +112,11 @@ def test_audits_are_labelled_skipped_and_corrected_by_keyboard(visit, start, mon
     expect(page.get_by_text("Nothing waits for a label")).to_be_visible()
 
 
-def test_a_second_key_press_does_not_label_an_answer_that_was_never_shown(visit, start):
+def test_a_second_key_press_does_not_label_an_answer_that_was_never_shown(tab, visit, start):
     ids = ask(server := start(), [f"{TYPICAL} topic1", f"{TYPICAL} topic2"])
+    held = hold(tab, "**/review/labels")
     page = open_review(visit, server)
-    held = hold(page, "**/review/labels")
+    expect(state(page)).to_have_text(f"{TYPICAL} topic2")
     page.keyboard.type("11")
     held().abort()
     expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
