@@ -41,8 +41,8 @@ from systemone.tasks.scorers.encoders import CrossEncoder
 WORDING_VERSION = 1
 # Added to the logit of a yes/no question's statement. Entailment asks for more than a yes does.
 YES_OFFSET = 2.5
-# Added to the logits of a score's inner levels, which a vague state entails too readily.
-INNER_OFFSET = -1.0
+# Added to the logit of a score's middle level, which a vague state entails too readily.
+MIDDLE_OFFSET = -1.0
 # The tokens of all of a request's pairs, each of which repeats the state.
 MAX_TOKENS = 2_000_000
 AUXILIARIES = (
@@ -74,7 +74,8 @@ def hypotheses(question: Question) -> Hypotheses:
         # No encoder helps with a score, and the mean of two wordings is better than either.
         stated = [f"It is {text.rstrip('.')}." for text in options]
         means = np.tile(np.eye(len(options)) / 2, 2).tolist()
-        return Hypotheses(answered + stated, means, [0, *[INNER_OFFSET] * (len(options) - 2), 0])
+        offsets = [MIDDLE_OFFSET * (2 * level + 1 == len(options)) for level in range(len(options))]
+        return Hypotheses(answered + stated, means, offsets)
     sides = [text.strip() for text in option_texts(question)]
     described = [it for it in (0, 1) if sides[it].lower().rstrip(".") not in ("", "yes", "no")]
     # By the option that it speaks for.
