@@ -102,7 +102,7 @@ def _shown(result: MetricResults, name: str, sign: str, missing: str) -> tuple[s
 def render_report(evaluation: Evaluation, run: EvalRun) -> str:
     template, sections = run.runner.job.template, []
     for name, result in evaluation.results.items():
-        section = {
+        section: dict[str, Any] = {
             "name": name,
             "about": describe(result),
             "instructions": "" if template.varies else render(template[name].instructions),
