@@ -109,12 +109,12 @@ async def wording(model: Model, data: Path) -> Rows:
 def guarantee() -> Iterator[list[object]]:
     """Rule | Labelled rows | Gives a threshold | Breaks the bound | Rows accepted"""
     for name, rule in {"`--max-error 0.05`": certified, "By the counted error": by_eye}.items():
-        for rows in (300, 1000, 5000):
-            tally = simulate(rule, trials=400, rows=rows, max_error=0.05)
+        for rows in (300, 1000):
+            tally = simulate(rule, trials=200, rows=rows, max_error=0.05)
             shares = (tally.certified, tally.broken, tally.coverage)
             yield [name, f"{rows:,}", *(f"{share:.1%}" for share in shares)]
     for name, asked in {"With a recall and a precision": True, "A rare option": False}.items():
-        tally = simulate_options(trials=400, rows=3000, asked=asked)
+        tally = simulate_options(trials=100, rows=3000, asked=asked)
         shares = (tally.certified, tally.broken, tally.coverage)
         yield [name, "3,000", *(f"{share:.1%}" for share in shares)]
 
