@@ -1,9 +1,10 @@
-"""A ticket's latency on the CPU default, idle and beside a program that keeps one core busy.
+"""A ticket's latency on SmolVLM-500M, idle and beside a program that keeps one core busy.
 
 python scripts/benchmarks/busy_core.py
 """
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -28,7 +29,8 @@ def median_seconds(server: ProcessServer) -> float:
 
 
 def main(folder: str) -> None:
-    server = ProcessServer(folder, "--data-dir", folder)
+    os.environ["SYSTEMONE_BACKEND_ORDERS"] = "1"
+    server = ProcessServer(folder, "--data-dir", folder, "--model", "smolvlm-500m")
     try:
         idle = median_seconds(server)
         with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other:

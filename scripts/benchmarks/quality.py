@@ -20,11 +20,6 @@ from systemone.heads.maps import Map, Transform, log_softmax
 Rows = AsyncIterator[list[object]]
 
 RAW = Map("raw", 1.0)
-TEMPERATURES = np.arange(5, 101) / 10
-WORDINGS = {
-    "plain": {"state": "{state}\n\n", "option": "{label}. {text}"},
-    "quoted": {"state": 'Text: "{state}"\n\n', "option": "{label}: {text}"},
-}
 
 
 def judge(answers: Answers, fitted: Map = RAW) -> Outcomes:
@@ -84,28 +79,6 @@ async def orders(model: Model, data: Path) -> Rows:
             yield [sample.name, count, f"{answers.tokens:.0f}", *cells]
 
 
-async def temperature(model: Model, data: Path) -> Rows:
-    """Temperature | Mean log loss, at 1 and at that | Each set's own best"""
-    samples = [*small_samples(data), sets.clothes(data)]
-    runs = [await model.answer(Setup(), sample, sample.test) for sample in samples]
-    losses = np.array(
-        [[judge(run, Map("raw", t))["log_loss"].mean() for t in TEMPERATURES] for run in runs]
-    )
-    mean, raw = losses.mean(axis=0), np.mean([judge(run)["log_loss"].mean() for run in runs])
-    own = ", ".join(map(str, TEMPERATURES[losses.argmin(axis=1)]))
-    yield [TEMPERATURES[mean.argmin()], f"{raw:.2f} → {mean.min():.2f}", own]
-
-
-async def wording(model: Model, data: Path) -> Rows:
-    """Wording | 8 intents | NLU++ | Reviews | Routing | Reversed | Mean log loss"""
-    samples = [*small_samples(data), sets.routing(reverse=False), sets.routing(reverse=True)]
-    for name, parts in WORDINGS.items():
-        runs = [await model.answer(Setup(wording=parts), one, one.test) for one in samples]
-        scores = [compute_metrics(judge(run)) for run in runs]
-        loss = np.mean([one["log_loss"] for one in scores[:3]])
-        yield [name, *(f"{one['accuracy']:.2f}" for one in scores), f"{loss:.2f}"]
-
-
 def guarantee() -> Iterator[list[object]]:
     """Rule | Labelled rows | Gives a threshold | Breaks the bound | Rows accepted"""
     for name, rule in {"`--max-error 0.05`": certified, "By the counted error": by_eye}.items():
@@ -119,7 +92,7 @@ def guarantee() -> Iterator[list[object]]:
         yield [name, "3,000", *(f"{share:.1%}" for share in shares)]
 
 
-TABLES = {table.__name__: table for table in (calibration, layout, orders, temperature, wording)}
+TABLES = {table.__name__: table for table in (calibration, layout, orders)}
 
 
 def print_header(title: str, columns: str) -> None:

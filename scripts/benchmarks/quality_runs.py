@@ -7,7 +7,7 @@ passes than separate requests would take, and no prompt is read twice.
 import base64
 import io
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from PIL import Image
 from quality_sets import Example, Sample
 from tqdm import tqdm
 
-from systemone.config.catalog import PromptFormat, load_catalog
+from systemone.config.catalog import load_catalog
 from systemone.config.settings import Layout, Settings
 from systemone.config.versioned import fingerprint
 from systemone.engines.base import Engine, Prefix, ScoreRequest
@@ -26,7 +26,6 @@ from systemone.engines.loading import load_engine
 from systemone.heads import logits
 from systemone.heads.maps import Floats, Labels
 from systemone.prompts.builder import Prompt, PromptBuilder
-from systemone.prompts.chat import Chat
 from systemone.protocol.context import RequestContext
 from systemone.protocol.schema import Request
 
@@ -38,7 +37,6 @@ TOKENS_AT_ONCE = 400
 class Setup:
     layout: Layout = "state_first"
     orders: int = 1
-    wording: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -63,13 +61,13 @@ class Model:
     def __init__(self, name: str, cache: Path) -> None:
         self.entry = load_catalog().find(name)
         self._engine: Engine | None = None
-        self._chats: dict[PromptFormat, Chat] = {}
+        self._chat = open_checkpoint(self.entry).chat
         self._file = cache / f"{self.entry.name}-{fingerprint(self.entry.source)}.jsonl"
         lines = self._file.read_text().splitlines() if self._file.exists() else []
         self._known: dict[str, list[float]] = dict(map(json.loads, lines))
 
     async def answer(self, setup: Setup, sample: Sample, rows: list[Example]) -> Answers:
-        prompter = PromptBuilder(self._chat(setup), setup.layout, setup.orders)
+        prompter = PromptBuilder(self._chat, setup.layout, setup.orders)
         jobs = []
         for row in rows:
             request = msgspec.convert(row.request | {"questions": {"q": sample.question}}, Request)
@@ -95,13 +93,6 @@ class Model:
         if self._engine:
             await self._engine.close()
         self._engine = None
-
-    def _chat(self, setup: Setup) -> Chat:
-        wording = msgspec.structs.replace(self.entry.prompt, **setup.wording)
-        if wording not in self._chats:
-            entry = msgspec.structs.replace(self.entry, prompt=wording)
-            self._chats[wording] = open_checkpoint(entry).chat
-        return self._chats[wording]
 
     async def _read(self, jobs: list[Job], title: str) -> None:
         if not jobs:

@@ -4,14 +4,9 @@ import base64
 import csv
 import json
 import random
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-sys.path.insert(0, str(Path(__file__).parents[2]))
-
-from tests.tasks.decide.test_default_model import MESSAGES, TEAMS
 
 SEED = 0
 # NLU++'s commonest intent: a quarter of the messages have it.
@@ -97,17 +92,6 @@ def clothes(data: Path) -> Sample:
         photo = base64.b64encode((data / "clothing" / row["image"]).read_bytes()).decode()
         examples.append(Example({"state": "", "images": [photo]}, kinds.index(row["garment"])))
     return _split("Clothes", question, examples, 30, 30)
-
-
-def routing(*, reverse: bool) -> Sample:
-    teams = list(TEAMS)[:: -1 if reverse else 1]
-    question = {
-        "type": "choice",
-        "instructions": "Which team should handle this message?",
-        "criteria": {team: TEAMS[team] for team in teams},
-    }
-    examples = [Example({"state": text}, teams.index(team)) for text, team in MESSAGES.items()]
-    return Sample("Routing", question, [], examples)
 
 
 def _split(name: str, question: dict[str, Any], rows: list[Example], fit: int, test: int) -> Sample:
