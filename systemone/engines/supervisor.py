@@ -72,7 +72,7 @@ class Supervisor:
     async def guard(self, seconds: float) -> AsyncIterator[None]:
         """Wraps a request's work, which ends after `seconds` or as soon as the engine is lost."""
         if not self.ready:
-            message = f"{self._name} {self._state}; retry when /readyz answers 200"
+            message = f"{self._name} {self._state}; retry in a few seconds"
             raise SystemOneError("BACKEND_NOT_READY", message, retry_after=2)
         timeout = asyncio.timeout(seconds)
         try:

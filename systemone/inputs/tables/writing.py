@@ -23,11 +23,14 @@ from systemone.protocol.errors import SetupError
 
 @contextmanager
 def open_writer(
-    path: Path, columns: Columns, metadata: dict[str, str] | None = None
+    path: Path, columns: Columns, metadata: dict[str, str] | None = None, mode: int | None = None
 ) -> Iterator[RowWriter]:
     """The file appears when the block ends without an error. Only Parquet stores `metadata`."""
     try:
-        with replacing(path) as temporary, _writer(temporary, columns, metadata) as write:
+        with (
+            replacing(path, mode=mode) as temporary,
+            _writer(temporary, columns, metadata) as write,
+        ):
             yield write
     except OverflowError as error:
         raise SetupError(f"{path}: {error}; choose another format") from error

@@ -259,9 +259,9 @@ def _drop_conflicts(rows: list[_Row]) -> None:
 def _write(connection: Connection, path: Path, rows: list[_Row], columns: list[str]) -> None:
     notes = ["decision_id", "time", "source", "no_option_fits"]
     kind = format_of(path)
-    with open_writer(
-        path, dict.fromkeys(deduplicate_names(["state", *columns, *notes]), str)
-    ) as add:
+    names = deduplicate_names(["state", *columns, *notes])
+    # As private as the database whose states it holds.
+    with open_writer(path, dict.fromkeys(names, str), mode=0o600) as add:
         for row, state in _with_states(connection, rows):
             given = row.labels
             if state is not None and kind != "jsonl":

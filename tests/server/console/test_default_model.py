@@ -29,7 +29,7 @@ SEVERITIES = {
     "sev3": "error_rate is below 0.05",
 }
 PLAYGROUND = {
-    "Support ticket": {"team": "billing", "refund": True, "urgency": "today"},
+    "Support ticket": {"team": "billing", "refund": True, "urgency": "needed today"},
     "Incident": {"outage": True, "action": "rollback"},
     "Review": {"sentiment": "happy", "topic": "kitchen appliance"},
     "Image": {"sign": "stop", "red": True},

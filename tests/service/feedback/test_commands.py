@@ -38,6 +38,7 @@ def test_train_calibrate_and_eval_read_an_export_as_it_is(owner, storing):
         owner.run("feedback", "export", name)
         cells = {tuple(row.cells[:4]) for row in Table(Path(name), ["state"]).rows()}
         assert cells == {(r["state"], r["team"], json.dumps(r["urgent"]), r["mood"]) for r in rows}
+        assert Path(name).stat().st_mode & 0o777 == 0o600
     for command in (
         "train a.csv --out triage",
         "calibrate a.xlsx --model fake/fake --out c.json",

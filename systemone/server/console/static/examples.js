@@ -18,7 +18,7 @@ const EXAMPLES = [
         },
       },
       refund: { type: "noul", instructions: "Does the customer want money back?" },
-      urgency: { type: "score", instructions: "How urgent is it?", criteria: ["can wait", "today", "right now"] },
+      urgency: { type: "score", instructions: "How urgent is it?", criteria: ["can wait", "needed today", "an emergency"] },
     },
   },
   {
