@@ -281,12 +281,15 @@ class Fields:
             value = bytes(value).decode()
         if isinstance(value, bool) or not isinstance(value, str | int | float):
             return name, None
+        if "version" in name and "." in str(value):  # 1.10 comes after 1.9
+            return name, None
         if _NUMBER.fullmatch(text := str(value).strip()):
             return name, Value((Fraction(text.rstrip("%")),), ("%",) * text.endswith("%"))
         try:
-            return name, Value((datetime.datetime.fromisoformat(text).date(),))
+            moment = datetime.datetime.fromisoformat(text)
         except ValueError:
             return name, None
+        return name, Value((moment if len(text) > len("2000-01-01") else moment.date(),))
 
     def _scales(self, name: Words, value: Value, unit: Words) -> list[Fraction]:
         """What a threshold in `unit` may be multiplied by. Nothing where that is unknown."""
@@ -315,5 +318,16 @@ def _unit_of(name: Words) -> str | None:
 
 
 def _comparable(value: Any, limits: Sequence[Any]) -> list[tuple[Any, Any]]:
-    """A number is not compared with a date."""
-    return [(value, limit) for limit in limits if type(limit) is type(value)]
+    """A number is not compared with a date. A time counts only beside another time."""
+    pairs = []
+    for limit in limits:
+        if all(isinstance(it, datetime.datetime) for it in (value, limit)):
+            if (value.tzinfo is None) == (limit.tzinfo is None):
+                pairs.append((value, limit))
+        elif type(left := _day(value)) is type(right := _day(limit)):
+            pairs.append((left, right))
+    return pairs
+
+
+def _day(value: Any) -> Any:
+    return value.date() if isinstance(value, datetime.datetime) else value

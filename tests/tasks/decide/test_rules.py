@@ -29,6 +29,9 @@ STATE = {
     "paid": True,
     "due_date": "2026-03-04",
     "created": "2026-03-04T09:30:00Z",
+    "shipped": "2026-03-04T08:00:00-05:00",
+    "packed": "2026-03-04 11:00",
+    "app_version": "1.10",
     "customer": {"age": 17, "score": 3},
     "seller": {"score": 9},
 }
@@ -84,7 +87,11 @@ def truth(text, state=STATE):
         ("Is the due date before 5 March 2026?", True),
         ("due_date is on or after 2026-03-05", False),
         ("created after March 3rd, 2026", True),
+        ("shipped is after created", True),
+        ("shipped is after the due date", False),
         # Whatever is in doubt.
+        ("packed is after created", None),
+        ("app_version is at least 1.9", None),
         ("latency_ms is over 5 seconds", None),
         ("price_cents is over $100", None),
         ("growth is above 50%", None),
