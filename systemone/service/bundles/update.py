@@ -264,7 +264,11 @@ def _staging_folder(folder: Path) -> Iterator[Path]:
 
 
 def _commit(staging: Path, manifest: Manifest) -> None:
+    owner = staging.parent.stat()
     for path in staging.rglob("*"):
+        # Only its owner can read a classifier, and root may be updating the server's bundle.
+        with suppress(OSError):
+            os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
         sync(path)
     write_file(staging / layout.MANIFEST, as_json(manifest))
 

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -115,6 +116,14 @@ def test_each_kind_is_replaced_or_removed_alone(monkeypatch):
     command("bundle", "update", "bundle", "--no-calibration")
     left = {path.name for path in Path("bundle").iterdir()}
     assert left == {"manifest.json", "models.yaml", "probes.json", "model", "manual"}
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_what_root_adds_belongs_to_the_bundles_owner():
+    os.chown("bundle", 10001, 10001)
+    command("bundle", "update", "bundle", "--classifier", train("new", "words"))
+    added = Path("bundle/classifier/new.safetensors").stat()
+    assert (added.st_uid, added.st_mode & 0o777) == (10001, 0o600)
 
 
 def test_a_refused_update_changes_nothing():
