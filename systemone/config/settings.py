@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from msgspec import Meta, Struct, field
 
-from systemone.protocol.schema import MAX_QUESTIONS, ShortlistSize
+from systemone.protocol.schema import MAX_OPTIONS, MAX_QUESTIONS
 
 MIB = 1 << 20
 
@@ -12,6 +12,8 @@ Count: TypeAlias = Annotated[int, Meta(ge=1)]
 Seconds: TypeAlias = Annotated[float, Meta(gt=0, le=86_400)]
 QuestionCount: TypeAlias = Annotated[int, Meta(ge=1, le=MAX_QUESTIONS)]
 EngineName: TypeAlias = Literal["auto", "vllm", "transformers"]
+# 0 turns the default shortlist of a catalog entry off.
+ShortlistSetting: TypeAlias = Annotated[int, Meta(ge=0, le=MAX_OPTIONS)]
 Orders: TypeAlias = Annotated[int, Meta(ge=1, le=16)]
 Layout: TypeAlias = Literal["state_first", "auto"]
 Dtype: TypeAlias = Literal["auto", "bfloat16", "float16", "float32"]
@@ -70,13 +72,17 @@ class BackendSettings(Struct, frozen=True):
     # For these three, None means the catalog entry's.
     layout: Layout | None = None
     orders: Orders | None = None
-    shortlist: ShortlistSize | None = None
+    shortlist: ShortlistSetting | None = None
     # None: the catalog's default encoder, loaded when a request first needs it.
     shortlist_encoder: str | None = None
     engine_args: dict[str, Any] = {}
     # Replaces sentences of a prompt template, by name.
     wording: dict[str, str] = {}
     allow_unsupported_checkpoint: bool = False
+
+    def __post_init__(self) -> None:
+        if self.shortlist == 1:
+            raise ValueError("`shortlist` is 2 or more, or 0 for none")
 
 
 class AccountSettings(Struct, frozen=True):

@@ -262,7 +262,8 @@ class Service:
             (NO_HEADS if raw else store[entry.name]).fingerprint(base, entry.temperature)
             for entry, base in ((model.entry, model.identity.base_fingerprint), (other, set_up))
         ]
-        return fingerprint(*parts, model.entry, self._shortlist_encoder.entry)
+        narrowing = model.limits.narrows, self._shortlist_encoder.entry
+        return fingerprint(*parts, model.entry, *narrowing)
 
     def _add_shortlist_encoder(self, catalog: Catalog) -> Model:
         backend = self.settings.backend
@@ -274,7 +275,7 @@ class Service:
             f"shortlist: needs the encoder {entry.name}, which is not on this server; {remedy}"
         )
         for model in self.models:
-            if model.entry.shortlist is None:
+            if model.entry.shortlist is None or backend.shortlist == 0:
                 continue
             if model.delegate:  # the encoder is a part of this model
                 encoder.on_demand &= model.on_demand

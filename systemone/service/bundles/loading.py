@@ -133,13 +133,14 @@ def serving_settings(
     """The bundle's pinned settings apply unless the user has set a non-default value."""
     if settings.backend.url:
         raise SetupError("backend.url: a bundle runs its own model; leave one of them out")
+    shortlist = settings.backend.shortlist
     backend = structs.replace(
         settings.backend,
         dtype=pinned.dtype if settings.backend.dtype == "auto" else settings.backend.dtype,
         orders=settings.backend.orders or pinned.orders,
         allow_unsupported_checkpoint=pinned.allow_unsupported_checkpoint
         or settings.backend.allow_unsupported_checkpoint,
-        shortlist=settings.backend.shortlist or pinned.shortlist,
+        shortlist=pinned.shortlist if shortlist is None else shortlist,  # 0 turns it off
         shortlist_encoder=settings.backend.shortlist_encoder or pinned.shortlist_encoder,
     )
     catalog = str(folder / CATALOG)

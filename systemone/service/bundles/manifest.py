@@ -12,10 +12,9 @@ import yaml
 from msgspec import Meta, Struct, structs
 from tqdm import tqdm
 
-from systemone.config.settings import MIB, Dtype, Orders
+from systemone.config.settings import MIB, Dtype, Orders, ShortlistSetting
 from systemone.engines.checkpoint import sha256_of
 from systemone.protocol.errors import SetupError, shorten
-from systemone.protocol.schema import ShortlistSize
 
 T = TypeVar("T")
 
@@ -86,7 +85,7 @@ class PinnedSettings(Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
     # Only in bundles of 0.1.0: 1 if its answers were computed as for version 1.
     compatibility_level: Literal[1, 2] | None = None
     allow_unsupported_checkpoint: bool = False
-    shortlist: ShortlistSize | None = None
+    shortlist: ShortlistSetting | None = None
     shortlist_encoder: str | None = None
 
 

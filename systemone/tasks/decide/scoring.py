@@ -50,7 +50,7 @@ async def score(
             if not request.questions:
                 scores = Scores({}, Tokens())
             elif plans:
-                scores = await shortlist.score(read, request, plans, model.entry, encoder, context)
+                scores = await shortlist.score(read, request, plans, model, encoder, context)
             else:
                 scores = await read(request)
     for id, evaluation in evaluated.items():

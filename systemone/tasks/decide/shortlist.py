@@ -13,6 +13,7 @@ from systemone.heads.logits import softmax
 from systemone.heads.maps import Floats
 from systemone.prompts.builder import render
 from systemone.protocol.context import RequestContext
+from systemone.protocol.decode import check_count
 from systemone.protocol.errors import invalid
 from systemone.protocol.limits import Limits
 from systemone.protocol.schema import Choice, Question, Request
@@ -68,7 +69,7 @@ async def score(
     read: Callable[[Request], Awaitable[Scores]],
     request: Request,
     plans: Mapping[str, Plan],
-    entry: Entry,
+    model: ModelHandle,
     encoder: ModelHandle,
     context: RequestContext,
 ) -> Scores:
@@ -76,9 +77,12 @@ async def score(
     choices = {
         id: it for id, it in request.questions.items() if id in plans and isinstance(it, Choice)
     }
-    state = render(request.state) if choices else ""
+    entry, state = model.entry, render(request.state) if choices else ""
     if request.images or not state.strip():
         # An encoder reads only text, so by default the model reads every option.
+        for id in filter(lambda id: plans[id].default, choices):
+            count, limit = len(choices[id].criteria), model.limits.choice_options
+            check_count(f"questions.{id}.criteria", count, limit, "options")
         choices = {id: it for id, it in choices.items() if not plans[id].default}
     if not choices:
         return await read(request)

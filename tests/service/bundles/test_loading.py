@@ -7,9 +7,15 @@ import pytest
 
 from systemone.config.catalog import load_catalog
 from systemone.config.loading import load_settings
+from systemone.config.settings import BackendSettings, Settings
 from systemone.protocol.errors import SetupError
-from systemone.service.bundles.loading import check_entry, open_bundle, with_bundle
-from systemone.service.bundles.manifest import read_json
+from systemone.service.bundles.loading import (
+    check_entry,
+    open_bundle,
+    serving_settings,
+    with_bundle,
+)
+from systemone.service.bundles.manifest import PinnedSettings, read_json
 from systemone.service.bundles.probes import Recording
 from tests.service.bundles.conftest import edit, reseal, run
 
@@ -165,3 +171,10 @@ def test_what_real_checkpoints_hold_is_fine(bundle):
     edit(bundle / "model/config.json", lambda config: config.update(usual))
     reseal(bundle)
     assert open_bundle(bundle).manifest.model == "little"
+
+
+@pytest.mark.parametrize(("site", "pinned", "size"), [(0, None, 0), (0, 20, 0), (None, 20, 20)])
+def test_a_site_can_turn_shortlists_off(tmp_path, site, pinned, size):
+    settings = Settings(backend=BackendSettings(shortlist=site))
+    kept = PinnedSettings("float32", None, shortlist=pinned)
+    assert serving_settings(tmp_path, ["model"], kept, settings).backend.shortlist == size

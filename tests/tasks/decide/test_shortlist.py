@@ -57,6 +57,19 @@ def test_many_options_need_a_shortlist_from_the_request_or_the_setting(start_fak
     assert few["diagnostics"]["base_fingerprint"] != usual["diagnostics"]["base_fingerprint"]
 
 
+def test_a_catalog_entry_narrows_by_default_unless_that_is_turned_off(start_fake):
+    def read(server, **question):
+        answer = ask(server, dict.fromkeys([*OPTIONS][:20]), **question).json()["answers"]["q"]
+        return len(answer.get("shortlist") or answer["probabilities"])
+
+    settings = {"model": ["smolvlm-500m"], **WITH_ENCODER}
+    assert (read(server := start_fake(settings)), read(server, shortlist=0)) == (5, 20)
+    assert "at most 255" in refusal(ask(server, state=" "), 400)
+    assert read(start_fake(settings | {"backend.shortlist": 0})) == 20
+    with pytest.raises(SetupError, match="or 0 for none"):
+        start_fake({"backend.shortlist": 1})
+
+
 def test_a_request_loads_an_encoder_that_is_on_disk_and_downloads_none(server, monkeypatch):
     monkeypatch.setattr("systemone.engines.checkpoint.on_disk", lambda source: None)
     assert "backend.shortlist_encoder" in refusal(ask(server, shortlist=3), 400)
