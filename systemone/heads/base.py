@@ -167,6 +167,10 @@ class Head(Struct, frozen=True, kw_only=True, eq=False):
         return Path(self.path).name.removesuffix(".safetensors")
 
     @property
+    def is_certified(self) -> bool:
+        return bool(self.threshold or self.cut_off) and not self.outdated
+
+    @property
     def limitation(self) -> str | None:
         """What its file lacks because an earlier release wrote it, and how to renew it."""
         if self.threshold is None or self.scope:

@@ -56,9 +56,9 @@ async def serve(
 ) -> None:
     """Setting `hangup` reloads the files that `read_settings` then names."""
 
-    async def reload() -> str:
-        fitted = await service.heads.reload(read_settings or (lambda: service.settings))
-        return "\n".join(map(str, fitted)) or "No calibration or classifier is configured."
+    async def reload(*, force: bool = False) -> str:
+        lines = await service.heads.reload(read_settings or (lambda: service.settings), force=force)
+        return "\n".join(lines) or "No calibration or classifier is configured."
 
     async def drift() -> str:
         return msgspec.json.encode(app.drift.report()).decode()
@@ -82,8 +82,11 @@ async def serve(
             *(_playground(http_server.url, service), app.auth.token),
         )
     commands = control.listening(
-        data_folder(service.settings), http_server.url, {"reload": reload, "drift": drift}
+        data_folder(service.settings),
+        http_server.url,
+        {"reload": reload, "reload --force": lambda: reload(force=True), "drift": drift},
     )
+    service.observers.append(service.heads.note_use)
     app.decisions.start()
     reloading = asyncio.create_task(_reload_on(hangup or asyncio.Event(), service, reload))
     try:

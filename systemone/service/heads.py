@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -10,20 +11,23 @@ from msgspec import structs
 
 from systemone.config.catalog import Catalog, EncoderOptions, Entry, load_catalog
 from systemone.config.settings import Settings
-from systemone.heads.base import Head
+from systemone.heads.base import Content, Head
 from systemone.heads.classifier import ClassifierHead
-from systemone.heads.matching import NearMiss
+from systemone.heads.matching import NearMiss, any_order
 from systemone.heads.scope import EncoderRecord
 from systemone.heads.store import HeadStore, ModelHeads, read_heads
 from systemone.prompts.builder import is_respelled
 from systemone.protocol.errors import SetupError, invalid
 from systemone.protocol.schema import Capabilities, Choice, ModelCard, Question, Score
 from systemone.service.models import Model, ModelPool
-from systemone.tasks.base import HeadModels
+from systemone.tasks.base import Decision, HeadModels
 from systemone.tasks.decide.comparisons import parse
 from systemone.tasks.scorers.base import Identity
 
 log = logging.getLogger(__name__)
+
+# Callers are taken to be using a question for this long after it was last asked.
+IN_USE_SECONDS = 24 * 3600
 
 
 class LoadedHeads:
@@ -37,6 +41,7 @@ class LoadedHeads:
         self.reloads = {"loaded": 0, "failed": 0}
         # By the file and the id of the fitted question.
         self.near_misses: Counter[tuple[str, str]] = Counter()
+        self._last_asked: dict[Content, float] = {}
         self._lock = asyncio.Lock()
 
     def check(self, model: Model, identity: Identity) -> None:
@@ -49,6 +54,10 @@ class LoadedHeads:
             remedy = 'ask it as it was fitted, or send "raw": true'
             raise invalid(f"questions.{id}", f"{miss}; {remedy}", near_miss=miss.fitted.id)
 
+    def note_use(self, decision: Decision) -> None:
+        for head in decision.fitted.values():
+            self._last_asked[head.content] = time.monotonic()
+
     def log_loaded(self) -> None:
         for head in self.store:
             is_limited = head.outdated or head.limitation
@@ -60,8 +69,10 @@ class LoadedHeads:
                     *(head.id, head.file, head.renewal),
                 )
 
-    async def reload(self, read_settings: Callable[[], Settings]) -> HeadStore:
-        """Raises `SetupError` and changes nothing unless every file is good."""
+    async def reload(
+        self, read_settings: Callable[[], Settings], *, force: bool = False
+    ) -> list[str]:
+        """Returns a line for each head, and for each loss. An error changes nothing."""
         async with self._lock:
             try:
                 if any(not (model.identity or model.on_demand) for model in self._pool):
@@ -73,6 +84,7 @@ class LoadedHeads:
                 for model in self._pool:
                     if model.identity is not None:
                         store = _checked(store, joined, model, model.identity, self._pool)
+                losses = self._losses(store, force=force)
             except Exception as error:
                 self.reloads["failed"] += 1
                 message = "The reload failed, so the earlier files still answer: %s"
@@ -84,7 +96,27 @@ class LoadedHeads:
             self.reloads["loaded"] += 1
             log.info("Reloaded the calibrations and classifiers")
             self.log_loaded()
-            return store
+            for loss in losses:
+                log.warning("%s", loss)
+            return [*map(str, store), *losses]
+
+    def _losses(self, store: HeadStore, *, force: bool) -> list[str]:
+        """Refuses to drop a question that is in use, whose callers would lose `accept`."""
+        kept, losses = {any_order(it.content) for it in store}, []
+        certified = {any_order(it.content) for it in store if it.is_certified}
+        since = time.monotonic() - IN_USE_SECONDS
+        for head in self.store:
+            content, name = any_order(head.content), f"`{head.id}` of {head.file}"
+            if content not in kept:
+                if not force and self._last_asked.get(head.content, since) > since:
+                    raise SetupError(
+                        f"the new files drop {name}, which was asked in the last 24 hours; keep "
+                        "its file too, or run `systemone reload --force`"
+                    )
+                losses.append(f"{name} is dropped")
+            elif head.is_certified and content not in certified:
+                losses.append(f"{name} is no longer certified")
+        return losses
 
     def _read(self, read_settings: Callable[[], Settings]) -> tuple[HeadStore, Catalog]:
         settings = read_settings()

@@ -85,7 +85,7 @@ def test_a_reload_keeps_the_window_only_of_a_head_that_is_the_same(served, triag
     command("reload", "--data-dir", "data")
     assert report(served)["team"]["recent_answers"] == 3
     systemone.train(tickets(40, seed=2), {"team": QUESTIONS["team"]}, triage, force=True)
-    command("reload", "--data-dir", "data")
+    command("reload", "--data-dir", "data", "--force")
     assert {id: it["recent_answers"] for id, it in report(served).items()} == {"team": 0}
 
 

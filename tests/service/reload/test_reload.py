@@ -28,8 +28,9 @@ def served(start_beside, server, triage):
     )
 
 
-def reload(status=0, data_dir="served"):
-    result = CliRunner().invoke(main, ["reload", "--data-dir", data_dir], catch_exceptions=False)
+def reload(status=0, data_dir="served", flags=()):
+    command = ["reload", "--data-dir", data_dir, *flags]
+    result = CliRunner().invoke(main, command, catch_exceptions=False)
     assert result.exit_code == status, result.output
     return result.output
 
@@ -75,6 +76,19 @@ def test_one_bad_file_keeps_every_old_one(served, server, damage, reason):
     assert reason in reload(status=1)
     assert fingerprint(served) == before
     assert 'systemone_reloads_total{outcome="failed"} 1.0' in served.http.get("/metrics").text
+
+
+def test_a_reload_names_its_losses_and_drops_a_question_in_use_only_if_told_to(served, triage):
+    before, team = fingerprint(served), QUESTIONS["team"]
+    systemone.train(tickets(), {"team": team}, triage, force=True)
+    output = reload()
+    assert "`team` of triage is no longer certified" in output
+    assert "`urgent` of triage is dropped" in output
+    assert (after := fingerprint(served)) != before
+    systemone.train(tickets(), {"team": team | {"instructions": "Whose is it?"}}, triage)
+    assert "the new files drop `team` of triage" in reload(status=1)
+    assert fingerprint(served) == after
+    assert "`team` of triage is dropped" in reload(flags=["--force"])
 
 
 def test_a_request_in_flight_ends_with_the_files_that_it_began_with(served, server):
