@@ -24,6 +24,9 @@ from systemone.config.atomic import write_file
 @click.option("--report", type=OUTPUT, help="Write an HTML page with plots and wrong rows.")
 @click.option("--compare", type=INPUT, help="An earlier run's --json, to compare with row by row.")
 @click.option(
+    "--reverse", is_flag=True, help="Ask again with the options reversed, and count the changes."
+)
+@click.option(
     "--min",
     "minima",
     metavar="[ID.[OPTION.]]SCORE=N",
@@ -42,6 +45,7 @@ def evaluate(
     json_file: Path | None,
     report: Path | None,
     compare: Path | None,
+    reverse: bool,
     minima: tuple[str, ...],
     maxima: tuple[str, ...],
     **options: Any,
@@ -55,6 +59,8 @@ def evaluate(
     from systemone.fit.evals.gates import check_gates, parse_gates
     from systemone.fit.evals.report import as_text, render_report
 
+    if reverse and options["fields"]:
+        raise click.UsageError("--reverse is for --questions.")
     inputs = TableOptions(by_row=True, **options)
     inputs.check_outputs(json_file, report, reading=compare)
     gates = parse_gates(minima, maxima, inputs.template, comparing=compare is not None)
@@ -63,7 +69,7 @@ def evaluate(
     if baseline:
         baseline.check_overlap(dataset, str(compare))
 
-    with inputs.predictions(dataset, json_file or report) as run:
+    with inputs.predictions(dataset, json_file or report, reverse=reverse) as run:
         evaluation = Evaluation.of(run, baseline)
         click.echo(as_text(evaluation))
         if json_file:

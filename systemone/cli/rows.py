@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
@@ -240,17 +240,24 @@ class TableOptions:
         out: Path | None,
         *,
         raw: bool = False,
+        reverse: bool = False,
     ) -> Iterator["EvalRun"]:
         """Answers the labelled rows. They stay in resume journals until the block has ended."""
-        from systemone.fit.evals.predictions import predict
+        from systemone.fit.evals.predictions import mark_changes, predict
+        from systemone.fit.evals.runners import ReversedRunner
 
         job, digest = dataset.job, fingerprint(dataset.digest, raw)
 
         async def work(runner: "BatchRunner") -> "EvalRun":
             run = await predict(dataset, journal, runner)
+            if reverse and run.examples.keys() - run.calibrated:
+                beside = Path(f"{out}.reversed") if out and not is_stream(out) else None
+                second = self.journal(job, fingerprint(digest, "reversed"), beside)
+                runner = ReversedRunner(runner.backend, job, self._concurrency, run.calibrated)
+                mark_changes(run, await predict(dataset, journals.enter_context(second), runner))
             return run
 
-        with self.journal(job, digest, out) as journal:
+        with self.journal(job, digest, out) as journal, ExitStack() as journals:
             if (run := self.run(job, work, raw=raw)).examples:
                 yield run
                 return

@@ -1,8 +1,12 @@
 """A service in this process, behind the same calls as `client.Client`."""
 
 import asyncio
-from typing import cast
+from typing import Any, cast
 
+from msgspec import structs
+
+from systemone.engines.checkpoint import on_disk
+from systemone.engines.identity import ANSWER_ARGUMENTS
 from systemone.heads.base import Head
 from systemone.protocol.batch import BatchResponse
 from systemone.protocol.context import RequestContext
@@ -80,6 +84,27 @@ class Local:
         """What answers this question for the default model, once that is open."""
         model = self._service.select(None).entry.name
         return self._service.fitted[model].find(question, has_images=has_images)
+
+    def describe(self) -> dict[str, Any]:
+        """The models that have loaded and their settings, less any that may hold a secret."""
+        backend, models = self._service.settings.backend, {}
+        for model in self._service.pool:
+            if identity := model.identity:
+                entry, arguments = model.entry, model.entry.engine_args | backend.engine_args
+                folder = on_disk(entry.source) if entry.source.hub and not model.is_remote else None
+                shaping = {key: arguments[key] for key in ANSWER_ARGUMENTS if key in arguments}
+                models[entry.name] = {
+                    "revision": folder.name if folder else entry.source.revision,
+                    "engine": identity.info.backend,
+                    "precision": identity.info.precision,
+                    "base_fingerprint": identity.base_fingerprint,
+                    "prompt": structs.asdict(
+                        entry.prompt
+                    ),  # with the defaults, which `entry` omits
+                    "entry": structs.replace(entry, engine_args=shaping),
+                }
+        settings = structs.replace(backend, url=None, api_key=None, engine_args={})
+        return {"models": models, "settings": settings}
 
     async def close(self) -> None:
         watch, self._watch = self._watch, None

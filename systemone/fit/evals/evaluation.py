@@ -11,16 +11,19 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from systemone.config.versioned import read_versioned
+from systemone.engines.machine import describe_machine
 from systemone.fit.evals import metrics
 from systemone.fit.evals.dataset import LabelledDataset
 from systemone.fit.evals.field_labels import canonical_value
 from systemone.fit.evals.labels import option_names
 from systemone.fit.evals.metrics import FIELD_PROPORTIONS, Outcomes
 from systemone.fit.evals.predictions import EvalRun, Example, Failure
+from systemone.inputs.tables.cells import encode
 from systemone.protocol.errors import SetupError
 from systemone.protocol.fields import EstimateField, Field, record_fields
 from systemone.protocol.schema import MAX_TAXONOMY_OPTIONS, Question, Score
 from systemone.sdk.rows.job import RequestTemplate
+from systemone.service.local import Local
 
 VERSION = 1
 ANSWER_METRICS = ("accuracy", "log_loss", "ece", "brier", "macro_f1", "changed_when_reversed")
@@ -106,6 +109,7 @@ class Evaluation(Struct, kw_only=True, omit_defaults=True):
             failed_rows=len(run.failures),
             failures=[*run.failures.values()],
             compared_with=ComparedRun(baseline.model, baseline.fingerprint) if baseline else None,
+            provenance=describe_run(run),
             questions=results if job.template.questions else {},
             fields=results if job.template.fields else {},
             by_row=by_row,
@@ -129,6 +133,17 @@ class Evaluation(Struct, kw_only=True, omit_defaults=True):
 
     def encode(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self), indent=1) + b"\n"
+
+
+def describe_run(run: EvalRun) -> dict[str, Any]:
+    """Of a server, only the fingerprint is known."""
+    job, backend = run.runner.job, run.runner.backend
+    return {
+        "sha256": {str(table.path): table.sha256 for table in job.tables},
+        "request": msgspec.Raw(encode(job.members)),
+        "machine": describe_machine(),
+        **(backend.describe() if isinstance(backend, Local) else {}),
+    }
 
 
 def read_evaluation(path: Path) -> Evaluation:

@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
+import numpy as np
 from msgspec import Struct
 
 from systemone.fit.evals.dataset import LabelledDataset, first_errors
 from systemone.inputs.tables.cells import Row
 from systemone.protocol.errors import SetupError
 from systemone.protocol.fields import Field, Value
-from systemone.protocol.schema import Answer, Question
+from systemone.protocol.schema import Answer, Choice, Question
 from systemone.sdk.rows.journal import Journal
 from systemone.sdk.rows.runner import BatchRunner, ModelIdentity, Record
 from systemone.tasks.decide.answers import probabilities_of
@@ -95,6 +96,16 @@ async def predict(dataset: LabelledDataset, journal: Journal, runner: BatchRunne
             kind.setdefault(name, []).append(example)
     run.examples = {name: run.examples[name] for name in job.template.ids if name in run.examples}
     return run
+
+
+def mark_changes(run: EvalRun, in_reverse: EvalRun) -> None:
+    for name in run.examples.keys() - run.calibrated:
+        others = {it.index: it.answer for it in in_reverse.examples.get(name, ())}
+        for example in run.examples[name]:
+            if other := others.get(example.index):
+                # A choice's probabilities are by name, and the other types' by position.
+                other = other if isinstance(example.spec, Choice) else other[::-1]
+                example.changed = bool(np.argmax(other) != np.argmax(example.answer))
 
 
 def decode_answer(spec: Question | Field, record: Record, name: str) -> Any:

@@ -1,7 +1,7 @@
 """Runners that ask otherwise than `batch`: raw, through a client's calibration, or in reverse."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import msgspec
 
@@ -21,6 +21,7 @@ from systemone.sdk.backends import Backend
 from systemone.sdk.rows.job import BatchJob, RequestTemplate
 from systemone.sdk.rows.runner import BatchRunner
 from systemone.tasks.decide.answers import Outcome, apply_head, probabilities_of
+from systemone.tasks.decide.inspection import reversed_options
 from systemone.tasks.extract.calibrated import calibrate_values, with_scope
 from systemone.tasks.extract.choices import choice_value
 from systemone.tasks.scorers.base import QuestionScores
@@ -142,6 +143,25 @@ class CalibratedRunner(RawRunner):
         if isinstance(reply, Response) and reply.diagnostics:
             scores.truncated = reply.diagnostics.questions[id].truncated
         return apply_head(question, scores, self.heads.find(question), PLAIN_REQUEST)
+
+
+class ReversedRunner(BatchRunner):
+    """Asks with the options reversed, except in the `fitted` questions, which have one order."""
+
+    def __init__(
+        self, backend: Backend, job: BatchJob, concurrency: int | None, fitted: Collection[str]
+    ) -> None:
+        super().__init__(backend, job, concurrency)
+        self._fitted = fitted
+
+    def body(self, row: Row) -> bytes:
+        self.job.check(row)
+        asked = self.job.request(row).questions.items()
+        turned = {id: it if id in self._fitted else reversed_options(it) for id, it in asked}
+        return self.job.body(row, questions=turned)
+
+    def can_group(self) -> bool:
+        return False
 
 
 def read_calibrations(paths: Sequence[str], template: RequestTemplate) -> ModelHeads:

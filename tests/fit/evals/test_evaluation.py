@@ -1,15 +1,26 @@
 import json
 import re
+from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
+from systemone.cli import main
+from systemone.engines import loading
 from systemone.protocol import fields
 from systemone.sdk.client import Client
-from tests.fakes import favouring
+from tests.fakes import FakeEngine, byte_chat, favouring
 from tests.fit.evals.workspace import QUESTIONS, TEAMS, read_csv, tickets
 from tests.servers import ROOT
+from tests.tasks.decide.test_orders import drawn_to_the_first
+
+
+def by_text(prompt, labels):
+    """A model that prefers the longest option, wherever it stands."""
+    lines = (re.search(rf"\n{label.strip()}\. (.*)", prompt)[1] for label in labels)
+    return [-100 / sum(line.encode()) for line in lines]
 
 
 def test_the_scores_are_those_of_the_answers_that_batch_writes(workspace):
@@ -219,3 +230,32 @@ def test_one_column_of_tags_labels_the_nouls_that_have_no_column_of_their_own(wo
     workspace.set_rows([{"state": "s", "intents": "new; pinn", "refund": "yes"}])
     message = "has the tag `pinn`, which is not the id of a noul; the nearest: `pin`"
     assert message in workspace.run("eval", *flags, status=1)
+
+
+@pytest.mark.parametrize(("logprobs", "share"), [(drawn_to_the_first, 1), (by_text, 0)])
+def test_reverse_counts_the_answers_that_follow_the_position(workspace, logprobs, share):
+    workspace.server.engine.logprobs = logprobs
+    results = workspace.evaluate("--reverse")["questions"]
+    assert [it["changed_when_reversed"] for it in results.values()] == [share] * 3
+    assert not list(Path().glob("*.resume"))
+
+
+def test_the_json_records_what_ran(workspace, monkeypatch):
+    async def load_engine(entry, settings):
+        return FakeEngine(byte_chat(entry.prompt))
+
+    monkeypatch.setattr(loading, "load_engine", load_engine)
+    monkeypatch.setenv("SYSTEMONE_BACKEND_ORDERS", "2")
+    monkeypatch.setenv("SYSTEMONE_BACKEND_ENGINE_ARGS", '{"hf_token": "secret"}')
+    Path("few.csv").write_text("state,team\nCharged twice,billing\n")
+    Path("few.json").write_text(json.dumps({"team": QUESTIONS["team"]}))
+    command = "eval few.csv --questions few.json --model smollm2-135m --json run.json"
+    assert CliRunner().invoke(main, command, catch_exceptions=False).exit_code == 0
+    found = json.loads(text := Path("run.json").read_text())["provenance"]
+    model = found["models"]["SmolLM2-135M-Instruct"]
+    assert (model["revision"][:7], model["precision"]) == ("12fd25f", "float32")
+    assert model["prompt"]["reply"] == "Answer:"
+    assert found["sha256"] == {"few.csv": sha256(Path("few.csv").read_bytes()).hexdigest()}
+    assert found["request"] == {"questions": {"team": QUESTIONS["team"]}}
+    assert (found["settings"]["orders"], "secret" in text) == (2, False)
+    assert "transformers" in found["machine"]["versions"]
