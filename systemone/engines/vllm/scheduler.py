@@ -111,7 +111,9 @@ class PrefixGroupScheduler(Scheduler):  # type: ignore[misc]
             return count
         stops_in_last_block = start + count > (end - 1) // self.block_size * self.block_size
         is_shared = request.shared_prefix_boundary - start >= self.block_size
-        is_worth_a_step = not primed and (is_shared or count >= MIN_KEPT_TOKENS)
+        # On a small card, a long prompt's earlier steps count too.
+        is_long = request.num_computed_tokens + count >= MIN_KEPT_TOKENS
+        is_worth_a_step = not primed and (is_shared or is_long)
         # Only with the GPU's kernels does vLLM know what a block holds that a step has run past.
         may_pass_blocks = self.mamba_has_prefill_checkpoint_blocks and not is_worth_a_step
         return end - start if stops_in_last_block or may_pass_blocks else count

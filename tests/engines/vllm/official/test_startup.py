@@ -70,12 +70,14 @@ def test_deterministic_has_batch_invariant_kernels_down_to_the_head(card, models
 
 
 def test_vllm_would_choose_flashinfer_if_it_were_not_hidden(card, models, monkeypatch):
-    if card not in ("t4", "b200"):
-        pytest.skip("FlashAttention comes first on this card")
+    if card != "b200":
+        pytest.skip("other kernels come first on this card")
     selector._cached_get_attn_backend.cache_clear()
     monkeypatch.delitem(sys.modules, "flashinfer")
-    assert attention_kernels(Core(models["dense"])) == {"FLASHINFER"}
+    with pytest.raises(RuntimeError) as raised:  # its layers allocate on the card at once
+        Core(models["dense"])
     selector._cached_get_attn_backend.cache_clear()
+    assert any(str(entry.path).endswith("flashinfer.py") for entry in raised.traceback)
 
 
 def test_we_know_the_models_that_vllm_keeps_out_of_float16():
