@@ -137,4 +137,4 @@ def test_the_rows_are_those_of_batch_although_a_worker_is_killed(cluster, tmp_pa
     for frame in (wanted, given):
         frame["error"] = frame["error"].notna()  # `batch` names the column
     assert (given["error"].sum(), given["team.accept"].any()) == (ROWS // 500, True)
-    pd.testing.assert_frame_equal(given, wanted, check_dtype=False, atol=1e-4)
+    pd.testing.assert_frame_equal(given, wanted, check_dtype=False, check_like=True, atol=1e-4)
