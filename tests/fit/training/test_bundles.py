@@ -10,6 +10,8 @@ from safetensors.numpy import save_file
 
 import systemone
 from systemone.cli import main
+from systemone.config.catalog import load_catalog
+from systemone.engines import checkpoint
 from systemone.sdk.backends import connect
 from tests.fit.training.test_language_model import by_words, knowing
 from tests.fit.training.test_states import photo
@@ -134,3 +136,32 @@ def test_a_bundle_carries_the_encoder_of_its_shortlists(monkeypatch):
     with systemone.SystemOne() as one:
         answer = one.decide("c b", {"q": systemone.Choice(criteria=dict.fromkeys("abc"))})
     assert answer.answers["q"].shortlist == ["b", "c"]
+
+
+def test_a_bundle_of_the_default_model_carries_its_delegate_and_its_encoder(engines, monkeypatch):
+    monkeypatch.setattr("systemone.cli.bundle.disable_hub_access", lambda: None)
+    catalog = load_catalog(None)
+    default = catalog.find(catalog.defaults.cpu)
+    parts = [default, catalog.find(default.delegate), catalog.find(catalog.defaults.encoder)]
+    hub = {it.source.hub: model_folder(it.name, encoder=it is parts[2]) for it in parts}
+    for folder in hub.values():
+        (folder / "LICENSE").write_text("Free for tests.")
+    labels = {"0": "entailment", "1": "not_entailment"}
+    config = {"architectures": ["DebertaV2ForSequenceClassification"], "id2label": labels}
+    (hub[default.source.hub] / "config.json").write_text(json.dumps(config))
+    monkeypatch.setattr(checkpoint, "snapshot", lambda source, *_, **__: hub[source.hub])
+    command("bundle", "create", default.name, "--out", "bundle")
+    for name in [*hub]:
+        shutil.rmtree(hub.pop(name))
+
+    report = command("bundle", "verify", "bundle")
+    assert all(probe in report for probe in ("ticket", "image", "shortlist"))
+    monkeypatch.setenv("SYSTEMONE_BUNDLE", "bundle")
+    photo("a.png", 0, 0, 0)
+    with systemone.SystemOne() as one:
+        text, seen = one.decide(TYPICAL, TEAM), one.decide("", TEAM, images=[Path("a.png")])
+    assert [it.diagnostics.model for it in (text, seen)] == [default.name, default.delegate]
+    assert all(Path(it.source.folder).parent.name == "bundle" for it in engines.encoders[-2:])
+    assert {it.info.digest for it in engines.encoders[-2:]} == {
+        f"words of {it.name}" for it in parts[::2]
+    }
