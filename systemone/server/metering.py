@@ -147,14 +147,13 @@ class Meter:
     def _attempt(
         self, route: str, caller: Caller | None, decoded: Decoded[Any], context: RequestContext
     ) -> Attempt:
-        entry = self._service.model_for(decoded).entry
-        questions, price = _bill(decoded, entry.pricing)
+        questions, price = _bill(decoded, self._service.model_for(decoded).entry.pricing)
         return Attempt(
             account=caller.account if caller else ANONYMOUS,
             key=caller.key if caller else "",
             request_id=context.request_id,
             route=route,
-            model=entry.name,
+            model=self._service.name_for(decoded),
             questions=questions,
             price=price if caller else 0,
         )

@@ -179,6 +179,11 @@ class Service:
     def model_for(self, decoded: Decoded[Any]) -> Model:
         return self.select(decoded.request.model, decoded.task.name)
 
+    def name_for(self, decoded: Decoded[Any]) -> str:
+        """As the reply and the usage give it: the classifier that is named, or else the model."""
+        named = self._named_classifier(decoded.request.model)
+        return named.file if named else self.model_for(decoded).entry.name
+
     def select(self, name: str | None, task: str = "decide") -> Model:
         """The model of this name. The default is the first that does the task; a reranker wins."""
         if name is not None:
@@ -240,7 +245,7 @@ class Service:
         heads, model, part = self.heads, self.model_for(decoded), self._part_for(decoded)
         own, named = heads.store[part.entry.name], self._named_classifier(decoded.request.model)
         return Snapshot(
-            named.file if named else model.entry.name,
+            self.name_for(decoded),
             part,
             own.preferring(named) if named else own,
             heads.models,

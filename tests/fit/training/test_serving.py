@@ -20,6 +20,7 @@ from tests.fakes import FakeEngine
 from tests.fit.training.tickets import FILLER, QUESTIONS, TEAM, TYPICAL, UNRELATED, tickets
 from tests.pictures import drawing, inline
 from tests.servers import wait_until
+from tests.service.accounts.owner import Owner, bearer
 
 OTHER = {"rude": {"type": "noul", "instructions": "Is it rude?"}}
 
@@ -89,6 +90,15 @@ def test_a_classifiers_name_asks_its_questions_and_comes_before_a_later_file(sta
         assert one.decide_many(pd.Series([TYPICAL]))["team.choice"][0] == "shipping"
     with systemone.SystemOne("minilm", classifier=[triage]) as one:
         assert [*one.decide(TYPICAL).answers] == [*QUESTIONS]
+
+
+def test_usage_lists_the_classifier_that_a_request_named(start_fake, triage, tmp_path):
+    owner = Owner(tmp_path / "data")
+    key, server = owner.key(), start_fake({"classifier": [triage]})
+    for name in ("Triage", None):
+        server.post({"model": name, "state": TYPICAL, "questions": TEAM}, **bearer(key))
+    server.close()
+    assert owner.sql("SELECT model FROM requests ORDER BY id") == [("triage",), ("fake",)]
 
 
 def test_a_temperature_voids_the_guarantee(served):
