@@ -10,7 +10,16 @@ from scipy.optimize import minimize
 from sklearn.model_selection import KFold, StratifiedKFold
 from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
-from systemone.heads.maps import Floats, Labels, Map, Method, Transform, centre, log_softmax
+from systemone.heads.maps import (
+    Floats,
+    Labels,
+    Map,
+    Method,
+    Transform,
+    centre,
+    keep_ruled_out,
+    log_softmax,
+)
 from systemone.protocol.schema import MAX_OPTIONS
 
 FOLDS = 5
@@ -49,6 +58,8 @@ def fit(
             best.held_out, chosen = held_out, fitter
     if chosen is not None:
         best.map = chosen(x, labels)
+    # A certificate must be of the probabilities that are served.
+    best.held_out = log_softmax(keep_ruled_out(best.held_out, logits))
     return best
 
 

@@ -40,7 +40,9 @@ class Transform:
     def __call__(self, logits: ArrayLike) -> Floats:
         centred = centre(logits)
         mapped: Floats = centred / self._temperature + self._bias
-        return mapped if self._weights is None else mapped + centred @ self._weights.T
+        if self._weights is not None:
+            mapped += centred @ self._weights.T
+        return keep_ruled_out(mapped, logits)
 
     def of_one(self, logits: Sequence[float]) -> list[float]:
         mapped: list[float] = self(logits).tolist()
@@ -57,7 +59,13 @@ def centre(logits: ArrayLike) -> Floats:
 
 def logits_of(probabilities: ArrayLike) -> Floats:
     with np.errstate(divide="ignore"):
-        return centre(np.log(probabilities))
+        logs = np.log(probabilities)
+    return keep_ruled_out(centre(logs), logs)
+
+
+def keep_ruled_out(mapped: Floats, logits: ArrayLike) -> Floats:
+    """An option that comparisons rule out has the logit -inf, whatever a map would make of it."""
+    return np.where(np.isneginf(np.asarray(logits, dtype=np.float64)), -np.inf, mapped)
 
 
 def log_softmax(logits: Floats) -> Floats:

@@ -4,6 +4,9 @@ import pytest
 from systemone.fit.maps import fit
 from systemone.heads.logits import softmax
 from systemone.heads.maps import Transform, centre, log_softmax, logits_of
+from systemone.protocol.schema import Noul, Request
+from systemone.tasks.decide.answers import apply_head
+from systemone.tasks.scorers.base import QuestionScores
 
 
 def world(rows, options=4):
@@ -48,7 +51,7 @@ def test_the_held_out_probabilities_do_not_flatter_a_model_that_knows_nothing():
 
 
 @pytest.mark.parametrize(
-    "logits", [np.zeros((12, 1)), np.zeros((12, 3)), np.tile([[-np.inf, 0], [0, -np.inf]], (6, 1))]
+    "logits", [np.zeros((12, 1)), np.zeros((12, 3)), np.tile([[-1e300, 0], [0, -1e300]], (6, 1))]
 )
 def test_one_class_and_degenerate_logits_give_a_usable_map(logits):
     mapped = Transform(fit(logits, np.zeros(12, int)).map)(logits)
@@ -58,5 +61,17 @@ def test_one_class_and_degenerate_logits_give_a_usable_map(logits):
 
 @pytest.mark.parametrize("lead", [-70, -40, 3, 31, 35, 40, 70])
 def test_a_very_sure_noul_has_the_same_logits_in_a_reply_as_in_the_server(lead):
-    noul, _ = softmax([lead, 0], 1)
+    scores, raw = QuestionScores([lead, 0], 1, "", 0), Request(state="", questions={}, raw=True)
+    noul = apply_head(Noul(), scores, None, raw).answer.noul
     assert logits_of([noul, 1 - noul]) == pytest.approx(centre([lead, 0]), abs=0.01)
+
+
+def test_an_option_that_is_ruled_out_stays_at_0_in_the_evidence_and_in_a_reply():
+    generator = np.random.default_rng(0)
+    raw = generator.dirichlet([1, 1, 1], 60) * [1, 1, 0]
+    # The labels often contradict the comparisons, so the map would make the third option likely.
+    fitted = fit(logits_of(raw), generator.choice(3, 60, p=[0.2, 0.1, 0.7]))
+    assert fitted.map.bias is not None
+    assert not np.exp(fitted.held_out)[:, 2].any()
+    assert np.exp(fitted.held_out).sum(axis=1) == pytest.approx(1)
+    assert softmax(Transform(fitted.map).of_one([0, -1, -np.inf]), 1)[2] == 0

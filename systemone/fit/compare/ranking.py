@@ -13,7 +13,7 @@ from systemone.fit.evals import metrics
 from systemone.fit.evals.dataset import LabelledDataset
 from systemone.fit.evals.metrics import Z_INTERVAL, Interval
 from systemone.fit.maps import MIN_ROWS, fit
-from systemone.heads.maps import Floats, Labels, Method, logits_of
+from systemone.heads.maps import Floats, Labels, Method, centre, logits_of
 from systemone.protocol.errors import SetupError
 from systemone.protocol.schema import MAX_OPTIONS
 
@@ -102,7 +102,8 @@ class CandidateScores:
         truth = column[answered]
         method: Method = "raw"
         if len(answered) >= MIN_ROWS:
-            fitted = fit(logits_of(raw), truth, matrix=raw.shape[1] <= MAX_OPTIONS)
+            # Another server's 0 may be rounded, so it rules nothing out.
+            fitted = fit(centre(logits_of(raw)), truth, matrix=raw.shape[1] <= MAX_OPTIONS)
             if (method := fitted.map.method) != "raw":
                 has_option = metrics.padded([[1] * len(answers[rows[i]]) for i in answered])
                 calibrated = np.exp(fitted.held_out) * has_option

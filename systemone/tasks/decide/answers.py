@@ -86,6 +86,9 @@ def apply_head(
             head = structs.replace(head, outdated=True)
         prediction = head.predict(scores.logits, request.temperature)
     given = answer(scored := in_fitted_order(question, head), prediction.probabilities)
+    if request.raw and isinstance(given, NoulAnswer) and prediction.probabilities[1]:
+        # A calibration is fitted on raw replies, and reads 1 as `false` being ruled out.
+        given.noul = min(given.noul, math.nextafter(1, 0))
     if isinstance(given, ChoiceAnswer):
         given.shortlist = scores.shortlist
         if scored is not question and isinstance(question, Choice):
