@@ -68,6 +68,9 @@ def read_calibration(path: str | Path) -> Calibration:
 
 def encode_calibration(calibration: Calibration) -> bytes:
     if calibration.version >= 3:
+        # The checksum is of what a reader gets, such as 0.0 where the fit has 0.
+        json = _encode(calibration)
+        calibration = msgspec.json.decode(json, type=Calibration, dec_hook=_decode_array)
         calibration = structs.replace(calibration, checksum=_checksum(calibration))
     return msgspec.json.format(_encode(calibration), indent=1) + b"\n"
 

@@ -241,3 +241,19 @@ def test_a_classifier_knows_its_training_rows_by_salted_hashes():
     readings = [classifier.scope.schema.read(row) for row in rows]
     assert [*map(classifier.was_trained_on, readings)] == [True] * 30 + [False] * 10
     assert readings[0].digest([])[:8] not in Path("triage").read_bytes()
+
+
+def test_a_calibration_on_records_loads_and_keeps_a_ruled_out_option_at_0(run):
+    criteria = {"page": "rate is 0.2 or higher", "wait": "users complain", "ignore": "all is well"}
+    questions = {"act": {"type": "choice", "criteria": criteria}}
+    # The labels page sooner than the rule does.
+    rows = [
+        {"rate": at / 100, "act": "page" if at > 5 else [*criteria][1 + at % 2]} for at in range(80)
+    ]
+    flags = ["--state", "rate", "--state", "host", "--model", "fake/fake", "--max-error", 0.3]
+    rows = [row | {"host": "a"} for row in rows]
+    assert run("calibrate", rows, *flags, "--out", "c.json", questions=questions).exit_code == 0
+    with systemone.SystemOne("fake/fake", calibration=["c.json"]) as one:
+        reply = one.decide({"rate": 0.15, "host": "a"}, questions)
+    assert reply.diagnostics.questions["act"].calibrated
+    assert reply.answers["act"].probabilities["page"] == 0
