@@ -189,7 +189,8 @@ def _for_probes(settings: Settings) -> Settings:
     """Resets the request limits, so that none refuses a probe, and turns off remote images."""
     return structs.replace(
         settings,
-        request=RequestSettings(total_timeout_seconds=TIMEOUT_SECONDS),
+        # A probe may happen to resemble a question that the bundle's files were fitted on.
+        request=RequestSettings(total_timeout_seconds=TIMEOUT_SECONDS, near_miss="flag"),
         multimodal=MultimodalSettings(),
         backend=structs.replace(
             settings.backend, timeout_seconds=TIMEOUT_SECONDS, stall_seconds=TIMEOUT_SECONDS

@@ -165,3 +165,13 @@ def test_a_bundle_of_the_default_model_carries_its_delegate_and_its_encoder(engi
     assert {it.info.digest for it in engines.encoders[-2:]} == {
         f"words of {it.name}" for it in parts[::2]
     }
+
+
+def test_a_bundle_verifies_once_it_has_a_classifier_whose_question_resembles_a_probe(monkeypatch):
+    monkeypatch.setattr("systemone.cli.bundle.disable_hub_access", lambda: None)
+    model_folder("language", encoder=False)
+    model_folder("words", encoder=True)
+    systemone.train(tickets(60), TEAM, "triage", encoder="words")
+    command("bundle", "create", "language", "--out", "bundle")
+    command("bundle", "update", "bundle", "--classifier", "triage")
+    assert "ticket" in command("bundle", "verify", "bundle")
