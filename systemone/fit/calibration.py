@@ -190,6 +190,7 @@ def calibrate_run(
         questions,
         fields,
         scope=scope.scope if scope and is_certified else None,
+        principal=runner.principal,
     )
     return calibration, "\n\n".join(paragraphs)
 

@@ -146,6 +146,8 @@ class Head(Struct, frozen=True, kw_only=True, eq=False):
     fingerprint: str = ""
     # Of the model whose logits it maps. None for a classifier, which computes its own.
     base_fingerprint: str | None = None
+    # The model to serve, if the calibrated one is its delegate.
+    principal: str | None = None
     # From raw logits to calibrated ones.
     transform: Callable[[Sequence[float]], Sequence[float]] = list
     threshold: Threshold | None = None
@@ -183,7 +185,9 @@ class Head(Struct, frozen=True, kw_only=True, eq=False):
 
     @property
     def renewal(self) -> str:
-        command = f"systemone calibrate ROWS --model {self.model} --out {self.path}"
+        command = (
+            f"systemone calibrate ROWS --model {self.principal or self.model} --out {self.path}"
+        )
         return f"renew it with `{command}` and the flags that made it"
 
     def predict(self, logits: Sequence[float], temperature: float | None = None) -> Prediction:

@@ -50,6 +50,8 @@ class Calibration(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields
     compatibility_level: Literal[1, 2] = 1
     # New in version 3. The scope is of the questions and then the fields, if any is certified.
     scope: Scope | None = None
+    # The model that was asked, if it delegated the rows to `model`.
+    principal: str | None = None
     checksum: str | None = None
 
     @property
@@ -103,6 +105,7 @@ def calibration_heads(path: str | Path) -> list[Head]:
             "kind": "calibration",
             "path": str(path),
             "model": file.model,
+            "principal": file.principal,
             "content": fitted.content,
             "rows": fitted.rows,
             "digest": fingerprint(file.base_fingerprint, fitted, *scoped),

@@ -197,7 +197,8 @@ def models_named_by(heads: Sequence[Head], catalog: Catalog) -> list[str]:
     """The models that these files were made with, as `--model` takes them."""
     fallbacks = (it.classifier.fallback_model for it in classifier_files(heads))
     listed = {entry.name for entry in catalog.models}
-    named = {it.model: it.model for it in heads if it.base_fingerprint and it.model in listed}
+    calibrated = (name for it in heads if it.base_fingerprint for name in (it.principal, it.model))
+    named = {name: name for name in calibrated if name and name in listed}
     named |= {model.name: model.given for model in fallbacks if model}
     delegates = {entry.delegate for entry in catalog.models if entry.name in named}
     return [given for name, given in named.items() if name not in delegates]

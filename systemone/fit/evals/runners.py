@@ -14,6 +14,7 @@ from systemone.heads.maps import logits_of
 from systemone.heads.matching import in_fitted_order
 from systemone.heads.store import ModelHeads
 from systemone.inputs.tables.cells import Row
+from systemone.prompts.builder import is_respelled
 from systemone.protocol.errors import SetupError, SystemOneError
 from systemone.protocol.fields import Extraction
 from systemone.protocol.schema import Answer, Question, Request, Response
@@ -39,6 +40,8 @@ class RawRunner(BatchRunner):
     needs_every_label = True
     # Known from the first reply on.
     model = base_fingerprint = ""
+    # The model that was asked, if it delegated the rows to `model`.
+    principal: str | None = None
     # The model's own, by question id.
     temperatures: dict[str, float]
 
@@ -62,6 +65,7 @@ class RawRunner(BatchRunner):
             )
         self.base_fingerprint = reply.diagnostics.base_fingerprint
         self.model = reply.diagnostics.model or reply.model
+        self.principal = None if reply.model == self.model else reply.model
         if isinstance(reply, Extraction):
             self.temperatures = reply.diagnostics.temperatures or {}
         else:
@@ -141,7 +145,9 @@ class CalibratedRunner(RawRunner):
         scores, question = QuestionScores(logits, self.temperatures[id], "", 0), self._given[id]
         scores.shortlist = getattr(answer, "shortlist", None)
         if isinstance(reply, Response) and reply.diagnostics:
-            scores.truncated = reply.diagnostics.questions[id].truncated
+            detail = reply.diagnostics.questions[id]
+            scores.truncated = detail.truncated
+            scores.rewritten = bool(detail.comparisons) or is_respelled(question)
         return apply_head(question, scores, self.heads.find(question), PLAIN_REQUEST)
 
 

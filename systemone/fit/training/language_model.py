@@ -86,7 +86,7 @@ class LanguageModels:
         runner = RawRunner(self._connect(fallback), self._job)
         answers = await self._ask("fallback", runner, [it.row for it in examples.rows])
         given = str(Path(fallback).resolve()) if Path(fallback).is_dir() else fallback
-        self.found.fallback = FallbackModel(answers.model, given, runner.base_fingerprint)
+        self.found.fallback = FallbackModel(runner.model, given, runner.base_fingerprint)
         self.found.logits = {id: logits_of(rows) for id, rows in answers.probabilities.items()}
 
     def _connect(self, model: str) -> Backend:

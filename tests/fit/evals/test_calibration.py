@@ -173,3 +173,16 @@ def test_a_taxonomy_that_the_server_shortlists_is_calibrated(workspace):
     reply = server.post({"state": "topic1", "questions": questions}).json()
     assert reply["diagnostics"]["questions"]["topic"]["calibrated"]
     assert len(reply["answers"]["topic"]["shortlist"]) == 3
+
+
+def test_eval_accepts_no_compared_answer_of_an_earlier_releases_file(workspace):
+    workspace.set_questions({"big": {"type": "noul", "instructions": "Is size above 29?"}})
+    workspace.set_rows([{"size": at, "kind": "box", "big": at > 29} for at in range(60)])
+    flags = ["--state", "size", "--state", "kind"]
+    workspace.run("calibrate", *flags, "--out", "c.json", "--max-error", 0.2, remote=False)
+    changes = {"version": 2, "compatibility_level": 2, "scope": None, "checksum": None}
+    earlier = structs.replace(read_calibration("c.json"), **changes)
+    Path("old.json").write_bytes(encode_calibration(earlier))
+    for file, accepts in (("c.json", True), ("old.json", False)):
+        result = workspace.evaluate(*flags, "--calibration", file)
+        assert bool(result["questions"]["big"]["coverage"]) is accepts

@@ -2,8 +2,10 @@
 
 import random
 import re
+from pathlib import Path
 
 import pytest
+from PIL import Image
 
 import systemone
 from systemone import SetupError
@@ -114,3 +116,21 @@ def test_a_teacher_with_one_answer_is_refused_and_its_work_is_kept(engines, run)
         result = run("train", rows, "--teacher", "fake/fake", "--out", "t", questions=TEAM)
         assert "fake gave every row the label `billing`" in result.stderr
     assert sum("Which team?" in prompt for prompt in engines.models[1].prompts) == 1
+
+
+def test_files_that_were_fitted_on_the_defaults_delegate_serve_the_default(engines, run):
+    # Only the language model reads the text beside a photo well enough.
+    engines.logprobs = lambda prompt, labels: knowing(by_spacing)(
+        re.sub(r"\n([A-C]): ", r"\n\1. ", prompt), labels
+    )
+    rows = [row | {"photo": "a.png"} for row in coded(60)]
+    Image.new("RGB", (8, 8), "red").save("a.png")
+    run("calibrate", rows, "--image", "photo", "--out", "c.json", questions=TEAM)
+    train(rows, state="state", image="photo", fallback="deberta-zeroshot")
+    for files in ({"calibration": ["c.json"]}, {"classifier": ["triage"]}):
+        with systemone.SystemOne(**files) as one:
+            reply = one.decide("my calm case  x", TEAM, images=[Path("a.png")])
+        assert reply.model == "DeBERTa-v3-base-zeroshot"
+        assert reply.answers["team"].choice == "shipping"
+        assert reply.diagnostics.questions["team"].backend == "fake"
+        assert reply.diagnostics.questions["team"].calibrated
