@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -163,6 +164,10 @@ def _values(array: Any) -> list[Any]:
         return [None if length is None else list(islice(items, length)) for length in lengths]
     if pa.types.is_floating(kind):
         # A float32 has the shortest digits that identify it: 49.9, and not 49.900001525878906.
+        if kind == pa.float16():  # Arrow writes out all of its digits
+            array = pa.array(
+                [it if it is None else str(np.float16(it)) for it in array.to_pylist()]
+            )
         doubles = array if kind == pa.float64() else array.cast(pa.string()).cast(pa.float64())
         return [to_text(it) if it and math.isinf(it) else it for it in doubles.to_pylist()]
     if pa.types.is_temporal(kind):

@@ -1,6 +1,7 @@
 import math
 from decimal import Decimal
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -15,6 +16,7 @@ NANOSECONDS = pa.timestamp("ns", "UTC")
 # A value, its type, and how it reads.
 COLUMNS = [
     (49.9, pa.float32(), "49.9"),
+    (np.float16(0.1), pa.float16(), "0.1"),
     (-math.inf, pa.float64(), "-Infinity"),
     ("Zoë".encode(), pa.binary(), "Zoë"),
     (INSTANT, NANOSECONDS, "2026-03-04T12:30:00.123456789+00:00"),
