@@ -9,8 +9,11 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import msgspec
 from msgspec import Struct, structs
 
+from systemone.protocol import strict_json
+from systemone.protocol.errors import SystemOneError
 from systemone.protocol.schema import (
     MAX_OPTIONS,
     Choice,
@@ -59,6 +62,9 @@ ASKS_FOR_A_RANGE = re.compile(
 # where another true one has a nearer threshold, and where only a part is understood.
 TRUE_LOGIT, RANK_LOGIT, PART_LOGITS = 8.0, -4.0, {True: 1.5, False: -4.0, None: 0.0}
 
+# A number stays as it was written.
+_objects = msgspec.json.Decoder(dict[str, Any], float_hook=msgspec.Raw)
+
 
 class Evaluation(Struct):
     """What became of one question."""
@@ -92,6 +98,11 @@ class _Reading(Struct):
     comparisons: list[Comparison] = []
 
 
+def may_be_object(state: object) -> bool:
+    """A cell of a CSV file, such as an export of feedback, can hold an object only as its text."""
+    return isinstance(state, dict) or (isinstance(state, str) and state.lstrip().startswith("{"))
+
+
 def may_compare(question: Question) -> bool:
     """A quick test. A taxonomy is not a set of rules."""
     if len(texts := _option_texts(question)) > MAX_OPTIONS:
@@ -103,9 +114,15 @@ def may_compare(question: Question) -> bool:
 
 def evaluate(request: Request, *, marks: bool) -> dict[str, Evaluation]:
     """By id, for the questions with a comparison that the state, an object, settles."""
-    assert isinstance(request.state, dict)
+    state: Any = request.state
+    if isinstance(state, str):
+        try:
+            strict_json.parse_object(text := state.encode())
+            state = _objects.decode(text)
+        except (SystemOneError, msgspec.DecodeError):
+            return {}
     questions = {id: it for id, it in request.questions.items() if may_compare(it)}
-    fields = Fields(request.state)
+    fields = Fields(state)
     evaluated = {id: _evaluate(question, fields, marks) for id, question in questions.items()}
     return {id: it for id, it in evaluated.items() if it.comparisons}
 

@@ -33,7 +33,7 @@ async def score(
     unfitted = set() if request.raw else {id for id, head in heads.items() if head is None}
     async with model.use("decide", context) as scorer:
         evaluated = {}
-        if isinstance(request.state, dict) and any(
+        if rules.may_be_object(request.state) and any(
             map(rules.may_compare, request.questions.values())
         ):
             evaluate = partial(rules.evaluate, request, marks=scorer.reads_marks)

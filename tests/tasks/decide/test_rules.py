@@ -216,3 +216,18 @@ def test_the_model_reads_the_options_that_are_left_with_their_marks(server):
     answer = reply.json()["answers"]["q"]
     assert (answer["choice"], answer["probabilities"]["ignore"]) == ("page", 0)
     assert "A. page: cpu > 80 [true] and users complain\nB. wait\n" in server.engine.prompts[0]
+
+
+@pytest.mark.parametrize(
+    ("state", "is_exact"),
+    [
+        (' {"size": 0.10000000000000000001}', True),
+        ('{"size": 1, "size": 0}', False),
+        ('{"size": 1} and more', False),
+    ],
+)
+def test_a_state_that_is_the_text_of_one_object_is_compared_too(server, state, is_exact):
+    questions = {"q": {"type": "noul", "instructions": "Is size above 0.1?"}}
+    reply = server.post({"state": state, "questions": questions}).json()
+    assert (reply["answers"]["q"]["noul"] == 1) is is_exact
+    assert ("comparisons" in reply["diagnostics"]["questions"]["q"]) is is_exact
