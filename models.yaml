@@ -71,6 +71,9 @@ models:
     release_date: 2025-07-08
     inputs: [text]
     limits: {context_tokens: 32768}
+    temperature: 3
+    shortlist: {above: 26, size: 8, temperature: 3}
+    shortlist_weight: 2
 
   - name: DeBERTa-v3-base-zeroshot
     aliases: [deberta-zeroshot]
