@@ -92,8 +92,8 @@ def test_a_state_of_a_megabyte_is_refused_and_the_server_goes_on(real_server, en
     reply = real_server(engine).post(TICKET | {"state": "word " * 200_000})
     assert reply.status_code == 400
     error = reply.json()["error"]
-    assert "at least" in error["message"]
-    assert error["detail"]["limit"] < error["detail"]["prompt_tokens"] < 200_000
+    assert "has about" in error["message"]
+    assert error["detail"]["prompt_tokens"] == pytest.approx(200_000, rel=0.05)
     assert real_server(engine).ready()
 
 

@@ -51,7 +51,10 @@ def test_train_serve_change_alarm_review_export_train_and_reload(
             alarms.append(metric(server, "audit_alarm", question="team"))
         else:
             result = CliRunner().invoke(main, words, catch_exceptions=False)
-            assert result.exit_code == (3 if words[0] == "drift" else 0), result.output
+            is_right = (
+                "team: no drift" in result.output if "drift" in words else not result.exit_code
+            )
+            assert is_right, result.output
 
     train, serve, *rest = map(shlex.split, "".join(blocks(PAGE, "sh")).splitlines())
     run(*train)

@@ -124,7 +124,7 @@ def test_after_ctrl_c_only_the_remaining_rows_are_asked(workspace, after_row, co
 
 def test_a_run_that_stopped_after_its_last_row_still_checks_the_model(workspace, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("systemone.cli.calibrate.write_file", lambda *_: ctrl_c())
+        patch.setattr("systemone.cli.calibrate.write_file", lambda *_, **__: ctrl_c())
         workspace.run(*CALIBRATE, status=1)
     workspace.start({"backend.orders": 2})
     assert "was answered by fake" in workspace.run(*CALIBRATE, status=1)
