@@ -142,6 +142,9 @@ class Table:
                     log.warning("%s, row %s: %s", self.path, row.number, doubt)
         # Some programs end every row but the header with a delimiter.
         self._padded_width = min(lengths) if lengths and self.count > 2 else 0
+        if self._padded_width > self._width:
+            padded = "%s: every row has more cells than the header; check it for unquoted %r"
+            log.warning(padded, self.path, self._delimited and self._delimited.delimiter)
         if self._delimited:
             filled = {min(index, self._width - 1) for index in filled}
         named = {index: name for index, name in enumerate(names) if name}
@@ -164,7 +167,9 @@ class Table:
     def _merge_extra_cells(self, row: Row, delimiter: str) -> None:
         """Fits a row with too many cells under the header, losing none of its text."""
         cells, width = row.cells, self._width
-        if len(cells) == self._padded_width and all(map(is_empty, cells[width:])):
+        is_padded = len(cells) == self._padded_width and all(map(is_empty, cells[width:]))
+        # A space follows the commas of a sentence, and not a program's delimiters.
+        if is_padded and not any(it.startswith(" ") for it in cells[1:width]):
             return
         row.error = row.error or (
             f"has {len(cells)} cells and the header has {width}; "

@@ -102,7 +102,12 @@ def test_an_unquoted_comma_fails_its_row_even_if_the_last_column_is_empty(saved)
     error = "has 4 cells and the header has 3; put a cell that holds ',' in quotes"
     assert cells(saved("id,text,notes\n" + bad)) == [error]
     assert cells(saved("id,text,notes\n" + bad + "2,ok,\n" * 3)) == [error, *[["2", "ok", ""]] * 3]
+    assert cells(saved("id,text,notes\n" + bad * 3)) == [error] * 3
+
+
+def test_rows_that_all_end_with_a_delimiter_are_read_with_a_warning(saved, caplog):
     assert cells(saved("id,text\n" + "1,ok,\n" * 3)) == [["1", "ok"]] * 3
+    assert "every row has more cells than the header; check it for unquoted ','" in caplog.text
 
 
 @pytest.mark.parametrize("line", ["{n}\t{text}\n", "{text}\t{n}\r\n", "{n}\t{text}\t\n"])
