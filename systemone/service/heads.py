@@ -201,6 +201,8 @@ def models_named_by(heads: Sequence[Head], catalog: Catalog) -> list[str]:
     named = {name: name for name in calibrated if name and name in listed}
     named |= {model.name: model.given for model in fallbacks if model}
     delegates = {entry.delegate for entry in catalog.models if entry.name in named}
+    # A delegate gets no question about a text, which its own calibrations may be for.
+    delegates -= {it.model for it in heads if it.kind == "calibration" and not it.principal}
     return [given for name, given in named.items() if name not in delegates]
 
 

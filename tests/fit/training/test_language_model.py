@@ -118,6 +118,16 @@ def test_a_teacher_with_one_answer_is_refused_and_its_work_is_kept(engines, run)
     assert sum("Which team?" in prompt for prompt in engines.models[1].prompts) == 1
 
 
+def test_a_calibration_of_the_delegate_itself_is_served_beside_the_defaults(engines, run):
+    engines.logprobs = knowing(by_spacing)
+    for model in (models := ["deberta-zeroshot", "smolvlm-500m"]):
+        run("calibrate", coded(60), "--model", model, "--out", f"{model}.json", questions=TEAM)
+    with systemone.SystemOne(calibration=[f"{it}.json" for it in models]) as one:
+        replies = [one.decide("my calm case  x", TEAM, model=it) for it in models]
+    assert len({it.model for it in replies}) == 2
+    assert all(it.diagnostics.questions["team"].calibrated for it in replies)
+
+
 def test_files_that_were_fitted_on_the_defaults_delegate_serve_the_default(engines, run):
     # Only the language model reads the text beside a photo well enough.
     engines.logprobs = lambda prompt, labels: knowing(by_spacing)(
