@@ -81,7 +81,8 @@ def table_options(
             type=INPUT,
             required=needs_questions and not by_row,
             help="JSON or YAML: a request's `questions` object."
-            + " {COLUMN} stands for a row's cell.  [default: the rows' own]" * by_row,
+            + " {COLUMN} stands for a row's cell.  "
+            "[default: the rows' own, or the classifier's]" * by_row,
         ),
         click.option(
             "--state",
@@ -150,7 +151,7 @@ class TableOptions:
         if fields and where.get("classifier"):
             raise click.UsageError("--classifier is for --questions.")
         if template is None and by_row and not fields:
-            template = read_questions(questions, file, state, encoding)
+            template = read_questions(questions, file, state, encoding, lambda: _trained(where))
         elif template is None:
             assert path is not None
             date = reference_date and reference_date.date()
@@ -277,6 +278,24 @@ class TableOptions:
             files = [str(file.absolute()) for file in self._inputs]
             path = temporary_path(fingerprint(files, job.sha256, digest, self._where))
         return Journal(path, job, digest)
+
+
+def _trained(where: dict[str, Any]) -> "RequestTemplate | None":
+    """The questions of `--classifier`, or of the server's classifier that `--model` names."""
+    from systemone.heads.classifier_file import read_classifier
+    from systemone.inputs.tables.cells import encode
+    from systemone.sdk.blocking import SystemOne
+    from systemone.sdk.rows.job import RequestTemplate
+
+    found = {it: read_classifier(it)[0].questions for it in where.get("classifier", ())}
+    if where.get("url") and (name := where["model"]):
+        with SystemOne(url=where["url"], api_key=where["api_key"]) as server:
+            cards = [it for it in server.models() if it.name.lower() == name.lower()]
+        found = {name: it.questions for it in cards if it.questions}
+    questions = {id: question for own in found.values() for id, question in own.items()}
+    return (
+        RequestTemplate(Path(min(found)), "questions", specs=encode(questions)) if found else None
+    )
 
 
 def _same(one: Path, other: Path) -> bool:

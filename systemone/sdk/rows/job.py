@@ -138,9 +138,11 @@ class RequestTemplate:
         key: str,
         reference_date: datetime.date | None = None,
         locale: str | None = None,
+        specs: bytes | None = None,
     ) -> None:
+        """`specs` stands for the content of the file at `path`."""
         self.path, self.key, self.locale = path, key, locale
-        self.members: dict[str, Any] = {key: msgspec.Raw(read_specs(path, key))}
+        self.members: dict[str, Any] = {key: msgspec.Raw(specs or read_specs(path, key))}
         if reference_date:
             self.members["reference_date"] = reference_date
         if locale:

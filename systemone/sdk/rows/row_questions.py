@@ -4,7 +4,7 @@ import ast
 import logging
 import re
 import string
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
@@ -44,12 +44,22 @@ _decode = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
 
 
 def read_questions(
-    path: Path | None, files: Sequence[Path], state: Sequence[str], encoding: str
+    path: Path | None,
+    files: Sequence[Path],
+    state: Sequence[str],
+    encoding: str,
+    default: Callable[[], RequestTemplate | None],
 ) -> RequestTemplate:
-    """Those of `path`, which may have placeholders, or else those that the columns suggest."""
+    """Those of `path`, which may have placeholders, or of the columns, or else the default."""
     if path is None:
         wanted = [*state, "questions", "question", *CHOICES_COLUMNS]
-        return _from_columns([Table(it, wanted, encoding) for it in files], state)
+        tables = [Table(it, wanted, encoding) for it in files]
+        if template := _from_columns(tables, state) or default():
+            return template
+        raise SetupError(
+            f"{files[0]}: has no column `questions`, nor `question` with `choices`; give "
+            "--questions, in which {COLUMN} stands for a row's cell"
+        )
     specs = msgspec.Raw(read_specs(path, "questions"))
     if names := placeholders(specs):
         tables = [Table(it, [*state, *names], encoding) for it in files]
@@ -59,7 +69,7 @@ def read_questions(
     return RequestTemplate(path, "questions")
 
 
-def _from_columns(tables: list[Table], state: Sequence[str]) -> "RowTemplate":
+def _from_columns(tables: list[Table], state: Sequence[str]) -> "RowTemplate | None":
     table = tables[0]
 
     def first_of(names: Sequence[str]) -> list[str]:
@@ -71,10 +81,7 @@ def _from_columns(tables: list[Table], state: Sequence[str]) -> "RowTemplate":
     listed = first_of(CHOICES_COLUMNS)
     lettered = [*takewhile(table.has, string.ascii_uppercase)]
     if not table.has("question") or not (listed or len(lettered) > 1):
-        raise SetupError(
-            f"{table.path}: has no column `questions`, nor `question` with `choices`; give "
-            "--questions, in which {COLUMN} stands for a row's cell"
-        )
+        return None
     criteria = f"{{{listed[0]}}}" if listed else [f"{{{name}}}" for name in lettered]
     question, context = {"type": "choice", "criteria": criteria}, state or first_of(CONTEXT_COLUMNS)
     if context:

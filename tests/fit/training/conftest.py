@@ -65,7 +65,8 @@ def run(tmp_path):
             writer.writeheader()
             writer.writerows(rows)
         (tmp_path / "q.json").write_text(json.dumps(questions))
-        arguments = [command, "rows.csv", "--questions", "q.json", *map(str, flags)]
+        asked = ["--questions", "q.json"] if questions else []
+        arguments = [command, "rows.csv", *asked, *map(str, flags)]
         return CliRunner().invoke(main, arguments, catch_exceptions=False)
 
     return run

@@ -92,6 +92,22 @@ def test_a_classifiers_name_asks_its_questions_and_comes_before_a_later_file(sta
         assert [*one.decide(TYPICAL).answers] == [*QUESTIONS]
 
 
+def test_a_table_is_asked_the_named_classifiers_questions(run, served, triage):
+    rows, tables = [{"state": TYPICAL}, {"state": UNRELATED}], []
+    for questions, *flags in [
+        (QUESTIONS, "--classifier", triage),
+        (None, "--classifier", triage),
+        (None, "--url", served.url, "--model", "Triage"),
+    ]:
+        run("batch", rows, *flags, "--out", out := f"{len(tables)}.csv", questions=questions)
+        tables.append(Path(out).read_text())
+    assert tables == [tables[0]] * 3
+    scored = run("eval", tickets(seed=1), "--classifier", triage, questions=None)
+    assert (scored.exit_code, "accuracy" in scored.output) == (0, True)
+    refused = run("batch", rows, "--url", served.url, "--out", "no.csv", questions=None)
+    assert "give --questions" in refused.output
+
+
 def test_usage_lists_the_classifier_that_a_request_named(start_fake, triage, tmp_path):
     owner = Owner(tmp_path / "data")
     key, server = owner.key(), start_fake({"classifier": [triage]})
