@@ -287,15 +287,16 @@ def _trained(where: dict[str, Any]) -> "RequestTemplate | None":
     from systemone.sdk.blocking import SystemOne
     from systemone.sdk.rows.job import RequestTemplate
 
-    found = {it: read_classifier(it)[0].questions for it in where.get("classifier", ())}
-    if where.get("url") and (name := where["model"]):
+    names = where.get("classifier", ())
+    trained = [read_classifier(it)[0].questions for it in names]
+    if where.get("url") and where["model"]:
+        names = [where["model"]]
         with SystemOne(url=where["url"], api_key=where["api_key"]) as server:
-            cards = [it for it in server.models() if it.name.lower() == name.lower()]
-        found = {name: it.questions for it in cards if it.questions}
-    questions = {id: question for own in found.values() for id, question in own.items()}
-    return (
-        RequestTemplate(Path(min(found)), "questions", specs=encode(questions)) if found else None
-    )
+            cards = server.models()
+        trained = [it.questions or {} for it in cards if it.name.lower() == names[0].lower()]
+    if questions := {id: question for own in trained for id, question in own.items()}:
+        return RequestTemplate(Path(names[0]), "questions", specs=encode(questions))
+    return None
 
 
 def _same(one: Path, other: Path) -> bool:
