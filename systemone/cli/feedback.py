@@ -74,10 +74,10 @@ def export(
     OUTPUT is a .jsonl, .parquet, .csv, .tsv or .xlsx file.
     """
     from systemone.sdk.rows.job import RequestTemplate
-    from systemone.service.feedback.export import Selection, export_labels, has_labels
+    from systemone.service.feedback.export import ExportFilter, export_labels, has_labels
 
     log_plainly()
-    selection = Selection(
+    selection = ExportFilter(
         account=_account_id(data_dir, config, account),
         since=0 if days is None else time.time() - days * DAY,
         unreviewed=account is not None if reviewed is None else not reviewed,

@@ -24,7 +24,7 @@ from systemone.heads.calibration import VERSION, Calibration, Fitted
 from systemone.heads.certification import NO_OPTION, Evidence, Goals, certify
 from systemone.heads.maps import Floats, Labels, log_softmax, logits_of
 from systemone.heads.scope import Scope
-from systemone.heads.states import Reading, Schema
+from systemone.heads.states import Reading, StateSchema
 from systemone.protocol.errors import SetupError, SystemOneError
 from systemone.protocol.fields import EstimateField
 from systemone.protocol.schema import Question
@@ -70,7 +70,7 @@ class FittedScope(Struct):
 
 
 class _Rows(Struct):
-    schema: Schema
+    schema: StateSchema
     states: list[RowState]
     readings: list[Reading]
     # By id: 0 for a row that has a label, or else NO_LABEL or NO_OPTION.

@@ -59,7 +59,7 @@ class Embedded(Struct):
         return structs.replace(self, vectors=self.vectors[rows], legibility=legibility)
 
 
-class _Body(Struct):
+class _StateRequest(Struct):
     state: Text
     images: list[str] = []
 
@@ -70,7 +70,7 @@ class Embedder:
     def __init__(self, job: BatchJob, settings: Settings, *, cache: bool) -> None:
         self.job, self.catalog = job, load_catalog(settings.catalog)
         self._settings, self._limits = settings, limits_for(LimitOverrides(), settings)
-        self._bodies = msgspec.json.Decoder(_Body, float_hook=msgspec.Raw)
+        self._bodies = msgspec.json.Decoder(_StateRequest, float_hook=msgspec.Raw)
         self._on_disk = cache
         self._known: dict[bytes, Vectors] = {}
         self._encoders: dict[EncoderRecord, asyncio.Task[Encoder]] = {}
@@ -177,7 +177,7 @@ class Embedder:
             place = self.job.place(row.row) if row else self.job.template.path
             raise SetupError(f"{place}: {error.message}") from error
 
-    async def _images(self, body: _Body) -> list[images.ImageFile]:
+    async def _images(self, body: _StateRequest) -> list[images.ImageFile]:
         async def at_once(work: Callable[[], T], size: int) -> T:
             return work()
 

@@ -15,8 +15,8 @@ from systemone.heads.states import (
     FieldPath,
     Found,
     Reading,
-    Schema,
     StateField,
+    StateSchema,
     as_category,
     as_plain,
     as_text,
@@ -52,7 +52,7 @@ DAY_AND_MONTH = re.compile(r"(\d\d?)([./-])(\d\d?)\2")
 
 
 class InferredSchema(Struct):
-    schema: Schema
+    schema: StateSchema
     readings: list[Reading]
     # The names of the fields that identify a row, which are left out.
     ids: list[str]
@@ -69,7 +69,7 @@ def infer_schema(rows: Sequence[RowState], *, is_whole: bool = False) -> Inferre
     if len(ids) == len(leaves) and not any(it.images for it in rows):
         ids = []
     fields = [_field(path, cells) for path, cells in leaves.items() if path not in ids]
-    draft = Schema(fields, _pairs(fields), is_whole=is_whole)
+    draft = StateSchema(fields, _pairs(fields), is_whole=is_whole)
     readings = [draft.read(it.state, len(it.images)) for it in rows]
     schema = structs.replace(
         draft,
@@ -79,7 +79,9 @@ def infer_schema(rows: Sequence[RowState], *, is_whole: bool = False) -> Inferre
     return InferredSchema(schema, readings, [StateField(path, "text").name for path in ids])
 
 
-def repeats_by_chance(schema: Schema, readings: list[Reading], rows: Sequence[Hashable]) -> bool:
+def repeats_by_chance(
+    schema: StateSchema, readings: list[Reading], rows: Sequence[Hashable]
+) -> bool:
     """As in a table of a few categories. `rows` are equal where the state and the labels are."""
     counts = Counter(rows).values()
     is_multiple = len(counts) >= MIN_ROWS_FOR_MULTIPLES and math.gcd(*counts) > 1

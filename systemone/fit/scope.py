@@ -19,7 +19,7 @@ from systemone.heads.scope import (
     Scope,
     similarities,
 )
-from systemone.heads.states import Reading, Schema
+from systemone.heads.states import Reading, StateSchema
 
 # In place of an option's index.
 NO_LABEL = -1
@@ -57,7 +57,7 @@ def is_foreign(embedded: Embedded) -> bool:
 
 
 def fit_scope(
-    schema: Schema,
+    schema: StateSchema,
     readings: Sequence[Reading],
     labels: Mapping[str, Labels],
     embedded: Sequence[tuple[Embedded, Vectors]],

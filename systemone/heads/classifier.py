@@ -13,7 +13,7 @@ from systemone.heads.classifier_file import (
     read_classifier,
 )
 from systemone.heads.maps import Flags, Transform
-from systemone.heads.predictors import Query
+from systemone.heads.predictors import PredictorInput
 from systemone.heads.scope import POSITIVE
 from systemone.heads.states import Modality, Reading
 
@@ -44,7 +44,10 @@ class Classifier:
         )
 
     def score(self, reading: Reading) -> ClassifierOutput:
-        stored, query = self._stored, Query(self.scope, reading, self.scope.cosines(reading))
+        stored, query = (
+            self._stored,
+            PredictorInput(self.scope, reading, self.scope.cosines(reading)),
+        )
         parts = zip(stored.predictors, stored.scales, strict=True)
         logits = sum((scales * predictor.scores(query) for predictor, scales in parts), stored.bias)
         in_scope = self.scope.contains(reading, query.cosines)

@@ -16,7 +16,7 @@ from systemone.heads.calibration import Fitted
 from systemone.heads.maps import Map
 from systemone.heads.predictors import MAX_GAIN, Kernel, KernelRidge, Predictor
 from systemone.heads.scope import EncoderRecord, Neighbours, Scope
-from systemone.heads.states import Schema, StateField
+from systemone.heads.states import StateField, StateSchema
 from systemone.protocol.errors import SetupError
 from systemone.protocol.schema import Choice, Noul, Question, Score
 
@@ -182,7 +182,7 @@ def _upgrade(old: _Version1, arrays: dict[str, np.ndarray]) -> tuple[StoredClass
     roles = np.array([own.any(axis=1) for own in np.hsplit(weights, ends[:-1])], np.int8)
     roles[:, old.labelled_centres :] = 0
     kept = Neighbours(old.encoder, centres, roles, [old.min_similarity] * len(roles), MAX_FRAGMENTS)
-    schema = Schema([StateField((), "text", ("text", "number"))], is_whole=True)
+    schema = StateSchema([StateField((), "text", ("text", "number"))], is_whole=True)
     stored = StoredClassifier(
         {id: _question_of(it.fitted.content) for id, it in old.questions.items()},
         {id: structs.replace(it, teacher=old.teacher) for id, it in old.questions.items()},

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Set
 import numpy as np
 from numpy.typing import NDArray
 
-from systemone.heads.states import Reading, Schema, hash_of
+from systemone.heads.states import Reading, StateSchema, hash_of
 
 # A term is a hash, whose top two bits say which of these it is.
 CHARACTERS, WORDS, PAIR_WORDS = (block << 30 for block in range(3))
@@ -20,7 +20,7 @@ MAX_SPELLED_CHARACTERS = 2_000
 DAYS_A_YEAR = 365.2425
 
 
-def column_fields(schema: Schema) -> list[int | None]:
+def column_fields(schema: StateSchema) -> list[int | None]:
     """For each column, the index of its field. None for one that compares two."""
     if len(schema.fields) == 1 and schema.has_text:
         return []
@@ -36,7 +36,7 @@ def column_fields(schema: Schema) -> list[int | None]:
     return [*own, *[None] * compared]
 
 
-def columns(schema: Schema, reading: Reading) -> dict[int, float]:
+def columns(schema: StateSchema, reading: Reading) -> dict[int, float]:
     """By index; the others are 0. A category has a column for each value, and one for none."""
     if len(schema.fields) == 1 and schema.has_text:
         return {}
@@ -76,7 +76,7 @@ def _overlap(one: Set[str], other: Set[str]) -> list[float]:
     return [shared / len(it) if one and other else math.nan for it in (one | other, one, other)]
 
 
-def terms(schema: Schema, reading: Reading) -> NDArray[np.uint32]:
+def terms(schema: StateSchema, reading: Reading) -> NDArray[np.uint32]:
     """With repeats: words, pairs of words, and the runs of 2 to 5 characters in a word."""
     text = reading.text.casefold()
     tokens = TOKEN.findall(text)
@@ -94,7 +94,7 @@ def _spelled(word: str) -> tuple[int, ...]:
     return tuple(_term(CHARACTERS, padded[start:end]) for start, end in spans)
 
 
-def _pair_words(schema: Schema, reading: Reading) -> Iterator[str]:
+def _pair_words(schema: StateSchema, reading: Reading) -> Iterator[str]:
     """Which words two records share, and which only one has."""
     for number, pair in enumerate(schema.pairs):
         if isinstance(reading.values[pair[0]], str):

@@ -56,7 +56,7 @@ def _lengths(vectors: Vectors) -> Vectors:
     return lengths
 
 
-class Query(Struct, dict=True):
+class PredictorInput(Struct, dict=True):
     """A state, with what several predictors compute from it."""
 
     scope: Scope
@@ -76,7 +76,7 @@ class KernelRidge(Struct, frozen=True, tag="kernel", dict=True):
     weights: np.ndarray
     gains: np.ndarray
 
-    def scores(self, query: Query) -> Vectors:
+    def scores(self, query: PredictorInput) -> Vectors:
         centres = query.scope.neighbours[self.modality].vectors
         if "kernel" not in self.__dict__:
             self.__dict__["kernel"] = Kernel(centres, self.mean)
@@ -121,7 +121,7 @@ class Linear(Struct, frozen=True, tag="linear"):
     weights: np.ndarray
     bias: np.ndarray
 
-    def scores(self, query: Query) -> Floats:
+    def scores(self, query: PredictorInput) -> Floats:
         indices, values = self.vectoriser(
             features.terms(query.scope.schema, query.reading), query.columns
         )
@@ -143,7 +143,7 @@ class Trees(Struct, frozen=True, tag="trees"):
     children: np.ndarray
     value: np.ndarray
 
-    def scores(self, query: Query) -> Floats:
+    def scores(self, query: PredictorInput) -> Floats:
         row, nodes = np.zeros(self.columns), self.roots
         row[[*query.columns]] = [*query.columns.values()]
         for _ in range(MAX_DEPTH):

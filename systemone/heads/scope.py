@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from systemone.config.catalog import Source
 from systemone.engines.base import Legibility, Vectors
 from systemone.heads.maps import Flags
-from systemone.heads.states import Modality, Reading, Schema
+from systemone.heads.states import Modality, Reading, StateSchema
 
 # What a kept row is to a question: a row with an option as its label, or one that no option fits.
 POSITIVE, UNLABELLED, NEGATIVE = 1, 0, -1
@@ -48,7 +48,7 @@ class Scope(Struct, frozen=True, eq=False, omit_defaults=True):
     """Of all the questions of one file."""
 
     questions: int
-    schema: Schema
+    schema: StateSchema
     neighbours: dict[Modality, Neighbours]
     # Only so much of the text is embedded. None: all of it.
     max_characters: int | None = None

@@ -107,7 +107,7 @@ class Reading(Struct):
         return hashlib.sha256(msgspec.json.encode([values, images])).digest()
 
 
-class Schema(Struct, frozen=True, omit_defaults=True):
+class StateSchema(Struct, frozen=True, omit_defaults=True):
     fields: list[StateField]
     # Fields that hold the same thing for two records, by index.
     pairs: list[tuple[int, int]] = []

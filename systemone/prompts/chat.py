@@ -24,7 +24,7 @@ TEMPLATE_DATE = datetime.date(2024, 7, 26)
 LABELS = [*ascii_uppercase, *map("".join, product(ascii_uppercase, repeat=2))]
 
 
-class Frame(Struct, frozen=True):
+class ChatFrame(Struct, frozen=True):
     """A prompt is `head + encode(opening + text + closing) + tail`.
 
     The template's plain text on either side is tokenised with the caller's, as in training.
@@ -63,7 +63,7 @@ class Chat:
         starts_with_bos = tokenizer.encode("a")[0] == tokenizer.bos_token_id
         self._bos: str = tokenizer.bos_token if starts_with_bos else ""
         self._eos_id: int | None = getattr(tokenizer, "eos_token_id", None)
-        self._frames: dict[int, Frame] = {}
+        self._frames: dict[int, ChatFrame] = {}
         self.labels = self._find_labels()
         # Shrinks a decoded image towards the size that the model takes.
         self.scale_image: Callable[[Image], Image] = lambda image: image
@@ -81,12 +81,12 @@ class Chat:
         """The vocabulary for guided decoding. It takes up to a second to build."""
         return LLTokenizer(self.tokenizer.to_str(), eos_token=self._eos_id)
 
-    def frame(self, images: int = 0) -> Frame:
+    def frame(self, images: int = 0) -> ChatFrame:
         if images not in self._frames:
             self._frames[images] = self._split(*self._render(images))
         return self._frames[images]
 
-    def image_frame(self, tokens: list[int], images: int) -> Frame:
+    def image_frame(self, tokens: list[int], images: int) -> ChatFrame:
         """The frame whose head, with its image placeholders, these tokens begin with."""
         return self.frame(images)
 
@@ -130,7 +130,7 @@ class Chat:
             after += " "
         return self._bos + before.removeprefix(self._bos), after + self.prompt_format.reply
 
-    def _split(self, before: str, after: str) -> Frame:
+    def _split(self, before: str, after: str) -> ChatFrame:
         head = self.tokenizer.encode(before, add_special_tokens=False)
         tail = self.tokenizer.encode(after, add_special_tokens=False)
         head_end = max(
@@ -140,7 +140,7 @@ class Chat:
             (i for i, id in enumerate(tail.ids) if id in self._control_ids), default=None
         )
         opening_at = head.offsets[head_end - 1][1] if head_end else 0
-        return Frame(
+        return ChatFrame(
             head=head.ids[:head_end],
             head_text=before[:opening_at],
             opening=before[opening_at:],

@@ -37,11 +37,11 @@ from systemone.engines.preflight.placement import REMOTE_ENGINE
 from systemone.engines.remote.connection import Connection, UnusableRoute, malformed
 from systemone.engines.remote.servers import (
     THINKING,
+    ChatTurn,
     Description,
     OpenAIServer,
-    Query,
+    ScoringCall,
     Token,
-    Turn,
     find_server,
 )
 from systemone.engines.remote.text import TextChat, escape, token_of
@@ -67,7 +67,7 @@ THINKING_TOKEN = re.compile(r"\s*[<\[◁]\W*(\w+:)?(think|thought|reasoning|chan
 TOKENIZER_SAMPLE = "Question: Does Zoë's 2nd parcel weigh 13.75 kg?\nA. Yes\nB. No\nAnswer: A"
 
 # Many tokens are likely after this, and other weights would share them out otherwise.
-CHECK_PROMPT = Turn("Write one word, chosen at random.")
+CHECK_PROMPT = ChatTurn("Write one word, chosen at random.")
 CHECK_SECONDS = 30
 # In total variation. Rounding in 16 bits moves it by far less.
 MAX_CHECK_SHIFT = 0.15
@@ -154,7 +154,7 @@ class RemoteEngine:
         tokens, by_id = prefix.tokens + request.suffix, self._has_tokenizer
         prompt = tokens if by_id and not prefix.images else self._turn(tokens, prefix)
         targets = [it if by_id else self.chat.decode([it]) for it in request.targets]
-        completion = await self._server.complete(Query(prompt, targets, by_id, salt, follows))
+        completion = await self._server.complete(ScoringCall(prompt, targets, by_id, salt, follows))
         found = completion.logprobs
         ranked = sorted(found, key=found.__getitem__, reverse=True)
         ids = [self._id(token) for token in ranked[: request.top or 1]]
@@ -177,18 +177,20 @@ class RemoteEngine:
             raise malformed("its tokens have no ids")
         return token if isinstance(token, int) else token_of(token)
 
-    def _turn(self, tokens: list[int], prefix: Prefix) -> Turn:
+    def _turn(self, tokens: list[int], prefix: Prefix) -> ChatTurn:
         images = prefix.images or ()
         frame, prompt_format = self.chat.frame(len(images)), self.chat.prompt_format
         text = self.chat.decode(tokens[len(frame.head) : len(tokens) - len(frame.tail)])
         text = "\n" * bool(images) + text.removeprefix(frame.opening).removesuffix(frame.closing)
         shared = 0 if images else len(escape(self.chat.decode(prefix.tokens)))
-        return Turn(escape(text), self._reply, prompt_format.system, images, shared)
+        return ChatTurn(escape(text), self._reply, prompt_format.system, images, shared)
 
     async def _continues_reply(self) -> bool:
         """Some templates close a reply that has been begun, and open another."""
         plain, begun = [
-            await self._server.complete(Query(Turn(CHECK_PROMPT.text, it), (), by_id=False))
+            await self._server.complete(
+                ScoringCall(ChatTurn(CHECK_PROMPT.text, it), (), by_id=False)
+            )
             for it in ("", self._reply)
         ]
         added = begun.prompt_tokens - plain.prompt_tokens
@@ -196,7 +198,7 @@ class RemoteEngine:
 
     async def _find_variant(self) -> int:
         """Tells apart the weights that a server describes alike, by their answers so far."""
-        answer = await self._server.complete(Query(CHECK_PROMPT, (), by_id=False))
+        answer = await self._server.complete(ScoringCall(CHECK_PROMPT, (), by_id=False))
         now = {str(token): math.exp(value) for token, value in answer.logprobs.items()}
         file = cache_folder() / "remote" / f"{fingerprint(self._description.identity)}.json"
         if not self._seen:

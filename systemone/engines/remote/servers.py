@@ -23,7 +23,7 @@ NO_LOGPROBS = "it has no `logprobs`; use a server and a model that return them"
 THINKING = "the model began with a thinking token; turn its thinking off, or use another model"
 
 
-class Turn(Struct, frozen=True):
+class ChatTurn(Struct, frozen=True):
     """A prompt for the server's own chat template."""
 
     text: str
@@ -41,8 +41,8 @@ class Turn(Struct, frozen=True):
         return [*before, {"role": "user", **user}, *after]
 
 
-class Query(Struct, frozen=True):
-    prompt: Sequence[Token] | Turn
+class ScoringCall(Struct, frozen=True):
+    prompt: Sequence[Token] | ChatTurn
     targets: Sequence[Token]
     by_id: bool
     cache_salt: str | None = None
@@ -150,7 +150,7 @@ class OpenAIServer:
         """None from a server that takes no tokens as a prompt."""
         return None
 
-    async def complete(self, query: Query) -> Completion:
+    async def complete(self, query: ScoringCall) -> Completion:
         return await self._post(query, {"temperature": 1}, TOP)
 
     async def _listed(self) -> _Listed:
@@ -159,9 +159,9 @@ class OpenAIServer:
                 return listed
         raise SystemOneError("BACKEND_UNAVAILABLE", f"the back end no longer has {self.model}")
 
-    async def _post(self, query: Query, options: dict[str, Any], top: int) -> Completion:
+    async def _post(self, query: ScoringCall, options: dict[str, Any], top: int) -> Completion:
         body = {"model": self.model, "max_tokens": 1, **options}
-        if isinstance(turn := query.prompt, Turn):
+        if isinstance(turn := query.prompt, ChatTurn):
             route = "chat/completions"
             body |= {**_conversation(turn), "logprobs": True, "top_logprobs": top}
         else:
@@ -193,7 +193,7 @@ class VllmServer(OpenAIServer):
         url = f"{self._connection.root}/tokenize"
         return (await self._connection.call(url, _Tokens, body)).tokens
 
-    async def complete(self, query: Query) -> Completion:
+    async def complete(self, query: ScoringCall) -> Completion:
         """A release that knows no `logprob_token_ids` ignores it, and returns its likeliest."""
         options: dict[str, Any] = {
             "temperature": 0,
@@ -264,12 +264,12 @@ class LlamaCppServer(OpenAIServer):
     async def tokenize(self, text: str) -> list[int]:
         return [it.id for it in await self._pieces(text)]
 
-    async def complete(self, query: Query) -> Completion:
+    async def complete(self, query: ScoringCall) -> Completion:
         """It returns only its likeliest tokens, but a bias can make the targets those."""
         options: dict[str, Any] = {"cache_prompt": query.follows or query.cache_salt is None}
         if not query.targets:
             return await self._post(query, options, TOP)
-        if isinstance(turn := query.prompt, Turn) and not turn.images:
+        if isinstance(turn := query.prompt, ChatTurn) and not turn.images:
             query = structs.replace(query, prompt=await self._in_parts(turn))
         if not query.by_id and not self._label_ids:
             pieces = await self._pieces("".join(f"\n{it} {it}" for it in LABELS[:26]))
@@ -291,7 +291,7 @@ class LlamaCppServer(OpenAIServer):
         completion.logprobs = {token: value - total for token, value in logits.items()}
         return completion
 
-    async def _in_parts(self, turn: Turn) -> list[Token]:
+    async def _in_parts(self, turn: ChatTurn) -> list[Token]:
         """It tokenises each part by itself, as our own engines do, and so gives their answers."""
         if self._frame is None:
             body = {"model": self.model, **_conversation(structs.replace(turn, text=PLACEHOLDER))}
@@ -335,9 +335,9 @@ class OllamaServer(OpenAIServer):
         tags = await self._connection.call(f"{self._connection.root}/api/tags", _Tags)
         return Description([it.digest for it in tags.models if it.name == self.model])
 
-    async def complete(self, query: Query) -> Completion:
+    async def complete(self, query: ScoringCall) -> Completion:
         turn = query.prompt
-        assert isinstance(turn, Turn)
+        assert isinstance(turn, ChatTurn)
         user = {
             "content": "".join(f"{caption}[img]" for caption, _ in turn.images) + turn.text,
             "images": [image for _, image in turn.images],
@@ -380,7 +380,7 @@ async def _models(connection: Connection) -> list[_Listed]:
     return (await connection.call(f"{connection.url}/models", _Listing)).data or []
 
 
-def _conversation(turn: Turn) -> dict[str, Any]:
+def _conversation(turn: ChatTurn) -> dict[str, Any]:
     return {
         "messages": turn.messages({"content": _content(turn)}),
         "continue_final_message": bool(turn.reply),
@@ -389,7 +389,7 @@ def _conversation(turn: Turn) -> dict[str, Any]:
     }
 
 
-def _content(turn: Turn) -> str | list[dict[str, Any]]:
+def _content(turn: ChatTurn) -> str | list[dict[str, Any]]:
     if not turn.images:
         return turn.text
     parts: list[dict[str, Any]] = []

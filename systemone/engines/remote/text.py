@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from systemone.config.catalog import PromptFormat
 from systemone.engines.image_scaling import MAX_PIXELS, limit_size
 from systemone.inputs.images import Resolution
-from systemone.prompts.chat import LABELS, Chat, Frame, Label
+from systemone.prompts.chat import LABELS, Chat, ChatFrame, Label
 
 # About as a tokenizer splits text, or a little finer.
 PIECE = re.compile(r" ?[A-Za-z]{1,8}| ?[!-/:-@\[-`{-~]{1,2}|\s{1,8}|.", re.DOTALL)
@@ -41,8 +41,8 @@ class TextChat(Chat):
     def decode(self, tokens: Sequence[int]) -> str:
         return b"".join(it.to_bytes((it.bit_length() + 7) // 8)[1:] for it in tokens).decode()
 
-    def frame(self, images: int = 0) -> Frame:
-        return Frame(head=[], head_text="", opening="", closing="", tail=[])
+    def frame(self, images: int = 0) -> ChatFrame:
+        return ChatFrame(head=[], head_text="", opening="", closing="", tail=[])
 
 
 def token_of(piece: str) -> int:

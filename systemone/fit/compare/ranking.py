@@ -151,7 +151,7 @@ class Ranked(Struct, kw_only=True):
     failed_rows: dict[str, str]
 
 
-class Comparison(Struct, kw_only=True):
+class ModelComparison(Struct, kw_only=True):
     version: int = VERSION
     file: str
     rows: int
@@ -185,7 +185,7 @@ def rank(
     measurements: Mapping[str, Measurement],
     errors: dict[str, str],
     concurrency: int,
-) -> Comparison:
+) -> ModelComparison:
     if not measurements:
         reasons = [f"{name}: {error}" for name, error in errors.items()]
         raise SetupError("\n".join(["no candidate could be scored", *reasons]))
@@ -210,7 +210,7 @@ def rank(
     ranking.sort(key=lambda it: (-round(it.calibrated.accuracy, 12), it.calibrated.log_loss or 0))
     right = {it.name: scores[it.name].calibrated_by_row for it in ranking}
     one_answer = 1 / labels.labels_per_row.mean()
-    return Comparison(
+    return ModelComparison(
         file=", ".join(table.path.name for table in dataset.job.tables),
         rows=len(by_row),
         concurrency=concurrency,

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-from systemone.fit.compare.ranking import Comparison, Pair, Ranked
+from systemone.fit.compare.ranking import ModelComparison, Pair, Ranked
 from systemone.fit.evals.report import (
     BLUE,
     GREY,
@@ -23,7 +23,7 @@ HEADINGS = [
 ]
 
 
-def as_text(comparison: Comparison) -> str:
+def as_text(comparison: ModelComparison) -> str:
     first, table = comparison.ranking[0], [*HEADINGS]
     for place, it in enumerate(comparison.ranking, 1):
         table.append(
@@ -48,7 +48,7 @@ def as_text(comparison: Comparison) -> str:
     return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
 
 
-def findings(comparison: Comparison) -> Iterator[str]:
+def findings(comparison: ModelComparison) -> Iterator[str]:
     """Which is best, and which of the others the rows cannot tell from it or from the next."""
     first, *others = comparison.ranking
     close = [it for it in others if not comparison.pair(first, it).distinct]
@@ -65,7 +65,7 @@ def findings(comparison: Comparison) -> Iterator[str]:
     yield f"Always giving the commonest label scores {comparison.commonest_label_accuracy:.3f}."
 
 
-def problems(comparison: Comparison) -> Iterator[str]:
+def problems(comparison: ModelComparison) -> Iterator[str]:
     for name, error in comparison.failed_candidates.items():
         yield f"{name} is not ranked: {error}"
     for it in comparison.ranking:
@@ -113,7 +113,7 @@ def _rows(count: int, first: str) -> str:
     return first if count == 1 else f"{count:,} rows, such as {first}"
 
 
-def render_comparison(comparison: Comparison) -> str:
+def render_comparison(comparison: ModelComparison) -> str:
     show = {
         it.__name__: it
         for it in (findings, problems, format_interval, gap, number, milliseconds, memory)
@@ -121,7 +121,7 @@ def render_comparison(comparison: Comparison) -> str:
     return render_page("comparison.html", comparison=comparison, show=show, plot=_plot(comparison))
 
 
-def _plot(comparison: Comparison) -> str:
+def _plot(comparison: ModelComparison) -> str:
     """Accuracy against latency. A point has its candidate's place, which the page explains."""
     figure = new_figure(6, 4)
     axes = figure.subplots()

@@ -14,7 +14,7 @@ from systemone.protocol.errors import SetupError
 from systemone.protocol.fields import Field, Value
 from systemone.protocol.schema import Answer, Choice, Question
 from systemone.sdk.rows.journal import Journal
-from systemone.sdk.rows.runner import BatchRunner, ModelIdentity, Record
+from systemone.sdk.rows.runner import BatchRunner, ModelIdentity, RowResult
 from systemone.tasks.decide.answers import probabilities_of
 
 log = logging.getLogger(__name__)
@@ -108,7 +108,7 @@ def mark_changes(run: EvalRun, in_reverse: EvalRun) -> None:
                 example.changed = bool(np.argmax(other) != np.argmax(example.answer))
 
 
-def decode_answer(spec: Question | Field, record: Record, name: str) -> Any:
+def decode_answer(spec: Question | Field, record: RowResult, name: str) -> Any:
     assert record.answers is not None
     if isinstance(spec, Question):
         return probabilities_of(spec, msgspec.convert(record.answers[name], Answer))

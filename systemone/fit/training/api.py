@@ -26,7 +26,7 @@ from systemone.fit.training.cascade import FinishedQuestion, finish_question
 from systemone.fit.training.examples import Examples, check_examples, read_examples
 from systemone.fit.training.language_model import LanguageModels, ModelLabels, is_url
 from systemone.fit.training.report import QuestionReport, report_on, summarise, summarise_choice
-from systemone.fit.training.selection import Combination, Selection, Selector
+from systemone.fit.training.selection import CandidateSearch, Combination, Selection
 from systemone.heads.base import Content
 from systemone.heads.certification import Goals
 from systemone.heads.classifier_file import RowHashes, StoredClassifier, encode_classifier
@@ -129,7 +129,7 @@ async def _train(
     )
     job = dataset.job
     embedder = Embedder(job, settings, cache=options.get("cache", True))
-    selector = Selector(embedder, options.get("encoder"))
+    selector = CandidateSearch(embedder, options.get("encoder"))
     examples = await read_examples(
         dataset,
         embedder,
@@ -180,7 +180,7 @@ async def _train(
 def _fit(
     examples: Examples,
     selection: Selection,
-    selector: Selector,
+    selector: CandidateSearch,
     models: ModelLabels,
     goals: Mapping[str, Goals],
     template: RequestTemplate,

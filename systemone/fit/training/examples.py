@@ -15,7 +15,7 @@ from systemone.fit.schema import infer_schema, repeats_by_chance
 from systemone.fit.scope import NO_LABEL
 from systemone.heads.certification import NO_OPTION, Goals
 from systemone.heads.maps import Labels
-from systemone.heads.states import Reading, Schema
+from systemone.heads.states import Reading, StateSchema
 from systemone.protocol.errors import SetupError, SystemOneError, shorten
 from systemone.protocol.schema import Question
 from systemone.sdk.rows.job import BatchJob
@@ -27,7 +27,7 @@ TOLERATED_CONFLICTS = 0.001
 
 
 class Examples(Struct):
-    schema: Schema
+    schema: StateSchema
     rows: list[RowState]
     readings: list[Reading]
     # By question: each row's option index, NO_LABEL or NO_OPTION.

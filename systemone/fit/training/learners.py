@@ -29,7 +29,7 @@ from systemone.heads.predictors import (
     Vectoriser,
     score_logits,
 )
-from systemone.heads.states import Reading, Schema
+from systemone.heads.states import Reading, StateSchema
 
 # For labels that follow from the state, and for noisy ones. A few rows show which these are.
 RIDGES = (0.1, 1.0)
@@ -223,7 +223,7 @@ class LinearLearner(Learner):
     """A linear support vector machine on hashed n-grams and on the fields."""
 
     def __init__(
-        self, schema: Schema, readings: Sequence[Reading], targets: Mapping[str, Target]
+        self, schema: StateSchema, readings: Sequence[Reading], targets: Mapping[str, Target]
     ) -> None:
         self.name = "n-grams" if schema.has_text else "linear model"
         terms = [features.terms(schema, it) for it in readings]
@@ -259,7 +259,7 @@ class LinearLearner(Learner):
 
 
 def _fit_vectoriser(
-    terms: list[np.ndarray], columns: list[dict[int, float]], schema: Schema
+    terms: list[np.ndarray], columns: list[dict[int, float]], schema: StateSchema
 ) -> Vectoriser:
     found, rows = np.unique(np.concatenate([np.unique(it) for it in terms]), return_counts=True)
     kept = np.sort(np.argsort(-rows, kind="stable")[: min(MAX_TERMS, (rows > 1).sum())])
@@ -282,7 +282,7 @@ def _sparse(rows: Iterable[tuple[Any, Any]], width: int) -> sparse.csr_matrix:
     )
 
 
-def column_matrix(schema: Schema, readings: Sequence[Reading]) -> sparse.csr_matrix:
+def column_matrix(schema: StateSchema, readings: Sequence[Reading]) -> sparse.csr_matrix:
     rows = (features.columns(schema, it) for it in readings)
     return _sparse(
         (([*it], np.fromiter(it.values(), float)) for it in rows),
@@ -296,7 +296,7 @@ class TreeLearner(Learner):
     name = "boosted trees"
 
     def __init__(
-        self, schema: Schema, readings: Sequence[Reading], targets: Mapping[str, Target]
+        self, schema: StateSchema, readings: Sequence[Reading], targets: Mapping[str, Target]
     ) -> None:
         import lightgbm
 

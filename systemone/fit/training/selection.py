@@ -106,7 +106,7 @@ class Selection(Struct):
     comparisons: list[tuple[int, list[Trial]]]
 
 
-class Selector:
+class CandidateSearch:
     def __init__(self, embedder: Embedder, given: str | None) -> None:
         """`given` is the only encoder to try for its kind of input."""
         self._embedder, catalog = embedder, embedder.catalog

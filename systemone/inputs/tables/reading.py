@@ -209,7 +209,7 @@ class Table:
         return digest.hexdigest()
 
 
-class _Header(NamedTuple):
+class _HeaderRow(NamedTuple):
     row: Row
     # How many of the wanted names it has.
     names: int
@@ -221,22 +221,22 @@ class _Header(NamedTuple):
         return self.names, self.heads_table, -self.row.number, len(self.row.cells) > 1
 
 
-def _find_header(rows: Iterable[Row], wanted: Collection[str]) -> _Header:
+def _find_header(rows: Iterable[Row], wanted: Collection[str]) -> _HeaderRow:
     """The first row with the most wanted names, unless it is a title that is also a name."""
     names = set(map(normalize, wanted))
     head = list(filter(_has_content, islice(rows, HEAD_ROWS)))
     widths = [sum(not is_empty(it) for it in row.cells) * (len(row.cells) > 1) for row in head]
 
-    def as_header(position: int, row: Row) -> _Header:
+    def as_header(position: int, row: Row) -> _HeaderRow:
         cells = [cell for cell in row.cells if not is_empty(cell)]
         found = names.intersection(normalize(cell).strip('"') for cell in cells)
         is_sentence = any(isinstance(cell, str) and cell.startswith(" ") for cell in cells)
         under = sum(0 < it <= len(row.cells) for it in widths[position + 1 :])
         heads_table = len(cells) > 1 and not is_sentence and 2 * (under + 1) > len(head)
-        return _Header(row, len(found), heads_table)
+        return _HeaderRow(row, len(found), heads_table)
 
     headers = (as_header(position, row) for position, row in enumerate(head))
-    return max(headers, key=lambda it: it.rank, default=_Header(Row(0, []), 0, False))
+    return max(headers, key=lambda it: it.rank, default=_HeaderRow(Row(0, []), 0, False))
 
 
 def _has_content(row: Row) -> bool:

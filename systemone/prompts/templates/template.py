@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from systemone.config.catalog import PromptFormat
-from systemone.prompts.chat import Chat, Frame
+from systemone.prompts.chat import Chat, ChatFrame
 from systemone.prompts.templates.labels import LabelTable
 from systemone.prompts.templates.sandbox import Sandbox, TemplateError
 from systemone.prompts.templates.spec import TemplateSpec
@@ -44,7 +44,7 @@ class PromptTemplate:
         # For `labels_for`: each type's tiers.
         self._label_texts: dict[str, Any] | None = None
         # By the number of images: the tokens and the text up to the last image.
-        self.frames: dict[int, Frame] = {}
+        self.frames: dict[int, ChatFrame] = {}
         try:
             used = self._sandbox.call("compile", **sources, markers=markers)
             _check_variables(used)
@@ -95,7 +95,7 @@ class PromptTemplate:
                 prompts.append(self._layout.join(turns))
         return Rendered(reply["state_text"], prompts)
 
-    def frame(self, images: int) -> Frame:
+    def frame(self, images: int) -> ChatFrame:
         """The engines process the images with the text before them, so that must be constant."""
         if images not in self.frames:
             before, found, _ = self._sample(images).partition(self._image * images)
@@ -103,7 +103,7 @@ class PromptTemplate:
                 raise TemplateError("must show `images` before the state")
             head = self.tokenizer.through_last_marker(before + found)
             head_text = self.tokenizer.unmark(head)
-            self.frames[images] = Frame(self.tokenizer.encode(head), head_text, "", "", [])
+            self.frames[images] = ChatFrame(self.tokenizer.encode(head), head_text, "", "", [])
         return self.frames[images]
 
     @staticmethod
@@ -143,7 +143,7 @@ class TemplateChat(Chat):
         super().__init__(tokenizer, prompt_format, processor)
         self.template = PromptTemplate(spec, self, vision=vision)
 
-    def image_frame(self, tokens: list[int], images: int) -> Frame:
+    def image_frame(self, tokens: list[int], images: int) -> ChatFrame:
         frame = self.template.frames.get(images)
         return frame if frame and tokens[: len(frame.head)] == frame.head else self.frame(images)
 

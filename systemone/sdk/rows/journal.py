@@ -19,7 +19,7 @@ from systemone.config.atomic import write_errors
 from systemone.inputs.tables.cells import Row
 from systemone.protocol.errors import SetupError
 from systemone.sdk.rows.job import BatchJob
-from systemone.sdk.rows.runner import BatchRunner, ModelIdentity, Record
+from systemone.sdk.rows.runner import BatchRunner, ModelIdentity, RowResult
 from systemone.version import VERSION as RELEASE
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ SUFFIX = ".resume"
 READ_DIFFERENTLY = "%s: an earlier release read it differently, so only %s answers are kept"
 
 # A row's record, or the index of a group's first row and its number of rows.
-_lines = msgspec.json.Decoder(Record | tuple[int, int])
+_lines = msgspec.json.Decoder(RowResult | tuple[int, int])
 
 
 class Header(Struct):
@@ -88,7 +88,7 @@ class Journal:
         self._checked: set[ModelIdentity] = set()
         # By the row's index.
         self._failed: set[int] = set()
-        self._replaced: dict[int, Record] = {}
+        self._replaced: dict[int, RowResult] = {}
         self._last_written = 0.0
 
     @property
@@ -159,7 +159,7 @@ class Journal:
             )
         self._checked.add(identity)
 
-    def join(self, rows: Iterable[Row]) -> Iterator[tuple[Row, Record]]:
+    def join(self, rows: Iterable[Row]) -> Iterator[tuple[Row, RowResult]]:
         """Pairs each row with its record, and checks that the record was made for that row."""
         records = self._records()
         for row in rows:
@@ -171,18 +171,18 @@ class Journal:
         if next(records, None) is not None:
             raise self._resume_error(f"has more rows than {self._job.name}")
 
-    def _records(self) -> Iterator[Record]:
+    def _records(self) -> Iterator[RowResult]:
         with self.path.open("rb") as file:
             entries = map(_lines.decode, islice(file, 1, None))
-            firsts = (it for it in entries if isinstance(it, Record) and it.replaces is None)
+            firsts = (it for it in entries if isinstance(it, RowResult) and it.replaces is None)
             yield from (self._replaced.get(index, it) for index, it in enumerate(firsts))
 
-    def _has_changed(self, record: Record, row: Row) -> bool:
+    def _has_changed(self, record: RowResult, row: Row) -> bool:
         if record.files is None:
             return any(it.stat().st_mtime > self._last_written for it in self._job.files(row))
         return record.files != self._job.files_digest(row)
 
-    def _is_for(self, record: Record, row: Row | None) -> bool:
+    def _is_for(self, record: RowResult, row: Row | None) -> bool:
         # An earlier release read some of Parquet's values differently, but the same rows.
         is_aligned = self._may_mix and self._job.tables[0].format == "parquet"
         return row is not None and (is_aligned or record.row in (None, row.digest()))
@@ -209,7 +209,7 @@ class Journal:
             # A power cut can tear a line. The rows from there on are asked again.
             with suppress(msgspec.DecodeError, UnicodeDecodeError):
                 while (line := file.readline()).endswith(b"\n"):
-                    if isinstance(entry := _lines.decode(line), Record):
+                    if isinstance(entry := _lines.decode(line), RowResult):
                         is_next = compares_rows and entry.replaces is None
                         if is_next and not self._is_for(entry, next(rows, None)):
                             log.warning(READ_DIFFERENTLY, self._job.name, self.rows)
@@ -248,7 +248,7 @@ class Journal:
         if found.job != self._header.job:
             raise self._resume_error(f"had other {self._job.template.key} or columns")
 
-    def _count(self, record: Record) -> None:
+    def _count(self, record: RowResult) -> None:
         if (index := record.replaces) is None:
             index, self.rows = self.rows, self.rows + 1
         else:
@@ -258,7 +258,7 @@ class Journal:
         self.with_accept.update(record.accept)
         self.with_reason.update(record.reason)
 
-    def _write(self, line: Header | Record | tuple[int, int]) -> None:
+    def _write(self, line: Header | RowResult | tuple[int, int]) -> None:
         with write_errors(self.path):
             self._file.write(msgspec.json.encode(line) + b"\n")
             self._file.flush()

@@ -46,7 +46,7 @@ class ModelIdentity(Struct, frozen=True, omit_defaults=True):
         return self.model + (f" (fingerprint {self.fingerprint})" if self.fingerprint else "")
 
 
-class Record(Struct, omit_defaults=True):
+class RowResult(Struct, omit_defaults=True):
     answers: dict[str, dict[str, Any]] | None = None
     # For the questions that have a threshold.
     accept: dict[str, bool] = {}
@@ -73,7 +73,7 @@ class Record(Struct, omit_defaults=True):
     answered_by: list[str] = []
 
     @classmethod
-    def of(cls, row: Row, reply: Response | Extraction, seconds: float) -> "Record":
+    def of(cls, row: Row, reply: Response | Extraction, seconds: float) -> "RowResult":
         details: Mapping[str, Any] = {}
         out_of_scope, training_row, answered_by = [], [], set()
         if isinstance(reply, Extraction):  # a field's answer has `accept` and `calibrated` itself
@@ -114,14 +114,14 @@ class BatchRunner(Runner[Row]):
         """None until a row has been answered."""
         return min(self._identities, key=lambda it: it.part, default=None)
 
-    def record(self, result: ItemResult[Row]) -> Record:
+    def record(self, result: ItemResult[Row]) -> RowResult:
         """Raises an error that is not the row's own."""
         row, reply = result.item, result.reply
         if not isinstance(reply, SystemOneError):
-            record = Record.of(row, reply, result.seconds)
+            record = RowResult.of(row, reply, result.seconds)
             record.identity = self._check_identity(reply)
         elif self.is_items_own(reply):
-            record = Record(error=reply.message, row=row.digest())
+            record = RowResult(error=reply.message, row=row.digest())
         elif reply.code in ITEM_ERROR_CODES:
             raise SetupError(f"{self.job.template.path}: {reply.message}") from reply
         else:
@@ -129,7 +129,7 @@ class BatchRunner(Runner[Row]):
         record.files = self._file_digests.pop(self.call_id(row), None)
         return record
 
-    async def ask_again(self, row: Row) -> Record:
+    async def ask_again(self, row: Row) -> RowResult:
         """Under a new key, since a server would replay its earlier reply to the run's own."""
         self.run_id = secrets.token_hex(8)
         return self.record(ItemResult(row, await self.answer(row), 0))

@@ -12,7 +12,7 @@ from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
 from systemone.heads.base import Head
-from systemone.heads.states import Schema
+from systemone.heads.states import StateSchema
 from systemone.protocol.context import RequestContext
 from systemone.protocol.errors import invalid
 from systemone.protocol.schema import ModelCard
@@ -206,7 +206,7 @@ def _describe(model: Model, card: ModelCard, heads: Iterable[Head]) -> dict[str,
     return described
 
 
-def _describe_classifier(default: Model, card: ModelCard, schema: Schema) -> dict[str, object]:
+def _describe_classifier(default: Model, card: ModelCard, schema: StateSchema) -> dict[str, object]:
     """With the shape of its states, to make an example from."""
     limits = default.card().limits
     assert limits is not None

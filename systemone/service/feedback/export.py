@@ -39,7 +39,7 @@ LABELS = (
 )
 
 
-class Selection(Struct, frozen=True, kw_only=True):
+class ExportFilter(Struct, frozen=True, kw_only=True):
     account: int | None = None
     since: float = 0
     # Whether labels that are not a reviewer's are taken too.
@@ -69,7 +69,7 @@ class _Row(Struct):
 
 
 def export_labels(
-    connection: Connection, path: Path, selection: Selection, *, replace: bool = False
+    connection: Connection, path: Path, selection: ExportFilter, *, replace: bool = False
 ) -> dict[Path, int]:
     """Returns the rows of each file that it wrote, and logs what they lack."""
     format_of(path)
@@ -99,7 +99,7 @@ def has_labels(connection: Connection) -> bool:
     return connection.scalar(select(labels.c.decision).limit(1)) is not None
 
 
-def _read_labels(connection: Connection, selection: Selection) -> dict[str, list[_Label]]:
+def _read_labels(connection: Connection, selection: ExportFilter) -> dict[str, list[_Label]]:
     """By the decision's id, the newest first."""
 
     @functools.cache

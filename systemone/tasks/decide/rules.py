@@ -66,7 +66,7 @@ TRUE_LOGIT, RANK_LOGIT, PART_LOGITS = 8.0, -4.0, {True: 1.5, False: -4.0, None: 
 _objects = msgspec.json.Decoder(dict[str, Any], float_hook=msgspec.Raw)
 
 
-class Evaluation(Struct):
+class RuleResult(Struct):
     """What became of one question."""
 
     # With its marks and without the options that are ruled out. None if no choice is left.
@@ -112,7 +112,7 @@ def may_compare(question: Question) -> bool:
     )
 
 
-def evaluate(request: Request, *, marks: bool) -> dict[str, Evaluation]:
+def evaluate(request: Request, *, marks: bool) -> dict[str, RuleResult]:
     """By id, for the questions with a comparison that the state, an object, settles."""
     state: Any = request.state
     if isinstance(state, str):
@@ -127,7 +127,7 @@ def evaluate(request: Request, *, marks: bool) -> dict[str, Evaluation]:
     return {id: it for id, it in evaluated.items() if it.comparisons}
 
 
-def _evaluate(question: Question, fields: Fields, marks: bool) -> Evaluation:
+def _evaluate(question: Question, fields: Fields, marks: bool) -> RuleResult:
     texts, instructions = _option_texts(question), _read(question.instructions, fields, ())
     wording = question.instructions if isinstance(question.instructions, str) else ""
     asked_for = ASKS_FOR_A_RANGE.fullmatch(wording.strip())
@@ -152,11 +152,11 @@ def _evaluate(question: Question, fields: Fields, marks: bool) -> Evaluation:
     kept = [index for index, option in enumerate(options) if option.truth is not False]
     kept = kept or list(range(len(options)))
     if len(kept) == 1:
-        return Evaluation(None, kept, [0.0], len(options), found)
+        return RuleResult(None, kept, [0.0], len(options), found)
     support = [0.0] * len(kept) if marks else _support([options[index] for index in kept])
     shown = {index: options[index].marked if marks else texts[index] for index in kept}
     asked = _rewritten(question, instructions.marked if marks else question.instructions, shown)
-    return Evaluation(asked, kept, support, len(options), found)
+    return RuleResult(asked, kept, support, len(options), found)
 
 
 def _yes_index(question: Question) -> int | None:

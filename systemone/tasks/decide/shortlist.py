@@ -26,7 +26,7 @@ from systemone.tasks.scorers.encoders import SCALE
 SMOOTHING = 0.02
 
 
-class Plan(Struct):
+class Narrowing(Struct):
     size: int
     # None for a shortlist that the request or a setting asks for.
     default: DefaultShortlist | None = None
@@ -41,16 +41,16 @@ def size_for(question: Question, limits: Limits) -> int | None:
     return limits.shortlist if 0 < limits.shortlist < len(question.criteria) else None
 
 
-def plan(request: Request, unfitted: Collection[str], model: ModelHandle) -> dict[str, Plan]:
+def plan(request: Request, unfitted: Collection[str], model: ModelHandle) -> dict[str, Narrowing]:
     """By id, for the questions that have a shortlist."""
     plans, default = {}, model.entry.shortlist if model.limits.narrows else None
     for id, question in request.questions.items():
         if size := size_for(question, model.limits):
-            plans[id] = Plan(size)
+            plans[id] = Narrowing(size)
         elif not (default and id in unfitted and isinstance(question, Choice)):
             continue
         elif question.shortlist is None and len(question.criteria) > default.above:
-            plans[id] = Plan(default.size, default)
+            plans[id] = Narrowing(default.size, default)
     return plans
 
 
@@ -68,7 +68,7 @@ def with_longest_options(request: Request, model: ModelHandle) -> Request:
 async def score(
     read: Callable[[Request], Awaitable[Scores]],
     request: Request,
-    plans: Mapping[str, Plan],
+    plans: Mapping[str, Narrowing],
     model: ModelHandle,
     encoder: ModelHandle,
     context: RequestContext,
@@ -112,7 +112,7 @@ async def score(
 
 
 async def fingerprint_parts(
-    plans: Mapping[str, Plan], entry: Entry, encoder: ModelHandle, context: RequestContext
+    plans: Mapping[str, Narrowing], entry: Entry, encoder: ModelHandle, context: RequestContext
 ) -> list[object]:
     if not plans:
         return []

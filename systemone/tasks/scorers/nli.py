@@ -98,7 +98,7 @@ def statement(text: str) -> str:
     return " ".join([*before, f"{claim[:1].upper()}{claim[1:]}."])
 
 
-class _Reading(Struct):
+class _QuestionPairs(Struct):
     """One question's input: a pair for each hypothesis and each window of the state."""
 
     hypotheses: Hypotheses
@@ -166,7 +166,7 @@ class NliModel(CrossEncoder):
     def count_tokens(self, text: str) -> int:
         return len(self.tokenizer.encode([text])[0])
 
-    def _prepare(self, request: Request) -> list[_Reading]:
+    def _prepare(self, request: Request) -> list[_QuestionPairs]:
         state, limit = render(request.state), self.engine.info.context_tokens
         refuse_if_far_too_long(self.tokenizer, state, limit, "state")
         check_length(self.count_tokens(state), 0, limit, "state")
@@ -186,7 +186,7 @@ class NliModel(CrossEncoder):
                 problem = f"need over {MAX_TOKENS:,} tokens, as the state is read for each option"
                 raise invalid("questions", f"{problem}; ask fewer at once", limit=MAX_TOKENS)
             pairs = [self.tokenizer.join(window, text) for text in encoded for window in windows]
-            readings.append(_Reading(own, premises, pairs))
+            readings.append(_QuestionPairs(own, premises, pairs))
         return readings
 
     def _encode(self, id: str, own: Hypotheses) -> tuple[list[list[int]], int]:

@@ -10,13 +10,13 @@ from systemone.protocol.fields import ListField
 from systemone.protocol.schema import Question
 from systemone.sdk.columns import follow, of_field, of_question
 from systemone.sdk.rows.job import RequestTemplate
-from systemone.sdk.rows.runner import Record
+from systemone.sdk.rows.runner import RowResult
 
 
 class Column(Struct):
     name: str
     kind: type
-    read: Callable[[Record], Any]
+    read: Callable[[RowResult], Any]
 
 
 def added_columns(
@@ -75,7 +75,7 @@ def _question_parts(
     return parts | {("probabilities",): str} if probabilities and not has_columns else parts
 
 
-def widen_inexact(columns: list[Column], records: Iterable[Record]) -> None:
+def widen_inexact(columns: list[Column], records: Iterable[RowResult]) -> None:
     """A column of numbers becomes text if it has an integer that a double would round."""
     for record in records:
         for column in columns:
@@ -84,9 +84,9 @@ def widen_inexact(columns: list[Column], records: Iterable[Record]) -> None:
                 column.kind = str
 
 
-def _follow(path: list[str], record: Record) -> Any:
+def _follow(path: list[str], record: RowResult) -> Any:
     return follow(record.answers, path)
 
 
-def _page(name: str, record: Record) -> Any:
+def _page(name: str, record: RowResult) -> Any:
     return record.pages.get(name)

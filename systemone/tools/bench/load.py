@@ -28,13 +28,13 @@ _TIMER_ERROR_SECONDS = 0.002
 _HEARTBEAT_SECONDS = 0.02
 
 
-class _Usage(msgspec.Struct, frozen=True):
+class _InputUsage(msgspec.Struct, frozen=True):
     input_tokens: int = 0
 
 
 class _Decision(msgspec.Struct):
     answers: dict[str, msgspec.Raw]
-    usage: _Usage | None = None
+    usage: _InputUsage | None = None
 
 
 class _Error(msgspec.Struct):
@@ -42,12 +42,12 @@ class _Error(msgspec.Struct):
     code: str | int | None = None
 
 
-class _Refusal(msgspec.Struct):
+class _ErrorReply(msgspec.Struct):
     error: _Error
 
 
 _decode_decision = msgspec.json.Decoder(_Decision).decode
-_decode_refusal = msgspec.json.Decoder(_Refusal).decode
+_decode_refusal = msgspec.json.Decoder(_ErrorReply).decode
 
 
 class Tally(msgspec.Struct):

@@ -110,7 +110,7 @@ class HttpReply(msgspec.Struct, frozen=True):
     body: bytes
 
 
-class Connection(asyncio.Protocol):
+class BareConnection(asyncio.Protocol):
     """Bare HTTP/1.1, one request at a time. General clients cost more than a fast server does."""
 
     _transport: asyncio.Transport
@@ -175,7 +175,7 @@ class Pool:
         self._tls = ssl.create_default_context() if url.scheme == "https" else None
         self._host = url.raw_host.decode()
         self._port = url.port or (443 if self._tls else 80)
-        self._idle: list[Connection] = []
+        self._idle: list[BareConnection] = []
         headers = {"Host": url.netloc.decode(), "Content-Type": "application/json"} | server.headers
         lines = [f"POST {url.raw_path.decode()} HTTP/1.1"]
         lines += [f"{name}: {value}" for name, value in headers.items()]
@@ -201,15 +201,15 @@ class Pool:
         while self._idle:
             self._idle.pop().close()
 
-    def _take_idle(self) -> Connection | None:
+    def _take_idle(self) -> BareConnection | None:
         while self._idle:
             if (connection := self._idle.pop()).is_open:
                 return connection
         return None
 
-    async def _connect(self) -> Connection:
+    async def _connect(self) -> BareConnection:
         loop = asyncio.get_running_loop()
         _, connection = await loop.create_connection(
-            Connection, self._host, self._port, ssl=self._tls
+            BareConnection, self._host, self._port, ssl=self._tls
         )
         return connection

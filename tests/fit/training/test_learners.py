@@ -13,9 +13,9 @@ from systemone.fit.embeddings import Embedded
 from systemone.fit.training import learners, selection
 from systemone.fit.training.learners import KernelLearner, Target, TreeLearner
 from systemone.heads.classifier_file import read_classifier
-from systemone.heads.predictors import Kernel, Query, score_logits
+from systemone.heads.predictors import Kernel, PredictorInput, score_logits
 from systemone.heads.scope import EncoderRecord, Scope
-from systemone.heads.states import Schema, StateField
+from systemone.heads.states import StateField, StateSchema
 from tests.fake_encoder import BagOfWords
 from tests.fit.training.tickets import TEAM, WORDS, tickets
 
@@ -43,7 +43,7 @@ def test_held_out_scores_are_those_of_a_fit_without_the_row_or_the_blanks(monkey
 @pytest.mark.parametrize("options", [2, 3])
 def test_the_stored_trees_give_lightgbms_scores_with_missing_values(monkeypatch, options):
     generator = np.random.default_rng(0)
-    schema = Schema([StateField((it,), "number") for it in "abc"])
+    schema = StateSchema([StateField((it,), "number") for it in "abc"])
     x = generator.normal(size=(340, 3)).round(1)
     labels = np.digitize(x[:300].sum(axis=1), [0, 1][: options - 1])
     x[::7, 0], x[300::2, 1] = np.nan, np.nan
@@ -52,7 +52,9 @@ def test_the_stored_trees_give_lightgbms_scores_with_missing_values(monkeypatch,
     boosters, train = [], lightgbm.train
     monkeypatch.setattr(lightgbm, "train", lambda *it: boosters.append(train(*it)) or boosters[0])
     trees = learner.predictor()
-    scores = np.array([trees.scores(Query(Scope(1, schema, {}), it, {})) for it in readings[300:]])
+    scores = np.array(
+        [trees.scores(PredictorInput(Scope(1, schema, {}), it, {})) for it in readings[300:]]
+    )
     expected = boosters[0].predict(x[300:], raw_score=True).reshape(40, -1)
     assert scores[:, options == 2 :] == pytest.approx(expected)
 

@@ -152,7 +152,7 @@ _MEASURE = re.compile(
 )
 
 
-class _Token:
+class _NumberWord:
     """The protocol of `text_to_num.find_numbers`."""
 
     def __init__(self, match: re.Match[str]) -> None:
@@ -162,7 +162,7 @@ class _Token:
         # No number runs over a line break or a table's columns.
         return "," if self.match[0].isspace() and self.match[0] != " " else self.match[0]
 
-    def nt_separated(self, previous: "_Token") -> bool:
+    def nt_separated(self, previous: "_NumberWord") -> bool:
         return False
 
     def not_a_number_part(self) -> bool:
@@ -173,7 +173,7 @@ class _Token:
 
 def _spelled_numbers(text: str, language: str) -> Iterator[tuple[int, int, str]]:
     """Edits for `Translation.edited`. A round number keeps its scale, as in `3 million`."""
-    tokens = [_Token(match) for match in _TOKEN.finditer(text)]
+    tokens = [_NumberWord(match) for match in _TOKEN.finditer(text)]
     for found in text_to_num.find_numbers(tokens, language, 0):
         start, end = tokens[found.start].match.start(), tokens[found.end - 1].match.end()
         before = text[max(0, start - _WINDOW) : start]
