@@ -77,11 +77,8 @@ class Model:
     def is_remote(self) -> bool:
         return self.identity is not None and self.identity.info.is_remote
 
-    @property
-    def tasks(self) -> list[str]:
-        return list(
-            dict.fromkeys([*self.abilities.tasks, *(self.delegate.tasks if self.delegate else ())])
-        )
+    def does(self, task: str) -> bool:
+        return task in self.part_for(task, has_images=False).abilities.tasks
 
     def part_for(self, task: str, *, has_images: bool) -> "Model":
         is_own = task in self.abilities.tasks and not has_images
@@ -124,7 +121,7 @@ class Model:
             capabilities=schema.Capabilities(
                 inputs=["text", "image"] if sees else ["text"],
                 questions=abilities.question_types,
-                tasks=self.tasks,
+                tasks=list(dict.fromkeys([*abilities.tasks, *viewer.abilities.tasks])),
             ),
             limits=schema.ModelLimits(
                 bytes=limits.body_bytes,

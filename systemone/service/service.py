@@ -197,10 +197,11 @@ class Service:
             ):
                 loaded = [model.entry.name for model in self.models]
                 raise invalid("model", f"`{name}` is not loaded; {suggest(name, loaded)}")
-        if len(self.models) == 1:
-            return self.models[0]
-        able = [model for model in self.models if task in model.tasks] or self.models
-        return next((it for it in able if it.abilities.tasks == ["rerank"] == [task]), able[0])
+        if task == "rerank":
+            for model in self.models:
+                if model.abilities.tasks == ["rerank"]:
+                    return model
+        return next((it for it in self.models if it.does(task)), self.models[0])
 
     def list_models(self) -> ModelList:
         default = self.select(None)
