@@ -71,9 +71,8 @@ models:
     release_date: 2025-07-08
     inputs: [text]
     limits: {context_tokens: 32768}
-    temperature: 3
-    shortlist: {above: 26, size: 8, temperature: 3}
-    shortlist_weight: 2
+    temperature: {noul: 2, choice: 1.5, score: 4}
+    shortlist: {above: 26, size: 8, temperature: 1.5}
 
   - name: DeBERTa-v3-base-zeroshot
     aliases: [deberta-zeroshot]

@@ -12,9 +12,11 @@ from systemone.config.settings import BackendSettings, Count, Layout, Orders, Qu
 from systemone.config.yaml_files import convert, read_yaml
 from systemone.protocol.errors import SetupError
 from systemone.protocol.messages import suggest
-from systemone.protocol.schema import MAX_LEVELS, MAX_OPTIONS, ShortlistSize
+from systemone.protocol.schema import MAX_LEVELS, MAX_OPTIONS, Choice, Noul, Question, ShortlistSize
 
 HUB_ID = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>[\w./-]+))?")
+
+Temperature = Annotated[float, Meta(gt=0, le=1000)]
 
 
 class Source(Struct, frozen=True, omit_defaults=True):
@@ -110,7 +112,13 @@ class DefaultShortlist(Struct, frozen=True, omit_defaults=True):
     above: Annotated[int, Meta(ge=1, le=MAX_OPTIONS)]
     size: ShortlistSize
     # Divides the combined logits of the encoder and the model.
-    temperature: Annotated[float, Meta(gt=0, le=1000)] = 1.0
+    temperature: Temperature = 1.0
+
+
+class TemperatureByType(Struct, frozen=True, omit_defaults=True):
+    noul: Temperature = 1.0
+    choice: Temperature = 1.0
+    score: Temperature = 1.0
 
 
 class Entry(Struct, frozen=True, omit_defaults=True):
@@ -130,7 +138,7 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     limits: LimitOverrides = LimitOverrides()
     pricing: Price = Price()
     prompt: PromptFormat = PromptFormat()
-    temperature: Annotated[float, Meta(gt=0, le=1000)] = 1.0
+    temperature: Temperature | TemperatureByType = 1.0
     # Files; in a catalog, relative to it.
     calibration: list[str] = []
     image_options: dict[str, Any] = {}
@@ -149,6 +157,11 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     def names(self) -> set[str]:
         """The names that select this model, in lower case."""
         return {name.lower() for name in (self.name, *self.aliases, self.source.hub or self.name)}
+
+    def temperature_for(self, kind: type[Question]) -> float:
+        if not isinstance(own := self.temperature, TemperatureByType):
+            return own
+        return own.noul if kind is Noul else own.choice if kind is Choice else own.score
 
 
 class Defaults(Struct, frozen=True):

@@ -146,7 +146,8 @@ def _with_plain_spaces(text: str) -> str:
 def normalize(value: Any, kind: inspect.Type, place: str) -> Any:
     """Accepts unambiguous variations: letter case, dashes, or one item in place of a list."""
     if isinstance(kind, inspect.UnionType):
-        kind = kind.types[0]  # the only unions here are `X | None`
+        sections = (it for it in kind.types if isinstance(it, inspect.StructType))
+        kind = next(sections, kind.types[0]) if isinstance(value, dict) else kind.types[0]
     match kind, value:
         case inspect.StructType(), _:
             return _normalize_section({} if value is None else value, kind, place)

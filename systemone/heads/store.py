@@ -1,6 +1,6 @@
 """The one store of heads: it reads the files, and finds the head that answers a question."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 
 from msgspec import structs
 
@@ -43,7 +43,7 @@ class ModelHeads:
         self._classifiers = list(dict.fromkeys(head.fingerprint for head in trained))
         self._by_name = {head.file.lower(): head for head in trained}
         self._preferring: dict[str, ModelHeads] = {}
-        self._fingerprints: dict[tuple[str, float], str] = {}
+        self._fingerprints: dict[tuple[str, Hashable], str] = {}
 
     def __iter__(self) -> Iterator[Head]:
         yield from self.calibrated
@@ -89,7 +89,7 @@ class ModelHeads:
     def without_classifiers(self) -> "ModelHeads":
         return ModelHeads(self.calibrated) if self.trained else self
 
-    def fingerprint(self, base_fingerprint: str, temperature: float) -> str:
+    def fingerprint(self, base_fingerprint: str, temperature: Hashable) -> str:
         """Changes whenever the same request to the model could get another answer."""
         if (key := (base_fingerprint, temperature)) not in self._fingerprints:
             own = fingerprint(*key, *sorted(head.fingerprint for head in self.calibrated))

@@ -48,6 +48,7 @@ def test_a_users_catalog_adds_to_the_built_in_one(own, tmp_path):
     [
         ("source: {}", "either `hub` or `folder`"),
         ("source: {hub: a/b}, temprature: 2", "did you mean `temperature`"),
+        ("source: {hub: a/b}, temperature: {choise: 2}", "did you mean `choice`"),
         ("source: {hub: a/b}, release_date: 3/4/2025", "write `3/4/2025` as YYYY-MM-DD"),
         ("source: {hub: a/b}, prompt: {state: none}", "`state` must hold {state}"),
         ("source: {hub: a/b}}, {name: b, aliases: [A], source: {hub: a/b}", "`a` names two"),

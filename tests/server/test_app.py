@@ -67,6 +67,18 @@ def test_a_requests_temperature_replaces_the_models(server):
     assert warm / (1 - warm) == pytest.approx(math.sqrt(cool / (1 - cool)))
 
 
+def test_a_model_may_have_a_temperature_for_each_type(start_fake, tmp_path):
+    entry = {"name": "m", "source": {"hub": "a/b"}, "temperature": {"noul": 2, "score": 4}}
+    (path := tmp_path / "models.yaml").write_text(json.dumps({"models": [entry]}))
+    server = start_fake({"catalog": str(path), "model": ["m"]})
+    answers = server.post().json()["answers"]
+    for id, temperature in zip(answers, (2, 1, 4), strict=True):
+        assert (
+            answers[id] == server.post(TICKET | {"temperature": temperature}).json()["answers"][id]
+        )
+        assert answers[id] != server.post(TICKET | {"temperature": 3}).json()["answers"][id]
+
+
 def test_a_state_one_token_too_long_is_refused_with_both_counts(start_fake):
     server = start_fake(make_engine=functools.partial(FakeEngine, context_tokens=500))
     room = 500 - server.post(one({"type": "noul"}, "x")).json()["usage"]["input_tokens"] + 1

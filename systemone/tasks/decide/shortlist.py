@@ -104,8 +104,9 @@ async def score(
         chosen = softmax(own.logits, 1.0)
         logits = combine(cosines[id], candidates[id], chosen, entry.shortlist_weight)
         # The model's temperature will divide these logits, and is not meant for them.
-        own.logits = (logits * entry.temperature).tolist()
-        own.temperature = entry.temperature * (default.temperature if default else 1)
+        temperature = entry.temperature_for(Choice)
+        own.logits = (logits * temperature).tolist()
+        own.temperature = temperature * (default.temperature if default else 1)
         if not default or len(choice.criteria) < len(logits):
             own.shortlist = list(choice.criteria)
     return scores

@@ -100,7 +100,7 @@ class ExtractTask(BodyTask[ExtractRequest, Extraction]):
         state = State(render(request.state), today, options.locale, has_images=bool(files))
         tokens = await in_thread(partial(_tokenise_state, state.text, len(files), model))
         build = partial(build_job, model.prompts, tokens, len(files))
-        rounds = RoundRunner(request, state, build, model.entry.temperature)
+        rounds = RoundRunner(request, state, build, model.entry.temperature_for(Choice))
         jobs = await in_thread(rounds.begin)
         _check_lengths(jobs, len(tokens), model)
 

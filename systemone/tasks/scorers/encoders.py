@@ -88,7 +88,7 @@ class SentenceEncoder(_EncoderScorer):
             options = await self.embed_options(choice, f"questions.{id}.criteria", context)
             scores[id] = QuestionScores(
                 (SCALE * options @ state.vectors[0]).tolist(),
-                self.entry.temperature,
+                self.entry.temperature_for(Choice),
                 self.engine.info.backend,
                 time.perf_counter() - started,
             )

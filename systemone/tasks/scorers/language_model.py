@@ -106,6 +106,9 @@ class LanguageModel(Scorer):
         results = await self.scheduler.score(prompts, files, context)
         await next_stage()
         scores, tokens = self.read(prompts, results)
+        if self.entry.temperature != 1:  # it replaces a template's
+            for question, own in zip(request.questions.values(), scores, strict=True):
+                own.temperature = self.entry.temperature_for(type(question))
         result = Scores(dict(zip(request.questions, scores, strict=True)), tokens)
         if request.inspect:
             transcripts = await self._transcripts(prompts, files, context)
@@ -120,7 +123,7 @@ class LanguageModel(Scorer):
         self, prompts: Sequence[Prompt], results: Sequence[ScoreResult]
     ) -> tuple[list[QuestionScores], Tokens]:
         """Each question's logits, averaged over the orders of its options."""
-        scores, own = [], self.entry.temperature
+        scores = []
         for _, group in itertools.groupby(zip(prompts, results, strict=True), _place):
             orders = list(group)
             labels = [
@@ -133,8 +136,7 @@ class LanguageModel(Scorer):
             scores.append(
                 QuestionScores(
                     logits.average(floored),
-                    # A template's temperatures apply unless the catalog entry has its own.
-                    (own == 1 and orders[0][0].temperature) or own,
+                    orders[0][0].temperature or 1.0,
                     self.engine.info.backend,
                     max(result.seconds for _, result in orders),
                     min(map(logits.label_mass, labels)),

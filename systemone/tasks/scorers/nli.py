@@ -139,10 +139,12 @@ class NliModel(CrossEncoder):
         ends = np.cumsum([len(reading.pairs) for reading in readings])
         entailed = np.split(await self.entailment(pairs, context), ends[:-1])
         scores = Scores({}, Tokens(sum(map(len, pairs)), len(readings)))
-        shared = self.entry.temperature, self.engine.info.backend, time.perf_counter() - started
+        shared = self.engine.info.backend, time.perf_counter() - started
         for id, reading, odds in zip(request.questions, readings, entailed, strict=True):
             by_text = odds.reshape(-1, len(reading.premises)).max(axis=1).tolist()
-            scores.questions[id] = QuestionScores(reading.hypotheses.logits(by_text), *shared)
+            logits = reading.hypotheses.logits(by_text)
+            temperature = self.entry.temperature_for(type(request.questions[id]))
+            scores.questions[id] = QuestionScores(logits, temperature, *shared)
             if request.inspect:
                 texts = [f"Premise: {text}" for text in reading.premises]
                 texts += [f"Hypothesis: {text}" for text in reading.hypotheses.texts]
