@@ -6,6 +6,7 @@ import re
 import subprocess
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -90,9 +91,16 @@ def measure_rates(device: str, dtype: str) -> tuple[float, float]:
             timings.append(time.perf_counter() - started)
         return min(timings)
 
-    side = MATRIX_SIDE[device]
-    # Most CPUs only emulate 16-bit products, and an engine's own kernels may well be faster.
-    kind = getattr(torch, dtype) if device == "cuda" else torch.float32
-    matrix = torch.randn(side, side, device=device, dtype=kind)
+    def product(matrix: torch.Tensor) -> float:
+        return best(lambda: torch.nn.functional.linear(matrix, matrix))
+
+    side, kind = MATRIX_SIDE[device], getattr(torch, dtype)
+    # Most CPUs only emulate 16-bit products, and vLLM's oneDNN can be twice as fast as the BLAS.
+    matrix = torch.randn(side, side, device=device, dtype=kind if device == "cuda" else None)
+    seconds = product(matrix)
+    if device == "cpu":
+        for precision in {torch.float32, kind}:
+            with suppress(RuntimeError):  # this CPU or build has no such kernel
+                seconds = min(seconds, product(matrix.to_mkldnn(precision)))
     block = torch.ones(READ_BYTES // 4, device=device, dtype=torch.float32)
-    return 2 * side**3 / best(lambda: matrix @ matrix), block.nbytes / best(block.sum)
+    return 2 * side**3 / seconds, block.nbytes / best(block.sum)

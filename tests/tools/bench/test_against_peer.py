@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+from types import SimpleNamespace
 
 import msgspec
 import psutil
@@ -10,6 +11,7 @@ import pytest
 import yaml
 
 from systemone.config.loading import load_settings
+from systemone.engines import machine
 from systemone.protocol.errors import SetupError
 from systemone.tools.bench import models as floor
 from systemone.tools.bench import processes
@@ -35,6 +37,29 @@ def test_the_floor_counts_the_weights_that_transformers_gives_a_hybrid():
         ).model.layers
     counted = msgspec.convert(text, floor.Architecture).layer_weights
     assert counted == pytest.approx(sum(it.numel() for it in layers.parameters()), rel=0.002)
+
+
+@pytest.mark.real
+@pytest.mark.parametrize(("blas", "onednn"), [(2, 1), (1, 2)])
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_the_floor_rests_on_the_fastest_product_that_the_cpu_has(monkeypatch, dtype, blas, onednn):
+    import torch
+
+    clock = [0.0]
+
+    def linear(matrix, _):
+        if matrix.dtype == torch.float16:
+            raise RuntimeError("fp16 path needs the cpu support avx512_fp16")
+        clock[0] += onednn if matrix.is_mkldnn else blas
+
+    def now():
+        clock[0] += 1e-6
+        return clock[0]
+
+    monkeypatch.setattr(torch.nn.functional, "linear", linear)
+    monkeypatch.setattr(machine, "time", SimpleNamespace(perf_counter=now))
+    flops, _ = machine.measure_rates("cpu", dtype)
+    assert flops == pytest.approx(2 * machine.MATRIX_SIDE["cpu"] ** 3, rel=1e-3)
 
 
 def test_the_floor_of_qwen3_4b():
