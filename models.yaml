@@ -71,7 +71,7 @@ models:
     release_date: 2025-07-08
     inputs: [text]
     limits: {context_tokens: 32768}
-    orders: 2  # with one, 15 of 80 answers changed when the options were reversed
+    orders: 2  # with one, reversing the options often changes its answer
     temperature: {noul: 2, choice: 1.5, score: 4}
     shortlist: {above: 26, size: 8, temperature: 1.5}
 
